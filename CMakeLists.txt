@@ -1,0 +1,34 @@
+cmake_minimum_required(VERSION 3.25)
+project(truestack VERSION 0.1.0 LANGUAGES C ASM
+        DESCRIPTION "A call-graph profiler and stack unwinder that reads the machine code")
+
+option(TRUESTACK_SANITIZE "Build with ASan and UBSan, and under clang the fuzzers too" OFF)
+option(TRUESTACK_TESTS "Build the tests and benchmarks" OFF)
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE RelWithDebInfo CACHE STRING "" FORCE)
+endif()
+set(CMAKE_C_STANDARD 17)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_C_VISIBILITY_PRESET hidden)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+include(GNUInstallDirs)
+include(cmake/layers.cmake)
+find_package(PkgConfig REQUIRED)
+
+add_compile_options(-Wall -Wextra -Werror -Wshadow -Wstrict-prototypes)
+add_compile_definitions(_GNU_SOURCE _FILE_OFFSET_BITS=64 TS_VERSION="${PROJECT_VERSION}")
+include_directories(src include)
+
+# Each folder depends only on those before it.
+foreach(folder core base symbols process profile samples formats record trace audit lib cli)
+  if(EXISTS ${PROJECT_SOURCE_DIR}/src/${folder}/CMakeLists.txt)
+    add_subdirectory(src/${folder})
+  endif()
+endforeach()
+
+if(TRUESTACK_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

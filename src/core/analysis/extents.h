@@ -1,0 +1,24 @@
+/* Which function an address belongs to, from symbols, unwind tables and the code itself. */
+#pragma once
+
+#include "core/analysis/code.h"
+
+enum ts_function_source { TS_FROM_SYMBOL, TS_FROM_TABLES, TS_FROM_CODE };
+
+struct ts_function {
+    struct ts_place entry;
+    struct ts_range body; /* The part that holds the entry. */
+    struct ts_range part; /* The part that holds the address asked about. */
+    uint8_t source;       /* enum ts_function_source */
+    /* Something shows that the entry is one: a typed symbol, a table row in the entry state, a
+     * call, or a pointer to it. Otherwise it is only where unclaimed code begins. */
+    bool certain;
+};
+
+/* Looks at no more code than it needs to, and remembers what it finds. For a cold part, `entry` is
+ * its parent's where that can be found; where not, it is the part's start and is not certain. */
+bool ts_function_at(struct ts_code *code, uint64_t address, struct ts_function *out);
+
+/* Whether a function is known to start at `address`, from symbols, tables and earlier searches. It
+ * never walks code, so a walk may call it. */
+bool ts_function_starts_at(struct ts_code *code, uint64_t address);

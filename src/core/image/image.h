@@ -1,0 +1,90 @@
+/* A bounds-checked view of one file's code and tables. It owns no memory and never changes once it
+ * is built. Its addresses are the file's own: add the load bias to get a running program's. */
+#pragma once
+
+#include "core/image/rule.h"
+#include "core/isa/abi.h"
+
+struct ts_range {
+    uint64_t start, end;
+};
+
+static inline bool ts_range_holds(struct ts_range range, uint64_t address)
+{
+    return address >= range.start && address < range.end;
+}
+
+struct ts_segment {
+    uint64_t address, size; /* Only the part that has bytes. */
+    const uint8_t *bytes;
+    bool executable, writable;
+};
+
+enum ts_symbol_kind {
+    TS_SYMBOL_FUNCTION,  /* Typed as a function. */
+    TS_SYMBOL_COLD_PART, /* Typed so, but named as a part of one: NAME.cold. */
+    TS_SYMBOL_LABEL,     /* In code, with no type: an entry, or only a loop's label. */
+    TS_SYMBOL_DATA,      /* An object or a mapping symbol ($d): data in code starts here. */
+    TS_SYMBOL_CODE,      /* A mapping symbol ($a, $t, $x): code in this mode starts here. */
+};
+
+struct ts_symbol {
+    uint64_t address; /* Of the code: no mode bit, and not a descriptor's. */
+    uint64_t size;    /* 0 if it has none. */
+    const char *name;
+    uint16_t mode;       /* Or TS_MODE_UNKNOWN. */
+    uint8_t kind;        /* enum ts_symbol_kind */
+    uint8_t local_entry; /* How far past the address callers that share its TOC enter. */
+    bool global;
+};
+
+/* A table's bytes, and the address that its pc-relative fields count from. */
+struct ts_table {
+    uint64_t address, size;
+    const uint8_t *bytes;
+};
+
+enum { TS_MAX_SEGMENTS = 16 };
+
+struct ts_image {
+    const struct ts_abi *abi;
+    struct ts_segment segments[TS_MAX_SEGMENTS];
+    unsigned segment_count;
+    struct ts_place entry;  /* The ELF entry point. Its address is 0 if there is none. */
+    uint64_t table_pointer; /* The value of abi->table_pointer, or 0 if it is not known. */
+    bool position_independent;
+
+    struct ts_table eh_frame_hdr, eh_frame, debug_frame, exidx;
+
+    /* Symbols in code, by address, the best name first among those at one address. Optional. */
+    const struct ts_symbol *symbols;
+    size_t symbol_count;
+
+    /* Optional: a rule from a language runtime's conventions, which beats every other witness. */
+    bool (*runtime_rule)(const void *runtime, uint64_t address, struct ts_rule_buffer *out);
+    const void *runtime;
+};
+
+/* The segment that holds `address`, or NULL. */
+static inline const struct ts_segment *ts_image_segment(const struct ts_image *image,
+                                                        uint64_t address)
+{
+    for (unsigned i = 0; i < image->segment_count; i++)
+        if (address - image->segments[i].address < image->segments[i].size)
+            return &image->segments[i];
+    return NULL;
+}
+
+/* False outside executable segments, and for what the decoder does not understand. */
+bool ts_image_decode(const struct ts_image *image, struct ts_place place,
+                     struct ts_instruction *out);
+
+/* The unsigned integer of `size` bytes, 1 to 8, at `address`. */
+bool ts_image_read(const struct ts_image *image, uint64_t address, unsigned size, uint64_t *out);
+
+/* The address in this image that the word at `address` holds once relocated. False if the word is
+ * not there, or if it is bound to a symbol when the program is loaded. */
+bool ts_image_pointer(const struct ts_image *image, uint64_t address, uint64_t *out);
+
+/* The name of the symbol that the loader binds the word at `slot` to, or NULL. */
+const char *ts_image_import(const struct ts_image *image, uint64_t slot);

@@ -1,0 +1,85 @@
+/* The one form of frame rule, whichever witness it came from. */
+#pragma once
+
+#include "core/isa/effects.h"
+
+enum { TS_CFA = 0xfc, TS_MAX_LOADS = 3 };
+
+/* base + index * scale + offsets[0], and then `loads` times: the word there + the next offset.
+ * Unused fields are 0, so that equal expressions have equal bytes. */
+struct ts_expression {
+    uint8_t target; /* In ts_rule.saved, the register that this recovers. */
+    uint8_t base;   /* A register, TS_CFA, or TS_NO_REGISTER for a value that is not known. */
+    uint8_t index;  /* Counts only if scale is not 0. */
+    uint8_t loads;
+    int32_t scale;
+    int32_t offsets[TS_MAX_LOADS + 1];
+};
+
+enum ts_witness {
+    TS_WITNESS_WAY_IN,
+    TS_WITNESS_WAY_OUT,
+    TS_WITNESS_CFI,
+    TS_WITNESS_EXIDX,
+    TS_WITNESS_RUNTIME, /* A language runtime's own tables. */
+    TS_WITNESS_FRAME_POINTER,
+};
+
+enum ts_rule_kind {
+    TS_RULE_CALLED,      /* The return address follows a call to this function. */
+    TS_RULE_INTERRUPTED, /* It is an interrupted pc: a signal frame, or an injected call. */
+    TS_RULE_SWITCHED,    /* It is where another stack resumes, and need not follow a call. */
+    TS_RULE_ROOT,        /* There is no caller. */
+    TS_RULE_COROUTINE,   /* There is no caller, and this is a coroutine's stack. */
+};
+
+/* How to get the caller's registers. Those in neither `same` nor `saved` are unknown. */
+struct ts_rule {
+    struct ts_expression cfa; /* The caller's sp before its call. Never based on TS_CFA. */
+    struct ts_expression return_address;
+    uint64_t same;                     /* A bit for each register that is unchanged. Never sp. */
+    const struct ts_expression *saved; /* In register order. May hold sp, if it is not the CFA. */
+    uint8_t saved_count;
+    uint8_t kind;    /* enum ts_rule_kind */
+    uint8_t witness; /* enum ts_witness */
+};
+
+/* Room to build a rule in. `rule.saved` points into it, so do not copy it. */
+struct ts_rule_buffer {
+    struct ts_rule rule;
+    struct ts_expression saved[TS_MAX_REGISTERS];
+};
+
+static inline struct ts_expression ts_expression_sum(unsigned base, int32_t offset)
+{
+    return (struct ts_expression){.base = (uint8_t)base, .offsets = {offset}};
+}
+
+static inline struct ts_expression ts_expression_load(unsigned base, int32_t offset)
+{
+    return (struct ts_expression){.base = (uint8_t)base, .loads = 1, .offsets = {offset}};
+}
+
+static inline bool ts_expression_equal(const struct ts_expression *a, const struct ts_expression *b)
+{
+    return __builtin_memcmp(a, b, sizeof *a) == 0;
+}
+
+/* Starts a rule in which nothing is known. */
+static inline void ts_rule_begin(struct ts_rule_buffer *buffer, enum ts_rule_kind kind,
+                                 enum ts_witness witness)
+{
+    buffer->rule = (struct ts_rule){.cfa.base = TS_NO_REGISTER,
+                                    .return_address.base = TS_NO_REGISTER,
+                                    .saved = buffer->saved,
+                                    .kind = (uint8_t)kind,
+                                    .witness = (uint8_t)witness};
+}
+
+/* Call this at most once for a register, in register order. */
+static inline void ts_rule_save(struct ts_rule_buffer *buffer, unsigned target,
+                                struct ts_expression where)
+{
+    where.target = (uint8_t)target;
+    buffer->saved[buffer->rule.saved_count++] = where;
+}

@@ -1,0 +1,90 @@
+#include "core/isa/abi.h"
+
+#include "core/base/text.h"
+
+extern const struct ts_abi ts_abi_x86_64, ts_abi_i386, ts_abi_arm, ts_abi_aarch64, ts_abi_ppc,
+    ts_abi_ppc64, ts_abi_ppc64le, ts_abi_riscv64;
+
+#if defined(__x86_64__)
+#define NATIVE ts_abi_x86_64
+#elif defined(__i386__)
+#define NATIVE ts_abi_i386
+#elif defined(__aarch64__)
+#define NATIVE ts_abi_aarch64
+#elif defined(__arm__)
+#define NATIVE ts_abi_arm
+#elif defined(__powerpc64__) && defined(__LITTLE_ENDIAN__)
+#define NATIVE ts_abi_ppc64le
+#elif defined(__powerpc64__)
+#define NATIVE ts_abi_ppc64
+#elif defined(__powerpc__)
+#define NATIVE ts_abi_ppc
+#elif defined(__riscv)
+#define NATIVE ts_abi_riscv64
+#endif
+
+const struct ts_abi *const ts_abis[] = {
+#ifdef TS_NATIVE_ONLY
+    &NATIVE,
+#else
+#ifndef TS_WITHOUT_X86
+    &ts_abi_x86_64, &ts_abi_i386,
+#endif
+    &ts_abi_arm,    &ts_abi_aarch64, &ts_abi_ppc, &ts_abi_ppc64, &ts_abi_ppc64le, &ts_abi_riscv64,
+#endif
+    NULL,
+};
+
+const struct ts_abi *ts_abi_for_elf(unsigned machine, unsigned word_size, bool big_endian)
+{
+    const struct ts_abi *const *abi = ts_abis;
+    while (*abi && ((*abi)->elf_machine != machine || (*abi)->word_size != word_size ||
+                    (*abi)->big_endian != big_endian))
+        abi++;
+    return *abi;
+}
+
+const struct ts_abi *ts_abi_named(const char *name)
+{
+    const struct ts_abi *const *abi = ts_abis;
+    while (*abi && !ts_text_equal((*abi)->name, name))
+        abi++;
+    return *abi;
+}
+
+const struct ts_abi *ts_abi_native(void)
+{
+    return &NATIVE;
+}
+
+void ts_registers_init(struct ts_registers *registers, const struct ts_abi *abi)
+{
+    *registers = (struct ts_registers){.mode = abi->has_modes ? TS_MODE_UNKNOWN : 0};
+}
+
+void ts_registers_set_slot(struct ts_registers *registers, const struct ts_abi *abi,
+                           const struct ts_register_layout *layout, unsigned index, uint64_t word)
+{
+    unsigned slot = index < layout->count ? layout->slots[index] : TS_NO_REGISTER;
+    word = ts_zero_extend(word, abi->word_size * 8);
+    if (slot == TS_SLOT_PC) {
+        registers->pc = ts_place_of_pointer(abi, word).address;
+    } else if (slot == TS_SLOT_STATUS) {
+        registers->mode = word & abi->status_mode ? TS_MODE_POINTER_BIT : 0;
+    } else if (slot != TS_NO_REGISTER) {
+        registers->values[slot] = word;
+        registers->known |= TS_BIT(slot);
+    }
+}
+
+void ts_registers_load(struct ts_registers *registers, const struct ts_abi *abi,
+                       const struct ts_register_layout *layout, const void *bytes, size_t size)
+{
+    const uint8_t *word = bytes;
+    ts_registers_init(registers, abi);
+    for (unsigned i = 0; i < layout->count && i < size / abi->word_size; i++) {
+        ts_registers_set_slot(registers, abi, layout, i,
+                              ts_load(word, abi->word_size, abi->big_endian));
+        word += abi->word_size;
+    }
+}

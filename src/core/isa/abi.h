@@ -1,0 +1,115 @@
+/* One table for each instruction set and calling convention.
+ *
+ * To add an architecture: write a decoder (effects.h says what it must produce), fill a
+ * struct ts_abi in NAME_abi.c, and list that in abi.c. */
+#pragma once
+
+#include "core/isa/effects.h"
+
+/* Words in a row that hold a register each, as the kernel lays them out. */
+struct ts_register_layout {
+    const uint8_t *slots; /* A register, TS_SLOT_PC, TS_SLOT_STATUS or TS_NO_REGISTER. */
+    uint8_t count;
+};
+enum { TS_SLOT_PC = 0xfe, TS_SLOT_STATUS = 0xfd };
+
+/* Where the interrupted registers are when a trampoline makes system call `number`. */
+struct ts_signal_frame {
+    uint32_t number;
+    int32_t offset; /* From sp, at the system call instruction. */
+    bool indirect;  /* The word at that offset points to the registers. */
+};
+
+/* Numbers of the system calls that do not simply return. 0 where there is none. */
+struct ts_system_calls {
+    uint8_t number_register;
+    uint32_t exit, exit_group, clone, clone3;
+    struct ts_signal_frame signal_returns[2];
+};
+
+/* The record that a frame pointer leads to, as offsets from it. */
+struct ts_frame_record {
+    int8_t caller_frame, return_address;
+    int8_t cfa; /* 0 where the record does not tell. */
+};
+
+struct ts_abi {
+    const char *name;    /* x86-64, i386, arm, aarch64, ppc, ppc64, ppc64le or riscv64 */
+    const char *triplet; /* Debian's, which names the cross tools and their sysroot. */
+    const char *qemu;    /* What follows "qemu-" in the emulator's name. */
+    uint16_t elf_machine;
+    uint8_t word_size;
+    bool big_endian;
+
+    /* False for bytes that are cut short, or are not an instruction that it understands. */
+    bool (*decode)(const struct ts_abi *abi, const uint8_t *bytes, size_t size,
+                   struct ts_place place, struct ts_instruction *out);
+    uint8_t instruction_alignment, longest_instruction;
+    uint16_t call_lengths; /* Bit n is set if a call can be n bytes long. */
+    bool has_modes;        /* Code pointers carry TS_MODE_POINTER_BIT. */
+    uint64_t status_mode;  /* The status register's bit for that mode. */
+    uint64_t address_mask; /* What is left of a user code pointer without its signature. */
+    bool has_descriptors;  /* A function symbol or pointer leads to {entry, TOC}. */
+    bool callee_may_pop;   /* Ordinary functions may take arguments off the stack. */
+
+    uint8_t register_count;
+    const char *const *register_names;
+    uint8_t sp, frame_pointer;
+    uint8_t link;          /* Or TS_NO_REGISTER, where a call pushes the return address. */
+    uint8_t second_link;   /* One that save routines are called through, or TS_NO_REGISTER. */
+    uint8_t table_pointer; /* Holds the TOC or global pointer throughout, or TS_NO_REGISTER. */
+    uint8_t entry_pointer; /* Holds a function's own address on entry, or TS_NO_REGISTER. */
+    uint8_t vector_length; /* A pseudo-register that never changes, or TS_NO_REGISTER. */
+    uint64_t preserved;    /* The registers that a callee keeps by convention, without sp. */
+    uint16_t red_zone;     /* Bytes below sp that signals leave alone. */
+    struct ts_frame_record frame_record;
+
+    struct ts_register_layout dwarf;  /* By DWARF number. */
+    uint8_t dwarf_return_address;     /* The usual return address column. */
+    struct ts_register_layout perf;   /* By bit of sample_regs_user. */
+    struct ts_register_layout core;   /* NT_PRSTATUS, in core files and from ptrace. */
+    struct ts_register_layout signal; /* In a signal frame, and in ucontext_t. */
+    struct ts_system_calls system_calls;
+};
+
+/* A thread's registers, as far as they are known. */
+struct ts_registers {
+    uint64_t pc;
+    uint64_t known; /* A bit for each valid value. */
+    uint16_t mode;  /* Or TS_MODE_UNKNOWN. */
+    uint64_t values[TS_MAX_REGISTERS];
+};
+
+/* The ABIs in this build, ending with NULL. */
+extern const struct ts_abi *const ts_abis[];
+
+/* NULL for one that this build does not have. */
+const struct ts_abi *ts_abi_for_elf(unsigned machine, unsigned word_size, bool big_endian);
+const struct ts_abi *ts_abi_named(const char *name);
+
+/* The ABI that this code was compiled for. */
+const struct ts_abi *ts_abi_native(void);
+
+/* No register known. */
+void ts_registers_init(struct ts_registers *registers, const struct ts_abi *abi);
+
+/* Takes in word number `index` of a layout. */
+void ts_registers_set_slot(struct ts_registers *registers, const struct ts_abi *abi,
+                           const struct ts_register_layout *layout, unsigned index, uint64_t word);
+
+/* Initialises from a layout's words in the target's form, as many as `size` bytes hold. */
+void ts_registers_load(struct ts_registers *registers, const struct ts_abi *abi,
+                       const struct ts_register_layout *layout, const void *bytes, size_t size);
+
+/* Where a code pointer leads: without its signature, and with its mode bit taken as the mode. */
+static inline struct ts_place ts_place_of_pointer(const struct ts_abi *abi, uint64_t pointer)
+{
+    uint16_t mode = abi->has_modes ? pointer & TS_MODE_POINTER_BIT : 0;
+    return (struct ts_place){(pointer & abi->address_mask) - mode, mode};
+}
+
+/* How far the caller's sp, the CFA, is above sp at a function's entry. */
+static inline unsigned ts_abi_pushed_by_call(const struct ts_abi *abi)
+{
+    return abi->link == TS_NO_REGISTER ? abi->word_size : 0;
+}
