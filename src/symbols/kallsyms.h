@@ -1,0 +1,26 @@
+/* The names of a kernel's functions. Any number of threads may look them up at once. */
+#pragma once
+
+#include "base/error.h"
+
+#include <stdint.h>
+
+struct ts_kallsyms;
+
+struct ts_kernel_symbol {
+    uint64_t address;
+    const char *name;   /* Plain. Both strings last as long as the table. */
+    const char *module; /* NULL in the kernel itself. */
+};
+
+/* Reads /proc/kallsyms or a copy of it. Fails if its addresses are hidden. Reading the live one
+ * takes the kernel some 50 ms, so put it off until it is needed, or do it on another thread. */
+struct ts_kallsyms *ts_kallsyms_read(const char *path, GError **error);
+void ts_kallsyms_destroy(struct ts_kallsyms *table);
+
+/* False for an address outside the kernel's and the modules' code. */
+bool ts_kallsyms_at(const struct ts_kallsyms *table, uint64_t address,
+                    struct ts_kernel_symbol *out);
+
+/* The address of a code symbol such as _text, from which a boot's relocation can be told. */
+bool ts_kallsyms_address_of(const struct ts_kallsyms *table, const char *name, uint64_t *out);
