@@ -44,6 +44,34 @@ struct ts_table {
     const uint8_t *bytes;
 };
 
+/* ELF symbols as a file holds them, in the image's word size and byte order. */
+struct ts_symbol_table {
+    const uint8_t *entries;
+    const char *strings;
+    size_t count, strings_size;
+};
+
+/* A word that the loader fills in. */
+struct ts_binding {
+    uint64_t slot;
+    uint64_t value;   /* With no name, the address in this image that it gets. */
+    const char *name; /* The symbol that it is bound to, or NULL. */
+    bool resolver;    /* `value` is a function that returns what to store: an IFUNC. */
+};
+
+/* Dynamic relocations as a file holds them. */
+struct ts_relocations {
+    const uint8_t *entries;
+    size_t count;
+    bool addends; /* RELA */
+};
+
+/* A section of code. */
+struct ts_code_range {
+    uint64_t start, end;
+    bool stubs; /* It is a PLT. */
+};
+
 enum { TS_MAX_SEGMENTS = 16 };
 
 struct ts_image {
@@ -55,6 +83,22 @@ struct ts_image {
     bool position_independent;
 
     struct ts_table eh_frame_hdr, eh_frame, debug_frame, exidx;
+
+    /* By address. Optional: with none, any executable segment may be code throughout. */
+    const struct ts_code_range *code_ranges;
+    size_t code_range_count;
+    /* By slot. Those in `relative` are left out. */
+    const struct ts_binding *bindings;
+    size_t binding_count;
+    struct ts_relocations relative;     /* Those that only add the bias, by slot. */
+    struct ts_relocations unindexed[2]; /* In a loaded module, what stands for `bindings`. */
+    uint64_t initializers[2];           /* Code pointers from DT_INIT and DT_FINI, or 0. */
+    struct ts_range descriptors;        /* Where function descriptors are, if sections tell. */
+    struct ts_symbol_table dynamic_symbols;
+    const uint8_t *build_id;
+    size_t build_id_size;
+    bool loaded; /* The bytes are a running module's, so its words have `bias` added. */
+    uint64_t bias;
 
     /* Symbols in code, by address, the best name first among those at one address. Optional. */
     const struct ts_symbol *symbols;
@@ -88,3 +132,14 @@ bool ts_image_pointer(const struct ts_image *image, uint64_t address, uint64_t *
 
 /* The name of the symbol that the loader binds the word at `slot` to, or NULL. */
 const char *ts_image_import(const struct ts_image *image, uint64_t slot);
+
+/* The code that a function pointer leads to, through its descriptor if the ABI has them. False if
+ * that is not in the image's code. */
+bool ts_image_function_pointer(const struct ts_image *image, uint64_t pointer,
+                               struct ts_place *out);
+
+/* The section of code that holds `address`, or the executable segment if sections are not known. */
+bool ts_image_code_range(const struct ts_image *image, uint64_t address, struct ts_code_range *out);
+
+/* The bytes from `address` to the end of its segment. Empty outside the segments. */
+struct ts_table ts_image_bytes_from(const struct ts_image *image, uint64_t address);

@@ -1,0 +1,29 @@
+/* ELF symbols to an image's symbols in code. */
+#pragma once
+
+#include "core/base/arena.h"
+#include "core/image/image.h"
+
+/* One entry of a symbol table, as it stands. */
+struct ts_elf_symbol {
+    const char *name; /* Never NULL. */
+    uint64_t value, size;
+    uint16_t section;
+    uint8_t type, binding, other;
+};
+
+/* `index` must be below the count. */
+struct ts_elf_symbol ts_elf_symbol(const struct ts_abi *abi, const struct ts_symbol_table *table,
+                                   size_t index);
+
+/* What a symbol says of the image's code, with mode bits and descriptors resolved. False if it is
+ * undefined, outside the code, or of no use. */
+bool ts_symbol_in_code(const struct ts_image *image, const struct ts_elf_symbol *symbol,
+                       struct ts_symbol *out);
+
+/* Puts symbols in the order that an image wants. False if `scratch` is full. */
+bool ts_symbols_sort(struct ts_symbol *symbols, size_t count, struct ts_arena *scratch);
+
+/* Sets the image's symbols to those of all the tables, in memory from `arena`. */
+bool ts_image_set_symbols(struct ts_image *image, const struct ts_symbol_table *tables,
+                          size_t table_count, struct ts_arena *arena);

@@ -1,0 +1,36 @@
+/* One lookup over an image's unwind tables: .eh_frame, then .debug_frame, then .ARM.exidx. */
+#pragma once
+
+#include "core/base/arena.h"
+#include "core/image/image.h"
+
+struct ts_tables;
+
+/* Does nothing if *tables is set. Cheap where the image has an .eh_frame_hdr; other CFI is indexed
+ * in `cache`. False if an arena is full. */
+bool ts_tables_open(const struct ts_image *image, struct ts_arena *cache, struct ts_arena *scratch,
+                    struct ts_tables **tables);
+
+/* False if no entry covers `address`, or if its CFA is beyond what a rule can express. */
+bool ts_tables_rule(const struct ts_tables *tables, uint64_t address, struct ts_rule_buffer *out);
+
+/* The code that one entry of a table is for. */
+struct ts_table_entry {
+    struct ts_range range;
+    uint64_t exception_table; /* The address of its LSDA, or 0. */
+    uint8_t witness;          /* enum ts_witness */
+    bool signal_frame;
+};
+
+/* The entry that covers `address`. An exidx entry has no length, and linkers merge equal ones, so
+ * it may cover several functions. */
+bool ts_tables_entry(const struct ts_tables *tables, uint64_t address, struct ts_table_entry *out);
+
+/* For an address that no CFI covers: the widest range around it that no CFI covers. */
+struct ts_range ts_tables_gap(const struct ts_tables *tables, uint64_t address);
+
+/* Calls `found` with each landing pad of an entry's exception table, and the calls that it is for.
+ */
+void ts_tables_landing_pads(const struct ts_tables *tables, const struct ts_table_entry *entry,
+                            void (*found)(void *context, struct ts_range calls, uint64_t pad),
+                            void *context);
