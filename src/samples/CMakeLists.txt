@@ -1,0 +1,1 @@
+ts_layer(samples USES ts_base)

@@ -1,0 +1,90 @@
+/* Samples to stacks in a profile, the same from live rings, ptrace stops and perf.data.
+ *
+ * One thread at a time tells a struct ts_samples what the processes do, in time order, and asks it
+ * for the thread of each sample. Any thread can then unwind that sample, with a collector of its
+ * own:
+ *
+ *     if (record.type != PERF_RECORD_SAMPLE) {
+ *         ts_samples_note(samples, &record);
+ *     } else {
+ *         struct ts_task *task = ts_samples_task(samples, record.pid, record.tid);
+ *         ts_collector_unwind_record(collector, task, &record);
+ *         ts_collector_add(collector, 1);
+ *         ts_task_release(task);
+ *     }
+ */
+#pragma once
+
+#include <glib.h>
+
+#include "core/unwind/unwind.h"
+#include "samples/perf_record.h"
+
+struct ts_profile;
+struct ts_samples;
+struct ts_collector;
+
+/* A thread at one moment: its name and its process's mappings. It never changes. */
+struct ts_task;
+
+struct ts_samples_options {
+    /* The processes are running here. Their files are opened through /proc as they are mapped, and
+     * the vDSO and the kernel's names are this machine's. */
+    bool live;
+    const char *sysroot;  /* Optional. */
+    const char *kallsyms; /* Optional. */
+};
+
+/* Stacks go into `profile`, which stays the caller's and must outlive this. */
+struct ts_samples *ts_samples_create(const struct ts_samples_options *options,
+                                     struct ts_profile *profile);
+void ts_samples_destroy(struct ts_samples *samples);
+
+/* Takes in MMAP, MMAP2, COMM (exec too), FORK, EXIT, LOST and LOST_SAMPLES, and ignores the rest.
+ * A live event wants mmap2, comm, comm_exec, task and sample_id_all. */
+void ts_samples_note(struct ts_samples *samples, const struct ts_perf_record *record);
+
+/* Takes a live process's mappings and thread names afresh from /proc: on attaching, after lost
+ * records, and where there are no records at all. */
+bool ts_samples_adopt(struct ts_samples *samples, int pid, GError **error);
+
+/* Never NULL. Release it, from any thread, before `samples` is destroyed. */
+struct ts_task *ts_samples_task(struct ts_samples *samples, int pid, int tid);
+void ts_task_release(struct ts_task *task);
+
+/* Brings the profile up to date with every stack added so far, and keeps collectors from changing
+ * it until ts_samples_unlock_profile. Read or write the profile only between the two. */
+void ts_samples_lock_profile(struct ts_samples *samples);
+void ts_samples_unlock_profile(struct ts_samples *samples);
+
+/* The memory of a thread that is standing still. */
+struct ts_thread_memory {
+    void *context;
+    /* Returns how many bytes it could read from the start of the range. The stack is asked for in
+     * large pieces, which may run past its end. */
+    size_t (*read)(void *context, uint64_t address, void *out, size_t size);
+};
+
+struct ts_unwound {
+    enum ts_stack_end end; /* TS_END_ROOT for a kernel thread. */
+    uint32_t depth;        /* User frames. */
+    bool copy_failed;      /* It was cut for want of memory that a stop could have read. */
+    bool unmapped;         /* It met code that is in no known mapping. */
+};
+
+/* One for each unwinding thread. Destroy them before `samples`. */
+struct ts_collector *ts_collector_create(struct ts_samples *samples);
+void ts_collector_destroy(struct ts_collector *collector);
+
+/* Unwinds a SAMPLE from whatever it holds: a stack copy, a call chain, or only a pc. */
+struct ts_unwound ts_collector_unwind_record(struct ts_collector *collector, struct ts_task *task,
+                                             const struct ts_perf_record *record);
+
+/* Unwinds a thread that is stopped or asleep. It may go on as soon as this returns. */
+struct ts_unwound ts_collector_unwind_thread(struct ts_collector *collector, struct ts_task *task,
+                                             const struct ts_abi *abi,
+                                             const struct ts_registers *registers,
+                                             const struct ts_thread_memory *memory);
+
+/* Adds the stack that was unwound last, as `weight` samples. Its task must still be held. */
+void ts_collector_add(struct ts_collector *collector, uint64_t weight);
