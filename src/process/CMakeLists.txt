@@ -1,0 +1,1 @@
+ts_layer(process USES ts_base)

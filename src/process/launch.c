@@ -1,0 +1,271 @@
+#include "process/launch.h"
+
+#include "process/supervisor.h"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <stdio.h>
+#include <sys/prctl.h>
+#include <sys/signalfd.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+static const int relayed_signals[] = {SIGHUP,  SIGINT,  SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM,
+                                      SIGABRT, SIGTSTP, SIGTTIN, SIGTTOU, SIGCONT, SIGWINCH};
+
+/* 0 if the file can be run, or the reason why not. */
+static int why_not_runnable(const char *path)
+{
+    struct stat status;
+    if (stat(path, &status))
+        return errno;
+    if (S_ISDIR(status.st_mode))
+        return EISDIR;
+    return S_ISREG(status.st_mode) && eaccess(path, X_OK) == 0 ? 0 : EACCES;
+}
+
+static int blame(const char *path, int cause, GError **error)
+{
+    bool missing = cause == ENOENT || cause == ENOTDIR;
+    const char *remedy = "";
+    if (cause == EACCES)
+        remedy = "; check its mode (chmod +x) and that of its folders";
+    else if (missing && access(path, F_OK) == 0)
+        remedy = "; the file is there, so its interpreter or dynamic loader is missing";
+    (void)ts_fail(error, "cannot run %s: %s%s", path, g_strerror(cause), remedy);
+    return missing ? TS_EXIT_NOT_FOUND : TS_EXIT_NOT_EXECUTABLE;
+}
+
+char *ts_find_program(const char *name, int *failure, GError **error)
+{
+    if (strchr(name, '/')) {
+        int cause = why_not_runnable(name);
+        if (!cause)
+            return g_strdup(name);
+        *failure = blame(name, cause, error);
+        return NULL;
+    }
+    const char *search = g_getenv("PATH");
+    g_auto(GStrv) folders = g_strsplit(search ? search : "/bin:/usr/bin", ":", 0);
+    g_autofree char *refused = NULL;
+    for (char **folder = folders; *name && *folder; folder++) {
+        g_autofree char *path = g_build_filename(**folder ? *folder : ".", name, NULL);
+        if (!why_not_runnable(path))
+            return g_steal_pointer(&path);
+        if (!refused && g_file_test(path, G_FILE_TEST_IS_REGULAR))
+            refused = g_steal_pointer(&path);
+    }
+    if (refused) {
+        *failure = blame(refused, EACCES, error);
+    } else {
+        (void)ts_fail(error, "cannot run %s: not found in PATH%s", name,
+                      why_not_runnable(name) ? "" : "; put ./ before it to run the one here");
+        *failure = TS_EXIT_NOT_FOUND;
+    }
+    return NULL;
+}
+
+/* Only async-signal-safe calls from here to exec. */
+static _Noreturn void run_child(const char *path, char *const *arguments, int gate,
+                                const sigset_t *mask)
+{
+    char go;
+    if (TEMP_FAILURE_RETRY(read(gate, &go, 1)) != 1)
+        _exit(1);
+    sigprocmask(SIG_SETMASK, mask, NULL);
+    execvp(path, arguments); /* Unlike execv, it gives a script with no "#!" to the shell. */
+    int cause = errno;
+    send(gate, &cause, sizeof cause, MSG_NOSIGNAL);
+    _exit(TS_EXIT_NOT_FOUND);
+}
+
+/* Nothing in a signal says whether it was sent to us or to our whole process group. So an idle
+ * process stands in the group with the signals blocked, and says whether it got one too. The kernel
+ * signals a group's youngest members first. */
+static _Noreturn void run_witness(int socket)
+{
+    prctl(PR_SET_NAME, "signal-witness");
+    dup2(socket, STDIN_FILENO);
+    closefrom(STDIN_FILENO + 1);
+    for (int signal; read(STDIN_FILENO, &signal, sizeof signal) == sizeof signal;) {
+        sigset_t one;
+        sigemptyset(&one);
+        sigaddset(&one, signal);
+        bool got_it = sigtimedwait(&one, NULL, &(struct timespec){0}) == signal;
+        send(STDIN_FILENO, &got_it, sizeof got_it, MSG_NOSIGNAL);
+    }
+    _exit(0);
+}
+
+static bool group_got(const struct ts_launch *launch, int signal)
+{
+    enum { PATIENCE_MS = 200 }; /* Someone may have stopped the witness. */
+    struct pollfd answer = {.fd = launch->witness_socket, .events = POLLIN};
+    bool got_it = false;
+    while (recv(answer.fd, &got_it, sizeof got_it, MSG_DONTWAIT) > 0) {}
+    return send(answer.fd, &signal, sizeof signal, MSG_NOSIGNAL) > 0 &&
+           poll(&answer, 1, PATIENCE_MS) > 0 && recv(answer.fd, &got_it, sizeof got_it, 0) > 0 &&
+           got_it;
+}
+
+/* Like fork. Each side gets its end of a socket pair, which is no standard stream even if one of
+ * those was closed. */
+static pid_t fork_with_socket(int *socket)
+{
+    int pair[2];
+    if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair))
+        return -1;
+    pid_t pid = fork();
+    *socket = fcntl(pair[pid == 0], F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+    close(pair[0]);
+    close(pair[1]);
+    return pid;
+}
+
+bool ts_launch_init(struct ts_launch *launch, char *const *arguments, GError **error)
+{
+    *launch = (struct ts_launch){.signals = -1, .gate = -1, .witness_socket = -1};
+    launch->path = ts_find_program(arguments[0], &launch->failure, error);
+    if (!launch->path)
+        return false;
+
+    sigset_t watched, original;
+    sigemptyset(&watched);
+    sigaddset(&watched, SIGCHLD);
+    for (size_t i = 0; i < G_N_ELEMENTS(relayed_signals); i++)
+        sigaddset(&watched, relayed_signals[i]);
+    sigprocmask(SIG_BLOCK, &watched, &original);
+
+    launch->pid = fork_with_socket(&launch->gate);
+    if (launch->pid == 0)
+        run_child(launch->path, arguments, launch->gate, &original);
+    if (launch->pid > 0 && (launch->witness = fork_with_socket(&launch->witness_socket)) == 0)
+        run_witness(launch->witness_socket);
+    if (launch->pid < 0 || launch->witness < 0)
+        return ts_fail_errno(error, "cannot start a process for %s", launch->path);
+
+    signal(SIGCHLD, SIG_DFL); /* If it were ignored, the exit status would be thrown away. */
+    signal(SIGPIPE, SIG_IGN);
+    signal(SIGXFSZ, SIG_IGN);
+    launch->signals = signalfd(-1, &watched, SFD_CLOEXEC | SFD_NONBLOCK);
+    return launch->signals >= 0 || ts_fail_errno(error, "cannot watch for signals");
+}
+
+static void end_child(pid_t *pid)
+{
+    if (*pid > 0) {
+        kill(*pid, SIGKILL);
+        for (int status; waitpid(*pid, &status, __WALL) > 0 && WIFSTOPPED(status);)
+            ts_tracee_resume(*pid, TS_RUN_FREELY, 0);
+    }
+    *pid = 0;
+}
+
+void ts_launch_deinit(struct ts_launch *launch)
+{
+    if (!launch->released && !launch->ended)
+        end_child(&launch->pid);
+    end_child(&launch->witness);
+    const int descriptors[] = {launch->signals, launch->gate, launch->witness_socket};
+    for (size_t i = 0; i < G_N_ELEMENTS(descriptors); i++)
+        if (descriptors[i] >= 0)
+            close(descriptors[i]);
+    g_free(launch->path);
+}
+
+void ts_launch_release(struct ts_launch *launch)
+{
+    launch->released = true;
+    send(launch->gate, "", 1, MSG_NOSIGNAL);
+}
+
+bool ts_launch_check(struct ts_launch *launch, GError **error)
+{
+    int cause;
+    if (recv(launch->gate, &cause, sizeof cause, MSG_DONTWAIT) != sizeof cause)
+        return true;
+    launch->failure = blame(launch->path, cause, error);
+    return false;
+}
+
+/* Takes the default action of a signal that may be blocked or ignored. */
+static void suffer(int number)
+{
+    sigset_t one, before;
+    sigemptyset(&one);
+    sigaddset(&one, number);
+    signal(number, SIG_DFL);
+    raise(number);
+    pthread_sigmask(SIG_UNBLOCK, &one, &before);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+}
+
+/* The shell waits for us, so we must be seen to stop. But we do so only once the command has, since
+ * it may catch or ignore the signal, and only if we were asked, since whoever stops the command
+ * alone will continue it alone. */
+static void share_stop(struct ts_launch *launch)
+{
+    int number = launch->stop_asked;
+    if (!number || !launch->stopped)
+        return;
+    launch->stop_asked = 0;
+    launch->stopped = false;
+    suffer(number);
+}
+
+void ts_launch_relay(struct ts_launch *launch)
+{
+    struct signalfd_siginfo info;
+    while (read(launch->signals, &info, sizeof info) == sizeof info) {
+        int number = (int)info.ssi_signo;
+        if (number == SIGCHLD || launch->ended)
+            continue;
+        if (number == SIGTSTP || number == SIGTTIN || number == SIGTTOU)
+            launch->stop_asked = number;
+        else if (number == SIGCONT)
+            launch->stop_asked = 0;
+        if (!group_got(launch, number) && (pid_t)info.ssi_pid != launch->pid)
+            kill(launch->pid, number);
+        share_stop(launch);
+    }
+}
+
+void ts_launch_observe(struct ts_launch *launch, const struct ts_event *event)
+{
+    if (event->tid == launch->witness && event->kind == TS_EVENT_ENDED)
+        launch->witness = 0;
+    if (event->tid != launch->pid || launch->ended)
+        return;
+    launch->stopped = event->kind == TS_EVENT_REAL_STOP || event->kind == TS_EVENT_CHILD_STOPPED;
+    if (event->kind == TS_EVENT_ENDED) {
+        launch->ended = true;
+        launch->status = event->status;
+        end_child(&launch->witness);
+    }
+    share_stop(launch);
+}
+
+bool ts_launch_next_event(struct ts_launch *launch, struct ts_event *out)
+{
+    for (;;) {
+        ts_launch_relay(launch);
+        if (ts_supervisor_next(-1, false, out))
+            return true;
+        if (errno != EAGAIN)
+            return false;
+        poll(&(struct pollfd){.fd = launch->signals, .events = POLLIN}, 1, -1);
+    }
+}
+
+int ts_exit_like(int wait_status)
+{
+    enum { SHELL_SIGNAL_BASE = 128 };
+    if (!WIFSIGNALED(wait_status))
+        return WEXITSTATUS(wait_status);
+    fflush(NULL);
+    prctl(PR_SET_DUMPABLE, 0);
+    suffer(WTERMSIG(wait_status));
+    return SHELL_SIGNAL_BASE + WTERMSIG(wait_status); /* The init of a PID namespace survives. */
+}

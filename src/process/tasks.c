@@ -1,0 +1,140 @@
+#include "process/tasks.h"
+
+#include <elf.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <unistd.h>
+
+/* The short path /proc/TID would give some figures for the whole process. */
+static int open_task_file(pid_t tid, const char *name)
+{
+    char path[96];
+    g_snprintf(path, sizeof path, "/proc/%d/task/%d/%s", tid, tid, name);
+    return open(path, O_RDONLY | O_CLOEXEC);
+}
+
+char *ts_task_file(pid_t tid, const char *name)
+{
+    int file = open_task_file(tid, name);
+    if (file < 0)
+        return NULL;
+    GString *text = g_string_new(NULL);
+    char block[4096];
+    ssize_t count;
+    while ((count = read(file, block, sizeof block)) > 0)
+        g_string_append_len(text, block, count);
+    int cause = errno;
+    close(file);
+    errno = cause;
+    return g_string_free(text, count < 0);
+}
+
+/* What follows "\nKEY:\t", or "". A thread's name cannot hold a newline: the kernel escapes it. */
+static const char *field(const char *text, const char *key)
+{
+    char pattern[40];
+    int length = g_snprintf(pattern, sizeof pattern, "\n%s:\t", key);
+    const char *found = strstr(text, pattern);
+    return found ? found + length : "";
+}
+
+static uint64_t number(const char *text, const char *key, int base)
+{
+    return strtoull(field(text, key), NULL, base);
+}
+
+/* The line has an id for each nested namespace, the innermost last. */
+static pid_t innermost(const char *text, const char *key, pid_t id)
+{
+    char *end;
+    for (const char *at = field(text, key); g_ascii_isdigit(*at); at = end + (*end == '\t'))
+        id = (pid_t)strtol(at, &end, 10);
+    return id;
+}
+
+bool ts_task_status(pid_t tid, struct ts_task_status *out)
+{
+    g_autofree char *text = ts_task_file(tid, "status");
+    if (!text)
+        return false;
+    *out = (struct ts_task_status){
+        .state = *field(text, "State"),
+        .pid = number(text, "Tgid", 10),
+        .parent = number(text, "PPid", 10),
+        .tracer = number(text, "TracerPid", 10),
+        .inner_tid = innermost(text, "NSpid", tid),
+        .user = number(text, "Uid", 10),
+        .pending = number(text, "SigPnd", 16) | number(text, "ShdPnd", 16),
+        .blocked = number(text, "SigBlk", 16),
+        .ignored = number(text, "SigIgn", 16),
+        .caught = number(text, "SigCgt", 16),
+        .switches = number(text, "voluntary_ctxt_switches", 10) +
+                    number(text, "nonvoluntary_ctxt_switches", 10),
+        .filtered = number(text, "Seccomp", 10) != 0,
+    };
+    out->inner_pid = innermost(text, "NStgid", out->pid);
+    sscanf(text, "Name:%*1[\t]%63[^\n]", out->name);
+    return true;
+}
+
+GArray *ts_task_list(pid_t pid, GError **error)
+{
+    g_autofree char *path = g_strdup_printf("/proc/%d/task", pid);
+    g_autoptr(GDir) folder = g_dir_open(path, 0, NULL);
+    if (!folder) {
+        (void)ts_fail(error, "there is no process %d", pid);
+        return NULL;
+    }
+    GArray *threads = g_array_new(false, false, sizeof(pid_t));
+    for (const char *name; (name = g_dir_read_name(folder));) {
+        pid_t tid = (pid_t)strtol(name, NULL, 10);
+        g_array_append_val(threads, tid);
+    }
+    return threads;
+}
+
+GArray *ts_task_children(pid_t tid)
+{
+    GArray *children = g_array_new(false, false, sizeof(pid_t));
+    g_autofree char *text = ts_task_file(tid, "children");
+    pid_t child;
+    for (char *at = text; at && (child = (pid_t)strtol(at, &at, 10));)
+        g_array_append_val(children, child);
+    return children;
+}
+
+const struct ts_abi *ts_task_abi(pid_t pid)
+{
+    int file = open_task_file(pid, "exe");
+    if (file < 0)
+        return NULL;
+    Elf32_Ehdr header; /* The fields that are read lie alike in both classes. */
+    bool whole = read(file, &header, sizeof header) == sizeof header;
+    close(file);
+    if (!whole)
+        return NULL;
+    return ts_abi_for_elf(header.e_machine, header.e_ident[EI_CLASS] == ELFCLASS64 ? 8 : 4,
+                          header.e_ident[EI_DATA] == ELFDATA2MSB);
+}
+
+/* The file holds "running", "-1 SP PC" or "NUMBER ARGUMENT... SP PC". */
+bool ts_task_wait(pid_t tid, struct ts_task_wait *out)
+{
+    g_autofree char *text = ts_task_file(tid, "syscall");
+    if (!text || text[0] == 'r')
+        return false;
+    char *at;
+    *out = (struct ts_task_wait){.system_call = strtoll(text, &at, 10)};
+    for (size_t i = 0; out->system_call >= 0 && i < G_N_ELEMENTS(out->arguments); i++)
+        out->arguments[i] = strtoull(at, &at, 16);
+    out->sp = strtoull(at, &at, 16);
+    out->pc = strtoull(at, &at, 16);
+    return out->pc != 0;
+}
+
+bool ts_task_cpu_time(pid_t tid, uint64_t *out)
+{
+    g_autofree char *text = ts_task_file(tid, "schedstat");
+    return text && sscanf(text, "%" SCNu64, out) == 1;
+}
