@@ -1,0 +1,36 @@
+#include "base/intern.h"
+
+#include "base/error.h"
+
+#include <stdlib.h>
+
+enum { FIRST_CAPACITY = 16, MAX_CAPACITY = 1 << 30, EXIT_NO_MEMORY = 2 };
+
+void ts_intern_deinit(struct ts_intern_table *table)
+{
+    g_free(table->items);
+    g_free(table->slots);
+    *table = (struct ts_intern_table){0};
+}
+
+void ts_intern_grow(struct ts_intern_table *table, size_t item_size)
+{
+    uint32_t capacity = table->capacity ? table->capacity * 2 : FIRST_CAPACITY;
+    void *items =
+        capacity <= MAX_CAPACITY ? g_try_realloc_n(table->items, capacity, item_size) : NULL;
+    struct ts_intern_slot *slots = items ? g_try_malloc0_n(capacity, 2 * sizeof *slots) : NULL;
+    if (!slots) {
+        ts_warn("out of memory: the profile is too large for this machine");
+        exit(EXIT_NO_MEMORY);
+    }
+    for (uint32_t old = 0; old < table->capacity * 2; old++) {
+        if (!table->slots[old].number)
+            continue;
+        uint32_t i = table->slots[old].hash;
+        while (slots[i & (capacity * 2 - 1)].number)
+            i++;
+        slots[i & (capacity * 2 - 1)] = table->slots[old];
+    }
+    g_free(table->slots);
+    *table = (struct ts_intern_table){items, table->count, capacity, slots};
+}

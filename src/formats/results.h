@@ -1,0 +1,29 @@
+/* What `record` and `trace` leave behind: their files, and the summary on standard error. */
+#pragma once
+
+#include "profile/profile.h"
+
+enum ts_result_parts {
+    TS_RESULT_STACKS = 1, /* truestack.pb.gz */
+    TS_RESULT_GRAPH = 2,  /* truestack.callgrind */
+};
+
+struct ts_results;
+
+/* Opens the outputs. Call it before the run, so that a path that cannot be written fails early.
+ * If `path` is NULL they are truestack.html and the file of each of `parts`. Otherwise there is
+ * that one file, in the format of its ending, or else as pprof if `parts` has stacks and as a
+ * Callgrind file if not. */
+struct ts_results *ts_results_create(const char *path, unsigned parts, GError **error);
+
+/* Names the profile (ts_profile_name), writes the files and prints the summary: the hottest
+ * functions, the share of whole stacks, each reason for a cut with its remedy, lost samples, the
+ * notes, and where the files are. `sysroot` may be NULL. */
+bool ts_results_write(struct ts_results *results, struct ts_profile *profile, const char *sysroot,
+                      GError **error);
+
+/* Leaves no trace of files that were not written. Takes NULL. */
+void ts_results_destroy(struct ts_results *results);
+
+typedef struct ts_results ts_results;
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(ts_results, ts_results_destroy)

@@ -1,0 +1,1 @@
+ts_layer(profile USES ts_base)

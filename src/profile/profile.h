@@ -1,0 +1,235 @@
+/* A profile: a calling-context tree, an exact call graph, or both, over one table of locations.
+ *
+ * Things refer to each other by index, and TS_NONE is the index of nothing. Every string is
+ * interned by ts_profile_string, so equal strings are one pointer, and one that is not known is ""
+ * and never NULL. The functions here copy the strings that they are given, and take NULL for "".
+ *
+ * A producer adds raw locations, then stacks or arcs, and last calls ts_profile_name (naming.h):
+ *
+ *     uint32_t node = ts_profile_stack_base(profile, thread, unwinder.end);
+ *     for (each frame, root first)
+ *         node = ts_profile_child(profile, node, ts_profile_location(profile, module, pc, kind));
+ *     ts_profile_add_weight(profile, node, 1);
+ */
+#pragma once
+
+#include "base/error.h"
+#include "base/intern.h"
+#include "core/unwind/unwind.h"
+
+struct ts_binary;
+
+/* The ELF file, kernel or JIT area that code belongs to. */
+struct ts_profile_module {
+    const char *path;     /* As the program saw it, or a name such as "[vdso]" or "[kernel]". */
+    const char *build_id; /* In lower-case hex. */
+
+    const char *name; /* The last part of the path. */
+    /* Optional, and borrowed until ts_profile_name returns. Without it the file is opened by its
+     * path, which fails for the vDSO and for files that were deleted or replaced. */
+    struct ts_binary *binary;
+};
+
+struct ts_profile_function {
+    const char *name; /* Demangled, as it is shown. */
+    const char *file; /* Of its source. */
+    uint32_t module;
+
+    uint32_t line;
+};
+
+/* A place in a function's source, and the place that this function was inlined into. */
+struct ts_source_frame {
+    const char *file;
+    uint32_t function, line;
+    uint32_t outer; /* A source frame, or TS_NONE in the function that holds the code. */
+
+    uint32_t depth; /* How many lie outside it. */
+};
+
+enum ts_location_kind {
+    TS_LOCATION_NATIVE,
+    TS_LOCATION_KERNEL,
+    TS_LOCATION_JIT,
+    TS_LOCATION_TAIL,    /* A recovered tail caller, at its entry. */
+    TS_LOCATION_INLINED, /* Only from files that do not say what it was inlined into. */
+    TS_LOCATION_MARKER,  /* No code: [coroutine], [tail call]. */
+    TS_LOCATION_CUT,     /* No code: [cut: REASON]. */
+    TS_LOCATION_KINDS,
+};
+
+struct ts_location {
+    /* The module's own (ELF) address of a byte of the instruction: ts_pc_inside, less the bias. A
+     * call graph has first bytes. 0 if it is not known. */
+    uint64_t address;
+    uint32_t module;
+    uint32_t kind;  /* enum ts_location_kind */
+    uint32_t frame; /* The innermost source frame. TS_NONE in a raw location. */
+};
+
+struct ts_profile_thread {
+    uint32_t pid, tid;
+    const char *name, *process_name;
+    uint32_t root; /* Its node. */
+};
+
+/* A calling context. A parent comes before its children. */
+struct ts_node {
+    uint32_t parent;   /* TS_NONE at a thread's root. */
+    uint32_t location; /* At a thread's root, the thread. */
+
+    uint64_t weight; /* Of the stacks that end here. */
+};
+
+/* The cost of one instruction in the exact call graph. */
+struct ts_cost {
+    uint32_t location;
+
+    uint64_t self;
+};
+
+struct ts_arc {
+    uint32_t site, target; /* Locations: the call or jump, and the callee's entry. */
+    uint32_t is_tail;
+
+    uint64_t calls;
+    uint64_t inclusive; /* Of the calls that opened the callee's outermost activation. */
+};
+
+/* Advice for the stacks that start with one [cut: REASON]. */
+struct ts_remedy {
+    const char *reason;
+
+    const char *advice;
+};
+
+/* What is known of the run. Set strings through ts_profile_string. Zero is "not known". */
+struct ts_run {
+    const char *command;
+    const char *unit;    /* Of weights and costs: "samples", "instructions", or a file's own. */
+    const char *event;   /* What a sample is of: "cpu", "wall", or a perf event's name. */
+    const char *capture; /* A few words, such as "stack copies, and stops for 2 threads". */
+    const char *architecture; /* A ts_abi's name. */
+    uint64_t period_ns;       /* The time that a weight of 1 stands for. */
+    uint64_t start_ns;        /* Since 1970. */
+    uint64_t duration_ns;
+    uint64_t lost_samples;
+    uint64_t unsampled_ns; /* CPU time that the program used and no sample stands for. */
+};
+
+struct ts_profile {
+    struct ts_run run;
+    GPtrArray *notes; /* Sentences for the summary and the page. */
+    TS_INTERNED(struct ts_remedy) remedies;
+
+    TS_INTERNED(struct ts_profile_module) modules;
+    TS_INTERNED(struct ts_profile_function) functions;
+    TS_INTERNED(struct ts_source_frame) frames;
+    TS_INTERNED(struct ts_location) locations;
+
+    GArray *threads; /* struct ts_profile_thread */
+    TS_INTERNED(struct ts_node) nodes;
+
+    TS_INTERNED(struct ts_cost) costs;
+    TS_INTERNED(struct ts_arc) arcs;
+
+    GStringChunk *strings;
+};
+
+/* `unit` is "samples" or "instructions". */
+struct ts_profile *ts_profile_create(const char *unit);
+void ts_profile_destroy(struct ts_profile *profile);
+
+typedef struct ts_profile ts_profile;
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(ts_profile, ts_profile_destroy)
+
+const char *ts_profile_string(struct ts_profile *profile, const char *text);
+
+/* Adds a sentence, unless it is there already. */
+void ts_profile_note(struct ts_profile *profile, const char *format, ...) G_GNUC_PRINTF(2, 3);
+
+/* Sets the advice for a reason. Each ts_stack_end has some already, which this replaces. */
+void ts_profile_set_remedy(struct ts_profile *profile, const char *reason, const char *advice);
+const char *ts_profile_remedy(const struct ts_profile *profile, const char *reason);
+
+/* Locations. Each call gives the same index for the same arguments. */
+
+uint32_t ts_profile_module(struct ts_profile *profile, const char *path, const char *build_id_hex);
+
+/* A raw location, to be named later. `module` may be TS_NONE. One hash probe. */
+static inline uint32_t ts_profile_location(struct ts_profile *profile, uint32_t module,
+                                           uint64_t address, enum ts_location_kind kind)
+{
+    struct ts_location location = {address, module, kind, TS_NONE};
+    return ts_intern(&profile->locations, &location, frame);
+}
+
+/* A location whose name the producer knows, as in the kernel or JIT code. It hashes the name, so
+ * keep the result. Give the kernel's the address 0: its layout is a secret. */
+uint32_t ts_profile_named_location(struct ts_profile *profile, uint32_t module, uint64_t address,
+                                   enum ts_location_kind kind, const char *name);
+
+/* A frame that is no code, such as "[coroutine]" or "[tail call]". */
+uint32_t ts_profile_marker(struct ts_profile *profile, const char *name);
+
+/* The location of the frame [cut: `reason`]. */
+uint32_t ts_profile_cut(struct ts_profile *profile, const char *reason);
+
+/* The parts of a named location, for readers of files. */
+uint32_t ts_profile_function(struct ts_profile *profile, uint32_t module, const char *name,
+                             const char *file, uint32_t line);
+/* `file` must be interned already. */
+uint32_t ts_profile_frame(struct ts_profile *profile, uint32_t outer, uint32_t function,
+                          const char *file, uint32_t line);
+
+/* Stacks. */
+
+/* Always a new thread, since ids are reused. One that gets no weight is never shown. */
+uint32_t ts_profile_add_thread(struct ts_profile *profile, uint32_t pid, uint32_t tid,
+                               const char *name, const char *process_name);
+
+/* NULL leaves a name as it is. */
+void ts_profile_rename_thread(struct ts_profile *profile, uint32_t thread, const char *name,
+                              const char *process_name);
+
+static inline struct ts_profile_thread *ts_profile_thread(const struct ts_profile *profile,
+                                                          uint32_t thread)
+{
+    return &g_array_index(profile->threads, struct ts_profile_thread, thread);
+}
+
+/* The node that a stack which ended for the reason `end` stands on: the thread's root, or the
+ * frame [coroutine] or [cut: REASON] on it. */
+uint32_t ts_profile_stack_base(struct ts_profile *profile, uint32_t thread, enum ts_stack_end end);
+
+/* The context of `location` when called from the context `parent`. One hash probe. */
+static inline uint32_t ts_profile_child(struct ts_profile *profile, uint32_t parent,
+                                        uint32_t location)
+{
+    struct ts_node node = {.parent = parent, .location = location};
+    return ts_intern(&profile->nodes, &node, location);
+}
+
+static inline void ts_profile_add_weight(struct ts_profile *profile, uint32_t node, uint64_t weight)
+{
+    profile->nodes.items[node].weight += weight;
+}
+
+/* The exact call graph. Both calls add to what is there. A function's inclusive cost is the sum of
+ * the arcs into it, so give an arc to whatever starts running other than at a root: from
+ * ts_profile_marker(profile, "[coroutine]") to a coroutine's entry, say. An arc through a PLT stub
+ * should go to the real callee. */
+
+void ts_profile_add_cost(struct ts_profile *profile, uint32_t location, uint64_t self);
+void ts_profile_add_arc(struct ts_profile *profile, uint32_t site, uint32_t target, bool is_tail,
+                        uint64_t calls, uint64_t inclusive);
+
+static inline bool ts_profile_has_graph(const struct ts_profile *profile)
+{
+    return profile->costs.count || profile->arcs.count;
+}
+
+static inline bool ts_profile_has_stacks(const struct ts_profile *profile)
+{
+    return profile->nodes.count > profile->threads->len;
+}
