@@ -12,6 +12,10 @@ struct ts_register_layout {
     uint8_t count;
 };
 enum { TS_SLOT_PC = 0xfe, TS_SLOT_STATUS = 0xfd };
+#define TS_LAYOUT(...)                                                                             \
+    {                                                                                              \
+        (const uint8_t[]){__VA_ARGS__}, sizeof((const uint8_t[]){__VA_ARGS__})                     \
+    }
 
 /* Where the interrupted registers are when a trampoline makes system call `number`. */
 struct ts_signal_frame {

@@ -1,0 +1,592 @@
+/* Zydis finds the instruction and its operands. This says what they do to general registers. */
+#include "core/isa/x86_operands.h"
+
+enum { SP = TS_X86_SP, BP = TS_X86_BP, NONE = TS_NO_REGISTER };
+enum { MODRM_REGISTER = 3, MODRM_DISPLACEMENT_ONLY = 5, LINUX_INTERRUPT = 0x80 };
+
+#define DECODER(mode, width)                                                                       \
+    {                                                                                              \
+        .machine_mode = (mode), .stack_width = (width), .decoder_mode = {                          \
+            [ZYDIS_DECODER_MODE_MPX] = true,                                                       \
+            [ZYDIS_DECODER_MODE_CET] = true,                                                       \
+            [ZYDIS_DECODER_MODE_LZCNT] = true,                                                     \
+            [ZYDIS_DECODER_MODE_TZCNT] = true,                                                     \
+            [ZYDIS_DECODER_MODE_CLDEMOTE] = true,                                                  \
+        }                                                                                          \
+    }
+static const ZydisDecoder decoder_64 = DECODER(ZYDIS_MACHINE_MODE_LONG_64, ZYDIS_STACK_WIDTH_64);
+static const ZydisDecoder decoder_32 = DECODER(ZYDIS_MACHINE_MODE_LEGACY_32, ZYDIS_STACK_WIDTH_32);
+
+/* Of jcc and cmovcc, from the low bits of the opcode. Parity is not in a flag set. */
+static enum ts_condition condition_of(const struct decoding *d)
+{
+    static const uint8_t conditions[16] = {
+        TS_OVERFLOW,  TS_NOT_OVERFLOW, TS_BELOW,       TS_NOT_BELOW,    TS_EQUAL,  TS_NOT_EQUAL,
+        TS_NOT_ABOVE, TS_ABOVE,        TS_NEGATIVE,    TS_NOT_NEGATIVE, TS_OPAQUE, TS_OPAQUE,
+        TS_LESS,      TS_NOT_LESS,     TS_NOT_GREATER, TS_GREATER,
+    };
+    return conditions[d->instruction.opcode % 16];
+}
+
+static bool changes_flags(const ZydisDecodedInstruction *instruction)
+{
+    const ZydisAccessedFlags *flags = instruction->cpu_flags;
+    return flags && (flags->modified | flags->set_0 | flags->set_1 | flags->undefined) &
+                        (ZYDIS_CPUFLAG_CF | ZYDIS_CPUFLAG_ZF | ZYDIS_CPUFLAG_SF | ZYDIS_CPUFLAG_OF);
+}
+
+static bool repeats(const ZydisDecodedInstruction *instruction)
+{
+    return instruction->attributes &
+           (ZYDIS_ATTRIB_HAS_REP | ZYDIS_ATTRIB_HAS_REPE | ZYDIS_ATTRIB_HAS_REPNE);
+}
+
+/* Whether a write to a memory operand stays within the size that Zydis gives it. */
+static bool has_known_extent(const struct decoding *d)
+{
+    ZydisInstructionCategory category = d->instruction.meta.category;
+    if (category == ZYDIS_CATEGORY_BITBYTE) /* bts %rax, (%rdi) */
+        return is_immediate(&d->operands[1]);
+    return category != ZYDIS_CATEGORY_XSAVE && category != ZYDIS_CATEGORY_XSAVEOPT &&
+           !repeats(&d->instruction);
+}
+
+static void forget_register(struct decoding *d, const ZydisDecodedOperand *operand)
+{
+    unsigned target = register_of(operand);
+    ts_emit_unknown(d->out, target);
+    if (size_of(operand) == 4 && d->word_size == 8 &&
+        !(operand->actions & ZYDIS_OPERAND_ACTION_CONDWRITE) &&
+        d->instruction.meta.category != ZYDIS_CATEGORY_BITBYTE) /* bsf of 0 writes nothing. */
+        ts_emit_extend(d->out, target, target, 4, false);
+}
+
+/* Whatever the first `count` operands write becomes unknown. Memory comes first, since its address
+ * is made of the registers as they were. */
+static void forget_written(struct decoding *d, unsigned count)
+{
+    decode_operands(d, count);
+    const ZydisDecodedOperand *end = d->operands + count;
+    for (const ZydisDecodedOperand *operand = d->operands; operand < end; operand++) {
+        if (!is_memory(operand))
+            continue;
+        if (operand->actions & ZYDIS_OPERAND_ACTION_MASK_WRITE)
+            emit_store(d, NONE, operand, has_known_extent(d) ? size_of(operand) : 0);
+        else if (is_pc_relative(operand))
+            emit_load(d, NONE, operand, false);
+    }
+    for (const ZydisDecodedOperand *operand = d->operands; operand < end; operand++)
+        if (register_of(operand) != NONE && operand->actions & ZYDIS_OPERAND_ACTION_MASK_WRITE)
+            forget_register(d, operand);
+}
+
+/* The vector opcodes that can write a general register, or memory that they do not name. */
+static bool leaves_vector_registers(const ZydisDecodedInstruction *instruction)
+{
+    /* cvt*2si, movmsk, cvt*2usi, movd, kmov, pextrw, pmovmskb and maskmov; pextr and pcmp*stri. */
+    static const bool usual_map[256] = {
+        [0x2c] = true, [0x2d] = true, [0x50] = true, [0x78] = true, [0x79] = true,
+        [0x7e] = true, [0x93] = true, [0xc5] = true, [0xd7] = true, [0xf7] = true};
+    static const bool immediate_map[256] = {[0x14 ... 0x17] = true, [0x60 ... 0x63] = true};
+    if (instruction->opcode_map == ZYDIS_OPCODE_MAP_0F3A)
+        return immediate_map[instruction->opcode];
+    return instruction->opcode_map != ZYDIS_OPCODE_MAP_0F38 && usual_map[instruction->opcode];
+}
+
+/* An instruction whose results are not followed. */
+static void decode_other(struct decoding *d)
+{
+    const ZydisDecodedInstruction *instruction = &d->instruction;
+    bool is_vector = instruction->meta.exception_class != ZYDIS_EXCEPTION_CLASS_NONE &&
+                     instruction->attributes & ZYDIS_ATTRIB_HAS_MODRM;
+    bool may_be_pc_relative =
+        instruction->raw.modrm.mod == 0 && instruction->raw.modrm.rm == MODRM_DISPLACEMENT_ONLY;
+    if (!is_vector || may_be_pc_relative || leaves_vector_registers(instruction))
+        forget_written(d, instruction->operand_count);
+    else if (instruction->raw.modrm.mod != MODRM_REGISTER)
+        forget_written(d, 1);
+    if (repeats(instruction))
+        d->out->flags |= TS_REPEATS;
+}
+
+/* mov, movzx and movsx. */
+static void decode_move(struct decoding *d, bool is_signed)
+{
+    decode_operands(d, 2);
+    const ZydisDecodedOperand *to = &d->operands[0], *from = &d->operands[1];
+    unsigned result = result_register(to);
+    bool whole = result != FIRST_VALUE;
+    if (whole && is_immediate(from)) {
+        ts_emit_constant(d->out, result, (int64_t)ts_zero_extend(from->imm.value.u, to->size));
+        return;
+    }
+    if (is_memory(from)) {
+        emit_load(d, result, from, is_signed);
+    } else if (!is_immediate(from) && from->size < to->size) {
+        ts_emit_extend(d->out, result, read_operand(d, from, FIRST_VALUE), size_of(from),
+                       is_signed);
+    } else {
+        write_operand(d, to, read_operand(d, from, FIRST_VALUE));
+        if (d->word_size == 4 && same_register(to, from))
+            d->out->flags |= TS_PADDING;
+        return;
+    }
+    if (is_signed || !whole)
+        write_operand(d, to, result);
+}
+
+static void decode_conditional_move(struct decoding *d)
+{
+    /* A narrow one clears the upper half even if it moves nothing, which no predicate can say. */
+    if (d->instruction.operand_width < d->word_size * 8) {
+        forget_written(d, 2);
+        if (d->instruction.operand_width == 32)
+            ts_emit_extend(d->out, register_of(d->operands), register_of(d->operands), 4, false);
+        return;
+    }
+    decode_move(d, false);
+    d->out->flags = TS_PREDICATED;
+    d->out->condition = condition_of(d);
+}
+
+static void decode_address(struct decoding *d)
+{
+    decode_operands(d, 2);
+    const ZydisDecodedOperand *to = &d->operands[0];
+    unsigned result = result_register(to);
+    const struct ts_op *op = emit_at(d, TS_OP_ADD, result, &d->operands[1]);
+    /* lea 0(%esi,%eiz,1), %esi */
+    if (d->word_size == 4 && op->a == result && op->b == NONE && op->immediate == 0)
+        d->out->flags |= TS_PADDING;
+    write_operand(d, to, result);
+}
+
+static void decode_exchange(struct decoding *d)
+{
+    decode_operands(d, 2);
+    const ZydisDecodedOperand *first = &d->operands[0], *second = &d->operands[1];
+    unsigned value = read_operand(d, first, FIRST_VALUE);
+    if (value != FIRST_VALUE)
+        ts_emit_move(d->out, FIRST_VALUE, value);
+    /* Only the first can be memory, so its address is used before a register changes. */
+    write_operand(d, first, read_operand(d, second, SECOND_VALUE));
+    write_operand(d, second, FIRST_VALUE);
+}
+
+/* The second operand of an arithmetic instruction: a register, or NONE and a constant. */
+struct source {
+    unsigned name;
+    int64_t constant;
+};
+
+static struct source read_source(struct decoding *d, const ZydisDecodedOperand *operand)
+{
+    if (is_immediate(operand))
+        return (struct source){NONE, operand->imm.value.s};
+    return (struct source){read_operand(d, operand, SECOND_VALUE), 0};
+}
+
+static void emit_compare(struct decoding *d, unsigned a, struct source source)
+{
+    unsigned size = size_of(&d->operands[0]);
+    ts_emit(d->out, TS_OP_COMPARE, 0, a, source.name, source.name != NONE,
+            (int64_t)ts_zero_extend((uint64_t)source.constant, size * 8))
+        ->size = (uint16_t)size;
+    d->out->spoiled_flags = 0;
+}
+
+static void decode_compare(struct decoding *d)
+{
+    decode_operands(d, 2);
+    unsigned a = read_operand(d, &d->operands[0], FIRST_VALUE);
+    emit_compare(d, a, read_source(d, &d->operands[1]));
+}
+
+static void decode_test(struct decoding *d)
+{
+    decode_operands(d, 2);
+    const ZydisDecodedOperand *first = &d->operands[0];
+    if (same_register(first, &d->operands[1]))
+        emit_compare(d, read_operand(d, first, FIRST_VALUE), (struct source){NONE, 0});
+    else if (is_memory(first) && is_pc_relative(first))
+        emit_load(d, NONE, first, false);
+}
+
+/* The first operand = a `kind` b * scale + immediate. */
+static void emit_result(struct decoding *d, enum ts_op_kind kind, unsigned a, unsigned b,
+                        int32_t scale, int64_t immediate)
+{
+    unsigned result = result_register(&d->operands[0]);
+    ts_emit(d->out, kind, result, a, b, b == NONE ? 0 : scale, immediate);
+    write_operand(d, &d->operands[0], result);
+}
+
+/* add, sub, and, or and xor. `sign` is -1 for sub. */
+static void decode_binary(struct decoding *d, enum ts_op_kind kind, int sign)
+{
+    decode_operands(d, 2);
+    const ZydisDecodedOperand *first = &d->operands[0], *second = &d->operands[1];
+    if (same_register(first, second) && (sign < 0 || kind == TS_OP_UNKNOWN) && first->size >= 32) {
+        ts_emit_constant(d->out, register_of(first), 0);
+    } else if (is_memory(first) && is_immediate(second) && second->imm.value.s == 0 &&
+               kind != TS_OP_AND) {
+        emit_load(d, NONE, first, false); /* orq $0, (%rsp): a stack probe, or a barrier. */
+    } else if (kind == TS_OP_UNKNOWN) {
+        forget_written(d, 2);
+    } else {
+        unsigned a = read_operand(d, first, FIRST_VALUE);
+        struct source source = read_source(d, second);
+        /* Unoptimised code bounds a switch with sub and ja. */
+        if (sign < 0 && a != SP)
+            emit_compare(d, a, source);
+        emit_result(d, kind, a, source.name, sign, sign * source.constant);
+    }
+}
+
+/* The operand = itself * scale + constant: inc, dec, neg and not. */
+static void decode_unary(struct decoding *d, int32_t scale, int64_t constant)
+{
+    decode_operands(d, 1);
+    unsigned value = read_operand(d, &d->operands[0], FIRST_VALUE);
+    emit_result(d, TS_OP_ADD, scale == 1 ? value : NONE, scale == 1 ? NONE : value, scale,
+                constant);
+}
+
+static void decode_shift(struct decoding *d)
+{
+    decode_operands(d, 2);
+    const ZydisDecodedOperand *first = &d->operands[0], *second = &d->operands[1];
+    unsigned count = second->imm.value.u & (first->size == 64 ? 63 : 31);
+    bool left = d->instruction.mnemonic == ZYDIS_MNEMONIC_SHL;
+    if (!is_immediate(second) || (left && count > 30)) {
+        forget_written(d, 2);
+        return;
+    }
+    unsigned value = read_operand(d, first, FIRST_VALUE), result = result_register(first);
+    if (left) {
+        emit_result(d, TS_OP_ADD, NONE, value, 1 << count, 0);
+        return;
+    }
+    bool is_signed = d->instruction.mnemonic == ZYDIS_MNEMONIC_SAR;
+    if (size_of(first) < d->word_size) {
+        ts_emit_extend(d->out, result, value, size_of(first), is_signed);
+        value = result;
+    }
+    ts_emit(d->out, TS_OP_SHIFT_RIGHT, result, value, NONE, 0, count)->flags =
+        is_signed ? TS_OP_SIGNED : 0;
+    write_operand(d, first, result);
+}
+
+static void decode_multiply(struct decoding *d)
+{
+    if (d->instruction.operand_count_visible < 3) {
+        decode_other(d);
+        return;
+    }
+    decode_operands(d, 3);
+    emit_result(d, TS_OP_ADD, NONE, read_operand(d, &d->operands[1], FIRST_VALUE),
+                (int32_t)d->operands[2].imm.value.s, 0);
+}
+
+/* `value` is not sp. */
+static void emit_push(struct decoding *d, unsigned value, enum ts_op_flag flags)
+{
+    int size = d->instruction.operand_width / 8;
+    ts_emit_add(d->out, SP, SP, -size)->flags = flags;
+    ts_emit_sized(d->out, TS_OP_STORE, value, SP, 0, size)->flags = flags;
+}
+
+/* `target` is not sp. */
+static void emit_pop(struct decoding *d, unsigned target, unsigned extra)
+{
+    unsigned size = d->instruction.operand_width / 8;
+    ts_emit_sized(d->out, TS_OP_LOAD, target, SP, 0, size);
+    ts_emit_add(d->out, SP, SP, size + extra);
+}
+
+static void decode_push(struct decoding *d)
+{
+    decode_operands(d, 1);
+    unsigned value = read_operand(d, &d->operands[0], FIRST_VALUE);
+    if (value == SP)
+        value = ts_emit_move(d->out, FIRST_VALUE, SP)->target;
+    emit_push(d, value, 0);
+}
+
+static void decode_pop(struct decoding *d)
+{
+    decode_operands(d, 1);
+    unsigned result = result_register(&d->operands[0]);
+    if (result == SP)
+        result = FIRST_VALUE;
+    emit_pop(d, result, 0);
+    write_operand(d, &d->operands[0], result);
+}
+
+static void decode_push_all(struct decoding *d)
+{
+    ts_emit_move(d->out, FIRST_VALUE, SP);
+    for (unsigned name = TS_X86_AX; name <= TS_X86_DI; name++)
+        emit_push(d, name == SP ? FIRST_VALUE : name, 0);
+}
+
+static void decode_pop_all(struct decoding *d)
+{
+    for (int name = TS_X86_DI; name >= TS_X86_AX; name--)
+        emit_pop(d, name == SP ? NONE : name, 0);
+}
+
+static void decode_enter(struct decoding *d)
+{
+    emit_push(d, BP, 0);
+    ts_emit_move(d->out, BP, SP);
+    ts_emit_add(d->out, SP, SP, -(int64_t)(uint16_t)d->instruction.raw.imm[0].value.u);
+}
+
+static void decode_leave(struct decoding *d)
+{
+    ts_emit_move(d->out, SP, BP);
+    emit_pop(d, BP, 0);
+}
+
+static void decode_branch(struct decoding *d, enum ts_transfer direct, enum ts_transfer indirect)
+{
+    if (d->instruction.raw.imm[0].is_relative) {
+        d->out->transfer = direct;
+        d->out->destination =
+            ts_zero_extend(d->next + d->instruction.raw.imm[0].value.u, d->word_size * 8);
+        return;
+    }
+    decode_operands(d, 1);
+    unsigned value = read_operand(d, &d->operands[0], TS_TEMP0);
+    if (value != TS_TEMP0)
+        ts_emit_move(d->out, TS_TEMP0, value);
+    d->out->transfer = indirect;
+}
+
+static void decode_conditional_jump(struct decoding *d)
+{
+    if (!d->instruction.raw.imm[0].is_relative) /* xend */
+        return;
+    decode_branch(d, TS_TRANSFER_JUMP, TS_TRANSFER_INDIRECT_JUMP);
+    unsigned row = d->instruction.opcode & 0xf0;
+    if (row == 0x70 || row == 0x80) {
+        d->out->condition = condition_of(d);
+    } else { /* loop, jrcxz and xbegin */
+        d->out->condition = TS_OPAQUE;
+        forget_written(d, d->instruction.operand_count);
+    }
+}
+
+/* Far jumps and returns, iret and sysret go on in another segment, maybe on another stack. */
+static void decode_departure(struct decoding *d)
+{
+    decode_other(d);
+    ts_emit_unknown(d->out, TS_TEMP0);
+    d->out->transfer = TS_TRANSFER_INDIRECT_JUMP;
+}
+
+static void emit_system_call(struct decoding *d, uint64_t changed)
+{
+    TS_EACH_BIT (name, changed | TS_BIT(TS_X86_AX))
+        if (d->word_size == 8 || name < TS_X86_R8)
+            ts_emit_unknown(d->out, name);
+    d->out->transfer = TS_TRANSFER_SYSTEM_CALL;
+}
+
+/* The instructions that move sp or the pc by a word. Their 16-bit forms are not understood. */
+static bool decode_framing(struct decoding *d)
+{
+    const ZydisDecodedInstruction *instruction = &d->instruction;
+    if (instruction->meta.branch_type == ZYDIS_BRANCH_TYPE_FAR) {
+        decode_departure(d);
+        return instruction->mnemonic != ZYDIS_MNEMONIC_CALL;
+    }
+    switch (instruction->mnemonic) {
+    case ZYDIS_MNEMONIC_CALL:
+        decode_branch(d, TS_TRANSFER_CALL, TS_TRANSFER_INDIRECT_CALL);
+        ts_emit_link(d->out, SECOND_VALUE, d->next);
+        emit_push(d, SECOND_VALUE, TS_OP_LINK);
+        break;
+    case ZYDIS_MNEMONIC_JMP:
+        decode_branch(d, TS_TRANSFER_JUMP, TS_TRANSFER_INDIRECT_JUMP);
+        break;
+    case ZYDIS_MNEMONIC_RET:
+        emit_pop(d, TS_TEMP0, (uint16_t)instruction->raw.imm[0].value.u);
+        d->out->transfer = TS_TRANSFER_RETURN;
+        break;
+    case ZYDIS_MNEMONIC_ENTER:
+        if (instruction->raw.imm[1].value.u != 0) /* Copies a display of outer frames. */
+            return false;
+        decode_enter(d);
+        break;
+    case ZYDIS_MNEMONIC_LEAVE:
+        decode_leave(d);
+        break;
+    case ZYDIS_MNEMONIC_PUSHA:
+    case ZYDIS_MNEMONIC_PUSHAD:
+        decode_push_all(d);
+        break;
+    default:
+        decode_pop_all(d);
+    }
+    return instruction->operand_width == d->word_size * 8;
+}
+
+static bool decode_by_category(struct decoding *d)
+{
+    switch (d->instruction.meta.category) {
+    case ZYDIS_CATEGORY_COND_BR:
+        decode_conditional_jump(d);
+        return d->word_size == 8 || d->instruction.operand_width != 16;
+    case ZYDIS_CATEGORY_CMOV:
+        decode_conditional_move(d);
+        return true;
+    case ZYDIS_CATEGORY_RET:
+    case ZYDIS_CATEGORY_SYSRET:
+        decode_departure(d);
+        return true;
+    default:
+        decode_other(d);
+        return true;
+    }
+}
+
+static bool decode_by_mnemonic(struct decoding *d)
+{
+    switch (d->instruction.mnemonic) {
+    case ZYDIS_MNEMONIC_MOV:
+    case ZYDIS_MNEMONIC_MOVZX:
+        decode_move(d, false);
+        break;
+    case ZYDIS_MNEMONIC_MOVSX:
+    case ZYDIS_MNEMONIC_MOVSXD:
+    case ZYDIS_MNEMONIC_CDQE:
+    case ZYDIS_MNEMONIC_CWDE:
+        decode_move(d, true);
+        break;
+    case ZYDIS_MNEMONIC_LEA:
+        decode_address(d);
+        break;
+    case ZYDIS_MNEMONIC_XCHG:
+        decode_exchange(d);
+        break;
+    case ZYDIS_MNEMONIC_CMP:
+        decode_compare(d);
+        break;
+    case ZYDIS_MNEMONIC_TEST:
+        decode_test(d);
+        break;
+    case ZYDIS_MNEMONIC_ADD:
+        decode_binary(d, TS_OP_ADD, 1);
+        break;
+    case ZYDIS_MNEMONIC_SUB:
+        decode_binary(d, TS_OP_ADD, -1);
+        break;
+    case ZYDIS_MNEMONIC_AND:
+        decode_binary(d, TS_OP_AND, 1);
+        break;
+    case ZYDIS_MNEMONIC_OR:
+        decode_binary(d, TS_OP_OR, 1);
+        break;
+    case ZYDIS_MNEMONIC_XOR:
+        decode_binary(d, TS_OP_UNKNOWN, 1);
+        break;
+    case ZYDIS_MNEMONIC_INC:
+        decode_unary(d, 1, 1);
+        break;
+    case ZYDIS_MNEMONIC_DEC:
+        decode_unary(d, 1, -1);
+        break;
+    case ZYDIS_MNEMONIC_NEG:
+        decode_unary(d, -1, 0);
+        break;
+    case ZYDIS_MNEMONIC_NOT:
+        decode_unary(d, -1, -1);
+        break;
+    case ZYDIS_MNEMONIC_SHL:
+    case ZYDIS_MNEMONIC_SHR:
+    case ZYDIS_MNEMONIC_SAR:
+        decode_shift(d);
+        break;
+    case ZYDIS_MNEMONIC_IMUL:
+        decode_multiply(d);
+        break;
+    case ZYDIS_MNEMONIC_PUSH:
+        decode_push(d);
+        break;
+    case ZYDIS_MNEMONIC_POP:
+        decode_pop(d);
+        break;
+    case ZYDIS_MNEMONIC_PUSHF:
+    case ZYDIS_MNEMONIC_PUSHFD:
+    case ZYDIS_MNEMONIC_PUSHFQ:
+        emit_push(d, NONE, 0);
+        break;
+    case ZYDIS_MNEMONIC_POPF:
+    case ZYDIS_MNEMONIC_POPFD:
+    case ZYDIS_MNEMONIC_POPFQ:
+        emit_pop(d, NONE, 0);
+        break;
+    case ZYDIS_MNEMONIC_CALL:
+    case ZYDIS_MNEMONIC_JMP:
+    case ZYDIS_MNEMONIC_RET:
+    case ZYDIS_MNEMONIC_ENTER:
+    case ZYDIS_MNEMONIC_LEAVE:
+    case ZYDIS_MNEMONIC_PUSHA:
+    case ZYDIS_MNEMONIC_PUSHAD:
+    case ZYDIS_MNEMONIC_POPA:
+    case ZYDIS_MNEMONIC_POPAD:
+        return decode_framing(d);
+    case ZYDIS_MNEMONIC_SYSCALL:
+        emit_system_call(d, TS_BIT(TS_X86_CX) | TS_BIT(TS_X86_R11));
+        break;
+    case ZYDIS_MNEMONIC_SYSENTER:
+        emit_system_call(d, TS_BIT(TS_X86_CX) | TS_BIT(TS_X86_DX));
+        break;
+    case ZYDIS_MNEMONIC_INT:
+        if ((uint8_t)d->instruction.raw.imm[0].value.u == LINUX_INTERRUPT)
+            emit_system_call(d, 0);
+        else
+            d->out->transfer = TS_TRANSFER_TRAP;
+        break;
+    case ZYDIS_MNEMONIC_INT3:
+        d->out->flags = TS_PADDING;
+        d->out->transfer = TS_TRANSFER_TRAP;
+        break;
+    case ZYDIS_MNEMONIC_INT1:
+    case ZYDIS_MNEMONIC_HLT:
+    case ZYDIS_MNEMONIC_UD0:
+    case ZYDIS_MNEMONIC_UD1:
+    case ZYDIS_MNEMONIC_UD2:
+        d->out->transfer = TS_TRANSFER_TRAP;
+        break;
+    case ZYDIS_MNEMONIC_NOP:
+        d->out->flags = TS_PADDING;
+        break;
+    case ZYDIS_MNEMONIC_ENDBR32:
+    case ZYDIS_MNEMONIC_ENDBR64:
+        d->out->flags = TS_LANDING;
+        break;
+    default:
+        return decode_by_category(d);
+    }
+    return true;
+}
+
+bool ts_x86_decode(const struct ts_abi *abi, const uint8_t *bytes, size_t size,
+                   struct ts_place place, struct ts_instruction *out)
+{
+    struct decoding d;
+    d.decoder = abi->word_size == 8 ? &decoder_64 : &decoder_32;
+    if (ZYAN_FAILED(
+            ZydisDecoderDecodeInstruction(d.decoder, &d.context, bytes, size, &d.instruction)) ||
+        d.instruction.encoding == ZYDIS_INSTRUCTION_ENCODING_MVEX) /* Xeon Phi only. */
+        return false;
+    d.out = out;
+    d.word_size = abi->word_size;
+    d.next = (place.address + d.instruction.length) & abi->address_mask;
+    ts_emit_begin(out, d.instruction.length);
+    out->spoiled_flags = changes_flags(&d.instruction);
+    return decode_by_mnemonic(&d);
+}
