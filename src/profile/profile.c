@@ -105,7 +105,7 @@ uint32_t ts_profile_frame(struct ts_profile *profile, uint32_t outer, uint32_t f
                           const char *file, uint32_t line)
 {
     uint32_t depth = outer == TS_NONE ? 0 : profile->frames.items[outer].depth + 1;
-    struct ts_source_frame frame = {file, function, line, outer, depth};
+    struct ts_profile_frame frame = {file, function, line, outer, depth};
     return ts_intern(&profile->frames, &frame, outer);
 }
 

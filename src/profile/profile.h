@@ -39,7 +39,7 @@ struct ts_profile_function {
 };
 
 /* A place in a function's source, and the place that this function was inlined into. */
-struct ts_source_frame {
+struct ts_profile_frame {
     const char *file;
     uint32_t function, line;
     uint32_t outer; /* A source frame, or TS_NONE in the function that holds the code. */
@@ -124,7 +124,7 @@ struct ts_profile {
 
     TS_INTERNED(struct ts_profile_module) modules;
     TS_INTERNED(struct ts_profile_function) functions;
-    TS_INTERNED(struct ts_source_frame) frames;
+    TS_INTERNED(struct ts_profile_frame) frames;
     TS_INTERNED(struct ts_location) locations;
 
     GArray *threads; /* struct ts_profile_thread */
