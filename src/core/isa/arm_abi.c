@@ -1,3 +1,71 @@
-#include "core/isa/abi.h"
+/* Little-endian ARM and Thumb under the EABI. */
+#include "core/isa/arm.h"
 
-const struct ts_abi ts_abi_arm = {.name = "arm"};
+enum { EM_ARM = 40, STATUS_THUMB = 1 << 5 };
+
+static const char *const names[] = {"r0", "r1", "r2",  "r3",  "r4",  "r5", "r6", "r7",
+                                    "r8", "r9", "r10", "r11", "r12", "sp", "lr"};
+
+/* struct sigcontext. From r0 on it is also struct pt_regs, and the order of perf and DWARF. */
+/* clang-format off */
+static const uint8_t context[] = {
+    TS_NO_REGISTER, TS_NO_REGISTER, TS_NO_REGISTER, /* trap_no, error_code, oldmask */
+    0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, ARM_FP, ARM_IP, ARM_SP, ARM_LR, TS_SLOT_PC, TS_SLOT_STATUS,
+};
+/* clang-format on */
+enum { CONTEXT_R0 = 3 };
+
+/* A signal frame is a struct ucontext, after a siginfo_t if the handler asked for one. */
+enum { UCONTEXT_MCONTEXT = 20, SIGINFO_SIZE = 128 };
+
+static bool decode(const struct ts_abi *abi, const uint8_t *bytes, size_t size,
+                   struct ts_place place, struct ts_instruction *out)
+{
+    (void)abi;
+    if (place.mode == TS_MODE_UNKNOWN)
+        return false;
+    return place.mode & TS_MODE_POINTER_BIT ? ts_arm_decode_thumb(bytes, size, place, out)
+                                            : ts_arm_decode_arm(bytes, size, place, out);
+}
+
+const struct ts_abi ts_abi_arm = {
+    .name = "arm",
+    .triplet = "arm-linux-gnueabihf",
+    .qemu = "arm",
+    .elf_machine = EM_ARM,
+    .word_size = 4,
+
+    .decode = decode,
+    .instruction_alignment = 2,
+    .longest_instruction = 4,
+    .call_lengths = TS_BIT(2) | TS_BIT(4),
+    .has_modes = true,
+    .status_mode = STATUS_THUMB,
+    .address_mask = UINT32_MAX,
+
+    .register_count = TS_COUNT(names),
+    .register_names = names,
+    .sp = ARM_SP,
+    .frame_pointer = ARM_FP,
+    .link = ARM_LR,
+    .second_link = TS_NO_REGISTER,
+    .table_pointer = TS_NO_REGISTER,
+    .entry_pointer = TS_NO_REGISTER,
+    .vector_length = TS_NO_REGISTER,
+    .preserved = TS_BITS(4, ARM_FP),
+    .frame_record = {.caller_frame = 0, .return_address = 4},
+
+    .dwarf = {context + CONTEXT_R0, ARM_PC + 1},
+    .dwarf_return_address = ARM_LR,
+    .perf = {context + CONTEXT_R0, ARM_PC + 1},
+    .core = {context + CONTEXT_R0, TS_COUNT(context) - CONTEXT_R0},
+    .signal = {context, TS_COUNT(context)},
+    .system_calls = {.number_register = ARM_R7,
+                     .exit = 1,
+                     .exit_group = 248,
+                     .clone = 120,
+                     .clone3 = 435,
+                     .signal_returns = {{.number = 119, .offset = UCONTEXT_MCONTEXT},
+                                        {.number = 173,
+                                         .offset = SIGINFO_SIZE + UCONTEXT_MCONTEXT}}},
+};
