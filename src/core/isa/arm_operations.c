@@ -343,7 +343,7 @@ bool ts_arm_multiple(struct arm_decoder *decoder, struct arm_multiple multiple)
         return false;
 
     int32_t size = 0;
-    TS_EACH_BIT (reg, multiple.list)
+    for (unsigned left = multiple.list; left; left &= left - 1)
         size += WORD;
     int32_t step = multiple.increment ? size : -size;
     int32_t offset =
