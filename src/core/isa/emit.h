@@ -76,3 +76,19 @@ static inline void ts_emit_extend(struct ts_instruction *out, unsigned target, u
 {
     ts_emit_sized(out, TS_OP_EXTEND, target, a, 0, size)->flags = is_signed ? TS_OP_SIGNED : 0;
 }
+
+/* target = a << count, in steps where a scale cannot hold the factor. */
+static inline void ts_emit_shift_left(struct ts_instruction *out, unsigned target, unsigned a,
+                                      unsigned count)
+{
+    for (; count > 30; count -= 16, a = target)
+        ts_emit(out, TS_OP_ADD, target, TS_NO_REGISTER, a, 1 << 16, 0);
+    ts_emit(out, TS_OP_ADD, target, TS_NO_REGISTER, a, 1 << count, 0);
+}
+
+static inline void ts_emit_shift_right(struct ts_instruction *out, unsigned target, unsigned a,
+                                       unsigned count, bool is_signed)
+{
+    ts_emit(out, TS_OP_SHIFT_RIGHT, target, a, TS_NO_REGISTER, 0, count)->flags =
+        is_signed ? TS_OP_SIGNED : 0;
+}

@@ -257,23 +257,20 @@ static void decode_shift(struct decoding *d)
     decode_operands(d, 2);
     const ZydisDecodedOperand *first = &d->operands[0], *second = &d->operands[1];
     unsigned count = second->imm.value.u & (first->size == 64 ? 63 : 31);
-    bool left = d->instruction.mnemonic == ZYDIS_MNEMONIC_SHL;
-    if (!is_immediate(second) || (left && count > 30)) {
+    if (!is_immediate(second)) {
         forget_written(d, 2);
         return;
     }
     unsigned value = read_operand(d, first, FIRST_VALUE), result = result_register(first);
-    if (left) {
-        emit_result(d, TS_OP_ADD, NONE, value, 1 << count, 0);
-        return;
-    }
     bool is_signed = d->instruction.mnemonic == ZYDIS_MNEMONIC_SAR;
-    if (size_of(first) < d->word_size) {
+    if (d->instruction.mnemonic == ZYDIS_MNEMONIC_SHL) {
+        ts_emit_shift_left(d->out, result, value, count);
+    } else if (size_of(first) < d->word_size) {
         ts_emit_extend(d->out, result, value, size_of(first), is_signed);
-        value = result;
+        ts_emit_shift_right(d->out, result, result, count, is_signed);
+    } else {
+        ts_emit_shift_right(d->out, result, value, count, is_signed);
     }
-    ts_emit(d->out, TS_OP_SHIFT_RIGHT, result, value, NONE, 0, count)->flags =
-        is_signed ? TS_OP_SIGNED : 0;
     write_operand(d, first, result);
 }
 

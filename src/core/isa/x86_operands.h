@@ -134,7 +134,7 @@ static inline unsigned read_operand(struct decoding *d, const ZydisDecodedOperan
     else if (source == TS_NO_REGISTER)
         ts_emit_unknown(d->out, spare);
     else if (operand->reg.value >= ZYDIS_REGISTER_AH && operand->reg.value <= ZYDIS_REGISTER_BH)
-        ts_emit(d->out, TS_OP_SHIFT_RIGHT, spare, source, TS_NO_REGISTER, 0, 8);
+        ts_emit_shift_right(d->out, spare, source, 8, false);
     else
         return source;
     return spare;
