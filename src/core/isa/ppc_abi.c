@@ -35,8 +35,9 @@ enum { SIGRETURN = 119, RT_SIGRETURN = 172 };
  * bytes more and then a siginfo_t and a struct ucontext. Each points to the registers. */
 enum { SIGCONTEXT_POINTER = 64 + 28, UCONTEXT_POINTER = 64 + 16 + 128 + 48 };
 
-/* On 64 bits, the trampoline pops that frame, which leaves sp at a struct ucontext. */
-enum { UCONTEXT_REGISTERS = 232 };
+/* On 64 bits, the trampoline pops that frame, which leaves sp at a struct ucontext. qemu-user's
+ * does not pop it, and keeps 16 more bytes between the two. */
+enum { UCONTEXT_REGISTERS = 232, EMULATED_REGISTERS = 128 + 16 + UCONTEXT_REGISTERS };
 
 const struct ts_abi ts_abi_ppc = {
     .name = "ppc",
@@ -61,7 +62,8 @@ const struct ts_abi ts_abi_ppc = {
             .address_mask = UINT64_MAX, .table_pointer = PPC_TOC, .preserved = TS_BITS(13, 31),    \
             .red_zone = 288, .frame_record = {.caller_frame = 0, .return_address = 8},             \
             .system_calls = {SYSTEM_CALLS,                                                         \
-                             .signal_returns = {{RT_SIGRETURN, UCONTEXT_REGISTERS, false}}}
+                             .signal_returns = {{RT_SIGRETURN, UCONTEXT_REGISTERS, false},         \
+                                                {RT_SIGRETURN, EMULATED_REGISTERS, false}}}
 
 const struct ts_abi ts_abi_ppc64 = {
     .name = "ppc64",
