@@ -24,7 +24,7 @@ struct ts_binary_options {
     bool hide_symbols;   /* As if stripped, even of its dynamic symbols. */
     bool hide_tables;    /* As if it had no .eh_frame, .debug_frame or .ARM.exidx. */
     bool no_debug_files; /* Use only what the file itself holds. */
-    bool any_machine;    /* Accept an unknown instruction set, for which image.abi is NULL. */
+    bool any_machine;    /* Accept an unknown instruction set, whose ABI has no decoder. */
 };
 
 struct ts_binary {
@@ -54,8 +54,8 @@ struct ts_binary *ts_binary_open_memory(const void *bytes, size_t size, const ch
 GPtrArray *ts_binary_open_all(const char *path, const struct ts_binary_options *options,
                               GError **error);
 
-/* Opens the file that a recording or a core file knows as `path`: under the sysroot, in perf's
- * build-id cache, in place, or from debuginfod if DEBUGINFOD_URLS is set. "[vdso]" is also looked
+/* Opens the file that a recording or a core file knows as `path`: under the sysroot, in place,
+ * in perf's build-id cache, or from debuginfod if DEBUGINFOD_URLS is set. "[vdso]" is also looked
  * for as vdso.so in and beside the sysroot, and is this process's own if the ids match. Takes no
  * file whose id differs from `build_id`, or whose ABI differs from `abi`; either may be NULL. The
  * error lists each place tried, and what was wrong there. The name comes from `path`. */

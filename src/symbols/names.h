@@ -24,8 +24,8 @@ const struct ts_symbol *ts_symbol_at(const struct ts_image *image, uint64_t addr
 /* Whether a user who asks for `wanted` means this symbol, by its raw or its plain name. */
 bool ts_symbol_is_called(const struct ts_symbol *symbol, const char *wanted);
 
-/* A symbol's name as frames show it: demangled, without parameters, a version, or a suffix that the
- * compiler gave a part or a copy (.cold, .isra.0). The caller frees it. */
+/* A symbol's name as frames show it: demangled, and without parameters, a version or .cold.
+ * The caller frees it. */
 char *ts_plain_name(const char *symbol);
 
 /* Its strings last as long as the binary. */

@@ -7,7 +7,7 @@ struct ts_runtime {
     void *state; /* Passed to each function, and never changed once the binary is open. */
     void (*destroy)(void *state);
     bool (*rule)(const void *state, uint64_t address, struct ts_rule_buffer *out);
-    /* Optional. As ts_source_at, for a file with no DWARF there; 0 if it knows nothing. */
+    /* Optional. As ts_source_at, but 0 where it knows nothing. It is asked before the DWARF. */
     unsigned (*source_at)(const void *state, uint64_t address,
                           struct ts_source_frame out[TS_MAX_SOURCE_FRAMES]);
 };

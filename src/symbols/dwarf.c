@@ -1,0 +1,387 @@
+/* Source lines and inlined frames, through libdw. Each level is read when an address first needs
+ * it: the ranges of the units, then one unit's functions, then one function's inlined calls. */
+#include "core/base/sort.h"
+#include "symbols/parts.h"
+
+#include <dwarf.h>
+#include <elfutils/libdw.h>
+#include <fcntl.h>
+#include <unistd.h>
+
+enum { MAX_NESTING = 512 };
+
+/* Addresses, and the unit or function that they belong to. */
+struct span {
+    uint64_t start, end;
+    uint64_t reach; /* The highest end among this span and those before it. */
+    void *owner;
+};
+
+/* One range of an inlined call. */
+struct inlined {
+    struct ts_range range;
+    unsigned depth;
+    Dwarf_Die die;
+    struct ts_source_frame call; /* The callee's name and the call's place, once it is asked for. */
+};
+
+struct function {
+    Dwarf_Die die;
+    GArray *inlined; /* Outer calls come before those inside them. */
+};
+
+struct unit {
+    Dwarf_Die die;  /* It has the ranges and the lines. */
+    Dwarf_Die tree; /* It has the functions: the same, unless the DWARF is split. */
+    GArray *spans;
+    bool searched_deeply;
+    GHashTable *paths; /* libdw's name for a file -> its whole path. */
+};
+
+struct source {
+    Elf *elf;
+    Dwarf *dwarf;
+};
+
+struct ts_dwarf {
+    const struct ts_image *image;
+    struct source own, shared;
+    struct ts_elf_file *shared_file;
+    GArray *spans;
+    GPtrArray *units, *functions;
+    GStringChunk *strings;
+};
+
+/* Locations, macros and name indexes are left out, and so are never inflated. */
+static const char *const needed_sections[] = {
+    ".debug_info",        ".debug_abbrev", ".debug_line",   ".debug_str",      ".debug_line_str",
+    ".debug_str_offsets", ".debug_addr",   ".debug_ranges", ".debug_rnglists",
+};
+
+static Elf_Data *add_section(Elf *elf, GElf_Word type, size_t name, struct ts_table table)
+{
+    Elf_Scn *section = elf_newscn(elf);
+    gelf_update_shdr(section,
+                     &(GElf_Shdr){.sh_name = name, .sh_type = type, .sh_size = table.size});
+    Elf_Data *data = elf_newdata(section);
+    data->d_buf = (void *)table.bytes;
+    data->d_size = table.size;
+    return data;
+}
+
+/* Shows libdw a file that has only the needed sections, already inflated and relocated. */
+static struct source open_source(struct ts_elf_file *file)
+{
+    /* Nothing is read or written through this. It tells libdw where to look for .dwo files. */
+    int descriptor = open(file->path, O_PATH | O_CLOEXEC);
+    if (descriptor < 0)
+        descriptor = open("/", O_PATH | O_CLOEXEC);
+    elf_version(EV_CURRENT);
+    Elf *elf = elf_begin(descriptor, ELF_C_WRITE, NULL);
+    struct source source = {.elf = elf};
+    GElf_Ehdr header;
+    if (gelf_newehdr(elf, file->elf.word_size == 8 ? ELFCLASS64 : ELFCLASS32) &&
+        gelf_getehdr(elf, &header)) {
+        memcpy(header.e_ident, file->elf.bytes, EI_NIDENT);
+        header.e_machine = file->elf.machine;
+        header.e_shstrndx = 1;
+        gelf_update_ehdr(elf, &header);
+
+        char names[TS_COUNT(needed_sections)][32] = {0};
+        add_section(elf, SHT_STRTAB, 0, (struct ts_table){0, sizeof names, (uint8_t *)names});
+        for (unsigned i = 0; i < TS_COUNT(needed_sections); i++) {
+            struct ts_table table;
+            g_strlcpy(names[i], needed_sections[i], sizeof names[i]);
+            if (ts_elf_file_section(file, names[i], &table))
+                add_section(elf, SHT_PROGBITS, i * sizeof names[i], table);
+        }
+        source.dwarf = dwarf_begin_elf(elf, DWARF_C_READ, NULL);
+        /* The names go out of scope, and a later look at them must find nothing. */
+        elf_getdata(elf_getscn(elf, 1), NULL)->d_size = 0;
+        elf_cntl(elf, ELF_C_FDDONE);
+    }
+    close(descriptor);
+    return source;
+}
+
+static void close_source(struct source source)
+{
+    dwarf_end(source.dwarf);
+    elf_end(source.elf);
+}
+
+/* Steps through a DIE's ranges, but not those of code that the linker dropped. All zeroes starts.
+ */
+struct range_cursor {
+    ptrdiff_t offset;
+    Dwarf_Addr base, start, end;
+};
+
+static bool next_range(const struct ts_dwarf *dwarf, Dwarf_Die *die, struct range_cursor *at)
+{
+    while ((at->offset = dwarf_ranges(die, at->offset, &at->base, &at->start, &at->end)) > 0) {
+        struct ts_code_range code;
+        if (dwarf->image->abi->has_modes)
+            at->start &= ~(Dwarf_Addr)TS_MODE_POINTER_BIT;
+        if (at->start < at->end && ts_image_code_range(dwarf->image, at->start, &code))
+            return true;
+    }
+    return false;
+}
+
+static bool add_spans(const struct ts_dwarf *dwarf, Dwarf_Die *die, void *owner, GArray *spans)
+{
+    unsigned before = spans->len;
+    for (struct range_cursor at = {0}; next_range(dwarf, die, &at);)
+        g_array_append_val(spans, ((struct span){at.start, at.end, 0, owner}));
+    return spans->len > before;
+}
+
+/* Among equal starts the first to be added goes last, where a search meets it first. */
+static int compare_spans(const void *left, const void *right)
+{
+    const struct span *a = left, *b = right;
+    return a->start != b->start ? (a->start > b->start) - (a->start < b->start)
+                                : (a->reach < b->reach) - (a->reach > b->reach);
+}
+
+static void sort_spans(GArray *spans)
+{
+    struct span *all = (void *)spans->data;
+    for (unsigned i = 0; i < spans->len; i++)
+        all[i].reach = i;
+    g_array_sort(spans, compare_spans);
+    for (unsigned i = 0; i < spans->len; i++)
+        all[i].reach = MAX(all[i].end, i ? all[i - 1].reach : 0);
+}
+
+static void *owner_at(const GArray *spans, uint64_t address)
+{
+    const struct span *all = (const void *)spans->data;
+    for (size_t i = ts_count_up_to(all, spans->len, sizeof *all, address);
+         i-- && all[i].reach > address;)
+        if (all[i].end > address)
+            return all[i].owner;
+    return NULL;
+}
+
+static void destroy_unit(void *data)
+{
+    struct unit *unit = data;
+    g_clear_pointer(&unit->spans, g_array_unref);
+    g_clear_pointer(&unit->paths, g_hash_table_unref);
+    g_free(unit);
+}
+
+static void destroy_function(void *data)
+{
+    struct function *function = data;
+    g_clear_pointer(&function->inlined, g_array_unref);
+    g_free(function);
+}
+
+struct ts_dwarf *ts_dwarf_create(const struct ts_binary *binary)
+{
+    const struct ts_binary_parts *parts = binary->parts;
+    struct ts_dwarf *dwarf = g_new0(struct ts_dwarf, 1);
+    dwarf->image = &binary->image;
+    dwarf->spans = g_array_new(FALSE, FALSE, sizeof(struct span));
+    dwarf->units = g_ptr_array_new_with_free_func(destroy_unit);
+    dwarf->functions = g_ptr_array_new_with_free_func(destroy_function);
+    dwarf->strings = g_string_chunk_new(1 << 12);
+
+    struct ts_elf_file *file =
+        parts->debug && ts_elf_file_has(parts->debug, ".debug_info") ? parts->debug : parts->file;
+    if (!ts_elf_file_has(file, ".debug_info"))
+        return dwarf;
+    dwarf->own = open_source(file);
+    if (!dwarf->own.dwarf)
+        return dwarf;
+    dwarf->shared_file = ts_find_shared_debug_file(file, parts->sysroot);
+    if (dwarf->shared_file) {
+        dwarf->shared = open_source(dwarf->shared_file);
+        dwarf_setalt(dwarf->own.dwarf, dwarf->shared.dwarf);
+    }
+    Dwarf_Die die;
+    for (Dwarf_CU *cu = NULL;
+         dwarf_get_units(dwarf->own.dwarf, cu, &cu, NULL, NULL, &die, NULL) == 0;) {
+        struct unit *unit = g_new0(struct unit, 1);
+        unit->die = die;
+        g_ptr_array_add(dwarf->units, unit);
+        if (die.addr)
+            add_spans(dwarf, &die, unit, dwarf->spans);
+    }
+    sort_spans(dwarf->spans);
+    return dwarf;
+}
+
+void ts_dwarf_destroy(struct ts_dwarf *dwarf)
+{
+    g_string_chunk_free(dwarf->strings);
+    g_ptr_array_unref(dwarf->functions);
+    g_ptr_array_unref(dwarf->units);
+    g_array_unref(dwarf->spans);
+    close_source(dwarf->own);
+    close_source(dwarf->shared);
+    ts_elf_file_destroy(dwarf->shared_file);
+    g_free(dwarf);
+}
+
+#define EACH_CHILD(child, parent)                                                                  \
+    for (int end = dwarf_child(parent, &(child)); end == 0;                                        \
+         end = dwarf_siblingof(&(child), &(child)))
+
+/* Nearly all functions are at the top or in namespaces. Lambdas and the members of local classes
+ * may be anywhere, and only a `deep` search finds them. */
+static void find_functions(struct ts_dwarf *dwarf, struct unit *unit, Dwarf_Die *parent, bool deep,
+                           unsigned nesting)
+{
+    Dwarf_Die die;
+    EACH_CHILD(die, parent)
+    {
+        int tag = dwarf_tag(&die);
+        if (tag == DW_TAG_subprogram &&
+            (dwarf_hasattr(&die, DW_AT_low_pc) || dwarf_hasattr(&die, DW_AT_ranges))) {
+            struct function *function = g_new0(struct function, 1);
+            function->die = die;
+            g_ptr_array_add(dwarf->functions, function);
+            add_spans(dwarf, &die, function, unit->spans);
+        }
+        if (nesting < MAX_NESTING && (deep || tag == DW_TAG_namespace || tag == DW_TAG_module))
+            find_functions(dwarf, unit, &die, deep, nesting + 1);
+    }
+}
+
+static void open_unit(struct ts_dwarf *dwarf, struct unit *unit)
+{
+    uint8_t type;
+    if (dwarf_cu_info(unit->die.cu, NULL, &type, NULL, &unit->tree, NULL, NULL, NULL) != 0 ||
+        type != DW_UT_skeleton || !unit->tree.addr)
+        unit->tree = unit->die;
+    unit->paths = g_hash_table_new(NULL, NULL);
+    unit->spans = g_array_new(FALSE, FALSE, sizeof(struct span));
+    find_functions(dwarf, unit, &unit->tree, false, 0);
+    sort_spans(unit->spans);
+}
+
+static struct function *function_at(struct ts_dwarf *dwarf, struct unit *unit, uint64_t address)
+{
+    if (!owner_at(unit->spans, address) && !unit->searched_deeply) {
+        unit->searched_deeply = true;
+        g_array_set_size(unit->spans, 0);
+        find_functions(dwarf, unit, &unit->tree, true, 0);
+        sort_spans(unit->spans);
+    }
+    return owner_at(unit->spans, address);
+}
+
+static void find_inlined(const struct ts_dwarf *dwarf, Dwarf_Die *parent, unsigned depth,
+                         unsigned nesting, GArray *out)
+{
+    Dwarf_Die die;
+    EACH_CHILD(die, parent)
+    {
+        int tag = dwarf_tag(&die);
+        bool is_call = tag == DW_TAG_inlined_subroutine;
+        for (struct range_cursor at = {0}; is_call && next_range(dwarf, &die, &at);)
+            g_array_append_val(out, ((struct inlined){{at.start, at.end}, depth, die, {0}}));
+        if (nesting < MAX_NESTING && (is_call || tag == DW_TAG_lexical_block ||
+                                      tag == DW_TAG_try_block || tag == DW_TAG_catch_block))
+            find_inlined(dwarf, &die, depth + is_call, nesting + 1, out);
+    }
+}
+
+static const char *string_of(Dwarf_Die *die, unsigned name)
+{
+    Dwarf_Attribute attribute;
+    return dwarf_formstring(dwarf_attr_integrate(die, name, &attribute));
+}
+
+static Dwarf_Word number_of(Dwarf_Die *die, unsigned name, Dwarf_Word otherwise)
+{
+    Dwarf_Attribute attribute;
+    Dwarf_Word number;
+    return dwarf_formudata(dwarf_attr(die, name, &attribute), &number) == 0 ? number : otherwise;
+}
+
+static const char *whole_path(struct ts_dwarf *dwarf, struct unit *unit, const char *file)
+{
+    if (!file || file[0] == '/')
+        return file;
+    char *path = g_hash_table_lookup(unit->paths, file);
+    if (!path) {
+        /* libdw has already put the unit's folder before the files that are right in it. */
+        const char *folder = string_of(&unit->die, DW_AT_comp_dir);
+        bool joined = !folder || g_str_has_prefix(file, folder);
+        g_autofree char *whole = g_build_filename(joined ? "" : folder, file, NULL);
+        path = g_string_chunk_insert_const(dwarf->strings, whole);
+        g_hash_table_insert(unit->paths, (char *)file, path);
+    }
+    return path;
+}
+
+static struct ts_source_frame describe_call(struct ts_dwarf *dwarf, struct unit *unit,
+                                            Dwarf_Die *die)
+{
+    /* In C, a linkage name is only an assembler alias, such as glibc's __GI_NAME. */
+    const char *name = string_of(die, DW_AT_linkage_name);
+    name = name ? name : string_of(die, DW_AT_MIPS_linkage_name);
+    if (!name || !(g_str_has_prefix(name, "_Z") || g_str_has_prefix(name, "_R")))
+        name = string_of(die, DW_AT_name);
+    g_autofree char *plain = ts_plain_name(name ? name : "[inlined]");
+
+    Dwarf_Files *files;
+    const char *file = NULL;
+    if (dwarf_getsrcfiles(&unit->die, &files, NULL) == 0)
+        file = dwarf_filesrc(files, number_of(die, DW_AT_call_file, SIZE_MAX), NULL, NULL);
+    return (struct ts_source_frame){g_string_chunk_insert_const(dwarf->strings, plain),
+                                    whole_path(dwarf, unit, file),
+                                    (unsigned)number_of(die, DW_AT_call_line, 0)};
+}
+
+/* The inlined calls that hold `address`, outermost first. */
+static unsigned calls_at(struct ts_dwarf *dwarf, struct unit *unit, uint64_t address,
+                         struct ts_source_frame *out)
+{
+    struct function *function = function_at(dwarf, unit, address);
+    if (!function)
+        return 0;
+    if (!function->inlined) {
+        function->inlined = g_array_new(FALSE, FALSE, sizeof(struct inlined));
+        find_inlined(dwarf, &function->die, 0, 0, function->inlined);
+    }
+    unsigned count = 0;
+    for (unsigned i = 0; i < function->inlined->len && count < TS_MAX_SOURCE_FRAMES - 1; i++) {
+        struct inlined *inlined = &g_array_index(function->inlined, struct inlined, i);
+        if (inlined->depth != count || !ts_range_holds(inlined->range, address))
+            continue;
+        if (!inlined->call.function)
+            inlined->call = describe_call(dwarf, unit, &inlined->die);
+        out[count++] = inlined->call;
+    }
+    return count;
+}
+
+unsigned ts_dwarf_source_at(struct ts_dwarf *dwarf, uint64_t address,
+                            struct ts_source_frame out[TS_MAX_SOURCE_FRAMES])
+{
+    struct unit *unit = owner_at(dwarf->spans, address);
+    if (!unit)
+        return 0;
+    if (!unit->spans)
+        open_unit(dwarf, unit);
+    Dwarf_Line *row = dwarf_getsrc_die(&unit->die, address);
+    int line = 0;
+    dwarf_lineno(row, &line);
+    out[0] = (struct ts_source_frame){
+        .file = whole_path(dwarf, unit, dwarf_linesrc(row, NULL, NULL)), .line = (unsigned)line};
+
+    struct ts_source_frame calls[TS_MAX_SOURCE_FRAMES];
+    unsigned count = calls_at(dwarf, unit, address, calls);
+    for (unsigned i = 0; i < count; i++) {
+        const struct ts_source_frame *call = &calls[count - 1 - i];
+        out[i].function = call->function;
+        out[i + 1] = (struct ts_source_frame){.file = call->file, .line = call->line};
+    }
+    return count + 1;
+}

@@ -1,0 +1,151 @@
+#include "symbols/names.h"
+
+#include "core/analysis/walk.h"
+#include "core/base/sort.h"
+#include "symbols/object.h"
+#include "symbols/parts.h"
+
+#include <inttypes.h>
+#include <libiberty/demangle.h>
+#include <setjmp.h>
+
+/* Back references let a short symbol stand for a name of any length. */
+enum { MAX_NAME_LENGTH = 1 << 16 };
+
+struct demangling {
+    GString *text;
+    jmp_buf too_long;
+};
+
+static void append_piece(const char *piece, size_t size, void *context)
+{
+    struct demangling *demangling = context;
+    if (demangling->text->len + size > MAX_NAME_LENGTH)
+        longjmp(demangling->too_long, 1);
+    g_string_append_len(demangling->text, piece, (gssize)size);
+}
+
+static bool demangle(const char *symbol, GString *text)
+{
+    struct demangling demangling = {.text = text};
+    if (setjmp(demangling.too_long))
+        return false;
+    /* Rust's older symbols are also valid C++ ones, with a hash as their last part. */
+    if (rust_demangle_callback(symbol, DMGL_NO_OPTS, append_piece, &demangling))
+        return true;
+    g_string_truncate(text, 0);
+    return cplus_demangle_v3_callback(symbol, DMGL_NO_OPTS, append_piece, &demangling);
+}
+
+/* Cuts off `suffix` if only dots and digits follow it. */
+static void cut_suffix(char *name, const char *suffix)
+{
+    char *at = g_strrstr(name, suffix);
+    const char *rest = at ? at + strlen(suffix) : NULL;
+    if (at && at != name && !rest[strspn(rest, ".0123456789")])
+        *at = '\0';
+}
+
+char *ts_plain_name(const char *symbol)
+{
+    const char *version = *symbol ? strchr(symbol + 1, '@') : NULL;
+    g_autofree char *name = version ? g_strndup(symbol, version - symbol) : g_strdup(symbol);
+    cut_suffix(name, ".cold");
+    cut_suffix(name, ".llvm.");
+    if (name[0] != '_')
+        return g_steal_pointer(&name);
+    g_autoptr(GString) text = g_string_new(NULL);
+    return demangle(name, text) ? g_strdup(text->str) : g_steal_pointer(&name);
+}
+
+bool ts_symbol_is_called(const struct ts_symbol *symbol, const char *wanted)
+{
+    g_autofree char *plain = ts_plain_name(symbol->name);
+    return !strcmp(symbol->name, wanted) || !strcmp(plain, wanted);
+}
+
+const struct ts_symbol *ts_symbol_at(const struct ts_image *image, uint64_t address)
+{
+    const struct ts_symbol *best = NULL;
+    size_t end = ts_count_up_to(image->symbols, image->symbol_count, sizeof *best, address);
+    for (size_t i = end; i-- && image->symbols[i].address == address;)
+        if (image->symbols[i].kind <= TS_SYMBOL_LABEL)
+            best = &image->symbols[i];
+    return best;
+}
+
+/* The symbol that a stub leads to: an import, or in a static program an IFUNC. */
+static const char *stub_destination(struct ts_code *code, struct ts_place entry)
+{
+    const struct ts_image *image = code->image;
+    uint64_t slot;
+    if (!image->abi->decode || !ts_stub_slot(code, entry, &slot))
+        return NULL;
+    size_t count =
+        ts_count_up_to(image->bindings, image->binding_count, sizeof *image->bindings, slot);
+    const struct ts_binding *binding = count ? &image->bindings[count - 1] : NULL;
+    if (!binding || binding->slot != slot)
+        return NULL;
+    struct ts_place resolver;
+    if (binding->name || !ts_image_function_pointer(image, binding->value, &resolver))
+        return binding->name;
+    const struct ts_symbol *symbol = ts_symbol_at(image, resolver.address);
+    return symbol ? symbol->name : NULL;
+}
+
+static bool is_among_stubs(const struct ts_image *image, uint64_t address)
+{
+    struct ts_code_range range;
+    return ts_image_code_range(image, address, &range) && range.stubs;
+}
+
+struct ts_name ts_name_of(const struct ts_binary *binary, struct ts_code *code,
+                          const struct ts_function *function)
+{
+    const struct ts_image *image = &binary->image;
+    struct ts_name name = {.entry = function->entry.address};
+    const struct ts_symbol *symbol = ts_symbol_at(image, name.entry);
+    /* Some linkers label their stubs: 00000017.plt_call.malloc. */
+    bool may_be_stub = !symbol || (symbol->kind == TS_SYMBOL_LABEL && !symbol->global);
+    const char *import = may_be_stub ? stub_destination(code, function->entry) : NULL;
+    name.is_stub = import || is_among_stubs(image, name.entry);
+    if (import) {
+        g_autofree char *plain = ts_plain_name(import);
+        name.text = g_strconcat(plain, "@plt", NULL);
+    } else if (symbol) {
+        name.text = ts_plain_name(symbol->name);
+    } else if (name.entry && name.entry == image->entry.address) {
+        name.text = g_strdup("_start");
+    } else {
+        name.text = g_strdup_printf("%s+0x%" PRIx64, binary->name,
+                                    ts_binary_shown_address(binary, name.entry, NULL));
+    }
+    return name;
+}
+
+struct ts_name ts_name_at(const struct ts_binary *binary, struct ts_code *code, uint64_t address)
+{
+    struct ts_function function;
+    if (!ts_function_at(code, address, &function))
+        function = (struct ts_function){.entry.address = address};
+    return ts_name_of(binary, code, &function);
+}
+
+unsigned ts_source_at(const struct ts_binary *binary, uint64_t address,
+                      struct ts_source_frame out[TS_MAX_SOURCE_FRAMES])
+{
+    struct ts_binary_parts *parts = binary->parts;
+    g_mutex_lock(&parts->lock);
+    /* A runtime's own tables are there in a stripped file too, and cost far less to read. */
+    const struct ts_runtime *runtime = &parts->runtime;
+    unsigned count = runtime->source_at ? runtime->source_at(runtime->state, address, out) : 0;
+    if (!count) {
+        if (!parts->dwarf)
+            parts->dwarf = ts_dwarf_create(binary);
+        count = ts_dwarf_source_at(parts->dwarf, address, out);
+    }
+    g_mutex_unlock(&parts->lock);
+    if (!count)
+        out[count++] = (struct ts_source_frame){0};
+    return count;
+}
