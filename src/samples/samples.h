@@ -20,6 +20,7 @@
 #include "core/unwind/unwind.h"
 #include "samples/perf_record.h"
 
+struct ts_build_id;
 struct ts_profile;
 struct ts_samples;
 struct ts_collector;
@@ -44,6 +45,13 @@ void ts_samples_destroy(struct ts_samples *samples);
  * A live event wants mmap2, comm, comm_exec, task and sample_id_all. */
 void ts_samples_note(struct ts_samples *samples, const struct ts_perf_record *record);
 
+/* For a recording, before its mappings: the ABI of its machine's widest programs. */
+void ts_samples_set_machine(struct ts_samples *samples, const struct ts_abi *abi);
+
+/* For a recording, before its mappings: the build-id that the file at `path` had. */
+void ts_samples_expect_file(struct ts_samples *samples, const char *path,
+                            const struct ts_build_id *build_id);
+
 /* Takes a live process's mappings and thread names afresh from /proc: on attaching, after lost
  * records, and where there are no records at all. */
 bool ts_samples_adopt(struct ts_samples *samples, int pid, GError **error);
@@ -53,17 +61,11 @@ struct ts_task *ts_samples_task(struct ts_samples *samples, int pid, int tid);
 void ts_task_release(struct ts_task *task);
 
 /* Brings the profile up to date with every stack added so far, and keeps collectors from changing
- * it until ts_samples_unlock_profile. Read or write the profile only between the two. */
+ * it until ts_samples_unlock_profile. Read or write the profile only between the two. Its notes
+ * then name the files that were needed and not found, and its modules borrow binaries from
+ * `samples`. */
 void ts_samples_lock_profile(struct ts_samples *samples);
 void ts_samples_unlock_profile(struct ts_samples *samples);
-
-/* The memory of a thread that is standing still. */
-struct ts_thread_memory {
-    void *context;
-    /* Returns how many bytes it could read from the start of the range. The stack is asked for in
-     * large pieces, which may run past its end. */
-    size_t (*read)(void *context, uint64_t address, void *out, size_t size);
-};
 
 struct ts_unwound {
     enum ts_stack_end end; /* TS_END_ROOT for a kernel thread. */
@@ -80,11 +82,18 @@ void ts_collector_destroy(struct ts_collector *collector);
 struct ts_unwound ts_collector_unwind_record(struct ts_collector *collector, struct ts_task *task,
                                              const struct ts_perf_record *record);
 
-/* Unwinds a thread that is stopped or asleep. It may go on as soon as this returns. */
+/* Unwinds a live thread from a snapshot of its stack. With none, the thread must be stopped or
+ * asleep until this returns, and whatever the rules ask for is read from it. */
 struct ts_unwound ts_collector_unwind_thread(struct ts_collector *collector, struct ts_task *task,
                                              const struct ts_abi *abi,
                                              const struct ts_registers *registers,
-                                             const struct ts_thread_memory *memory);
+                                             const struct ts_table *snapshot);
 
-/* Adds the stack that was unwound last, as `weight` samples. Its task must still be held. */
-void ts_collector_add(struct ts_collector *collector, uint64_t weight);
+/* Adds the stack that was unwound last, as `weight` samples. Its task must still be held. Returns
+ * the stack's node in the profile. */
+uint32_t ts_collector_add(struct ts_collector *collector, uint64_t weight);
+
+/* Any thread may call these two. The first adds to a stack that was added before. */
+void ts_samples_add_again(struct ts_samples *samples, uint32_t node, uint64_t weight);
+/* The node of that stack with a leaf such as "[waiting]" on top. */
+uint32_t ts_samples_mark(struct ts_samples *samples, uint32_t node, const char *marker);

@@ -1,0 +1,172 @@
+/* Frames to locations in the profile. Those in binaries stay raw, for ts_profile_name. */
+#include "samples/samples_private.h"
+
+#include <inttypes.h>
+
+static const char UNNAMED_JIT[] = "[jit]";
+
+/* The entry's location is TS_NONE if it is new. */
+static struct ts_named_address *named_address(struct ts_samples *samples, uint32_t module,
+                                              uint64_t address)
+{
+    struct ts_named_address named = {address, module, TS_NONE};
+    uint32_t index = ts_intern(&samples->named, &named, module);
+    return &samples->named.items[index];
+}
+
+void ts_samples_want_kernel_names(struct ts_samples *samples)
+{
+    if (!g_once_init_enter(&samples->kallsyms_read))
+        return;
+    g_autoptr(GError) error = NULL;
+    uint64_t anchor;
+    if (samples->kallsyms_path)
+        samples->kallsyms = ts_kallsyms_read(samples->kallsyms_path, &error);
+    if (!samples->kallsyms)
+        samples->kallsyms_problem =
+            g_strdup(error ? error->message
+                           : "copy /proc/kallsyms from the recorded machine, as root, and give it "
+                             "with --kallsyms");
+    else if (samples->kernel_anchor &&
+             ts_kallsyms_address_of(samples->kallsyms, samples->kernel_anchor, &anchor))
+        samples->kernel_shift = anchor - samples->kernel_anchor_address;
+    g_once_init_leave(&samples->kallsyms_read, 1);
+}
+
+static uint32_t name_kernel_address(struct ts_samples *samples, uint64_t address)
+{
+    struct ts_profile *profile = samples->profile;
+    struct ts_kernel_symbol symbol;
+    if (!samples->kallsyms)
+        ts_profile_note(profile, "Kernel frames have no names: %s.", samples->kallsyms_problem);
+    /* The names of another boot fit the kernel once they are shifted, but not its modules. */
+    if (!samples->kallsyms ||
+        !ts_kallsyms_at(samples->kallsyms, address + samples->kernel_shift, &symbol) ||
+        (symbol.module && samples->kernel_shift))
+        symbol = (struct ts_kernel_symbol){.name = "[kernel]"};
+    g_autofree char *module = g_strdup_printf("[%s]", symbol.module ?: "kernel");
+    return ts_profile_named_location(profile, ts_profile_module(profile, module, NULL), 0,
+                                     TS_LOCATION_KERNEL, symbol.name);
+}
+
+uint32_t ts_samples_kernel_location(struct ts_samples *samples, uint64_t address)
+{
+    struct ts_named_address *named =
+        named_address(samples, TS_NONE, samples->kallsyms ? address : 0);
+    if (named->location == TS_NONE)
+        named->location = name_kernel_address(samples, address);
+    return named->location;
+}
+
+static uint32_t module_of_file(struct ts_samples *samples, const struct ts_mapped_file *file)
+{
+    if (file->index >= samples->file_modules->len)
+        g_array_set_size(samples->file_modules, file->index + 1);
+    uint32_t *number = &g_array_index(samples->file_modules, uint32_t, file->index);
+    if (!*number) {
+        struct ts_profile *profile = samples->profile;
+        g_autofree char *build_id = ts_build_id_text(&file->build_id);
+        uint32_t module = ts_profile_module(profile, file->path, build_id);
+        /* Two files of one path with no build-id: a program that was rebuilt while we recorded. */
+        if (profile->modules.items[module].binary && file->binary && !file->build_id.size) {
+            g_autofree char *path = g_strdup_printf("%s (%" PRIu32 ")", file->path, file->index);
+            module = ts_profile_module(profile, path, NULL);
+        }
+        if (file->binary)
+            profile->modules.items[module].binary = file->binary;
+        else
+            ts_profile_note(profile, "%s", file->problem);
+        *number = module + 1;
+    }
+    return *number - 1;
+}
+
+/* With no binary there is only the offset in the file to go by, and no function to group by. */
+static uint32_t missing_location(struct ts_samples *samples, uint32_t module, uint64_t offset)
+{
+    struct ts_profile *profile = samples->profile;
+    struct ts_named_address *named = named_address(samples, module, offset);
+    if (named->location == TS_NONE) {
+        if (profile->modules.items[module].binary)
+            ts_profile_note(profile,
+                            "%s is not the file that the program had mapped. Give the right one "
+                            "under --sysroot.",
+                            profile->modules.items[module].binary->path);
+        g_autofree char *name =
+            g_strdup_printf("%s+0x%" PRIx64, profile->modules.items[module].name, offset);
+        named->location = ts_profile_named_location(profile, module, 0, TS_LOCATION_NATIVE, name);
+    }
+    return named->location;
+}
+
+static uint32_t jit_module(struct ts_samples *samples)
+{
+    return ts_profile_module(samples->profile, UNNAMED_JIT, NULL);
+}
+
+static uint32_t location_of_jit_name(struct ts_samples *samples, struct ts_jit_name *name)
+{
+    if (name->location == TS_NONE)
+        name->location = ts_profile_named_location(samples->profile, jit_module(samples), 0,
+                                                   TS_LOCATION_JIT, name->text);
+    return name->location;
+}
+
+static uint32_t jit_location(struct ts_samples *samples, struct ts_jit_names *names,
+                             uint64_t address)
+{
+    struct ts_jit_name *name = ts_jit_names_find(names, address);
+    if (name)
+        return location_of_jit_name(samples, name);
+
+    /* Files' modules count up from 0, and these down from the other end. */
+    struct ts_named_address *named =
+        named_address(samples, TS_NONE - 1 - ts_jit_names_number(names), address);
+    if (named->location == TS_NONE) {
+        /* The address only keeps it apart from the others until it has a name. */
+        named->location =
+            ts_profile_named_location(samples->profile, jit_module(samples), samples->named.count,
+                                      TS_LOCATION_JIT, UNNAMED_JIT);
+        struct ts_unnamed_code code = {ts_jit_names_hold(names), address, named->location};
+        g_array_append_val(samples->unnamed, code);
+    }
+    return named->location;
+}
+
+void ts_samples_name_late_code(struct ts_samples *samples)
+{
+    struct ts_profile *profile = samples->profile;
+    g_autoptr(GHashTable) updated = g_hash_table_new(NULL, NULL);
+    for (guint i = samples->unnamed->len; i-- > 0;) {
+        struct ts_unnamed_code *code = &g_array_index(samples->unnamed, struct ts_unnamed_code, i);
+        if (g_hash_table_add(updated, code->names))
+            ts_jit_names_update(code->names);
+        struct ts_jit_name *name = ts_jit_names_find(code->names, code->address);
+        if (name) {
+            uint32_t named = location_of_jit_name(samples, name);
+            profile->locations.items[code->location].frame = profile->locations.items[named].frame;
+            g_array_remove_index_fast(samples->unnamed, i);
+        }
+    }
+}
+
+uint32_t ts_samples_user_location(struct ts_samples *samples, struct ts_walker *walker,
+                                  const struct ts_task *task, const struct ts_walked_frame *frame)
+{
+    if (frame->kind == TS_FRAME_TAIL_UNKNOWN)
+        return ts_profile_marker(samples->profile, "[tail call]");
+    if (frame->mapping == TS_NO_MAPPING)
+        return ts_profile_marker(samples->profile, "[unknown]");
+
+    const struct ts_module *module = ts_walker_module(walker, frame->mapping);
+    uint64_t address = ts_walked_frame_inside(frame);
+    if (module->jit)
+        return task->jit_names ? jit_location(samples, task->jit_names, address)
+                               : ts_profile_marker(samples->profile, UNNAMED_JIT);
+    uint32_t index = module_of_file(samples, module->owner);
+    if (!module->code)
+        return missing_location(samples, index, address - module->bias);
+    return ts_profile_location(samples->profile, index, address - module->bias,
+                               frame->kind == TS_FRAME_TAIL_CALLER ? TS_LOCATION_TAIL
+                                                                   : TS_LOCATION_NATIVE);
+}

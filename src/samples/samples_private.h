@@ -1,0 +1,72 @@
+/* What the thread that follows processes shares with the collectors. */
+#pragma once
+
+#include "profile/profile.h"
+#include "samples/jit_names.h"
+#include "samples/samples.h"
+#include "samples/walker.h"
+#include "symbols/kallsyms.h"
+
+/* A thread from its start or exec to its end. It is an atomic rc box. */
+struct ts_followed_thread {
+    int32_t pid, tid;
+    struct ts_followed_process *process; /* Only for the thread that follows processes. */
+    /* These are under the profile's lock. */
+    char *name, *process_name;
+    uint32_t index; /* In the profile, or TS_NONE until it has a sample. */
+};
+
+struct ts_task {
+    struct ts_followed_thread *thread;
+    struct ts_mappings *mappings;
+    struct ts_jit_names *jit_names; /* NULL if the process has written no code. */
+};
+
+/* A location whose name is ours to give: in the kernel, in a missing file or in JIT code. */
+struct ts_named_address {
+    uint64_t address;
+    uint32_t module;
+    uint32_t location;
+};
+
+/* JIT code that had no name when it was sampled. A JVM writes its names as it exits. */
+struct ts_unnamed_code {
+    struct ts_jit_names *names;
+    uint64_t address;
+    uint32_t location;
+};
+
+struct ts_samples {
+    bool live;
+    char *kallsyms_path, *sysroot;
+    const struct ts_abi *abi;
+
+    /* For the thread that follows processes. */
+    struct ts_mapped_files *files;
+    GHashTable *processes, *threads; /* By id. */
+    GHashTable *build_ids;           /* By path. */
+    GQueue ended;                    /* Threads that may still have samples to come. */
+    char *kernel_anchor;             /* A symbol, and where the recorded kernel had it. */
+    uint64_t kernel_anchor_address;
+
+    gsize kallsyms_read;
+    struct ts_kallsyms *kallsyms;
+    uint64_t kernel_shift; /* From the recording's addresses to those in `kallsyms`. */
+    char *kallsyms_problem;
+
+    GMutex lock; /* Over all that follows. */
+    struct ts_profile *profile;
+    GArray *file_modules; /* By a file's index, its module in the profile plus one, or 0. */
+    TS_INTERNED(struct ts_named_address) named;
+    GArray *unnamed; /* struct ts_unnamed_code */
+};
+
+/* Locations for frames, in locations.c. All but the first are called under the lock. */
+
+/* Reads the kernel's names, if nobody has yet. */
+void ts_samples_want_kernel_names(struct ts_samples *samples);
+uint32_t ts_samples_kernel_location(struct ts_samples *samples, uint64_t address);
+uint32_t ts_samples_user_location(struct ts_samples *samples, struct ts_walker *walker,
+                                  const struct ts_task *task, const struct ts_walked_frame *frame);
+/* Gives JIT code the names that have come since it was sampled. */
+void ts_samples_name_late_code(struct ts_samples *samples);
