@@ -1,0 +1,116 @@
+#include "core/isa/assembler.h"
+
+#include "core/base/text.h"
+
+#define X86_CAVEAT                                                                                 \
+    "perf skips the caller of a function that it samples before the mov or after the pop."
+
+static const struct ts_assembler x86_64 = {
+    .objdump_machine = "i386:x86-64",
+    .comment = "#",
+    .register_prefix = "%",
+    .function_type = "@function",
+    .prologue = "push %rbp\nmov %rsp, %rbp",
+    .epilogue = "pop %rbp\nret",
+    .frame_pointer_caveat = X86_CAVEAT,
+};
+
+static const struct ts_assembler x86_32 = {
+    .objdump_machine = "i386",
+    .comment = "#",
+    .register_prefix = "%",
+    .function_type = "@function",
+    .prologue = "push %ebp\nmov %esp, %ebp",
+    .epilogue = "pop %ebp\nret",
+    .frame_pointer_caveat = X86_CAVEAT,
+};
+
+static const struct ts_signing aarch64_signings[] = {
+    {0xd503233f, true, false},  /* paciasp */
+    {0xd503237f, true, true},   /* pacibsp */
+    {0xd50323bf, false, false}, /* autiasp */
+    {0xd50323ff, false, true},  /* autibsp */
+    {0},
+};
+
+static const struct ts_assembler aarch64 = {
+    .objdump_machine = "aarch64",
+    .comment = "//",
+    .register_prefix = "",
+    .function_type = "%function",
+    .preserved_vectors = TS_BITS(8, 15),
+    .first_vector_column = 64,
+    .signings = aarch64_signings,
+    .prologue = "stp x29, x30, [sp, #-16]!\nmov x29, sp",
+    .epilogue = "ldp x29, x30, [sp], #16\nret",
+    .frame_pointer_caveat = "For a leaf with no such frame, perf finds the caller only from 5.17 "
+                            "on, and only if the leaf has CFI.",
+};
+
+static const struct ts_assembler arm = {
+    .objdump_machine = "arm",
+    .objdump_modes = {"reg-names-std", "reg-names-std,force-thumb"},
+    .comment = "@",
+    .register_prefix = "",
+    .function_type = "%function",
+    .uses_exidx = true,
+    .preserved_vectors = TS_BITS(8, 15),
+    .first_vector_column = 256,
+    .prologue = "mov ip, sp\npush {fp, ip, lr, pc}\nsub fp, ip, #4",
+    .epilogue = "sub sp, fp, #12\nldm sp, {fp, sp, pc}",
+    .frame_pointer_caveat =
+        "The kernel follows only this APCS frame, so every caller needs -marm -mapcs-frame. It "
+        "cannot follow Thumb code, which is most of Debian's.",
+};
+
+#define POWERPC                                                                                    \
+    .comment = "#", .function_type = "@function",                                                  \
+    .frame_pointer_caveat = "perf follows the back chain and adds the link register, so it loses " \
+                            "a return address that is kept in any other register."
+
+static const struct ts_assembler ppc = {
+    POWERPC,
+    .objdump_machine = "powerpc:common",
+    .prologue = "stwu 1, -16(1)\nmflr 0\nstw 0, 20(1)",
+    .epilogue = "lwz 0, 20(1)\nmtlr 0\naddi 1, 1, 16\nblr",
+};
+
+static const struct ts_assembler ppc64 = {
+    POWERPC,
+    .objdump_machine = "powerpc:common64",
+    .prologue = "mflr 0\nstd 0, 16(1)\nstdu 1, -112(1)",
+    .epilogue = "addi 1, 1, 112\nld 0, 16(1)\nmtlr 0\nblr",
+};
+
+static const struct ts_assembler ppc64le = {
+    POWERPC,
+    .objdump_machine = "powerpc:common64",
+    .prologue = "mflr 0\nstd 0, 16(1)\nstdu 1, -32(1)",
+    .epilogue = "addi 1, 1, 32\nld 0, 16(1)\nmtlr 0\nblr",
+};
+
+static const struct ts_assembler riscv64 = {
+    .objdump_machine = "riscv:rv64",
+    .comment = "#",
+    .register_prefix = "",
+    .function_type = "@function",
+    .prologue = "addi sp, sp, -16\nsd ra, 8(sp)\nsd s0, 0(sp)\naddi s0, sp, 16",
+    .epilogue = "ld ra, 8(sp)\nld s0, 0(sp)\naddi sp, sp, 16\nret",
+    .frame_pointer_caveat = "perf skips the caller of a function that it samples before s0 is set "
+                            "or after it is loaded.",
+};
+
+const struct ts_assembler *ts_assembler_of(const struct ts_abi *abi)
+{
+    static const struct {
+        const char *name;
+        const struct ts_assembler *assembler;
+    } all[] = {
+        {"x86-64", &x86_64}, {"i386", &x86_32}, {"aarch64", &aarch64}, {"arm", &arm},
+        {"ppc", &ppc},       {"ppc64", &ppc64}, {"ppc64le", &ppc64le}, {"riscv64", &riscv64},
+    };
+    for (unsigned i = 0; i < TS_COUNT(all); i++)
+        if (ts_text_equal(all[i].name, abi->name))
+            return all[i].assembler;
+    return NULL;
+}

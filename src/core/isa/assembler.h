@@ -1,0 +1,32 @@
+/* What the GNU tools and perf expect of each architecture's assembly. */
+#pragma once
+
+#include "core/isa/abi.h"
+
+/* An instruction that signs the return address, or takes the signature off again. */
+struct ts_signing {
+    uint32_t instruction;
+    bool signs;
+    bool second_key;
+};
+
+struct ts_assembler {
+    const char *objdump_machine;  /* For objdump -m. */
+    const char *objdump_modes[2]; /* For objdump -M, by the mode's pointer bit. May be NULL. */
+
+    const char *comment;         /* Starts a comment that runs to the end of the line. */
+    const char *register_prefix; /* In .cfi directives. NULL where they take only numbers. */
+    const char *function_type;   /* What follows the name in .type. */
+    bool uses_exidx;             /* Exceptions use .ARM.exidx, and CFI goes in .debug_frame. */
+
+    /* A bit for each vector register whose low 8 bytes a callee keeps, numbered as in ts_op. */
+    uint32_t preserved_vectors;
+    uint16_t first_vector_column;
+    const struct ts_signing *signings; /* Ends with a 0 instruction. May be NULL. */
+
+    /* The frame that perf record --call-graph fp follows, and what still defeats it. */
+    const char *prologue, *epilogue, *frame_pointer_caveat;
+};
+
+/* `abi` must have a decoder. */
+const struct ts_assembler *ts_assembler_of(const struct ts_abi *abi);

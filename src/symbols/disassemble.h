@@ -1,0 +1,15 @@
+/* Instructions as text, from the target's objdump. It is shown only the code's bytes. */
+#pragma once
+
+#include "base/error.h"
+#include "core/image/image.h"
+
+struct ts_instruction_text {
+    uint64_t address;
+    char *text; /* One line, with single spaces. */
+};
+
+/* An array of struct ts_instruction_text, which frees their text. The error says what to install.
+ */
+GArray *ts_disassemble(const struct ts_image *image, struct ts_place start, uint64_t end,
+                       GError **error);
