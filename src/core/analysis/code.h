@@ -13,6 +13,7 @@ struct ts_code {
     struct ts_tables *tables;   /* The index of the unwind tables. */
     struct ts_extents *extents; /* Private to the search for functions. */
     struct ts_map sites, functions, summaries, routines, rules, routes;
+    uint8_t search_nesting, walk_nesting; /* Callees under way: these bound the use of stack. */
 };
 
 static inline void ts_code_init(struct ts_code *code, const struct ts_image *image,

@@ -24,8 +24,18 @@ struct ts_site {
     uint16_t callee_mode;
     bool follows_call; /* For a return address: the instruction before is a call. */
     bool needs_proof;  /* The rule holds only if the caller is seen to call `function`. */
-    bool disputed;     /* There is no rule because the witnesses disagree. */
+    bool certain;      /* As in ts_function. */
+    bool confirmed; /* The way in from `function` gave the rule, and the function's returns fit. */
+    bool starts_coroutine;  /* For a return address that follows no call: one was planted there. */
+    bool may_be_new_thread; /* Just after `clone`: in the child, the rule does not hold. */
+    bool disputed;          /* There is no rule because the witnesses disagree. */
 };
+
+/* Whether the code at a site resumes something that was interrupted. `site` may be NULL. */
+static inline bool ts_site_is_signal(const struct ts_site *site)
+{
+    return site && site->rule && site->rule->kind == TS_RULE_INTERRUPTED;
+}
 
 /* `mode` may be TS_MODE_UNKNOWN. The result is in code->cache. NULL if an arena is full. */
 const struct ts_site *ts_site_at(struct ts_code *code, struct ts_pc pc, uint16_t mode);

@@ -37,8 +37,9 @@ enum ts_rule_kind {
 struct ts_rule {
     struct ts_expression cfa; /* The caller's sp before its call. Never based on TS_CFA. */
     struct ts_expression return_address;
-    uint64_t same;                     /* A bit for each register that is unchanged. Never sp. */
-    const struct ts_expression *saved; /* In register order. May hold sp, if it is not the CFA. */
+    uint64_t same; /* A bit for each register that is unchanged. Never sp. */
+    const struct ts_expression
+        *saved; /* In register order. May hold sp, if it is not the CFA, and last TS_SLOT_STATUS. */
     uint8_t saved_count;
     uint8_t kind;    /* enum ts_rule_kind */
     uint8_t witness; /* enum ts_witness */
@@ -63,6 +64,13 @@ static inline struct ts_expression ts_expression_load(unsigned base, int32_t off
 static inline bool ts_expression_equal(const struct ts_expression *a, const struct ts_expression *b)
 {
     return __builtin_memcmp(a, b, sizeof *a) == 0;
+}
+
+/* A bit for each register that it reads. */
+static inline uint64_t ts_expression_inputs(const struct ts_expression *expression)
+{
+    return (expression->base < TS_MAX_REGISTERS ? TS_BIT(expression->base) : 0) |
+           (expression->scale ? TS_BIT(expression->index) : 0);
 }
 
 /* Starts a rule in which nothing is known. */

@@ -26,7 +26,7 @@ struct ts_signal_frame {
 
 /* Numbers of the system calls that do not simply return. 0 where there is none. */
 struct ts_system_calls {
-    uint8_t number_register;
+    uint8_t number_register, result_register;
     uint32_t exit, exit_group, clone, clone3;
     struct ts_signal_frame signal_returns[2];
 };

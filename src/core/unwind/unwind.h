@@ -69,7 +69,8 @@ struct ts_unwinder {
     /* Private. */
     struct ts_space *space;
     bool want_tail_callers, frame_due;
-    uint32_t depth, descents;
+    uint64_t unread; /* Registers that are unknown because memory could not be read. */
+    uint32_t depth, descents, standstill;
     unsigned tail_count;
     struct ts_frame tails[TS_MAX_TAIL_CALLERS];
 };

@@ -1,0 +1,372 @@
+#include "core/analysis/callees.h"
+
+#include "core/analysis/extents.h"
+#include "core/analysis/jump_tables.h"
+#include "core/base/text.h"
+
+enum {
+    MAX_STRAIGHT = 48,
+    MAX_LEAF = 48,
+    MAX_STUB_LENGTH = 10,
+    MAX_SEARCHED = 2000,
+    MAX_SEARCH_NESTING = 12,
+};
+
+/* Imports whose code we cannot see. A missing name only costs precision. */
+static bool import_never_returns(const char *name)
+{
+    static const char *const names[] = {
+        "_Exit",
+        "_Unwind_Resume",
+        "_ZSt9terminatev",
+        "__assert",
+        "__assert_fail",
+        "__assert_perror_fail",
+        "__chk_fail",
+        "__cxa_bad_cast",
+        "__cxa_bad_typeid",
+        "__cxa_call_unexpected",
+        "__cxa_end_cleanup",
+        "__cxa_rethrow",
+        "__cxa_throw",
+        "__cxa_throw_bad_array_new_length",
+        "__fortify_fail",
+        "__libc_start_main",
+        "__longjmp_chk",
+        "__stack_chk_fail",
+        "_exit",
+        "_longjmp",
+        "abort",
+        "err",
+        "errx",
+        "exit",
+        "longjmp",
+        "pthread_exit",
+        "quick_exit",
+        "siglongjmp",
+        "verr",
+        "verrx",
+    };
+    for (size_t i = 0; i < TS_COUNT(names); i++)
+        if (ts_text_equal(name, names[i]))
+            return true;
+    const char *in_std = ts_text_after(name, "_ZSt");
+    return in_std && in_std[0] && in_std[1] && ts_text_after(in_std + 2, "__throw_");
+}
+
+bool ts_system_call_ends(const struct ts_abi *abi, struct ts_value number)
+{
+    const struct ts_system_calls *calls = &abi->system_calls;
+    return ts_is_constant(number) && number.offset &&
+           (number.offset == calls->exit || number.offset == calls->exit_group ||
+            number.offset == calls->signal_returns[0].number ||
+            number.offset == calls->signal_returns[1].number);
+}
+
+/* Returns how many instructions ran, or 0. */
+static unsigned run_straight(struct ts_machine *machine, struct ts_state *state,
+                             struct ts_place place, struct ts_instruction *instruction)
+{
+    for (unsigned count = 1; count <= MAX_STRAIGHT; count++) {
+        if (!ts_image_decode(machine->terms.image, place, instruction) ||
+            instruction->condition != TS_ALWAYS)
+            return 0;
+        struct ts_place next = ts_place_after(place, instruction);
+        ts_state_run(machine, state, instruction, true);
+        if (instruction->transfer == TS_TRANSFER_INDIRECT_JUMP ||
+            instruction->transfer == TS_TRANSFER_RETURN)
+            return count;
+        if (instruction->transfer == TS_TRANSFER_NONE)
+            place = next;
+        else if (instruction->transfer == TS_TRANSFER_JUMP ||
+                 (instruction->transfer == TS_TRANSFER_CALL &&
+                  instruction->destination == next.address))
+            place = ts_destination(instruction);
+        else
+            return 0;
+    }
+    return 0;
+}
+
+bool ts_run_straight(struct ts_machine *machine, struct ts_state *state, struct ts_place place,
+                     struct ts_instruction *buffer)
+{
+    return run_straight(machine, state, place, buffer) != 0;
+}
+
+static bool find_slot(struct ts_machine *machine, struct ts_value destination, uint64_t *slot)
+{
+    const struct ts_image *image = machine->terms.image;
+    if (ts_value_slot(&machine->terms, destination, slot))
+        return true;
+    /* `jmp *12(%ebx)`: the caller brings the table pointer in a preserved register. */
+    const struct ts_term *load = ts_compound(&machine->terms, destination.term);
+    if (!load || load->kind != TS_OP_LOAD || !image->table_pointer ||
+        load->operand.term - TS_TERM_REGISTER >= TS_MAX_REGISTERS ||
+        !(machine->abi->preserved & TS_BIT(load->operand.term - TS_TERM_REGISTER)))
+        return false;
+    *slot = image->table_pointer + (uint64_t)load->operand.offset;
+    return ts_image_import(image, *slot) != NULL;
+}
+
+static bool bends_convention(struct ts_machine *machine, const struct ts_state *state)
+{
+    const struct ts_abi *abi = machine->abi;
+    struct ts_value sp = ts_state_sp(machine, state);
+    if (sp.offset != ts_abi_pushed_by_call(abi) ||
+        abi->preserved & ~ts_state_unchanged(machine, state))
+        return true;
+    for (unsigned reg = 0; reg < abi->register_count; reg++)
+        if (reg != abi->link && state->registers[reg].term == machine->return_address.term)
+            return true;
+    for (uint32_t i = 0; i < state->slot_count; i++) {
+        uint32_t reg = state->slots[i].value.term - TS_TERM_REGISTER;
+        if (reg < TS_MAX_REGISTERS && abi->preserved & TS_BIT(reg))
+            return true;
+    }
+    return false;
+}
+
+static void classify_straight(struct ts_code *code, struct ts_place place,
+                              struct ts_instruction *buffer, struct ts_routine *routine)
+{
+    struct ts_machine machine;
+    ts_machine_init(&machine, code, true);
+    const struct ts_abi *abi = machine.abi;
+    struct ts_state *state = ts_state_create(&machine);
+    if (!state)
+        return;
+    ts_state_reset(&machine, state, true);
+    unsigned length = run_straight(&machine, state, place, buffer);
+    struct ts_value destination = state->registers[TS_TEMP0];
+    if (!length || !ts_is_in_first_frame(&machine, ts_state_sp(&machine, state)))
+        return;
+    if (ts_same(destination, machine.return_address)) {
+        if (bends_convention(&machine, state))
+            routine->kind = TS_ROUTINE_INLINE;
+    } else if (abi->second_link != TS_NO_REGISTER &&
+               ts_same(destination, ts_initial(abi->second_link))) {
+        routine->kind = TS_ROUTINE_INLINE;
+    } else if (ts_state_is_frameless(&machine, state)) {
+        if (length > MAX_STUB_LENGTH || !find_slot(&machine, destination, &routine->slot))
+            return;
+        const char *name = ts_image_import(code->image, routine->slot);
+        routine->kind = TS_ROUTINE_STUB;
+        routine->searched = true;
+        routine->never_returns = name && import_never_returns(name);
+    } else if (buffer->transfer == TS_TRANSFER_RETURN &&
+               ts_state_sp(&machine, state).offset >= ts_abi_pushed_by_call(abi)) {
+        routine->kind = TS_ROUTINE_NO_CALL;
+    }
+}
+
+/* Reads forward until every branch seen has been passed. False unless that is a small leaf.
+ * `straight` says whether its first transfer was one that classify_straight may get past. */
+static bool scan_leaf(const struct ts_image *image, struct ts_place place,
+                      struct ts_instruction *instruction, uint64_t *written, bool *straight)
+{
+    uint64_t start = place.address, furthest = start;
+    bool branched = false;
+    *written = 0;
+    *straight = false;
+    for (unsigned count = 0; count < MAX_LEAF; count++) {
+        if (!ts_image_decode(image, place, instruction))
+            return false;
+        for (unsigned i = 0; i < instruction->op_count; i++) {
+            const struct ts_op *op = &instruction->ops[i];
+            if (op->kind != TS_OP_STORE && op->kind != TS_OP_COMPARE && op->target < TS_TEMP0)
+                *written |= TS_BIT(op->target);
+        }
+        place = ts_place_after(place, instruction);
+        if (instruction->transfer == TS_TRANSFER_NONE)
+            continue;
+        bool always = instruction->condition == TS_ALWAYS;
+        if (!branched)
+            *straight =
+                always && (!ts_is_call(instruction) || instruction->destination == place.address);
+        branched = true;
+        if (instruction->transfer == TS_TRANSFER_JUMP && instruction->destination >= start) {
+            if (instruction->destination > furthest)
+                furthest = instruction->destination;
+            if (furthest - start > (uint64_t)MAX_LEAF * image->abi->longest_instruction / 2)
+                return false;
+        } else if (instruction->transfer != TS_TRANSFER_RETURN) {
+            return false;
+        }
+        if (always && place.address > furthest)
+            return true;
+    }
+    return false;
+}
+
+struct ts_routine *ts_routine_at(struct ts_code *code, struct ts_place place)
+{
+    struct ts_routine *routine = (void *)ts_map_get(&code->routines, ts_place_key(place));
+    if (routine)
+        return routine;
+    size_t mark = code->scratch->used;
+    struct ts_instruction *buffer = ts_arena_take(code->scratch, 1, sizeof *buffer);
+    routine = TS_NEW(code->cache, struct ts_routine, 1);
+    if (!buffer || !routine ||
+        !ts_map_put(&code->routines, code->cache, ts_place_key(place), (uintptr_t)routine))
+        return NULL;
+    uint64_t written;
+    bool straight;
+    routine->kept = code->image->abi->preserved;
+    if (!ts_image_segment(code->image, place.address)) { /* An object file's undefined symbol. */
+        const char *name = ts_image_import(code->image, place.address);
+        routine->searched = true;
+        routine->never_returns = name && import_never_returns(name);
+    }
+    if (scan_leaf(code->image, place, buffer, &written, &straight))
+        routine->kept |= ~written;
+    if (straight)
+        classify_straight(code, place, buffer, routine);
+    code->scratch->used = mark;
+    return routine;
+}
+
+bool ts_stub_slot(struct ts_code *code, struct ts_place place, uint64_t *slot)
+{
+    const struct ts_routine *routine = ts_routine_at(code, place);
+    if (!routine || routine->kind != TS_ROUTINE_STUB)
+        return false;
+    *slot = routine->slot;
+    return true;
+}
+
+/* Where a path goes on if `callee`, when there is one, returns. */
+struct lead {
+    struct ts_place place, callee;
+};
+
+/* The search for a return. Paths through calls wait, since each costs a search of its own. */
+struct search {
+    struct ts_code *code;
+    struct ts_map seen;
+    TS_LIST(struct lead) open, waiting;
+    struct ts_instruction instruction;
+    int32_t pops;
+};
+
+/* `ret N`: how much more than its return address it takes off the stack. */
+static int32_t extra_pops(const struct ts_abi *abi, const struct ts_instruction *instruction)
+{
+    int64_t popped = 0;
+    if (!abi->callee_may_pop || instruction->transfer != TS_TRANSFER_RETURN)
+        return 0;
+    for (unsigned i = 0; i < instruction->op_count; i++)
+        if (instruction->ops[i].kind == TS_OP_ADD && instruction->ops[i].target == abi->sp)
+            popped += instruction->ops[i].immediate;
+    return (int32_t)popped - (int32_t)ts_abi_pushed_by_call(abi);
+}
+
+/* Follows one path. True if it returns, or may. */
+static bool path_returns(struct search *search, struct ts_place place)
+{
+    struct ts_code *code = search->code;
+    const struct ts_abi *abi = code->image->abi;
+    struct ts_instruction *instruction = &search->instruction;
+    while (!ts_map_get(&search->seen, place.address)) {
+        if (search->seen.count > MAX_SEARCHED ||
+            !ts_map_put(&search->seen, code->scratch, place.address, true) ||
+            !ts_image_decode(code->image, place, instruction))
+            return true;
+        struct ts_place next = ts_place_after(place, instruction);
+        struct lead *lead;
+        bool always = instruction->condition == TS_ALWAYS;
+        switch (instruction->transfer) {
+        case TS_TRANSFER_JUMP:
+            if (!(lead = TS_APPEND(code->scratch, search->open)))
+                return true;
+            lead->place = ts_destination(instruction);
+            if (always && ts_function_starts_at(code, instruction->destination)) {
+                search->open.count--;
+                if (!(lead = TS_APPEND(code->scratch, search->waiting)))
+                    return true;
+                *lead = (struct lead){.callee = ts_destination(instruction)};
+            }
+            break;
+        case TS_TRANSFER_CALL:
+            always &= instruction->destination != next.address;
+            if (!always)
+                break;
+            if (!(lead = TS_APPEND(code->scratch, search->waiting)))
+                return true;
+            *lead = (struct lead){next, ts_destination(instruction)};
+            break;
+        case TS_TRANSFER_INDIRECT_JUMP:
+        case TS_TRANSFER_RETURN:
+            search->pops = extra_pops(abi, instruction);
+            return true;
+        case TS_TRANSFER_TRAP:
+            break;
+        default:
+            always = instruction->transfer != TS_TRANSFER_NONE &&
+                     ts_function_starts_at(code, next.address);
+        }
+        if (always)
+            return false;
+        place = next;
+    }
+    return false;
+}
+
+/* Whether nothing but padding lies between a call and another function, or the end of the code. */
+static bool ends_function(struct search *search, struct ts_place place)
+{
+    for (unsigned count = 0; count < MAX_STRAIGHT; count++) {
+        if (ts_function_starts_at(search->code, place.address) ||
+            !ts_image_decode(search->code->image, place, &search->instruction))
+            return true;
+        if (!(search->instruction.flags & TS_PADDING))
+            break;
+        place = ts_place_after(place, &search->instruction);
+    }
+    return false;
+}
+
+static bool some_path_returns(struct search *search, struct ts_place entry)
+{
+    if (path_returns(search, entry))
+        return true;
+    while (search->open.count || search->waiting.count) {
+        struct lead lead;
+        if (search->open.count) {
+            lead = search->open.items[--search->open.count];
+        } else {
+            lead = search->waiting.items[--search->waiting.count];
+            if (lead.place.address && ends_function(search, lead.place))
+                continue;
+            const struct ts_routine *callee = ts_routine_searched(search->code, lead.callee);
+            if (callee && callee->never_returns)
+                continue;
+            if (!lead.place.address) { /* A tail call. */
+                search->pops = callee ? callee->pops : 0;
+                return true;
+            }
+        }
+        if (path_returns(search, lead.place))
+            return true;
+    }
+    return false;
+}
+
+struct ts_routine *ts_routine_searched(struct ts_code *code, struct ts_place place)
+{
+    struct ts_routine *routine = ts_routine_at(code, place);
+    if (!routine || routine->searched || code->search_nesting == MAX_SEARCH_NESTING)
+        return routine;
+    size_t mark = code->scratch->used;
+    struct search *search = TS_NEW(code->scratch, struct search, 1);
+    if (!search)
+        return NULL;
+    search->code = code;
+    routine->searched = true; /* A recursive call is taken to return. */
+    code->search_nesting++;
+    routine->never_returns = !some_path_returns(search, place);
+    code->search_nesting--;
+    routine->pops = search->pops;
+    code->scratch->used = mark;
+    return routine;
+}

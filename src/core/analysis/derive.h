@@ -1,0 +1,19 @@
+/* From what a state holds to a frame rule. */
+#pragma once
+
+#include "core/analysis/state.h"
+
+/* For the way in: where the entry's sp, return address and `wanted` registers are now. */
+bool ts_derive_from_entry(const struct ts_machine *machine, const struct ts_state *state,
+                          uint64_t wanted, struct ts_rule_buffer *out);
+
+/* For the way out: what the state at a return is, in terms of the registers at the start. */
+bool ts_derive_from_return(const struct ts_machine *machine, const struct ts_state *state,
+                           struct ts_value cfa, struct ts_value return_address,
+                           struct ts_rule_buffer *out);
+
+/* A bit for each register that a rule reads. */
+uint64_t ts_rule_inputs(const struct ts_rule *rule);
+
+/* The one copy of a rule in code->cache, or NULL if that is full. */
+const struct ts_rule *ts_rule_intern(struct ts_code *code, const struct ts_rule *rule);

@@ -1,0 +1,98 @@
+/* Dataflow from one place over all the code that it reaches. Both ways, in and out, are this. */
+#pragma once
+
+#include "core/analysis/callees.h"
+
+/* One instruction. */
+struct ts_node {
+    struct ts_step step;
+    const struct ts_instruction *instruction; /* NULL if there is none at its place. */
+    struct ts_node *next;                     /* The one that follows in memory, once needed. */
+    struct ts_value table; /* The destination by which a jump's table was found. */
+    uint32_t number;       /* From 1. */
+    bool no_return;        /* A call that is known, or blamed, not to. */
+    bool is_jump;          /* A call that is none. */
+
+    /* Set afresh by each pass. */
+    struct ts_visit {
+        struct ts_state *state;          /* Before it, if it is the destination of a jump. */
+        struct ts_node *leader;          /* The nearest node with a state that flows to it. */
+        struct ts_node *only_edge;       /* Where `state` came from, if from one node alone. */
+        struct ts_reference *references; /* The data accessed and the address formed, or NULL. */
+        uint64_t kept;                   /* At a way out: the registers that are unchanged. */
+        uint32_t call_before;            /* At a call: ts_facts.last_call before it. */
+        uint32_t return_call;            /* At a return that contradicts: likewise. */
+        int32_t sp_after;                /* At a return: relative to the CFA. */
+        bool queued, confirms, contradicts, doubtful;
+    } visit;
+};
+
+enum ts_calls_policy {
+    TS_CALLS_END_PATHS,
+    TS_CALLS_BY_CONVENTION, /* They keep what the ABI says, and return unless plainly not. */
+    TS_CALLS_SEARCHED,      /* Only those return in which a path to a return is found. */
+    TS_CALLS_SUMMARISED,    /* As that, and where it may matter their code says what they keep. */
+};
+
+/* Watches a replay. Either callback may be NULL. */
+struct ts_observer {
+    void *context;
+    void (*before)(void *context, struct ts_node *node, const struct ts_state *state);
+    /* At a way out of the function, after the instruction's operations. */
+    void (*leaving)(void *context, struct ts_node *node, const struct ts_state *state,
+                    struct ts_value destination);
+};
+
+struct ts_flow {
+    struct ts_code *code;
+    struct ts_walk_request request;
+    bool outward; /* It starts in mid-function, where nothing is known of the frame. */
+    enum ts_calls_policy calls;
+    uint32_t node_limit;
+
+    struct ts_machine machine;
+    TS_LIST(struct ts_node *) nodes; /* Those with a leader were reached. */
+    bool over_limit, failed;
+    bool troubled; /* Something suggests that a call broke the convention. */
+
+    /* Private to flow.c and transfers.c. */
+    struct ts_map by_place, data;
+    TS_LIST(struct ts_node *) queue;
+    struct ts_state *state, *taken, *merged;
+    struct ts_instruction buffer;
+    const struct ts_observer *observer;
+    uint64_t budget;
+    bool must_restart;
+};
+
+/* In code->scratch, like all that it makes. NULL if that is full. */
+struct ts_flow *ts_flow_create(struct ts_code *code, const struct ts_walk_request *request,
+                               bool outward, uint32_t node_limit);
+
+/* Runs until nothing changes. It may be run again under another policy. False if an arena is full.
+ */
+bool ts_flow_solve(struct ts_flow *flow, enum ts_calls_policy calls);
+
+/* Runs each instruction of a solved flow once more. */
+void ts_flow_replay(struct ts_flow *flow, const struct ts_observer *observer);
+
+/* For transfers.c. */
+
+/* Lets `state` flow from a node to a place. */
+void ts_flow_edge(struct ts_flow *flow, struct ts_node *from, const struct ts_state *state,
+                  struct ts_place to);
+
+/* Records data that a node reads, which no call returns into and no other table runs into. */
+void ts_flow_refer(struct ts_flow *flow, struct ts_node *node, struct ts_reference reference);
+
+static inline bool ts_flow_is_entry(const struct ts_flow *flow, uint64_t address)
+{
+    return flow->request.is_entry && flow->request.is_entry(flow->request.context, address);
+}
+
+/* Runs a node that transfers control, as taken. True if `state` then goes on to the next node. */
+bool ts_flow_transfer(struct ts_flow *flow, struct ts_node *node, struct ts_state *state);
+
+/* What a callee's own walk shows. `contradicted` says that it returns as no function would. */
+struct ts_summary ts_callee_summary(struct ts_code *code, struct ts_place entry,
+                                    bool *contradicted);

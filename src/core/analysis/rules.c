@@ -1,0 +1,163 @@
+#include "core/analysis/rules.h"
+
+#include "core/analysis/callees.h"
+#include "core/analysis/derive.h"
+#include "core/analysis/trampolines.h"
+#include "core/analysis/walked.h"
+#include "core/analysis/way_out.h"
+#include "core/image/tables.h"
+
+/* One pc, and what each witness has to say of it. */
+struct hearing {
+    struct ts_code *code;
+    struct ts_pc pc;
+    struct ts_place place;
+    struct ts_site *site;
+    struct ts_function function;
+    const struct ts_walked *walked; /* NULL if the function is not known. */
+    const struct ts_row *row;       /* NULL if the way in does not reach the pc. */
+    bool has_table;
+    struct ts_rule_buffer table, other;
+};
+
+static const struct ts_rule root = {.cfa.base = TS_NO_REGISTER,
+                                    .return_address.base = TS_NO_REGISTER,
+                                    .kind = TS_RULE_ROOT,
+                                    .witness = TS_WITNESS_WAY_IN};
+
+/* The kernel starts the program at the entry point, so nothing called the code there. The loader's
+ * runs on into a second label. A library may name any function as its entry point. */
+static bool is_entry_point(const struct hearing *hearing)
+{
+    struct ts_code *code = hearing->code;
+    uint64_t entry = code->image->entry.address;
+    if (!entry || !hearing->walked || hearing->walked->returns_itself)
+        return false;
+    enum { NEXT_LABEL = 64 };
+    uint64_t start = hearing->function.entry.address;
+    struct ts_function first;
+    const struct ts_walked *walked;
+    return start == entry || (start - entry < NEXT_LABEL && ts_function_at(code, entry, &first) &&
+                              (walked = ts_walked(code, &first)) && walked->falls_into == start);
+}
+
+static enum ts_way_out try_way_out(struct hearing *hearing)
+{
+    struct ts_range part = hearing->walked ? hearing->function.part : (struct ts_range){0};
+    /* Nothing follows a call that ends its function. */
+    if (hearing->place.mode == TS_MODE_UNKNOWN ||
+        (hearing->pc.is_return && (hearing->pc.address == part.end ||
+                                   ts_function_starts_at(hearing->code, hearing->pc.address))))
+        return TS_WAY_OUT_NONE;
+    /* The code after a call tells of the frame during it only if the callee returns as usual. */
+    if (hearing->pc.is_return && hearing->site->callee) {
+        struct ts_place callee = {hearing->site->callee, hearing->site->callee_mode};
+        const struct ts_routine *routine = ts_routine_searched(hearing->code, callee);
+        if (!routine || routine->never_returns || routine->pops || routine->kind > TS_ROUTINE_STUB)
+            return TS_WAY_OUT_NONE;
+    }
+    return ts_way_out(hearing->code, hearing->place, part, &hearing->other);
+}
+
+/* Past `clone`, code that can still return is the parent's, and the rest is the new thread's. */
+static const struct ts_rule *rule_after_clone(struct hearing *hearing)
+{
+    if (try_way_out(hearing) == TS_WAY_OUT_NONE)
+        return &root;
+    hearing->site->may_be_new_thread = !hearing->pc.is_return;
+    return hearing->row->rule;
+}
+
+static const struct ts_rule *weigh_code(struct hearing *hearing)
+{
+    struct ts_site *site = hearing->site;
+    const struct ts_walked *walked = hearing->walked;
+    const struct ts_rule *way_in =
+        hearing->row && !walked->contradicted ? hearing->row->rule : NULL;
+    if (is_entry_point(hearing))
+        return &root;
+    if (way_in && hearing->row->after_clone && walked->starts_thread)
+        return rule_after_clone(hearing);
+    if (way_in && (hearing->function.certain || walked->confirmed)) {
+        site->confirmed = walked->confirmed;
+        return way_in;
+    }
+    enum ts_way_out way_out = try_way_out(hearing);
+    if (way_out == TS_WAY_OUT_FOUND)
+        return &hearing->other.rule;
+    if (hearing->has_table)
+        return &hearing->table.rule;
+    site->disputed = way_out == TS_WAY_OUT_AMBIGUOUS;
+    site->needs_proof = true;
+    return site->disputed ? NULL : way_in;
+}
+
+static const struct ts_rule *weigh(struct hearing *hearing)
+{
+    struct ts_code *code = hearing->code;
+    const struct ts_image *image = code->image;
+    struct ts_site *site = hearing->site;
+    uint64_t inside = ts_pc_inside(hearing->pc);
+    if (hearing->pc.is_return) {
+        struct ts_place callee;
+        site->follows_call = ts_call_before(code, hearing->place, &callee);
+        site->callee = callee.address;
+        site->callee_mode = callee.mode;
+    }
+    for (uint16_t mode = 0; mode <= image->abi->has_modes && !site->callee; mode++)
+        if ((hearing->place.mode == mode || hearing->place.mode == TS_MODE_UNKNOWN) &&
+            ts_signal_rule(code, (struct ts_place){hearing->pc.address, mode},
+                           !hearing->pc.is_return, &hearing->other))
+            return &hearing->other.rule;
+
+    bool has_function = ts_function_at(code, inside, &hearing->function);
+    site->function = has_function ? hearing->function.entry.address : 0;
+    site->certain = has_function && hearing->function.certain;
+    if (image->runtime_rule && image->runtime_rule(image->runtime, inside, &hearing->other))
+        return &hearing->other.rule;
+    hearing->has_table = ts_tables_open(image, code->cache, code->scratch, &code->tables) &&
+                         ts_tables_rule(code->tables, inside, &hearing->table);
+    if (hearing->pc.is_return && !site->follows_call &&
+        !(hearing->has_table && hearing->table.rule.kind == TS_RULE_INTERRUPTED)) {
+        site->starts_coroutine = ts_ends_coroutine(code, hearing->place);
+        if (site->starts_coroutine)
+            return NULL;
+    }
+    if (hearing->has_table && hearing->table.rule.kind != TS_RULE_CALLED)
+        return &hearing->table.rule;
+
+    if (has_function && (hearing->walked = ts_walked(code, &hearing->function)))
+        hearing->row = ts_walked_row(hearing->walked, inside);
+    if (hearing->place.mode == TS_MODE_UNKNOWN && has_function)
+        hearing->place.mode = hearing->row ? hearing->row->mode : hearing->function.entry.mode;
+    return weigh_code(hearing);
+}
+
+static const struct ts_site *make_site(struct ts_code *code, struct ts_pc pc, uint16_t mode,
+                                       uint64_t key)
+{
+    size_t mark = code->scratch->used;
+    struct hearing *hearing = ts_arena_take(code->scratch, 1, sizeof *hearing);
+    struct ts_site *site = TS_NEW(code->cache, struct ts_site, 1);
+    if (hearing && site) {
+        __builtin_memset(hearing, 0, offsetof(struct hearing, table));
+        hearing->code = code;
+        hearing->pc = pc;
+        hearing->place = (struct ts_place){pc.address, mode};
+        hearing->site = site;
+        const struct ts_rule *rule = weigh(hearing);
+        site->rule = rule ? ts_rule_intern(code, rule) : NULL;
+    }
+    code->scratch->used = mark;
+    return hearing && !code->cache->exhausted &&
+                   ts_map_put(&code->sites, code->cache, key, (uintptr_t)site)
+               ? site
+               : NULL;
+}
+
+const struct ts_site *ts_site_at(struct ts_code *code, struct ts_pc pc, uint16_t mode)
+{
+    uint64_t key = pc.address << 3 | (mode & 3U) << 1 | pc.is_return;
+    const struct ts_site *site = (void *)ts_map_get(&code->sites, key);
+    return site ? site : make_site(code, pc, mode, key);
+}

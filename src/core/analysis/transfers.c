@@ -1,0 +1,416 @@
+/* What a jump, call or return really is, judged by where control and the stack go. */
+#include "core/analysis/flow.h"
+#include "core/analysis/jump_tables.h"
+
+/* How far a function of unknown extent is taken to reach, and how near a callee must be for the
+ * call to be suspected of being a jump. */
+enum { LIKELY_SIZE = 1 << 16, NEAR = 1 << 12 };
+
+static void set_destination(struct ts_node *node, enum ts_step_kind kind, struct ts_place place)
+{
+    node->step.kind = (uint8_t)kind;
+    node->step.destination = place.address;
+    node->step.destination_mode = place.mode;
+}
+
+static struct ts_place indirect_place(const struct ts_flow *flow, const struct ts_node *node,
+                                      uint64_t pointer)
+{
+    struct ts_place place = ts_place_of_pointer(flow->machine.abi, pointer);
+    if (!(node->instruction->flags & TS_INTERWORKS))
+        place.mode = node->step.mode & TS_MODE_POINTER_BIT;
+    return place;
+}
+
+static bool is_code(const struct ts_flow *flow, uint64_t address)
+{
+    const struct ts_segment *segment = ts_image_segment(flow->code->image, address);
+    return segment && segment->executable &&
+           address % flow->machine.abi->instruction_alignment == 0;
+}
+
+static void leave(struct ts_flow *flow, struct ts_node *node, const struct ts_state *state,
+                  struct ts_value destination)
+{
+    node->visit.kept = ts_state_unchanged(&flow->machine, state);
+    if (flow->observer && flow->observer->leaving)
+        flow->observer->leaving(flow->observer->context, node, state, destination);
+}
+
+static void tail_call(struct ts_flow *flow, struct ts_node *node, struct ts_state *state,
+                      struct ts_place callee, bool certain)
+{
+    set_destination(node, TS_STEP_TAIL_CALL, callee);
+    leave(flow, node, state, ts_state_link(&flow->machine, state));
+    node->visit.confirms = certain;
+    uint64_t kept = flow->machine.abi->preserved;
+    bool contradicted;
+    if (callee.address && flow->calls == TS_CALLS_SUMMARISED && flow->code->walk_nesting)
+        kept |= ts_callee_summary(flow->code, callee, &contradicted).kept;
+    node->visit.kept &= kept;
+}
+
+static bool is_frameless(struct ts_flow *flow, struct ts_node *node, const struct ts_state *state)
+{
+    if (flow->outward || !ts_state_is_frameless(&flow->machine, state))
+        return false;
+    node->step.flags |= TS_STEP_FRAMELESS;
+    return true;
+}
+
+static void jump(struct ts_flow *flow, struct ts_node *node, struct ts_state *state,
+                 struct ts_place to)
+{
+    if (is_frameless(flow, node, state) && to.address != flow->request.entry.address &&
+        (ts_flow_is_entry(flow, to.address) || !is_code(flow, to.address))) {
+        tail_call(flow, node, state, to, true);
+        return;
+    }
+    set_destination(node, TS_STEP_JUMP, to);
+    ts_flow_edge(flow, node, state, to);
+}
+
+/* Whether the frame cannot be found again if the callee keeps only what the ABI says. */
+static bool relies_on_scratch(const struct ts_flow *flow, const struct ts_state *state)
+{
+    const struct ts_machine *machine = &flow->machine;
+    return flow->outward || flow->code->walk_nesting ||
+           !ts_state_holds_return_address(machine, state, machine->abi->preserved) ||
+           !ts_is_in_first_frame(machine, ts_state_sp(machine, state));
+}
+
+static uint64_t link_registers(const struct ts_instruction *instruction)
+{
+    uint64_t registers = 0;
+    for (unsigned i = 0; i < instruction->op_count; i++)
+        if (instruction->ops[i].flags & TS_OP_LINK && instruction->ops[i].target < TS_TEMP0)
+            registers |= TS_BIT(instruction->ops[i].target);
+    return registers;
+}
+
+static void run_link(struct ts_flow *flow, const struct ts_node *node, struct ts_state *state)
+{
+    flow->buffer.op_count = 0;
+    flow->buffer.spoiled_flags = 0;
+    for (unsigned i = 0; i < node->instruction->op_count; i++) {
+        const struct ts_op *op = &node->instruction->ops[i];
+        if (op->flags & TS_OP_LINK)
+            flow->buffer.ops[flow->buffer.op_count++] = *op;
+    }
+    ts_state_run(&flow->machine, state, &flow->buffer, true);
+}
+
+/* Runs a routine in place, if it comes back to just after the call. */
+static bool run_inline(struct ts_flow *flow, struct ts_node *node, struct ts_state *state,
+                       struct ts_place callee)
+{
+    struct ts_machine *machine = &flow->machine;
+    struct ts_state *trial = flow->merged;
+    struct ts_reference accessed = machine->accessed, formed = machine->formed;
+    ts_state_copy(machine, state, trial);
+    run_link(flow, node, trial);
+    bool ran = ts_run_straight(machine, trial, callee, &flow->buffer);
+    struct ts_value back = trial->registers[TS_TEMP0];
+    machine->accessed = accessed;
+    machine->formed = formed;
+    if (!ran || !ts_is_constant(back) ||
+        ts_place_of_pointer(machine->abi, ts_address_of(&machine->terms, back)).address !=
+            node->step.address + node->step.length)
+        return false;
+    ts_state_copy(machine, trial, state);
+    return true;
+}
+
+/* False for a call that is really a jump. */
+static bool learn_callee(struct ts_flow *flow, const struct ts_state *state, struct ts_place callee,
+                         uint64_t from, struct ts_summary *summary)
+{
+    struct ts_code *code = flow->code;
+    const struct ts_routine *routine =
+        flow->calls >= TS_CALLS_SEARCHED || flow->machine.abi->callee_may_pop
+            ? ts_routine_searched(code, callee)
+            : ts_routine_at(code, callee);
+    if (!routine) {
+        flow->failed = true;
+        return true;
+    }
+    *summary = (struct ts_summary){routine->kept, routine->pops, !routine->never_returns};
+    bool near = callee.address - from + NEAR < 2 * (uint64_t)NEAR, contradicted = false;
+    if (flow->calls == TS_CALLS_SUMMARISED && routine->kind == TS_ROUTINE_ORDINARY &&
+        (relies_on_scratch(flow, state) || (near && !ts_flow_is_entry(flow, callee.address))))
+        summary->kept |= ts_callee_summary(code, callee, &contradicted).kept;
+    return routine->kind != TS_ROUTINE_NO_CALL &&
+           !(contradicted && near && !ts_flow_is_entry(flow, callee.address));
+}
+
+/* The operations that leave the return address have not run. */
+static bool call(struct ts_flow *flow, struct ts_node *node, struct ts_state *state,
+                 struct ts_place callee)
+{
+    struct ts_machine *machine = &flow->machine;
+    struct ts_summary summary = {.kept = machine->abi->preserved, .returns = true};
+    if (callee.address == node->step.address + node->step.length) {
+        run_link(flow, node, state); /* Only reads the pc: `bcl 20, 31, 1f; 1: mflr r30`. */
+        node->step.flags &= (uint8_t)~TS_STEP_NO_RETURN;
+        return true;
+    }
+    if (callee.address) {
+        if (node->is_jump || !learn_callee(flow, state, callee, node->step.address, &summary)) {
+            node->is_jump = true;
+            node->step.flags &= (uint8_t)~TS_STEP_NO_RETURN;
+            run_link(flow, node, state);
+            jump(flow, node, state, callee);
+            return false;
+        }
+        const struct ts_routine *routine = ts_routine_at(flow->code, callee);
+        set_destination(node, TS_STEP_CALL, callee);
+        if (routine && routine->kind == TS_ROUTINE_INLINE &&
+            !(node->step.flags & TS_STEP_NO_RETURN) && run_inline(flow, node, state, callee))
+            return true;
+    }
+    set_destination(node, TS_STEP_CALL, callee);
+    if (node->no_return || !summary.returns || flow->calls == TS_CALLS_END_PATHS)
+        node->step.flags |= TS_STEP_NO_RETURN;
+    if (node->step.flags & TS_STEP_NO_RETURN)
+        return false;
+    summary.kept &= ~link_registers(node->instruction);
+    if (!flow->outward && machine->abi->link != TS_NO_REGISTER)
+        node->visit.doubtful =
+            !ts_state_holds_return_address(machine, state, summary.kept) &&
+            ts_state_holds_return_address(machine, state, ~link_registers(node->instruction));
+    ts_state_after_call(machine, state, summary);
+    if (state->facts.last_call != node->number)
+        node->visit.call_before = state->facts.last_call;
+    state->facts.last_call = node->number;
+    state->facts.just_called = true;
+    return true;
+}
+
+/* Whether a destination may be a case of a table whose length is not proved. */
+static bool is_likely_case(const struct ts_flow *flow, const struct ts_node *node, uint64_t address)
+{
+    struct ts_range bounds = flow->request.bounds;
+    if (!ts_range_holds(bounds, node->step.address)) {
+        uint64_t entry = flow->request.entry.address, at = node->step.address;
+        bounds = (struct ts_range){
+            at - entry < LIKELY_SIZE && !flow->outward ? entry : at - (at < NEAR ? at : NEAR),
+            at + LIKELY_SIZE};
+    }
+    return ts_range_holds(bounds, address) && !ts_flow_is_entry(flow, address);
+}
+
+static bool jump_through_table(struct ts_flow *flow, struct ts_node *node, struct ts_state *state,
+                               struct ts_value destination, bool frameless)
+{
+    struct ts_jump_table table;
+    if (!ts_jump_table_open(&flow->machine.terms, destination, &table))
+        return false;
+    /* With no frame and no extent to go by, this is more likely `return handlers[i]()`. */
+    if (table.of_pointers && !table.proved && (frameless || flow->outward) &&
+        !flow->request.bounds.end)
+        return false;
+    struct ts_reference reference = {.kind = TS_REFERENCE_TABLE};
+    uint64_t pointer, first_case = UINT64_MAX;
+    uint32_t followed = 0, strays = 0;
+    for (uint32_t i = 0; i < table.limit && ts_jump_table_entry(&table, i, &pointer); i++) {
+        struct ts_place to = indirect_place(flow, node, pointer);
+        if (!i)
+            reference.address = table.entry_address;
+        /* An unproved table ends where another, or its own first case, begins. */
+        if (i && table.entry_size &&
+            (table.entry_address >= first_case ||
+             (!table.proved && ts_map_get(&flow->data, table.entry_address))))
+            break;
+        if (!is_code(flow, to.address)) {
+            if (table.proved)
+                continue;
+            break;
+        }
+        if (table.proved
+                ? ts_flow_is_entry(flow, to.address) && to.address != flow->request.entry.address
+                : !is_likely_case(flow, node, to.address)) {
+            /* A table of labels may hold some that moved to a cold part. */
+            if (!table.proved && (!table.of_pointers || ts_flow_is_entry(flow, to.address)))
+                break;
+            strays += table.proved && frameless;
+            continue;
+        }
+        if (to.address > reference.address && to.address < first_case)
+            first_case = to.address;
+        reference.size = (uint32_t)(table.entry_address + table.entry_size - reference.address);
+        /* An unreachable case may point just past the function. */
+        if (to.address != flow->request.bounds.end)
+            ts_flow_edge(flow, node, state, to);
+        followed++;
+    }
+    if (!followed)
+        return false;
+    if (table.entry_size) {
+        flow->machine.accessed.address = 0;
+        ts_flow_refer(flow, node, reference);
+    }
+    node->step.kind = TS_STEP_TABLE_JUMP;
+    return !strays;
+}
+
+static void note_slot(struct ts_flow *flow, struct ts_value destination, bool *has_slot)
+{
+    uint64_t slot;
+    *has_slot = ts_value_slot(&flow->machine.terms, destination, &slot);
+    if (*has_slot)
+        flow->machine.accessed =
+            (struct ts_reference){.address = slot,
+                                  .size = flow->machine.abi->word_size,
+                                  .kind = TS_REFERENCE_SLOT,
+                                  .pc_relative = flow->code->image->position_independent};
+}
+
+static bool is_return_address(struct ts_flow *flow, struct ts_value destination)
+{
+    struct ts_machine *machine = &flow->machine;
+    uint8_t second = machine->abi->second_link;
+    if (!flow->outward && second != TS_NO_REGISTER && ts_same(destination, ts_initial(second)) &&
+        !ts_same(destination, machine->return_address)) {
+        machine->return_address = destination; /* It is a save routine. */
+        flow->must_restart = true;
+    }
+    return !flow->outward && ts_same(destination, machine->return_address);
+}
+
+static void judge_return(struct ts_flow *flow, struct ts_node *node, const struct ts_state *state,
+                         struct ts_value destination)
+{
+    const struct ts_machine *machine = &flow->machine;
+    const struct ts_abi *abi = machine->abi;
+    struct ts_value sp = ts_state_sp(machine, state);
+    bool to_caller = ts_same(destination, machine->return_address);
+    node->step.kind = TS_STEP_RETURN;
+    leave(flow, node, state, destination);
+    if (flow->outward)
+        return;
+    if (!ts_is_in_first_frame(machine, sp) || sp.offset != (int32_t)sp.offset) {
+        node->visit.doubtful = ts_is_blurred(sp);
+        if (!to_caller && !ts_is_blurred(sp))
+            node->step.kind = TS_STEP_SWITCH;
+        return;
+    }
+    int64_t surplus = sp.offset - ts_abi_pushed_by_call(abi);
+    bool by_second_link =
+        abi->second_link != TS_NO_REGISTER && ts_same(destination, ts_initial(abi->second_link));
+    node->visit.sp_after = (int32_t)surplus;
+    node->visit.confirms =
+        to_caller && (!surplus || by_second_link || (surplus > 0 && ts_abi_pushed_by_call(abi)));
+    node->visit.contradicts = !node->visit.confirms;
+    node->visit.return_call = state->facts.last_call;
+}
+
+static void jump_indirectly(struct ts_flow *flow, struct ts_node *node, struct ts_state *state,
+                            struct ts_value destination)
+{
+    struct ts_machine *machine = &flow->machine;
+    bool frameless = is_frameless(flow, node, state), has_slot;
+    bool was_table = node->step.kind == TS_STEP_TABLE_JUMP;
+    if (ts_is_constant(destination)) {
+        jump(flow, node, state,
+             indirect_place(flow, node, ts_address_of(&machine->terms, destination)));
+        return;
+    }
+    node->step.destination = 0;
+    /* The shared jump of a computed goto is found from the first edge into it, and stays so. */
+    if (jump_through_table(flow, node, state, destination, frameless)) {
+        node->table = destination;
+        return;
+    }
+    if (was_table && jump_through_table(flow, node, state, node->table, frameless))
+        return;
+    note_slot(flow, destination, &has_slot);
+    struct ts_value sp = ts_state_sp(machine, state);
+    if (frameless || (flow->outward && has_slot &&
+                      ts_image_import(flow->code->image, machine->accessed.address))) {
+        tail_call(flow, node, state, (struct ts_place){0}, has_slot);
+    } else if (node->instruction->transfer == TS_TRANSFER_RETURN ||
+               (flow->outward && ts_same(destination, machine->return_address))) {
+        judge_return(flow, node, state, destination);
+    } else {
+        node->step.kind =
+            ts_state_holds_return_address(machine, state, UINT64_MAX) &&
+                    (ts_is_in_first_frame(machine, sp) || ts_is_blurred(sp) ||
+                     ts_is_in_first_frame(machine, state->registers[machine->abi->frame_pointer]))
+                ? TS_STEP_LOST_JUMP
+                : TS_STEP_SWITCH;
+        node->visit.contradicts =
+            !flow->outward && ts_is_in_first_frame(machine, sp) && sp.offset > 0;
+    }
+}
+
+static bool system_call(struct ts_flow *flow, struct ts_node *node, struct ts_state *state,
+                        struct ts_value number)
+{
+    const struct ts_system_calls *calls = &flow->machine.abi->system_calls;
+    if (ts_system_call_ends(flow->machine.abi, number)) {
+        node->step.kind = TS_STEP_STOP;
+        return false;
+    }
+    node->step.kind = TS_STEP_PLAIN;
+    state->facts.cloned |= ts_is_constant(number) && number.offset &&
+                           (number.offset == calls->clone || number.offset == calls->clone3);
+    return true;
+}
+
+/* `mov lr, pc; bx r3` */
+static bool has_just_linked(const struct ts_flow *flow, const struct ts_node *node,
+                            const struct ts_state *state)
+{
+    const struct ts_machine *machine = &flow->machine;
+    if (machine->abi->link == TS_NO_REGISTER)
+        return false;
+    struct ts_value link = state->registers[machine->abi->link];
+    return link.term == TS_TERM_ADDRESS &&
+           ts_place_of_pointer(machine->abi, ts_address_of(&machine->terms, link)).address ==
+               node->step.address + node->step.length;
+}
+
+bool ts_flow_transfer(struct ts_flow *flow, struct ts_node *node, struct ts_state *state)
+{
+    const struct ts_instruction *instruction = node->instruction;
+    struct ts_machine *machine = &flow->machine;
+    struct ts_value number = state->registers[machine->abi->system_calls.number_register];
+    ts_state_run(machine, state, instruction, false);
+    if (!(instruction->flags & TS_PREDICATED))
+        ts_state_assume(machine, state, instruction->flag_set, instruction->condition);
+    struct ts_value destination = state->registers[TS_TEMP0];
+    node->visit.confirms = node->visit.contradicts = node->visit.doubtful = false;
+
+    switch (instruction->transfer) {
+    case TS_TRANSFER_JUMP:
+        jump(flow, node, state, ts_destination(instruction));
+        return false;
+    case TS_TRANSFER_CALL:
+        return call(flow, node, state, ts_destination(instruction));
+    case TS_TRANSFER_SYSTEM_CALL:
+        return system_call(flow, node, state, number);
+    case TS_TRANSFER_TRAP:
+        node->step.kind = TS_STEP_STOP;
+        return false;
+    default:
+        break;
+    }
+    bool is_call = ts_is_call(instruction) || has_just_linked(flow, node, state), has_slot;
+    if (is_return_address(flow, destination) &&
+        (!is_call || ts_same(ts_state_sp(machine, state), ts_initial(machine->abi->sp)))) {
+        judge_return(flow, node, state, destination);
+        return false;
+    }
+    if (!is_call) {
+        jump_indirectly(flow, node, state, destination);
+        return false;
+    }
+    note_slot(flow, destination, &has_slot);
+    /* Only `auipc; jalr` and its like are as good as direct: other pointers may have changed. */
+    bool direct = destination.term == TS_TERM_ADDRESS && machine->formed.address;
+    if (direct)
+        machine->formed.address = 0;
+    return call(flow, node, state,
+                direct ? indirect_place(flow, node, ts_address_of(&machine->terms, destination))
+                       : (struct ts_place){0});
+}

@@ -1,0 +1,87 @@
+#include "core/analysis/walked.h"
+
+#include "core/analysis/rules.h"
+#include "core/analysis/way_in.h"
+#include "core/base/sort.h"
+
+bool ts_walk_function(struct ts_code *code, const struct ts_function *function, struct ts_walk *out)
+{
+    struct ts_walk_request request = ts_request_for(code, function->entry, function->body);
+    request.want_rules = true;
+    return ts_walk(code, &request, out);
+}
+
+static bool extends(const struct ts_row *row, const struct ts_step *step)
+{
+    return row->start + row->size == step->address && row->rule == step->rule &&
+           row->mode == (step->mode & TS_MODE_POINTER_BIT) &&
+           row->after_clone == !!(step->flags & TS_STEP_AFTER_CLONE);
+}
+
+static void *keep(struct ts_code *code, const void *items, uint32_t count, size_t size)
+{
+    void *copy = ts_arena_take(code->cache, count, size);
+    return copy && count ? __builtin_memcpy(copy, items, count * size) : copy;
+}
+
+static bool digest(struct ts_code *code, const struct ts_walk *walk, struct ts_walked *out)
+{
+    struct ts_row *rows = ts_arena_take(code->scratch, walk->step_count, sizeof *rows);
+    struct ts_place *callees =
+        ts_arena_take(code->scratch, 2 * (size_t)walk->step_count, sizeof *callees);
+    if (!rows || !callees)
+        return false;
+    *out = (struct ts_walked){.confirmed = walk->confirmed,
+                              .contradicted = walk->contradicted,
+                              .jumps_away = walk->undecodable || walk->contradicted};
+    for (const struct ts_step *step = walk->steps; step < walk->steps + walk->step_count; step++) {
+        uint16_t mode = step->mode & TS_MODE_POINTER_BIT;
+        bool after_clone = step->flags & TS_STEP_AFTER_CLONE;
+        if (out->row_count && extends(&rows[out->row_count - 1], step))
+            rows[out->row_count - 1].size += step->length;
+        else
+            rows[out->row_count++] =
+                (struct ts_row){step->address, step->rule, step->length, mode, after_clone};
+        if (step->kind == TS_STEP_TAIL_CALL && step->destination)
+            callees[out->tail_callee_count++] =
+                (struct ts_place){step->destination, step->destination_mode};
+        if (step->flags & TS_STEP_FALLS_OUT) {
+            out->falls_into = step->address + step->length;
+            callees[out->tail_callee_count++] = (struct ts_place){out->falls_into, mode};
+        }
+        out->returns_itself |= step->kind == TS_STEP_RETURN;
+        out->jumps_away |= step->kind == TS_STEP_LOST_JUMP ||
+                           (step->kind == TS_STEP_TAIL_CALL && !step->destination);
+        out->switches |= step->kind == TS_STEP_SWITCH;
+        out->starts_thread |= after_clone && step->kind == TS_STEP_CALL && !step->destination;
+    }
+    out->rows = keep(code, rows, out->row_count, sizeof *rows);
+    out->tail_callees = keep(code, callees, out->tail_callee_count, sizeof *callees);
+    return out->rows && out->tail_callees;
+}
+
+const struct ts_walked *ts_walked(struct ts_code *code, const struct ts_function *function)
+{
+    uint64_t key = ts_place_key(function->entry);
+    struct ts_walked *walked = (void *)ts_map_get(&code->functions, key);
+    if (walked)
+        return walked;
+    size_t mark = code->scratch->used;
+    struct ts_walk walk;
+    if (!(walked = ts_arena_take(code->cache, 1, sizeof *walked)))
+        return NULL;
+    if (!ts_walk_function(code, function, &walk) || !digest(code, &walk, walked))
+        *walked = (struct ts_walked){.jumps_away = true};
+    code->scratch->used = mark;
+    return !code->cache->exhausted &&
+                   ts_map_put(&code->functions, code->cache, key, (uintptr_t)walked)
+               ? walked
+               : NULL;
+}
+
+const struct ts_row *ts_walked_row(const struct ts_walked *walked, uint64_t address)
+{
+    size_t count = ts_count_up_to(walked->rows, walked->row_count, sizeof *walked->rows, address);
+    const struct ts_row *row = count ? &walked->rows[count - 1] : NULL;
+    return row && address - row->start < row->size ? row : NULL;
+}

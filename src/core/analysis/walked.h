@@ -1,0 +1,31 @@
+/* What is kept of the walk of a function: its rules and its ways out. */
+#pragma once
+
+#include "core/analysis/extents.h"
+
+/* Consecutive instructions with one rule. */
+struct ts_row {
+    uint64_t start;
+    const struct ts_rule *rule; /* Or NULL. */
+    uint32_t size;
+    uint16_t mode;
+    bool after_clone;
+};
+
+struct ts_walked {
+    const struct ts_row *rows; /* By address. None if the walk failed. */
+    const struct ts_place *tail_callees;
+    uint32_t row_count, tail_callee_count;
+    uint64_t falls_into;          /* The entry of a function that it runs on into, or 0. */
+    bool confirmed, contradicted; /* As in ts_walk. */
+    bool returns_itself;          /* It has a return, not only tail calls. */
+    bool jumps_away;              /* It has a jump whose destination is not known. */
+    bool switches;                /* It leaves on another stack. */
+    bool starts_thread;           /* After `clone`, it calls through a pointer. */
+};
+
+/* Walks the function once. NULL if an arena is full. */
+const struct ts_walked *ts_walked(struct ts_code *code, const struct ts_function *function);
+
+/* The row that holds `address`, or NULL. */
+const struct ts_row *ts_walked_row(const struct ts_walked *walked, uint64_t address);

@@ -1,0 +1,109 @@
+#include "core/unwind/links.h"
+
+#include "core/analysis/routes.h"
+
+_Static_assert(TS_MAX_HOPS + 1 <= TS_MAX_TAIL_CALLERS, "a route and its unnamed hops must fit");
+
+static void add_tail_callers(const struct ts_module *module, const struct ts_route *route,
+                             struct ts_frame *tails, unsigned *count)
+{
+    for (unsigned i = 0; tails && i < route->hop_count; i++)
+        tails[(*count)++] = (struct ts_frame){.pc.address = route->hops[i] + module->bias,
+                                              .module = module,
+                                              .kind = TS_FRAME_TAIL_CALLER};
+    if (tails && route->has_unnamed_hops)
+        tails[(*count)++] = (struct ts_frame){.kind = TS_FRAME_TAIL_UNKNOWN};
+}
+
+static const struct ts_route *route_to(const struct ts_module *module, struct ts_place called,
+                                       const struct ts_end_of_link *callee)
+{
+    bool is_here = callee->module->code == module->code;
+    return ts_route(module->code, called, is_here ? callee->site->function : 0,
+                    is_here ? ts_pc_inside(callee->pc) - callee->module->bias : 0);
+}
+
+/* What a PLT slot is bound to is known at best by name, and before the first call the loader's
+ * resolver runs in its place. So a stub proves, but never disproves. */
+static enum ts_proof check_stub(struct ts_space *space, const struct ts_end_of_link *callee,
+                                const struct ts_module *stub_module, uint64_t slot,
+                                struct ts_frame *tails, unsigned *tail_count)
+{
+    uint64_t pointer;
+    if (!space->bound_to || !space->bound_to(space->context, stub_module, slot, &pointer))
+        return TS_UNKNOWN;
+    struct ts_place called = ts_place_of_pointer(space->abi, pointer);
+    if (called.address == callee->site->function + callee->module->bias)
+        return TS_PROVED;
+    const struct ts_module *module = space->module_at(space->context, called.address);
+    if (!module || !module->code)
+        return TS_UNKNOWN;
+    called.address -= module->bias;
+    const struct ts_route *route = route_to(module, called, callee);
+    if (!route ||
+        !(route->found || (route->possible && callee->site->confirmed &&
+                           !ts_stub_slot(callee->module->code,
+                                         (struct ts_place){callee->site->function, 0}, &slot))))
+        return TS_UNKNOWN;
+    add_tail_callers(module, route, tails, tail_count);
+    return route->found ? TS_PROVED : TS_UNKNOWN;
+}
+
+enum ts_proof ts_link_check(struct ts_space *space, const struct ts_end_of_link *callee,
+                            const struct ts_end_of_link *caller, struct ts_frame *tails,
+                            unsigned *tail_count)
+{
+    if (!caller->site)
+        return TS_UNKNOWN;
+    if (!caller->site->follows_call)
+        return TS_DISPROVED;
+    struct ts_place called = {caller->site->callee, caller->site->callee_mode};
+    if (!called.address || !callee->site || !callee->site->function || caller->module->jit)
+        return TS_UNKNOWN;
+    if (called.address + caller->module->bias == callee->site->function + callee->module->bias)
+        return TS_PROVED;
+    uint64_t slot;
+    if (ts_stub_slot(caller->module->code, called, &slot) &&
+        ts_image_import(caller->module->code->image, slot))
+        return check_stub(space, callee, caller->module, slot, tails, tail_count);
+
+    const struct ts_route *route = route_to(caller->module, called, callee);
+    if (!route)
+        return TS_UNKNOWN;
+    if (!route->possible) {
+        /* Code that the way in does not reach, such as a landing pad, may still be the called
+         * one's. */
+        const struct ts_rule *rule = callee->site->rule;
+        bool may_be_a_part = !callee->site->confirmed &&
+                             callee->module->code == caller->module->code && rule &&
+                             !callee->site->certain;
+        return may_be_a_part ? TS_UNKNOWN : TS_DISPROVED;
+    }
+    if (!ts_stub_slot(caller->module->code, called, &slot))
+        add_tail_callers(caller->module, route, tails, tail_count);
+    return route->found ? TS_PROVED : TS_UNKNOWN;
+}
+
+static struct ts_end_of_link end_at(struct ts_space *space, struct ts_pc pc, uint16_t mode)
+{
+    struct ts_end_of_link end = {space->module_at(space->context, ts_pc_inside(pc)), NULL, pc};
+    if (end.module && end.module->code)
+        end.site = ts_site_at(end.module->code,
+                              (struct ts_pc){pc.address - end.module->bias, pc.is_return}, mode);
+    return end;
+}
+
+enum ts_proof ts_check_link(struct ts_space *space, struct ts_pc callee, uint64_t return_address)
+{
+    struct ts_place back = ts_place_of_pointer(space->abi, return_address);
+    struct ts_place from = ts_place_of_pointer(space->abi, callee.address);
+    bool mode_known = callee.is_return || !space->abi->has_modes;
+    struct ts_end_of_link lower = end_at(space, (struct ts_pc){from.address, callee.is_return},
+                                         mode_known ? from.mode : TS_MODE_UNKNOWN);
+    struct ts_end_of_link upper = end_at(space, (struct ts_pc){back.address, true}, back.mode);
+    if (!upper.module)
+        return TS_DISPROVED;
+    if (ts_site_is_signal(lower.site) || ts_site_is_signal(upper.site))
+        return TS_UNKNOWN;
+    return ts_link_check(space, &lower, &upper, NULL, NULL);
+}

@@ -1,0 +1,249 @@
+#include "core/unwind/links.h"
+
+/* A stack may go down, onto another stack, or stand still, in functions that keep their return
+ * addresses in registers, only this often. A loop of false frames would do one or the other. */
+enum { MAX_DESCENTS = 256, MAX_STANDSTILL = TS_MAX_REGISTERS };
+
+const char *ts_stack_end_name(enum ts_stack_end end)
+{
+    static const char *const names[] = {
+        [TS_END_NOT_YET] = "unfinished",
+        [TS_END_ROOT] = "root",
+        [TS_END_COROUTINE] = "coroutine",
+        [TS_CUT_MEMORY] = "stack not readable",
+        [TS_CUT_NO_CODE] = "code not available",
+        [TS_CUT_NO_RULE] = "no rule",
+        [TS_CUT_DISPUTED] = "rules disagree",
+        [TS_CUT_REGISTER] = "register not known",
+        [TS_CUT_BAD_RETURN] = "bad return address",
+        [TS_CUT_DEPTH] = "too deep",
+        [TS_CUT_ARENA] = "out of memory",
+    };
+    return names[end];
+}
+
+static bool read_word(struct ts_unwinder *unwinder, uint64_t address, uint64_t *out)
+{
+    struct ts_space *space = unwinder->space;
+    unsigned size = space->abi->word_size;
+    uint64_t offset = address - space->window.address;
+    uint8_t word[sizeof *out];
+    const uint8_t *bytes = word;
+    if (offset < space->window.size && space->window.size - offset >= size) {
+        bytes = space->window.bytes + offset;
+    } else if (!space->read || !space->read(space->context, address, word, size)) {
+        unwinder->unreadable = address;
+        return false;
+    }
+    *out = ts_load(bytes, size, space->abi->big_endian);
+    return true;
+}
+
+/* TS_END_NOT_YET if it has a value. */
+static inline enum ts_stack_end evaluate(struct ts_unwinder *unwinder,
+                                         const struct ts_expression *expression, uint64_t cfa,
+                                         uint64_t *out)
+{
+    const struct ts_registers *registers = &unwinder->registers;
+    uint64_t mask = ts_zero_extend(UINT64_MAX, unwinder->space->abi->word_size * 8), value = cfa;
+    if (expression->base != TS_CFA || expression->scale) {
+        if (expression->base == TS_NO_REGISTER)
+            return TS_CUT_REGISTER;
+        uint64_t missing = ts_expression_inputs(expression) & ~registers->known;
+        if (missing)
+            return missing & unwinder->unread ? TS_CUT_MEMORY : TS_CUT_REGISTER;
+        if (expression->base != TS_CFA)
+            value = registers->values[expression->base];
+        if (expression->scale)
+            value += registers->values[expression->index] * (uint64_t)expression->scale;
+    }
+    value = (value + (uint64_t)expression->offsets[0]) & mask;
+    for (unsigned i = 1; i <= expression->loads; i++) {
+        if (!read_word(unwinder, value, &value))
+            return TS_CUT_MEMORY;
+        value = (value + (uint64_t)expression->offsets[i]) & mask;
+    }
+    *out = value;
+    return TS_END_NOT_YET;
+}
+
+/* Makes the registers the caller's, but for the pc. */
+static void restore(struct ts_unwinder *unwinder, const struct ts_rule *rule, uint64_t cfa)
+{
+    const struct ts_abi *abi = unwinder->space->abi;
+    struct ts_registers *registers = &unwinder->registers;
+    uint64_t values[TS_MAX_REGISTERS], restored = 0, unread = unwinder->unread & rule->same, status;
+    registers->mode = abi->has_modes ? TS_MODE_UNKNOWN : 0;
+    for (const struct ts_expression *saved = rule->saved; saved < rule->saved + rule->saved_count;
+         saved++) {
+        if (saved->target == TS_SLOT_STATUS) {
+            if (!evaluate(unwinder, saved, cfa, &status))
+                registers->mode = status & abi->status_mode ? TS_MODE_POINTER_BIT : 0;
+            continue;
+        }
+        enum ts_stack_end failure = evaluate(unwinder, saved, cfa, &values[saved->target]);
+        restored |= failure ? 0 : TS_BIT(saved->target);
+        unread |= failure == TS_CUT_MEMORY ? TS_BIT(saved->target) : 0;
+    }
+    uint64_t constant = abi->vector_length == TS_NO_REGISTER ? 0 : TS_BIT(abi->vector_length);
+    registers->values[abi->sp] = cfa;
+    TS_EACH_BIT (reg, restored)
+        registers->values[reg] = values[reg];
+    registers->known = (registers->known & (rule->same | constant)) | restored | TS_BIT(abi->sp);
+    unwinder->unread = unread;
+}
+
+/* Finds the module and the site of the pc. */
+static enum ts_stack_end locate(struct ts_unwinder *unwinder)
+{
+    struct ts_space *space = unwinder->space;
+    struct ts_pc pc = unwinder->pc;
+    const struct ts_module *module = space->module_at(space->context, ts_pc_inside(pc));
+    if (!module && pc.is_return) /* A signal trampoline may be the first thing in its page. */
+        module = space->module_at(space->context, pc.address);
+    unwinder->module = module;
+    unwinder->site = NULL;
+    if (!module || !module->code)
+        return TS_END_NOT_YET;
+    pc.address -= module->bias;
+    unwinder->site = ts_site_at(module->code, pc, unwinder->registers.mode);
+    return unwinder->site ? TS_END_NOT_YET : TS_CUT_ARENA;
+}
+
+void ts_unwinder_init(struct ts_unwinder *unwinder, struct ts_space *space,
+                      const struct ts_registers *registers, bool is_return, bool want_tail_callers)
+{
+    __builtin_memset(unwinder, 0, offsetof(struct ts_unwinder, tails));
+    unwinder->registers = *registers;
+    unwinder->pc = (struct ts_pc){registers->pc, is_return};
+    unwinder->space = space;
+    unwinder->want_tail_callers = want_tail_callers;
+    unwinder->frame_due = true;
+    unwinder->end = locate(unwinder);
+}
+
+static const struct ts_rule *by_frame_pointer(const struct ts_abi *abi,
+                                              struct ts_rule_buffer *buffer)
+{
+    struct ts_frame_record record = abi->frame_record;
+    if (!record.cfa)
+        return NULL;
+    ts_rule_begin(buffer, TS_RULE_CALLED, TS_WITNESS_FRAME_POINTER);
+    buffer->rule.cfa = ts_expression_sum(abi->frame_pointer, record.cfa);
+    buffer->rule.return_address = ts_expression_load(abi->frame_pointer, record.return_address);
+    ts_rule_save(buffer, abi->frame_pointer,
+                 ts_expression_load(abi->frame_pointer, record.caller_frame));
+    return &buffer->rule;
+}
+
+static bool makes_progress(struct ts_unwinder *unwinder, uint64_t old_sp, uint64_t new_sp)
+{
+    unwinder->standstill = new_sp == old_sp ? unwinder->standstill + 1 : 0;
+    unwinder->descents += new_sp < old_sp;
+    return unwinder->standstill <= MAX_STANDSTILL && unwinder->descents <= MAX_DESCENTS;
+}
+
+/* Whether the frame just arrived at really is the caller of `callee`. */
+static enum ts_stack_end check_call(struct ts_unwinder *unwinder,
+                                    const struct ts_end_of_link *callee, const struct ts_rule *rule)
+{
+    const struct ts_site *site = unwinder->site;
+    bool needs_proof = callee->site && callee->site->rule == rule && callee->site->needs_proof;
+    enum ts_stack_end refusal = needs_proof ? TS_CUT_NO_RULE : TS_CUT_BAD_RETURN;
+    bool is_sure = callee->site && callee->site->rule == rule && !needs_proof &&
+                   (callee->site->certain || rule->witness != TS_WITNESS_WAY_OUT);
+    if (!unwinder->module)
+        return !unwinder->pc.address && is_sure ? TS_END_COROUTINE : refusal;
+    if (site && site->starts_coroutine)
+        return is_sure ? TS_END_COROUTINE : refusal;
+    if (ts_site_is_signal(site) ||
+        (site && site->rule && site->rule->witness == TS_WITNESS_RUNTIME && !site->follows_call))
+        return needs_proof ? refusal : TS_END_NOT_YET;
+    struct ts_end_of_link caller = {unwinder->module, site, unwinder->pc};
+    enum ts_proof proof =
+        ts_link_check(unwinder->space, callee, &caller,
+                      unwinder->want_tail_callers ? unwinder->tails : NULL, &unwinder->tail_count);
+    return proof == TS_DISPROVED || (needs_proof && proof != TS_PROVED) ? refusal : TS_END_NOT_YET;
+}
+
+static enum ts_stack_end apply(struct ts_unwinder *unwinder, const struct ts_rule *rule)
+{
+    const struct ts_abi *abi = unwinder->space->abi;
+    struct ts_registers *registers = &unwinder->registers;
+    struct ts_end_of_link callee = {unwinder->module, unwinder->site, unwinder->pc};
+    uint64_t cfa, pointer, old_sp = registers->values[abi->sp];
+    enum ts_stack_end failure;
+    if ((failure = evaluate(unwinder, &rule->cfa, 0, &cfa)) ||
+        (failure = evaluate(unwinder, &rule->return_address, cfa, &pointer)))
+        return failure;
+    restore(unwinder, rule, cfa);
+    if (!makes_progress(unwinder, old_sp, registers->values[abi->sp]))
+        return TS_CUT_BAD_RETURN;
+
+    struct ts_place place = ts_place_of_pointer(abi, pointer);
+    unwinder->pc = (struct ts_pc){place.address, rule->kind != TS_RULE_INTERRUPTED};
+    registers->pc = place.address;
+    if (unwinder->pc.is_return)
+        registers->mode = place.mode;
+    bool recurses =
+        callee.pc.is_return && unwinder->pc.is_return && callee.pc.address == place.address;
+    if (!recurses && (failure = locate(unwinder)))
+        return failure;
+    if (rule->kind == TS_RULE_CALLED)
+        return check_call(unwinder, &callee, rule);
+    return unwinder->module || rule->kind == TS_RULE_INTERRUPTED ? TS_END_NOT_YET
+                                                                 : TS_CUT_BAD_RETURN;
+}
+
+/* Kept apart for the size of its buffer. */
+__attribute__((noinline)) static enum ts_stack_end step_through_jit(struct ts_unwinder *unwinder)
+{
+    struct ts_rule_buffer buffer;
+    const struct ts_rule *rule = by_frame_pointer(unwinder->space->abi, &buffer);
+    return rule ? apply(unwinder, rule) : TS_CUT_NO_RULE;
+}
+
+static enum ts_stack_end step(struct ts_unwinder *unwinder)
+{
+    const struct ts_site *site = unwinder->site;
+    const struct ts_registers *registers = &unwinder->registers;
+    unsigned result = unwinder->space->abi->system_calls.result_register;
+    if (++unwinder->depth == TS_MAX_FRAMES)
+        return TS_CUT_DEPTH;
+    if (unwinder->module && unwinder->module->jit && (!site || !site->rule || site->needs_proof))
+        return step_through_jit(unwinder);
+    if (!site)
+        return TS_CUT_NO_CODE;
+    if (!site->rule)
+        return site->disputed ? TS_CUT_DISPUTED : TS_CUT_NO_RULE;
+    if (site->rule->kind == TS_RULE_ROOT ||
+        (site->may_be_new_thread && registers->known & TS_BIT(result) &&
+         !registers->values[result]))
+        return TS_END_ROOT;
+    return site->rule->kind == TS_RULE_COROUTINE ? TS_END_COROUTINE : apply(unwinder, site->rule);
+}
+
+bool ts_unwind_next(struct ts_unwinder *unwinder, struct ts_frame *out)
+{
+    if (!unwinder->frame_due) {
+        if (unwinder->end || (unwinder->end = step(unwinder)))
+            return false;
+        unwinder->frame_due = true;
+    }
+    uint64_t sp = unwinder->registers.values[unwinder->space->abi->sp];
+    if (unwinder->tail_count) {
+        *out = unwinder->tails[--unwinder->tail_count];
+        out->sp = sp;
+        return true;
+    }
+    unwinder->frame_due = false;
+    *out = (struct ts_frame){
+        .pc = unwinder->pc,
+        .module = unwinder->module,
+        .sp = sp,
+        .kind = ts_site_is_signal(unwinder->site) ? TS_FRAME_SIGNAL : TS_FRAME_PHYSICAL,
+    };
+    /* A trampoline is returned to, but no call stands before it. */
+    out->pc.is_return &= out->kind != TS_FRAME_SIGNAL || unwinder->site->follows_call;
+    return true;
+}
