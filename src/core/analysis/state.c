@@ -428,8 +428,7 @@ static void assume_below(struct ts_machine *machine, struct ts_state *state, str
     }
 }
 
-/* Only unsigned orders bound an index. PowerPC's are signed in name, since its comparison holds the
- * signedness, so a signed order gives a loose bound elsewhere at worst. */
+/* Signed orders count too: a bound is only ever used for an index, which is not negative. */
 void ts_state_assume(struct ts_machine *machine, struct ts_state *state, unsigned flag_set,
                      enum ts_condition condition)
 {

@@ -84,6 +84,15 @@ static void describe_signal_frame(const struct ts_abi *abi, const struct ts_sign
     }
 }
 
+/* Whether the instruction two before a system call changes sp. */
+static bool pops_before(const struct ts_machine *machine, struct ts_place call,
+                        struct ts_instruction *buffer)
+{
+    call.address -= 2 * (uint64_t)machine->abi->instruction_alignment;
+    return ts_image_decode(machine->terms.image, call, buffer) && buffer->op_count &&
+           buffer->ops[0].target == machine->abi->sp;
+}
+
 /* Runs from `start`, and reckons sp from what it is at `place`. */
 static bool run_to_signal_return(struct ts_machine *machine, struct ts_state *state,
                                  struct ts_instruction *instruction, struct ts_place start,
@@ -109,14 +118,14 @@ static bool run_to_signal_return(struct ts_machine *machine, struct ts_state *st
     if (!passed || instruction->transfer != TS_TRANSFER_SYSTEM_CALL || !ts_is_constant(number) ||
         !ts_is_in_first_frame(machine, sp) || sp.offset != (int16_t)sp.offset)
         return false;
-    for (size_t i = 0; i < TS_COUNT(abi->system_calls.signal_returns); i++) {
-        const struct ts_signal_frame *frame = &abi->system_calls.signal_returns[i];
-        if (frame->number && frame->number == number.offset) {
-            describe_signal_frame(abi, frame, (int32_t)sp.offset, out);
-            return true;
-        }
-    }
-    return false;
+    const struct ts_signal_frame *frame = abi->system_calls.signal_returns;
+    if (frame[1].number == number.offset &&
+        (frame[0].number != number.offset || !pops_before(machine, start, instruction)))
+        frame++;
+    if (!frame->number || frame->number != number.offset)
+        return false;
+    describe_signal_frame(abi, frame, (int32_t)sp.offset, out);
+    return true;
 }
 
 bool ts_signal_rule(struct ts_code *code, struct ts_place place, bool inside,

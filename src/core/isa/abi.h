@@ -28,6 +28,7 @@ struct ts_signal_frame {
 struct ts_system_calls {
     uint8_t number_register, result_register;
     uint32_t exit, exit_group, clone, clone3;
+    /* Of two with one number, the first is for a trampoline that starts by popping. */
     struct ts_signal_frame signal_returns[2];
 };
 

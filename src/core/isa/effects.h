@@ -55,7 +55,8 @@ struct ts_op {
     int64_t immediate;
 };
 
-/* In pairs: `condition ^ 1` is the opposite. "Below" and "above" are unsigned. */
+/* In pairs: `condition ^ 1` is the opposite. "Below" and "above" are unsigned, unless the
+ * comparison has TS_OP_SIGNED. */
 enum ts_condition {
     TS_ALWAYS,
     TS_OPAQUE, /* Depends on something that no flag set describes (bdnz, tbz, jrcxz). */

@@ -189,7 +189,7 @@ static enum ts_stack_end apply(struct ts_unwinder *unwinder, const struct ts_rul
         callee.pc.is_return && unwinder->pc.is_return && callee.pc.address == place.address;
     if (!recurses && (failure = locate(unwinder)))
         return failure;
-    if (rule->kind == TS_RULE_CALLED)
+    if (rule->kind == TS_RULE_CALLED && rule->witness != TS_WITNESS_RUNTIME)
         return check_call(unwinder, &callee, rule);
     return unwinder->module || rule->kind == TS_RULE_INTERRUPTED ? TS_END_NOT_YET
                                                                  : TS_CUT_BAD_RETURN;
