@@ -67,14 +67,18 @@ char *ts_find_program(const char *name, int *failure, GError **error)
     return NULL;
 }
 
-/* Only async-signal-safe calls from here to exec. */
-static _Noreturn void run_child(const char *path, char *const *arguments, int gate,
-                                const sigset_t *mask)
+static void pass_gate(int gate, const sigset_t *mask)
 {
     char go;
     if (TEMP_FAILURE_RETRY(read(gate, &go, 1)) != 1)
         _exit(1);
     sigprocmask(SIG_SETMASK, mask, NULL);
+}
+
+static _Noreturn void run_child(const char *path, char *const *arguments, int gate,
+                                const sigset_t *mask)
+{
+    pass_gate(gate, mask);
     execvp(path, arguments); /* Unlike execv, it gives a script with no "#!" to the shell. */
     int cause = errno;
     send(gate, &cause, sizeof cause, MSG_NOSIGNAL);
@@ -124,33 +128,63 @@ static pid_t fork_with_socket(int *socket)
     return pid;
 }
 
-bool ts_launch_init(struct ts_launch *launch, char *const *arguments, GError **error)
+/* Returns in the child too, with `pid` 0 and the signals still blocked. */
+static bool fork_child(struct ts_launch *launch, sigset_t *original, GError **error)
 {
-    *launch = (struct ts_launch){.signals = -1, .gate = -1, .witness_socket = -1};
-    launch->path = ts_find_program(arguments[0], &launch->failure, error);
-    if (!launch->path)
-        return false;
-
-    sigset_t watched, original;
+    sigset_t watched;
     sigemptyset(&watched);
     sigaddset(&watched, SIGCHLD);
     for (size_t i = 0; i < G_N_ELEMENTS(relayed_signals); i++)
         sigaddset(&watched, relayed_signals[i]);
-    sigprocmask(SIG_BLOCK, &watched, &original);
+    sigprocmask(SIG_BLOCK, &watched, original);
 
     launch->pid = fork_with_socket(&launch->gate);
     if (launch->pid == 0)
-        run_child(launch->path, arguments, launch->gate, &original);
+        return true;
     if (launch->pid > 0 && (launch->witness = fork_with_socket(&launch->witness_socket)) == 0)
         run_witness(launch->witness_socket);
     if (launch->pid < 0 || launch->witness < 0)
-        return ts_fail_errno(error, "cannot start a process for %s", launch->path);
+        return ts_fail_errno(error, "cannot start a process");
 
     signal(SIGCHLD, SIG_DFL); /* If it were ignored, the exit status would be thrown away. */
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN);
     launch->signals = signalfd(-1, &watched, SFD_CLOEXEC | SFD_NONBLOCK);
     return launch->signals >= 0 || ts_fail_errno(error, "cannot watch for signals");
+}
+
+static const struct ts_launch unstarted = {.signals = -1, .gate = -1, .witness_socket = -1};
+
+bool ts_launch_init(struct ts_launch *launch, char *const *arguments, GError **error)
+{
+    sigset_t original;
+    *launch = unstarted;
+    launch->path = ts_find_program(arguments[0], &launch->failure, error);
+    if (!launch->path || !fork_child(launch, &original, error))
+        return false;
+    if (launch->pid == 0)
+        run_child(launch->path, arguments, launch->gate, &original);
+    return true;
+}
+
+bool ts_launch_shield(int farewell, GError **error)
+{
+    struct ts_launch launch = unstarted;
+    sigset_t original;
+    if (!fork_child(&launch, &original, error)) {
+        ts_launch_deinit(&launch);
+        return false;
+    }
+    if (launch.pid == 0) {
+        prctl(PR_SET_PDEATHSIG, farewell);
+        pass_gate(launch.gate, &original);
+        close(launch.gate);
+        return true;
+    }
+    ts_launch_release(&launch);
+    for (struct ts_event event; !launch.ended && ts_launch_next_event(&launch, &event);)
+        ts_launch_observe(&launch, &event);
+    _exit(ts_exit_like(launch.status));
 }
 
 static void end_child(pid_t *pid)
@@ -226,7 +260,8 @@ void ts_launch_relay(struct ts_launch *launch)
             launch->stop_asked = number;
         else if (number == SIGCONT)
             launch->stop_asked = 0;
-        if (!group_got(launch, number) && (pid_t)info.ssi_pid != launch->pid)
+        bool has_it = group_got(launch, number) && getpgid(launch->pid) == getpgrp();
+        if (!has_it && (pid_t)info.ssi_pid != launch->pid)
             kill(launch->pid, number);
         share_stop(launch);
     }

@@ -34,6 +34,10 @@ char *ts_find_program(const char *name, int *failure, GError **error);
  * Call ts_launch_deinit whether or not this succeeds. */
 bool ts_launch_init(struct ts_launch *launch, char *const *arguments, GError **error);
 
+/* Forks, and returns in the child. The parent stands in for it as for a command, and exits as it
+ * does. So a SIGKILL meant for us reaches only the parent; the child then gets `farewell`. */
+bool ts_launch_shield(int farewell, GError **error);
+
 /* Kills a child that was never released. One that was is left to run. */
 void ts_launch_deinit(struct ts_launch *launch);
 

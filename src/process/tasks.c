@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <inttypes.h>
 #include <stdio.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 /* The short path /proc/TID would give some figures for the whole process. */
@@ -69,9 +70,8 @@ bool ts_task_status(pid_t tid, struct ts_task_status *out)
         .blocked = number(text, "SigBlk", 16),
         .ignored = number(text, "SigIgn", 16),
         .caught = number(text, "SigCgt", 16),
-        .switches = number(text, "voluntary_ctxt_switches", 10) +
-                    number(text, "nonvoluntary_ctxt_switches", 10),
-        .filtered = number(text, "Seccomp", 10) != 0,
+        .pending_here = number(text, "SigPnd", 16),
+        .filters = MAX(number(text, "Seccomp_filters", 10), number(text, "Seccomp", 10) != 0),
     };
     out->inner_pid = innermost(text, "NStgid", out->pid);
     sscanf(text, "Name:%*1[\t]%63[^\n]", out->name);
@@ -133,8 +133,26 @@ bool ts_task_wait(pid_t tid, struct ts_task_wait *out)
     return out->pc != 0;
 }
 
-bool ts_task_cpu_time(pid_t tid, uint64_t *out)
+bool ts_task_runs(pid_t tid, uint64_t *out)
 {
     g_autofree char *text = ts_task_file(tid, "schedstat");
-    return text && sscanf(text, "%" SCNu64, out) == 1;
+    return text && sscanf(text, "%*s %*s %" SCNu64, out) == 1;
+}
+
+uint64_t ts_task_first_sp(pid_t pid)
+{
+    enum { NAME_FIELD = 2, START_STACK_FIELD = 28 };
+    g_autofree char *text = ts_task_file(pid, "stat");
+    const char *at = text ? strrchr(text, ')') : NULL;
+    for (int i = NAME_FIELD; at && i < START_STACK_FIELD; i++)
+        at = strchr(at + 1, ' ');
+    return at ? strtoull(at, NULL, 10) : 0;
+}
+
+uint64_t ts_task_control_block(pid_t tid)
+{
+    void *head = NULL;
+    size_t size;
+    syscall(SYS_get_robust_list, tid, &head, &size);
+    return (uintptr_t)head;
 }

@@ -15,8 +15,8 @@ struct ts_task_status {
     pid_t inner_pid, inner_tid; /* As it knows them, in its own PID namespace. */
     uid_t user;
     uint64_t pending, blocked, ignored, caught; /* Sets of ts_signal_bit. */
-    uint64_t switches;                          /* How often it has left a CPU. */
-    bool filtered;                              /* It runs under seccomp. */
+    uint64_t pending_here; /* The part of `pending` that is for this thread alone. */
+    unsigned filters;      /* How many seccomp filters it runs under. */
 };
 
 static inline uint64_t ts_signal_bit(int signal)
@@ -48,5 +48,12 @@ struct ts_task_wait {
 /* False if it is running or gone, or if we may not trace it. */
 bool ts_task_wait(pid_t tid, struct ts_task_wait *out);
 
-/* Nanoseconds that a thread has spent on a CPU, as of the last tick or switch. */
-bool ts_task_cpu_time(pid_t tid, uint64_t *out);
+/* How many times a thread has been given a CPU. While that stays the same, so does its stack. */
+bool ts_task_runs(pid_t tid, uint64_t *out);
+
+/* The address of argc, which the main thread's frames lie below. 0 if it is not known. */
+uint64_t ts_task_first_sp(pid_t pid);
+
+/* An address in the C library's record of a thread, which glibc keeps just above the frames of the
+ * threads that it starts. 0 if it is not known. */
+uint64_t ts_task_control_block(pid_t tid);
