@@ -105,8 +105,16 @@ static void decode_other(struct decoding *d)
         forget_written(d, instruction->operand_count);
     else if (instruction->raw.modrm.mod != MODRM_REGISTER)
         forget_written(d, 1);
-    if (repeats(instruction))
-        d->out->flags |= TS_REPEATS;
+}
+
+/* Zydis does not list the pointers that scas, cmps, ins and outs move. */
+static void decode_string(struct decoding *d)
+{
+    forget_written(d, d->instruction.operand_count);
+    for (unsigned i = 0; i < d->instruction.operand_count; i++)
+        if (is_memory(&d->operands[i]))
+            ts_emit_unknown(d->out, general_register(d->operands[i].mem.base));
+    d->out->flags = repeats(&d->instruction) ? TS_REPEATS : 0;
 }
 
 /* mov, movzx and movsx. */
@@ -438,6 +446,10 @@ static bool decode_by_category(struct decoding *d)
         return d->word_size == 8 || d->instruction.operand_width != 16;
     case ZYDIS_CATEGORY_CMOV:
         decode_conditional_move(d);
+        return true;
+    case ZYDIS_CATEGORY_STRINGOP:
+    case ZYDIS_CATEGORY_IOSTRINGOP:
+        decode_string(d);
         return true;
     case ZYDIS_CATEGORY_RET:
     case ZYDIS_CATEGORY_SYSRET:
