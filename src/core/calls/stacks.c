@@ -1,0 +1,342 @@
+/* The stacks of an address space: their memory, their tree, and suspending and resuming them. */
+#include "core/calls/stacks.h"
+
+#include "core/base/map.h"
+
+enum { SMALLEST_CLASS = 7, CHUNK_CLASS = 16, FIRST_FRAMES = 16, FIRST_SAVED = 8, SPINS = 200 };
+
+void ts_calls_lock(struct ts_calls *calls)
+{
+    while (__atomic_test_and_set(&calls->locked, __ATOMIC_ACQUIRE))
+        for (unsigned spins = 1; __atomic_load_n(&calls->locked, __ATOMIC_RELAXED); spins++)
+            if (spins % SPINS == 0)
+                calls->yield();
+}
+
+void ts_calls_unlock(struct ts_calls *calls)
+{
+    __atomic_clear(&calls->locked, __ATOMIC_RELEASE);
+}
+
+/* Memory comes in powers of two, each with a list of unused pieces. */
+
+static unsigned size_class(size_t size)
+{
+    unsigned bits = SMALLEST_CLASS;
+    while (TS_BIT(bits) < size)
+        bits++;
+    return bits;
+}
+
+static void release(struct ts_calls *calls, void *piece, size_t size)
+{
+    void **list = &calls->unused[size_class(size)];
+    *(void **)piece = *list;
+    *list = piece;
+}
+
+static void *take(struct ts_calls *calls, size_t size)
+{
+    unsigned bits = size_class(size);
+    if (!calls->unused[bits]) {
+        size_t chunk_size = (size_t)1 << (bits > CHUNK_CLASS ? bits : CHUNK_CLASS);
+        char *chunk = calls->allocate(chunk_size);
+        for (size_t offset = 0; offset < chunk_size; offset += (size_t)1 << bits)
+            release(calls, chunk + offset, size);
+    }
+    void **piece = calls->unused[bits];
+    calls->unused[bits] = *piece;
+    return piece;
+}
+
+static void *doubled(struct ts_calls *calls, void *items, size_t *capacity, size_t item_size)
+{
+    size_t size = *capacity * item_size;
+    void *larger = __builtin_memcpy(take(calls, 2 * size), items, size);
+    release(calls, items, size);
+    *capacity *= 2;
+    return larger;
+}
+
+/* The tree is a treap, ordered by base and then by the stack's own address. */
+
+static bool precedes(const struct ts_call_stack *a, const struct ts_call_stack *b)
+{
+    return a->frames->sp != b->frames->sp ? a->frames->sp < b->frames->sp : a < b;
+}
+
+static uint64_t priority(const struct ts_call_stack *stack)
+{
+    return ts_hash(ts_hash(0, (uintptr_t)stack), 0);
+}
+
+static void insert(struct ts_calls *calls, struct ts_call_stack *stack)
+{
+    struct ts_call_stack **link = &calls->stacks;
+    while (*link && priority(*link) > priority(stack))
+        link = precedes(stack, *link) ? &(*link)->lower : &(*link)->higher;
+    struct ts_call_stack *rest = *link, **lower = &stack->lower, **higher = &stack->higher;
+    while (rest) {
+        if (precedes(rest, stack)) {
+            *lower = rest;
+            lower = &rest->higher;
+            rest = rest->higher;
+        } else {
+            *higher = rest;
+            higher = &rest->lower;
+            rest = rest->lower;
+        }
+    }
+    *lower = *higher = NULL;
+    *link = stack;
+}
+
+static void extract(struct ts_calls *calls, const struct ts_call_stack *stack)
+{
+    struct ts_call_stack **link = &calls->stacks, *lower = stack->lower, *higher = stack->higher;
+    while (*link != stack)
+        link = precedes(stack, *link) ? &(*link)->lower : &(*link)->higher;
+    while (lower && higher) {
+        if (priority(lower) > priority(higher)) {
+            *link = lower;
+            link = &lower->higher;
+            lower = lower->higher;
+        } else {
+            *link = higher;
+            link = &higher->lower;
+            higher = higher->lower;
+        }
+    }
+    *link = lower ? lower : higher;
+}
+
+struct ts_call_stack *ts_stack_above(const struct ts_calls *calls, uint64_t sp)
+{
+    struct ts_call_stack *best = NULL;
+    for (struct ts_call_stack *stack = calls->stacks; stack;) {
+        bool above = stack->frames->sp >= sp;
+        best = above ? stack : best;
+        stack = above ? stack->lower : stack->higher;
+    }
+    return best;
+}
+
+struct ts_call_stack *ts_stack_next(const struct ts_calls *calls, const struct ts_call_stack *stack)
+{
+    struct ts_call_stack *best = NULL;
+    for (struct ts_call_stack *other = calls->stacks; other;) {
+        bool after = precedes(stack, other);
+        best = after ? other : best;
+        other = after ? other->lower : other->higher;
+    }
+    return best;
+}
+
+/* Nobody says when a coroutine is over. It is known to be once its memory is another's. */
+static void evict(struct ts_calls *calls, uint64_t base)
+{
+    struct ts_call_stack *stack = ts_stack_above(calls, base - TS_NEARBY);
+    while (stack && ts_nearby(stack->frames->sp, base)) {
+        struct ts_call_stack *next = ts_stack_next(calls, stack);
+        if (!stack->running && stack->root == TS_ROOT_COROUTINE)
+            ts_stack_destroy(calls, stack);
+        stack = next;
+    }
+}
+
+struct ts_call_stack *ts_stack_create(struct ts_calls *calls, uint32_t root, uint64_t base)
+{
+    evict(calls, base);
+    struct ts_call_stack *stack = take(calls, sizeof *stack);
+    *stack = (struct ts_call_stack){
+        .frames = take(calls, FIRST_FRAMES * sizeof *stack->frames),
+        .capacity = FIRST_FRAMES,
+        .saved = take(calls, FIRST_SAVED * sizeof *stack->saved),
+        .saved_capacity = FIRST_SAVED,
+        .root = root,
+    };
+    stack->top = stack->frames;
+    *stack->top = (struct ts_call_frame){.sp = base, .return_address = TS_FRAME_WATCHED};
+    insert(calls, stack);
+    return stack;
+}
+
+void ts_stack_destroy(struct ts_calls *calls, struct ts_call_stack *stack)
+{
+    extract(calls, stack);
+    release(calls, stack->frames, stack->capacity * sizeof *stack->frames);
+    release(calls, stack->saved, stack->saved_capacity * sizeof *stack->saved);
+    release(calls, stack, sizeof *stack);
+}
+
+void ts_stack_rebase(struct ts_calls *calls, struct ts_call_stack *stack, uint64_t base)
+{
+    extract(calls, stack);
+    evict(calls, base);
+    stack->frames->sp = base;
+    insert(calls, stack);
+}
+
+/* It takes time in proportion to the functions that are active, however deep their recursion. */
+static void suspend(struct ts_calls_thread *thread)
+{
+    struct ts_call_stack *stack = thread->stack;
+    struct ts_tally *tally = thread->tally;
+    size_t count = 0;
+    for (; tally->newest; count++) {
+        if (count == stack->saved_capacity)
+            stack->saved =
+                doubled(thread->calls, stack->saved, &stack->saved_capacity, sizeof *stack->saved);
+        struct ts_activation *activation = ts_activation_at(tally, tally->newest);
+        stack->saved[count] = (ts_saved_activation){
+            .arc = activation->arc,
+            .older = tally->newest,
+            .forwarded_arc = activation->forwarded_arc,
+            .toggled = activation->toggled,
+        };
+        activation->forwarded_arc = activation->toggled = 0;
+        ts_tally_close(tally);
+    }
+    stack->saved_count = count;
+    stack->top = tally->top;
+    stack->context = tally->context;
+    stack->running = false;
+    ts_tally_set_context(tally, thread->calls->ledger, 0);
+}
+
+static void reopen(struct ts_tally *tally, uint32_t cell, const struct ts_activation *saved)
+{
+    *ts_activation_at(tally, cell) = (struct ts_activation){saved->arc, tally->newest, tally->clock,
+                                                            saved->forwarded_arc, saved->toggled};
+    tally->newest = cell;
+}
+
+static void resume(struct ts_calls_thread *thread, struct ts_call_stack *stack)
+{
+    struct ts_tally *tally = thread->tally;
+    for (size_t i = stack->saved_count; i--;)
+        reopen(tally, stack->saved[i].older, &stack->saved[i]);
+    tally->top = stack->top;
+    tally->limit = stack->frames + stack->capacity - 1;
+    ts_tally_set_context(tally, thread->calls->ledger, stack->context);
+    stack->running = true;
+    thread->stack = stack;
+}
+
+void ts_stack_switch(struct ts_calls_thread *thread, struct ts_call_stack *stack)
+{
+    if (thread->stack) {
+        suspend(thread);
+        thread->previous = thread->stack->frames->sp;
+    }
+    resume(thread, stack);
+}
+
+static struct ts_tally *wanted_tally(const struct ts_calls_thread *thread)
+{
+    bool paused = __atomic_load_n(&thread->calls->paused, __ATOMIC_RELAXED);
+    return thread->collecting && !paused ? thread->kept : thread->discarded;
+}
+
+void ts_calls_select_tally(struct ts_calls_thread *thread)
+{
+    struct ts_tally *tally = wanted_tally(thread);
+    if (tally == thread->tally)
+        return;
+    ts_calls_lock(thread->calls);
+    suspend(thread);
+    thread->tally = tally;
+    resume(thread, thread->stack);
+    ts_calls_unlock(thread->calls);
+}
+
+void ts_calls_make_room(struct ts_calls_thread *thread)
+{
+    struct ts_call_stack *stack = thread->stack;
+    struct ts_tally *tally = thread->tally;
+    size_t depth = (size_t)(tally->top - stack->frames);
+    if (depth == stack->capacity - 1) {
+        ts_calls_lock(thread->calls);
+        stack->frames =
+            doubled(thread->calls, stack->frames, &stack->capacity, sizeof *stack->frames);
+        ts_calls_unlock(thread->calls);
+    }
+    tally->top = stack->frames + depth;
+    tally->limit = stack->frames + stack->capacity - 1;
+}
+
+static void start_on_new_stack(struct ts_calls_thread *thread, uint32_t root, uint64_t base)
+{
+    thread->tally = wanted_tally(thread);
+    ts_calls_lock(thread->calls);
+    thread->home = ts_stack_create(thread->calls, root, base);
+    resume(thread, thread->home);
+    ts_calls_unlock(thread->calls);
+}
+
+void ts_calls_start(struct ts_calls_thread *thread, uint32_t root, uint32_t function, uint64_t sp)
+{
+    start_on_new_stack(thread, root, sp + thread->calls->pushed_by_call);
+    ts_calls_set_root(thread, function);
+    ts_calls_select_tally(thread);
+}
+
+static void copy_activations(struct ts_tally *tally, const struct ts_tally *parent)
+{
+    for (uint32_t cell = parent->newest; cell;) {
+        struct ts_activation *activation = ts_activation_at(tally, cell);
+        *activation = *ts_activation_at((struct ts_tally *)parent, cell);
+        activation->start = tally->clock;
+        cell = activation->older;
+    }
+    tally->newest = parent->newest;
+    tally->context = parent->context;
+    tally->context_start = tally->clock;
+}
+
+void ts_calls_start_as(struct ts_calls_thread *thread, const struct ts_calls_thread *parent)
+{
+    const struct ts_call_frame *frame = parent->stack->frames;
+    start_on_new_stack(thread, TS_ROOT_THREAD, frame->sp);
+    thread->stack->signal_frames = parent->stack->signal_frames;
+    *thread->tally->top = *frame;
+    while (frame < parent->tally->top) {
+        ts_calls_make_room(thread);
+        *++thread->tally->top = *++frame;
+    }
+    copy_activations(thread->tally, parent->tally);
+}
+
+void ts_calls_finish(struct ts_calls_thread *thread)
+{
+    ts_calls_lock(thread->calls);
+    suspend(thread);
+    if (thread->stack->root == TS_ROOT_COROUTINE)
+        ts_stack_destroy(thread->calls, thread->stack);
+    if (!thread->home->running)
+        ts_stack_destroy(thread->calls, thread->home);
+    ts_calls_unlock(thread->calls);
+    thread->stack = thread->home = NULL;
+}
+
+void ts_tally_inherit(struct ts_tally *tally, const struct ts_tally *parent)
+{
+    copy_activations(tally, parent);
+    tally->top = parent->top;
+    tally->limit = parent->limit;
+}
+
+void ts_calls_forked(struct ts_calls_thread *thread)
+{
+    struct ts_calls *calls = thread->calls;
+    ts_calls_unlock(calls); /* Whoever held it is not in this process. */
+    for (struct ts_call_stack *stack = ts_stack_above(calls, 0); stack;
+         stack = ts_stack_next(calls, stack)) {
+        if (stack->running && stack != thread->stack)
+            continue;
+        struct ts_call_frame *top = stack->running ? thread->tally->top : stack->top;
+        for (struct ts_call_frame *frame = stack->frames; frame <= top; frame++)
+            if (!(frame->return_address & TS_FRAME_SIGNAL))
+                frame->resume = 0;
+    }
+}

@@ -1,0 +1,6 @@
+ts_layer(trace USES ts_profile ts_process ts_symbols)
+foreach(engine x86 qemu)
+  if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${engine}/CMakeLists.txt)
+    add_subdirectory(${engine})
+  endif()
+endforeach()
