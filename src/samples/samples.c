@@ -4,6 +4,8 @@
 #include "process/tasks.h"
 
 #include <string.h>
+#include <sys/auxv.h>
+#include <unistd.h>
 
 /* The kernel reports a thread's end a little before it takes the thread's last samples. */
 enum { ENDED_THREADS_KEPT = 512 };
@@ -11,6 +13,7 @@ enum { ENDED_THREADS_KEPT = 512 };
 enum { NAME_LIFE_MICROSECONDS = 500000 };
 
 static const char KERNEL_MAPPING[] = "[kernel.kallsyms]";
+static const char LIVE_KALLSYMS[] = "/proc/kallsyms";
 static const char DELETED[] = " (deleted)";
 
 /* It is an rc box, held by its threads. */
@@ -71,7 +74,7 @@ struct ts_samples *ts_samples_create(const struct ts_samples_options *options,
     struct ts_samples *samples = g_new0(struct ts_samples, 1);
     samples->live = options->live;
     samples->sysroot = g_strdup(options->sysroot);
-    samples->kallsyms_path = g_strdup(options->kallsyms ?: options->live ? "/proc/kallsyms" : NULL);
+    samples->kallsyms_path = g_strdup(options->kallsyms ?: options->live ? LIVE_KALLSYMS : NULL);
     if (options->live)
         ts_samples_set_machine(samples, ts_abi_native());
     samples->files = ts_mapped_files_create(options->sysroot);
@@ -114,6 +117,19 @@ void ts_samples_expect_file(struct ts_samples *samples, const char *path,
                             const struct ts_build_id *build_id)
 {
     g_hash_table_insert(samples->build_ids, g_strdup(path), g_memdup2(build_id, sizeof *build_id));
+}
+
+void ts_samples_recorded_here(struct ts_samples *samples)
+{
+    static const char VDSO[] = "[vdso]";
+    if (!samples->kallsyms_path)
+        samples->kallsyms_path = g_strdup(LIVE_KALLSYMS);
+    g_autoptr(GArray) maps = ts_maps_read(getpid(), NULL);
+    const struct ts_process_mapping *own =
+        maps ? ts_maps_find(maps, getauxval(AT_SYSINFO_EHDR)) : NULL;
+    struct ts_mapped_file *file = own ? ts_mapped_files_live(samples->files, getpid(), own) : NULL;
+    if (file && ts_mapped_file_open(file) && !g_hash_table_contains(samples->build_ids, VDSO))
+        ts_samples_expect_file(samples, VDSO, &file->build_id);
 }
 
 /* The result has one reference, for its first thread. */
