@@ -7,8 +7,6 @@
 
 enum { PERF_BUILD_ID_SIZE = 20, FIRST_ARENA_SIZE = 1 << 18, HIDDEN_VERSION = 0x8000 };
 
-#pragma weak ts_go_runtime_open
-
 char *ts_build_id_text(const struct ts_build_id *id)
 {
     GString *text = g_string_new(NULL);
@@ -77,8 +75,7 @@ static void add_symbols(struct ts_binary *binary, struct ts_symbol_table table, 
 static GHashTable *open_runtime(struct ts_binary *binary)
 {
     struct ts_binary_parts *parts = binary->parts;
-    if (!binary->image.abi->decode || !ts_go_runtime_open ||
-        !ts_go_runtime_open(binary, parts->symbols, &parts->runtime))
+    if (!binary->image.abi->decode || !ts_go_runtime_open(binary, parts->symbols, &parts->runtime))
         return NULL;
     binary->image.runtime_rule = parts->runtime.rule;
     binary->image.runtime = parts->runtime.state;
