@@ -7,6 +7,7 @@
 struct ts_read_options {
     const char *sysroot;  /* Or NULL. */
     const char *kallsyms; /* Or NULL. */
+    const char *event;    /* The only one of a perf.data to count, or NULL for all. */
 };
 
 /* Reads a profile in any format that we know, told by its content. "-" is standard input. The
