@@ -107,11 +107,11 @@ static void load_symbols(struct ts_binary *binary)
     binary->image.symbol_count = count;
 }
 
-static void load_debug_frame(struct ts_binary *binary)
+static void load_debug_frame(struct ts_binary *binary, bool own_only)
 {
     struct ts_binary_parts *parts = binary->parts;
     /* A debug file comes first, since `fix` writes one to mend the file's own tables. */
-    struct ts_elf_file *files[] = {parts->debug, parts->file, parts->debugdata};
+    struct ts_elf_file *files[] = {own_only ? NULL : parts->debug, parts->file, parts->debugdata};
     for (unsigned i = 0; i < TS_COUNT(files); i++)
         if (files[i] && ts_elf_file_section(files[i], ".debug_frame", &binary->image.debug_frame))
             return;
@@ -154,7 +154,7 @@ struct ts_binary *ts_binary_create(struct ts_elf_file *file,
         image->eh_frame_hdr = image->eh_frame = image->debug_frame = image->exidx =
             (struct ts_table){0};
     else
-        load_debug_frame(binary);
+        load_debug_frame(binary, options->no_debug_frames);
     return g_steal_pointer(&binary);
 }
 

@@ -20,11 +20,12 @@ bool ts_build_id_equal(const struct ts_build_id *a, const struct ts_build_id *b)
 
 /* NULL or all zeroes gives the defaults. */
 struct ts_binary_options {
-    const char *sysroot; /* Searched before this machine's own folders. May be /proc/PID/root. */
-    bool hide_symbols;   /* As if stripped, even of its dynamic symbols. */
-    bool hide_tables;    /* As if it had no .eh_frame, .debug_frame or .ARM.exidx. */
-    bool no_debug_files; /* Use only what the file itself holds. */
-    bool any_machine;    /* Accept an unknown instruction set, whose ABI has no decoder. */
+    const char *sysroot;  /* Searched before this machine's own folders. May be /proc/PID/root. */
+    bool hide_symbols;    /* As if stripped, even of its dynamic symbols. */
+    bool hide_tables;     /* As if it had no .eh_frame, .debug_frame or .ARM.exidx. */
+    bool no_debug_files;  /* Use only what the file itself holds. */
+    bool no_debug_frames; /* Take names from a debug file, but not its .debug_frame. */
+    bool any_machine;     /* Accept an unknown instruction set, whose ABI has no decoder. */
 };
 
 struct ts_binary {

@@ -56,6 +56,7 @@ static const struct ts_assembler arm = {
     .uses_exidx = true,
     .preserved_vectors = TS_BITS(8, 15),
     .first_vector_column = 256,
+    .stores_vector_runs = true,
     .prologue = "mov ip, sp\npush {fp, ip, lr, pc}\nsub fp, ip, #4",
     .epilogue = "sub sp, fp, #12\nldm sp, {fp, sp, pc}",
     .frame_pointer_caveat =

@@ -22,6 +22,7 @@ struct ts_assembler {
     /* A bit for each vector register whose low 8 bytes a callee keeps, numbered as in ts_op. */
     uint32_t preserved_vectors;
     uint16_t first_vector_column;
+    bool stores_vector_runs; /* One operation stores several such registers, 8 bytes each. */
     const struct ts_signing *signings; /* Ends with a 0 instruction. May be NULL. */
 
     /* The frame that perf record --call-graph fp follows, and what still defeats it. */

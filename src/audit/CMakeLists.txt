@@ -1,0 +1,1 @@
+ts_layer(audit USES ts_symbols PACKAGES jansson)

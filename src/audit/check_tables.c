@@ -1,0 +1,215 @@
+/* Missing and wrong unwind tables. */
+#include "audit/check.h"
+#include "audit/rule_text.h"
+#include "core/image/exidx.h"
+#include "core/image/tables.h"
+
+/* A wrong frame makes every saved register wrong too, so it outranks them. */
+enum fault { UNJUDGED, RIGHT, WRONG_REGISTER, WRONG_FRAME, UNCOVERED };
+
+struct judgement {
+    enum fault fault;
+    struct ts_verdict verdict;
+};
+
+struct trial {
+    struct ts_subject *subject;
+    const struct ts_body *body;
+    enum ts_witness table;
+    struct judgement *judgements; /* One for each step. */
+};
+
+static bool cfi_covers(struct ts_subject *subject, uint64_t address)
+{
+    struct ts_table_entry entry;
+    return ts_tables_entry(subject->code.tables, address, &entry) &&
+           entry.witness == TS_WITNESS_CFI;
+}
+
+static bool exidx_covers(const struct ts_image *image, uint64_t address)
+{
+    size_t index;
+    return ts_exidx_find(image, address, &index) && ts_exidx_entry(image, index).can_unwind;
+}
+
+/* A table that declares a root or a signal frame knows what the code cannot show. */
+static bool claim(void *context, uint64_t address, struct ts_rule_buffer *out)
+{
+    const struct trial *trial = context;
+    const struct ts_image *image = trial->subject->image;
+    size_t index;
+    bool found = trial->table == TS_WITNESS_EXIDX
+                     ? ts_exidx_find(image, address, &index) && ts_exidx_rule(image, index, out)
+                     : ts_tables_rule(trial->subject->code.tables, address, out);
+    return found && out->rule.witness == trial->table && out->rule.kind == TS_RULE_CALLED;
+}
+
+static void judged(void *context, const struct ts_step *step, const struct ts_rule *claimed,
+                   struct ts_verdict verdict)
+{
+    const struct trial *trial = context;
+    size_t index = ts_body_find(trial->body, step->address);
+    if (index == SIZE_MAX)
+        return;
+    /* A table may say that a register is lost, and where the code does lose it nothing is right. */
+    const struct ts_rule *proved = ts_body_step(trial->body, index)->rule;
+    TS_EACH_BIT (reg, verdict.wrong_registers)
+        if (!proved || ts_rule_register(proved, reg).base == TS_NO_REGISTER ||
+            ts_rule_register(claimed, reg).base == TS_NO_REGISTER)
+            verdict.wrong_registers &= ~TS_BIT(reg);
+    enum fault fault =
+        verdict.cfa == TS_AGREE && verdict.return_address == TS_AGREE ? RIGHT : UNJUDGED;
+    if (verdict.cfa == TS_DISAGREE || verdict.return_address == TS_DISAGREE)
+        fault = WRONG_FRAME;
+    else if (verdict.wrong_registers)
+        fault = WRONG_REGISTER;
+    if (!proved || step->flags & TS_STEP_AFTER_CLONE)
+        fault = UNJUDGED;
+    trial->judgements[index] = (struct judgement){fault, verdict};
+}
+
+/* An exidx entry speaks only for the calls. Of a leaf, it must be right where the frame is whole.
+ */
+static void excuse_prologues(struct trial *trial)
+{
+    const struct ts_body *body = trial->body;
+    bool has_calls = false, right_when_whole = false;
+    int32_t deepest = 0;
+    for (unsigned i = 0; i < body->steps->len; i++) {
+        has_calls |= ts_body_step(body, i)->kind == TS_STEP_CALL;
+        deepest = MAX(deepest, ts_body_step(body, i)->depth);
+    }
+    for (unsigned i = 0; i < body->steps->len; i++) {
+        int32_t depth = ts_body_step(body, i)->depth;
+        right_when_whole |=
+            (depth == deepest || depth == TS_DEPTH_UNKNOWN) && trial->judgements[i].fault == RIGHT;
+    }
+    for (unsigned i = 0; i < body->steps->len; i++) {
+        const struct ts_step *step = ts_body_step(body, i);
+        bool counts =
+            has_calls ? step->kind == TS_STEP_CALL : !right_when_whole && step->depth == deepest;
+        if (!counts && trial->judgements[i].fault != UNJUDGED)
+            trial->judgements[i].fault = RIGHT;
+    }
+}
+
+static void mark_uncovered(struct trial *trial)
+{
+    for (unsigned i = 0; i < trial->body->steps->len; i++) {
+        const struct ts_step *step = ts_body_step(trial->body, i);
+        if (trial->judgements[i].fault == UNJUDGED && step->rule &&
+            step->rule->kind == TS_RULE_CALLED && step->rule->witness != TS_WITNESS_RUNTIME &&
+            !(step->flags & (TS_STEP_AFTER_CLONE | TS_STEP_PADDING)) &&
+            !cfi_covers(trial->subject, step->address) &&
+            !exidx_covers(trial->subject->image, step->address))
+            trial->judgements[i].fault = UNCOVERED;
+    }
+}
+
+static char *describe_wrong(struct trial *trial, size_t index, size_t count)
+{
+    const struct ts_abi *abi = trial->subject->abi;
+    const struct ts_step *step = ts_body_step(trial->body, index);
+    struct ts_verdict verdict = trial->judgements[index].verdict;
+    struct ts_rule_buffer claimed;
+    claim(trial, step->address, &claimed);
+
+    g_autofree char *what = NULL;
+    struct ts_expression said, done;
+    if (verdict.cfa == TS_DISAGREE) {
+        what = g_strdup("the CFA");
+        said = claimed.rule.cfa;
+        done = step->rule->cfa;
+    } else if (verdict.return_address == TS_DISAGREE) {
+        what = g_strdup("the return address");
+        said = claimed.rule.return_address;
+        done = step->rule->return_address;
+    } else {
+        unsigned reg = (unsigned)__builtin_ctzll(verdict.wrong_registers);
+        what = g_strconcat("the caller's ", abi->register_names[reg], NULL);
+        said = ts_rule_register(&claimed.rule, reg);
+        done = ts_rule_register(step->rule, reg);
+    }
+    g_autofree char *says = ts_expression_text(abi, &said), *does = ts_expression_text(abi, &done);
+    return g_strdup_printf(
+        "%s says that %s is %s, but the code has it in %s (wrong at %zu instruction%s)",
+        trial->table == TS_WITNESS_CFI ? "the CFI" : ".ARM.exidx", what, says, does, count,
+        count == 1 ? "" : "s");
+}
+
+static char *describe_missing(struct trial *trial, size_t index, size_t count)
+{
+    const struct ts_body *body = trial->body;
+    bool has_some = false;
+    for (unsigned i = 0; i < body->steps->len; i++)
+        has_some |=
+            trial->judgements[i].fault != UNJUDGED && trial->judgements[i].fault != UNCOVERED;
+    if (!has_some)
+        return g_strdup("no unwind table covers this function");
+    g_autofree char *rule = ts_rule_text(trial->subject->abi, ts_body_step(body, index)->rule);
+    return g_strdup_printf(
+        "no unwind table covers %zu instruction%s of this function; here the code has %s", count,
+        count == 1 ? "" : "s", rule);
+}
+
+static void add_finding(struct trial *trial, size_t index, GArray *findings)
+{
+    const struct ts_body *body = trial->body;
+    enum fault fault = trial->judgements[index].fault;
+    size_t count = 0;
+    for (size_t i = index; i < body->steps->len; i++)
+        count += trial->judgements[i].fault == fault;
+    const struct ts_step *step = ts_body_step(body, index);
+    struct ts_finding *finding =
+        fault == UNCOVERED ? ts_findings_add(findings, body, TS_FINDING_MISSING, step->address,
+                                             describe_missing(trial, index, count))
+                           : ts_findings_add(findings, body, TS_FINDING_WRONG, step->address,
+                                             describe_wrong(trial, index, count));
+    finding->table = trial->table;
+    /* A directive belongs after the instruction that changes the frame. */
+    bool follows = index && ts_step_end(step - 1) == step->address && ts_step_goes_on(step - 1);
+    if (fault != UNCOVERED)
+        finding->culprit = follows && trial->table == TS_WITNESS_CFI ? step[-1] : *step;
+}
+
+/* One mistake spoils many rows, and often in several runs. So a function gets at most one finding
+ * of each fault, and none for a fault that only carries on from another. */
+static void add_findings(struct trial *trial, GArray *findings)
+{
+    enum fault previous = RIGHT;
+    uint64_t seen = TS_BIT(RIGHT);
+    for (unsigned i = 0; i < trial->body->steps->len; i++) {
+        enum fault fault = trial->judgements[i].fault;
+        if (fault == UNJUDGED)
+            continue;
+        if (!(seen & TS_BIT(fault)) &&
+            (previous == RIGHT || (previous == WRONG_REGISTER && fault == WRONG_FRAME)))
+            add_finding(trial, i, findings);
+        seen |= TS_BIT(fault);
+        previous = fault;
+    }
+}
+
+size_t ts_check_tables(struct ts_subject *subject, const struct ts_body *body, GArray *findings)
+{
+    struct ts_code *code = &subject->code;
+    unsigned count = body->steps->len;
+    if (!ts_tables_open(subject->image, code->cache, code->scratch, &code->tables))
+        return count;
+    g_autofree struct judgement *judgements = g_new0(struct judgement, 2 * (size_t)count);
+    struct trial cfi = {subject, body, TS_WITNESS_CFI, judgements};
+    struct trial exidx = {subject, body, TS_WITNESS_EXIDX, judgements + count};
+
+    ts_audit_function(code, body->function, &(struct ts_audit){&cfi, claim, judged});
+    mark_uncovered(&cfi);
+    add_findings(&cfi, findings);
+    if (exidx_covers(subject->image, body->function->entry.address)) {
+        ts_audit_function(code, body->function, &(struct ts_audit){&exidx, claim, judged});
+        excuse_prologues(&exidx);
+        add_findings(&exidx, findings);
+    }
+    size_t unjudged = 0;
+    for (unsigned i = 0; i < count; i++)
+        unjudged += cfi.judgements[i].fault == UNJUDGED && exidx.judgements[i].fault == UNJUDGED;
+    return unjudged;
+}

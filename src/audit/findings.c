@@ -1,0 +1,111 @@
+#include "audit/findings.h"
+
+#include "symbols/disassemble.h"
+#include "symbols/object.h"
+
+#include <inttypes.h>
+
+static const char *const kind_names[] = {
+    [TS_FINDING_MISSING] = "missing", [TS_FINDING_WRONG] = "wrong", [TS_FINDING_SYMBOL] = "symbol"};
+
+/* Without the target's objdump, an instruction is shown as its bytes. */
+static char *instruction_text(const struct ts_image *image, const struct ts_step *step)
+{
+    g_autoptr(GArray) lines = ts_disassemble(image, (struct ts_place){step->address, step->mode},
+                                             ts_step_end(step), NULL);
+    if (lines && lines->len)
+        return g_strdup(g_array_index(lines, struct ts_instruction_text, 0).text);
+    GString *text = g_string_new(".byte");
+    const uint8_t *bytes = ts_image_bytes_from(image, step->address).bytes;
+    for (unsigned i = 0; i < step->length; i++)
+        g_string_append_printf(text, "%s0x%02x", i ? "," : " ", bytes[i]);
+    return g_string_free(text, FALSE);
+}
+
+static char *message_of(const struct ts_subject *subject, const struct ts_finding *finding)
+{
+    if (!finding->culprit.length)
+        return g_strdup(finding->detail);
+    g_autofree char *instruction = instruction_text(subject->image, &finding->culprit);
+    return g_strdup_printf("%s `%s`, %s",
+                           finding->culprit.address == finding->address ? "at" : "after",
+                           instruction, finding->detail);
+}
+
+static struct ts_source_frame source_of(const struct ts_subject *subject,
+                                        const struct ts_finding *finding)
+{
+    struct ts_source_frame frames[TS_MAX_SOURCE_FRAMES];
+    ts_source_at(subject->binary,
+                 finding->culprit.length ? finding->culprit.address : finding->address, frames);
+    return frames[0].file && frames[0].line ? frames[0] : (struct ts_source_frame){0};
+}
+
+void ts_finding_print(struct ts_subject *subject, const struct ts_finding *finding, FILE *out)
+{
+    const char *section;
+    uint64_t address = ts_binary_shown_address(subject->binary, finding->address, &section);
+    struct ts_source_frame source = source_of(subject, finding);
+    g_autofree char *name = ts_name_of(subject->binary, &subject->code, finding->function).text;
+    g_autofree char *message = message_of(subject, finding);
+    g_autofree char *place = g_strdup_printf("%s:%s%s0x%" PRIx64, subject->binary->path,
+                                             section ? section : "", section ? "+" : "", address);
+    const char *kind = kind_names[finding->kind];
+    g_autofree char *line = source.file
+                                ? g_strdup_printf("%s:%u: %s: in %s (%s): %s", source.file,
+                                                  source.line, kind, name, place, message)
+                                : g_strdup_printf("%s: %s: in %s: %s", place, kind, name, message);
+    g_autofree char *printable = ts_printable(line);
+    fprintf(out, "%s\n", printable);
+}
+
+static void set_text(json_t *object, const char *key, const char *text)
+{
+    g_autofree char *valid = text ? g_utf8_make_valid(text, -1) : NULL;
+    if (valid)
+        json_object_set_new(object, key, json_string(valid));
+}
+
+json_t *ts_finding_json(struct ts_subject *subject, const struct ts_finding *finding)
+{
+    const char *section;
+    uint64_t address = ts_binary_shown_address(subject->binary, finding->address, &section);
+    struct ts_source_frame source = source_of(subject, finding);
+    g_autofree char *name = ts_name_of(subject->binary, &subject->code, finding->function).text;
+    g_autofree char *message = message_of(subject, finding);
+    json_t *object = json_object();
+    set_text(object, "file", subject->binary->path);
+    set_text(object, "function", name);
+    json_object_set_new(object, "address", json_integer((json_int_t)address));
+    set_text(object, "kind", kind_names[finding->kind]);
+    set_text(object, "message", message);
+    set_text(object, "section", section);
+    set_text(object, "source", source.file);
+    if (source.file)
+        json_object_set_new(object, "line", json_integer(source.line));
+    return object;
+}
+
+static const char *plural(size_t count)
+{
+    return count == 1 ? "" : "s";
+}
+
+void ts_check_counts_print(const struct ts_check_counts *counts, size_t findings, FILE *out)
+{
+    fprintf(out, "%zu finding%s in %zu function%s (%zu instruction%s).\n", findings,
+            plural(findings), counts->functions, plural(counts->functions), counts->instructions,
+            plural(counts->instructions));
+    if (counts->unproved_functions || counts->unproved_instructions)
+        fprintf(out,
+                "Not proved, so not judged: %zu function%s, and %zu instruction%s in others.\n",
+                counts->unproved_functions, plural(counts->unproved_functions),
+                counts->unproved_instructions, plural(counts->unproved_instructions));
+    if (counts->toolchain_functions)
+        fprintf(out, "Left out: %zu start-up function%s and linker stubs.\n",
+                counts->toolchain_functions, plural(counts->toolchain_functions));
+    if (findings)
+        fputs("\"truestack fix\" adds what is missing to an assembly source, or writes a debug "
+              "file.\n",
+              out);
+}

@@ -1,0 +1,18 @@
+#include "audit/fix.h"
+
+void ts_fix_result_deinit(struct ts_fix_result *result)
+{
+    g_bytes_unref(result->output);
+    if (result->report)
+        g_string_free(result->report, TRUE);
+}
+
+void ts_fix_report(GString *report, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    g_autofree char *line = g_strdup_vprintf(format, arguments);
+    va_end(arguments);
+    g_autofree char *printable = ts_printable(line);
+    g_string_append_printf(report, "%s\n", printable);
+}

@@ -1,0 +1,10 @@
+/* What `truestack rules` prints. */
+#pragma once
+
+#include "symbols/binary.h"
+
+#include <stdio.h>
+
+/* Lists the functions that `wanted` names, or else the one that holds it as a hexadecimal address;
+ * with NULL, all of them. Returns how many it listed. */
+size_t ts_list_rules(const struct ts_binary *binary, const char *wanted, FILE *out);

@@ -1,0 +1,15 @@
+/* Frame rules as people read them. Brackets are a load: [cfa-8]. */
+#pragma once
+
+#include "core/image/image.h"
+
+#include <glib.h>
+
+/* Where a rule finds a register: the register itself if it is unchanged. */
+struct ts_expression ts_rule_register(const struct ts_rule *rule, unsigned reg);
+
+/* The caller frees both. A rule reads "cfa=rsp+16 ra=[cfa-8] rbx=[cfa-16]". */
+char *ts_expression_text(const struct ts_abi *abi, const struct ts_expression *expression);
+char *ts_rule_text(const struct ts_abi *abi, const struct ts_rule *rule);
+
+const char *ts_witness_name(enum ts_witness witness);

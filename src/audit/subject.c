@@ -1,0 +1,136 @@
+#include "audit/subject.h"
+
+#include "base/progress.h"
+#include "core/base/sort.h"
+
+struct ts_subject *ts_subject_create(const struct ts_binary *binary)
+{
+    struct ts_subject *subject = g_new0(struct ts_subject, 1);
+    subject->binary = binary;
+    subject->image = &binary->image;
+    subject->abi = binary->image.abi;
+    subject->adopters = g_hash_table_new_full(g_int64_hash, g_int64_equal, g_free, g_free);
+    ts_arenas_init(&subject->arenas);
+    ts_code_init(&subject->code, subject->image, &subject->arenas.cache, &subject->arenas.scratch);
+    return subject;
+}
+
+void ts_subject_destroy(struct ts_subject *subject)
+{
+    if (!subject)
+        return;
+    g_clear_pointer(&subject->functions, g_array_unref);
+    g_hash_table_unref(subject->adopters);
+    ts_arenas_deinit(&subject->arenas);
+    g_free(subject);
+}
+
+const struct ts_function *ts_subject_functions(struct ts_subject *subject, size_t *count)
+{
+    if (!subject->functions) {
+        subject->functions = g_array_new(FALSE, FALSE, sizeof(struct ts_function));
+        for (size_t i = 0; i < subject->image->code_range_count; i++) {
+            struct ts_code_range range = subject->image->code_ranges[i];
+            for (uint64_t at = range.start; at < range.end;) {
+                struct ts_function function;
+                if (!ts_function_at(&subject->code, at, &function)) {
+                    at += subject->abi->instruction_alignment;
+                    continue;
+                }
+                if (function.part.start == function.body.start && function.entry.address >= at)
+                    g_array_append_val(subject->functions, function);
+                at = MAX(function.part.end, at + 1);
+            }
+        }
+    }
+    *count = subject->functions->len;
+    return (const void *)subject->functions->data;
+}
+
+/* Code that no certain entry claims, such as a nameless cold part, goes to the first to run it. */
+static bool owns(struct ts_subject *subject, const struct ts_function *function,
+                 const struct ts_function *holder)
+{
+    uint64_t entry = function->entry.address, key = holder->entry.address;
+    if (key == entry || holder->certain || !function->certain)
+        return key == entry;
+    const uint64_t *adopter = g_hash_table_lookup(subject->adopters, &key);
+    if (!adopter)
+        g_hash_table_insert(subject->adopters, g_memdup2(&key, sizeof key),
+                            g_memdup2(&entry, sizeof entry));
+    return !adopter || *adopter == entry;
+}
+
+static void keep_own_steps(struct ts_subject *subject, struct ts_body *body)
+{
+    struct ts_step *steps = (void *)body->steps->data;
+    struct ts_function holder = {.part = body->function->body};
+    bool owned = true;
+    unsigned kept = 0;
+    for (unsigned i = 0; i < body->steps->len; i++) {
+        if (!ts_range_holds(holder.part, steps[i].address))
+            owned = !ts_function_at(&subject->code, steps[i].address, &holder) ||
+                    owns(subject, body->function, &holder);
+        body->incomplete |= steps[i].kind == TS_STEP_LOST_JUMP ||
+                            (steps[i].kind == TS_STEP_TAIL_CALL && !steps[i].destination);
+        if (owned)
+            steps[kept++] = steps[i];
+    }
+    g_array_set_size(body->steps, kept);
+}
+
+void ts_body_init(struct ts_body *body, struct ts_subject *subject,
+                  const struct ts_function *function)
+{
+    *body = (struct ts_body){.function = function,
+                             .steps = g_array_new(FALSE, FALSE, sizeof(struct ts_step))};
+    size_t mark = subject->code.scratch->used;
+    struct ts_walk walk;
+    if (ts_walk_function(&subject->code, function, &walk)) {
+        g_array_append_vals(body->steps, walk.steps, walk.step_count);
+        body->proved = !walk.contradicted && (function->certain || walk.confirmed);
+        body->incomplete = walk.undecodable;
+    }
+    subject->code.scratch->used = mark;
+    subject->code.scratch->exhausted = false;
+    keep_own_steps(subject, body);
+    body->proved &= body->steps->len > 0;
+}
+
+void ts_body_deinit(struct ts_body *body)
+{
+    g_clear_pointer(&body->steps, g_array_unref);
+}
+
+void ts_subject_visit(struct ts_subject *subject,
+                      void (*visit)(void *context, const struct ts_body *body), void *context)
+{
+    size_t count, done = 0;
+    const struct ts_function *functions = ts_subject_functions(subject, &count);
+    for (int certain = true; certain >= false; certain--) {
+        for (const struct ts_function *function = functions; function < functions + count;
+             function++) {
+            if (function->certain != certain ||
+                g_hash_table_contains(subject->adopters, &function->entry.address))
+                continue;
+            ts_progress("Following the code", done++, count);
+            g_auto(ts_body) body;
+            ts_body_init(&body, subject, function);
+            visit(context, &body);
+        }
+    }
+    ts_progress_clear();
+}
+
+size_t ts_body_find(const struct ts_body *body, uint64_t address)
+{
+    size_t count =
+        ts_count_up_to(body->steps->data, body->steps->len, sizeof(struct ts_step), address);
+    return count && ts_body_step(body, count - 1)->address == address ? count - 1 : SIZE_MAX;
+}
+
+bool ts_step_goes_on(const struct ts_step *step)
+{
+    return step->flags & TS_STEP_CONDITIONAL || step->kind == TS_STEP_PLAIN ||
+           (step->kind == TS_STEP_CALL && !(step->flags & TS_STEP_NO_RETURN));
+}
