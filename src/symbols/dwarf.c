@@ -87,11 +87,11 @@ static struct source open_source(struct ts_elf_file *file)
         header.e_shstrndx = 1;
         gelf_update_ehdr(elf, &header);
 
-        char names[TS_COUNT(needed_sections)][32] = {0};
+        char names[1 + TS_COUNT(needed_sections)][32] = {0};
         add_section(elf, SHT_STRTAB, 0, (struct ts_table){0, sizeof names, (uint8_t *)names});
-        for (unsigned i = 0; i < TS_COUNT(needed_sections); i++) {
+        for (unsigned i = 1; i < TS_COUNT(names); i++) {
             struct ts_table table;
-            g_strlcpy(names[i], needed_sections[i], sizeof names[i]);
+            g_strlcpy(names[i], needed_sections[i - 1], sizeof names[i]);
             if (ts_elf_file_section(file, names[i], &table))
                 add_section(elf, SHT_PROGBITS, i * sizeof names[i], table);
         }
