@@ -10,6 +10,9 @@ set(environment TRUESTACK_BUILD=${PROJECT_BINARY_DIR} TRUESTACK_SOURCE=${PROJECT
     TRUESTACK_SANITIZE=$<BOOL:${TRUESTACK_SANITIZE}>)
 
 file(GLOB files CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */*.c */test_*.py)
+if(TRUESTACK_SANITIZE)
+  list(FILTER files EXCLUDE REGEX ^lockstep/)
+endif()
 set(shared ${files})
 list(FILTER shared EXCLUDE REGEX "/(test|fuzz|tool)_")
 list(FILTER files INCLUDE REGEX "/(test|fuzz|tool)_")
@@ -38,3 +41,8 @@ foreach(file ${files})
     set_tests_properties(${name} PROPERTIES ENVIRONMENT "${environment}" TIMEOUT 600)
   endif()
 endforeach()
+
+# QEMU cannot load sanitized code, so lockstep runs in the plain build only.
+if(NOT TRUESTACK_SANITIZE)
+  add_subdirectory(lockstep/plugin)
+endif()
