@@ -74,8 +74,13 @@ static const struct ts_rule *weigh_code(struct hearing *hearing)
     const struct ts_walked *walked = hearing->walked;
     const struct ts_rule *way_in =
         hearing->row && !walked->contradicted ? hearing->row->rule : NULL;
-    if (is_entry_point(hearing))
-        return &root;
+    bool table_has_root = hearing->has_table && hearing->table.rule.kind == TS_RULE_ROOT;
+    /* A root may hold a routine of its own, such as one that reads the pc. */
+    if (table_has_root || is_entry_point(hearing))
+        return !hearing->row && !hearing->pc.is_return && try_way_out(hearing) == TS_WAY_OUT_FOUND
+                   ? &hearing->other.rule
+               : table_has_root ? &hearing->table.rule
+                                : &root;
     if (way_in && hearing->row->after_clone && walked->starts_thread)
         return rule_after_clone(hearing);
     if (way_in && (hearing->function.certain || walked->confirmed)) {
@@ -123,7 +128,7 @@ static const struct ts_rule *weigh(struct hearing *hearing)
         if (site->starts_coroutine)
             return NULL;
     }
-    if (hearing->has_table && hearing->table.rule.kind != TS_RULE_CALLED)
+    if (hearing->has_table && hearing->table.rule.kind == TS_RULE_INTERRUPTED)
         return &hearing->table.rule;
 
     if (has_function && (hearing->walked = ts_walked(code, &hearing->function)))
