@@ -63,13 +63,20 @@ bool ts_system_call_ends(const struct ts_abi *abi, struct ts_value number)
             number.offset == calls->signal_returns[1].number);
 }
 
+/* A stub that loads a descriptor ends with `bnectr`, which falls through only before binding. */
+static bool is_straight(const struct ts_abi *abi, const struct ts_instruction *instruction)
+{
+    return instruction->condition == TS_ALWAYS ||
+           (abi->has_descriptors && instruction->transfer == TS_TRANSFER_INDIRECT_JUMP);
+}
+
 /* Returns how many instructions ran, or 0. */
 static unsigned run_straight(struct ts_machine *machine, struct ts_state *state,
                              struct ts_place place, struct ts_instruction *instruction)
 {
     for (unsigned count = 1; count <= MAX_STRAIGHT; count++) {
         if (!ts_image_decode(machine->terms.image, place, instruction) ||
-            instruction->condition != TS_ALWAYS)
+            !is_straight(machine->abi, instruction))
             return 0;
         struct ts_place next = ts_place_after(place, instruction);
         ts_state_run(machine, state, instruction, true);
@@ -182,8 +189,8 @@ static bool scan_leaf(const struct ts_image *image, struct ts_place place,
             continue;
         bool always = instruction->condition == TS_ALWAYS;
         if (!branched)
-            *straight =
-                always && (!ts_is_call(instruction) || instruction->destination == place.address);
+            *straight = is_straight(image->abi, instruction) &&
+                        (!ts_is_call(instruction) || instruction->destination == place.address);
         branched = true;
         if (instruction->transfer == TS_TRANSFER_JUMP && instruction->destination >= start) {
             if (instruction->destination > furthest)

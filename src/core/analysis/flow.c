@@ -394,7 +394,9 @@ static bool falls_out(struct ts_flow *flow, struct ts_node *node)
         return false;
     node->step.flags |= node->instruction->transfer == TS_TRANSFER_NONE ? TS_STEP_FRAMELESS : 0;
     uint64_t next = node->step.address + node->step.length;
-    if (next == flow->request.entry.address || !ts_flow_is_entry(flow, next))
+    if (ts_range_holds(flow->request.bounds, next) ||
+        ts_enters_at(machine->abi, flow->request.entry.address, next) ||
+        !ts_flow_is_entry(flow, next))
         return false;
     node->step.flags |= TS_STEP_FALLS_OUT;
     node->visit.kept = machine->abi->preserved & ts_state_unchanged(machine, flow->state);

@@ -46,7 +46,8 @@ struct ts_observer {
 struct ts_flow {
     struct ts_code *code;
     struct ts_walk_request request;
-    bool outward; /* It starts in mid-function, where nothing is known of the frame. */
+    bool outward;       /* It starts in mid-function, where nothing is known of the frame. */
+    uint64_t tail_jump; /* Outward: an indirect jump that is known to be a tail call. */
     enum ts_calls_policy calls;
     uint32_t node_limit;
 

@@ -36,7 +36,8 @@ static bool visit(struct ts_code *code, struct graph *graph, unsigned index, uin
 {
     struct stop *stop = &graph->stops[index];
     struct ts_function function;
-    if (!ts_function_at(code, graph->places[index].address, &function)) {
+    if (!ts_function_at(code, graph->places[index].address, &function) ||
+        !ts_enters_at(code->image->abi, function.entry.address, graph->places[index].address)) {
         stop->escapes = true;
         return true;
     }
@@ -84,7 +85,8 @@ static void choose(const struct graph *graph, struct ts_route *route)
     for (unsigned index = 0; route->possible;) {
         const struct stop *stop = &graph->stops[index];
         passed |= TS_BIT(index);
-        route->hops[route->hop_count++] = stop->entry;
+        if (stop->entry)
+            route->hops[route->hop_count++] = stop->entry;
         if (stop->arrives || stop->escapes)
             return;
         uint32_t next = stop->next & leading & ~passed;

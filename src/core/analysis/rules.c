@@ -56,7 +56,8 @@ static enum ts_way_out try_way_out(struct hearing *hearing)
         if (!routine || routine->never_returns || routine->pops || routine->kind > TS_ROUTINE_STUB)
             return TS_WAY_OUT_NONE;
     }
-    return ts_way_out(hearing->code, hearing->place, part, &hearing->other);
+    return ts_way_out(hearing->code, hearing->place, part,
+                      hearing->walked ? hearing->walked->tail_jump : 0, &hearing->other);
 }
 
 /* Past `clone`, code that can still return is the parent's, and the rest is the new thread's. */

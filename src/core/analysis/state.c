@@ -11,6 +11,13 @@ static struct ts_value opaque(uint32_t site, enum cause cause, unsigned reg)
                                  TS_TERM_OPAQUE | (cause == COMPUTED ? 0 : TS_TERM_BLURRED) | name};
 }
 
+bool ts_is_left_by_callee(struct ts_value value)
+{
+    return ts_is_blurred(value) &&
+           (value.term >> REGISTER_BITS) % TS_BIT(CAUSE_BITS) == CLOBBERED &&
+           value.term % TS_BIT(REGISTER_BITS) < TS_MAX_REGISTERS;
+}
+
 void ts_machine_init(struct ts_machine *machine, struct ts_code *code, bool reads_memory)
 {
     const struct ts_abi *abi = code->image->abi;

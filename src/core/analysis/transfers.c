@@ -304,6 +304,23 @@ static void judge_return(struct ts_flow *flow, struct ts_node *node, const struc
     node->visit.return_call = state->facts.last_call;
 }
 
+/* The loader's lazy resolver is entered with words pushed, and pops them before it goes on. */
+static bool pops_and_passes_on(const struct ts_machine *machine, const struct ts_state *state,
+                               struct ts_value destination, bool is_return)
+{
+    struct ts_value sp = ts_state_sp(machine, state);
+    return ts_is_in_first_frame(machine, sp) && sp.offset > 0 &&
+           (!is_return || ts_is_left_by_callee(destination));
+}
+
+static bool keeps_frame(const struct ts_machine *machine, const struct ts_state *state)
+{
+    struct ts_value sp = ts_state_sp(machine, state);
+    return ts_state_holds_return_address(machine, state, UINT64_MAX) &&
+           (ts_is_in_first_frame(machine, sp) || ts_is_blurred(sp) ||
+            ts_is_in_first_frame(machine, state->registers[machine->abi->frame_pointer]));
+}
+
 static void jump_indirectly(struct ts_flow *flow, struct ts_node *node, struct ts_state *state,
                             struct ts_value destination)
 {
@@ -324,22 +341,19 @@ static void jump_indirectly(struct ts_flow *flow, struct ts_node *node, struct t
     if (was_table && jump_through_table(flow, node, state, node->table, frameless))
         return;
     note_slot(flow, destination, &has_slot);
-    struct ts_value sp = ts_state_sp(machine, state);
-    if (frameless || (flow->outward && has_slot &&
-                      ts_image_import(flow->code->image, machine->accessed.address))) {
+    bool is_return = node->instruction->transfer == TS_TRANSFER_RETURN;
+    if (flow->outward
+            ? node->step.address == flow->tail_jump ||
+                  (has_slot && ts_image_import(flow->code->image, machine->accessed.address))
+            : frameless) {
         tail_call(flow, node, state, (struct ts_place){0}, has_slot);
-    } else if (node->instruction->transfer == TS_TRANSFER_RETURN ||
-               (flow->outward && ts_same(destination, machine->return_address))) {
+    } else if (!flow->outward && pops_and_passes_on(machine, state, destination, is_return)) {
+        tail_call(flow, node, state, (struct ts_place){0}, false);
+        node->visit.contradicts = true;
+    } else if (is_return || (flow->outward && ts_same(destination, machine->return_address))) {
         judge_return(flow, node, state, destination);
     } else {
-        node->step.kind =
-            ts_state_holds_return_address(machine, state, UINT64_MAX) &&
-                    (ts_is_in_first_frame(machine, sp) || ts_is_blurred(sp) ||
-                     ts_is_in_first_frame(machine, state->registers[machine->abi->frame_pointer]))
-                ? TS_STEP_LOST_JUMP
-                : TS_STEP_SWITCH;
-        node->visit.contradicts =
-            !flow->outward && ts_is_in_first_frame(machine, sp) && sp.offset > 0;
+        node->step.kind = keeps_frame(machine, state) ? TS_STEP_LOST_JUMP : TS_STEP_SWITCH;
     }
 }
 

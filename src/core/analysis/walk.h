@@ -90,6 +90,15 @@ enum { TS_MAX_FUNCTION_INSTRUCTIONS = 1 << 20 };
  * releasing it to the caller. */
 bool ts_walk(struct ts_code *code, const struct ts_walk_request *request, struct ts_walk *out);
 
+/* Whether going to `address` enters the function at `entry`. Callers that share its TOC skip the
+ * instructions that set that up. */
+static inline bool ts_enters_at(const struct ts_abi *abi, uint64_t entry, uint64_t address)
+{
+    enum { LOCAL_ENTRY = 8 };
+    return address == entry ||
+           (abi->entry_pointer != TS_NO_REGISTER && address == entry + LOCAL_ENTRY);
+}
+
 /* The step whose bytes hold `address`, or NULL. */
 const struct ts_step *ts_walk_step_at(const struct ts_walk *walk, uint64_t address);
 

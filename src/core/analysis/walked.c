@@ -49,6 +49,8 @@ static bool digest(struct ts_code *code, const struct ts_walk *walk, struct ts_w
             out->falls_into = step->address + step->length;
             callees[out->tail_callee_count++] = (struct ts_place){out->falls_into, mode};
         }
+        if (step->kind == TS_STEP_TAIL_CALL && !(step->flags & TS_STEP_FRAMELESS))
+            out->tail_jump = step->address;
         out->returns_itself |= step->kind == TS_STEP_RETURN;
         out->jumps_away |= step->kind == TS_STEP_LOST_JUMP ||
                            (step->kind == TS_STEP_TAIL_CALL && !step->destination);

@@ -16,7 +16,8 @@ struct ts_walked {
     const struct ts_row *rows; /* By address. None if the walk failed. */
     const struct ts_place *tail_callees;
     uint32_t row_count, tail_callee_count;
-    uint64_t falls_into;          /* The entry of a function that it runs on into, or 0. */
+    uint64_t tail_jump;  /* A tail call with sp above the entry's, as in the lazy resolver, or 0. */
+    uint64_t falls_into; /* The entry of a function that it runs on into, or 0. */
     bool confirmed, contradicted; /* As in ts_walk. */
     bool returns_itself;          /* It has a return, not only tail calls. */
     bool jumps_away;              /* It has a jump whose destination is not known. */

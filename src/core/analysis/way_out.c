@@ -59,7 +59,7 @@ static void leaving(void *context, struct ts_node *node, const struct ts_state *
 }
 
 enum ts_way_out ts_way_out(struct ts_code *code, struct ts_place place, struct ts_range bounds,
-                           struct ts_rule_buffer *out)
+                           uint64_t tail_jump, struct ts_rule_buffer *out)
 {
     static const enum ts_calls_policy policies[] = {TS_CALLS_END_PATHS, TS_CALLS_SEARCHED,
                                                     TS_CALLS_SUMMARISED};
@@ -69,6 +69,7 @@ enum ts_way_out ts_way_out(struct ts_code *code, struct ts_place place, struct t
     struct exits *exits = TS_NEW(code->scratch, struct exits, 1);
     enum ts_way_out result = TS_WAY_OUT_NONE;
     for (size_t i = 0; flow && exits && i < TS_COUNT(policies) && result == TS_WAY_OUT_NONE; i++) {
+        flow->tail_jump = tail_jump;
         if (!ts_flow_solve(flow, policies[i]))
             break;
         exits->flow = flow;

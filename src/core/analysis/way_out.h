@@ -6,6 +6,6 @@
 
 enum ts_way_out { TS_WAY_OUT_FOUND, TS_WAY_OUT_NONE, TS_WAY_OUT_AMBIGUOUS };
 
-/* `bounds` is as in ts_walk_request. */
+/* `bounds` is as in ts_walk_request. `tail_jump` is 0, or as in struct ts_walked. */
 enum ts_way_out ts_way_out(struct ts_code *code, struct ts_place place, struct ts_range bounds,
-                           struct ts_rule_buffer *out);
+                           uint64_t tail_jump, struct ts_rule_buffer *out);

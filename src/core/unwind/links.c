@@ -60,7 +60,8 @@ enum ts_proof ts_link_check(struct ts_space *space, const struct ts_end_of_link 
     struct ts_place called = {caller->site->callee, caller->site->callee_mode};
     if (!called.address || !callee->site || !callee->site->function || caller->module->jit)
         return TS_UNKNOWN;
-    if (called.address + caller->module->bias == callee->site->function + callee->module->bias)
+    if (ts_enters_at(space->abi, callee->site->function + callee->module->bias,
+                     called.address + caller->module->bias))
         return TS_PROVED;
     uint64_t slot;
     if (ts_stub_slot(caller->module->code, called, &slot) &&
