@@ -11,8 +11,10 @@ struct ts_function {
     struct ts_range part; /* The part that holds the address asked about. */
     uint8_t source;       /* enum ts_function_source */
     /* Something shows that the entry is one: a typed symbol, a table row in the entry state, a
-     * call, or a pointer to it. Otherwise it is only where unclaimed code begins. */
+     * call, or code that builds a frame or returns as a function does. Otherwise it is only where
+     * unclaimed code begins. */
     bool certain;
+    bool stub; /* It lies in a PLT. */
 };
 
 /* Looks at no more code than it needs to, and remembers what it finds. For a cold part, `entry` is
@@ -22,3 +24,7 @@ bool ts_function_at(struct ts_code *code, uint64_t address, struct ts_function *
 /* Whether a function is known to start at `address`, from symbols, tables and earlier searches. It
  * never walks code, so a walk may call it. */
 bool ts_function_starts_at(struct ts_code *code, uint64_t address);
+
+/* Goes through every part of every function, by address. Start with `cursor` at 0. It first looks
+ * at all the calls in the image, so it may know more than ts_function_at alone would. */
+bool ts_function_next(struct ts_code *code, uint64_t *cursor, struct ts_function *out);

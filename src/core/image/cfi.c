@@ -132,7 +132,7 @@ bool ts_cfi_read_fde(const struct ts_cfi_section *section, uint64_t offset, stru
 {
     struct record record;
     struct augmentation augmentation;
-    *out = (struct ts_fde){.pointer_encoding = TS_EH_WORD};
+    *out = (struct ts_fde){.offset = offset, .pointer_encoding = TS_EH_WORD};
     if (!read_record(section, offset, &record) || record.is_cie ||
         !read_cie(section, record.cie, out, &augmentation))
         return false;

@@ -29,6 +29,7 @@ struct ts_cfi_section {
 /* An FDE, with what its CIE says. */
 struct ts_fde {
     struct ts_range range;
+    uint64_t offset; /* In its section. */
     uint64_t exception_table;
     struct ts_reader initial_instructions, instructions;
     uint64_t code_alignment, return_column;

@@ -61,10 +61,6 @@ static bool read_function(const struct ts_image *image, const struct ts_elf_symb
     struct ts_place place;
     if (!ts_image_function_pointer(image, symbol->value, &place))
         return false;
-    /* Old toolchains give a descriptor's symbol the descriptor's size. */
-    if (image->abi->has_descriptors && place.address != symbol->value &&
-        symbol->size == 3U * image->abi->word_size)
-        out->size = 0;
     out->address = place.address;
     out->mode = place.mode;
     out->kind = names_cold_part(symbol->name) ? TS_SYMBOL_COLD_PART : TS_SYMBOL_FUNCTION;

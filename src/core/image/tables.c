@@ -2,6 +2,7 @@
 
 #include "core/base/sort.h"
 #include "core/image/cfi.h"
+#include "core/image/exidx.h"
 
 struct indexed_fde {
     uint64_t start, offset;
@@ -132,17 +133,51 @@ bool ts_tables_rule(const struct ts_tables *tables, uint64_t address, struct ts_
 {
     struct ts_fde fde;
     const struct index *index = find_fde(tables, address, &fde);
-    return index && ts_cfi_rule(&index->section, &fde, address, out);
+    if (index)
+        return ts_cfi_rule(&index->section, &fde, address, out);
+    size_t entry;
+    return ts_exidx_find(tables->image, address, &entry) &&
+           ts_exidx_rule(tables->image, entry, out);
+}
+
+static struct ts_table_entry entry_of(const struct ts_fde *fde)
+{
+    return (struct ts_table_entry){fde->range, fde->exception_table, TS_WITNESS_CFI,
+                                   fde->signal_frame};
 }
 
 bool ts_tables_entry(const struct ts_tables *tables, uint64_t address, struct ts_table_entry *out)
 {
     struct ts_fde fde;
-    if (!find_fde(tables, address, &fde))
+    size_t index;
+    if (find_fde(tables, address, &fde)) {
+        *out = entry_of(&fde);
+        return true;
+    }
+    if (!ts_exidx_find(tables->image, address, &index))
         return false;
-    *out =
-        (struct ts_table_entry){fde.range, fde.exception_table, TS_WITNESS_CFI, fde.signal_frame};
-    return true;
+    struct ts_exidx_entry entry = ts_exidx_entry(tables->image, index);
+    *out = (struct ts_table_entry){entry.range, entry.exception_table, TS_WITNESS_EXIDX, false};
+    return entry.can_unwind;
+}
+
+/* Records are not linked backwards, so this looks for a length that leads to the later one. */
+bool ts_tables_entry_written_before(const struct ts_tables *tables, uint64_t address,
+                                    struct ts_table_entry *out)
+{
+    enum { LONGEST_TRIED = 4096 };
+    struct ts_fde later, fde;
+    const struct index *index = find_fde(tables, address, &later);
+    for (uint64_t size = 4; index && size < LONGEST_TRIED && size <= later.offset; size += 4) {
+        const struct ts_cfi_section *section = &index->section;
+        uint64_t offset = later.offset - size;
+        if (ts_load(section->table.bytes + offset, 4, section->abi->big_endian) == size - 4 &&
+            ts_cfi_read_fde(section, offset, &fde)) {
+            *out = entry_of(&fde);
+            return true;
+        }
+    }
+    return false;
 }
 
 struct ts_range ts_tables_gap(const struct ts_tables *tables, uint64_t address)

@@ -26,6 +26,11 @@ struct ts_table_entry {
  * it may cover several functions. */
 bool ts_tables_entry(const struct ts_tables *tables, uint64_t address, struct ts_table_entry *out);
 
+/* The FDE that lies just before that of `address` in its section. For a cold part, that is its
+ * parent's. */
+bool ts_tables_entry_written_before(const struct ts_tables *tables, uint64_t address,
+                                    struct ts_table_entry *out);
+
 /* For an address that no CFI covers: the widest range around it that no CFI covers. */
 struct ts_range ts_tables_gap(const struct ts_tables *tables, uint64_t address);
 

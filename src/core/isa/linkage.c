@@ -12,7 +12,7 @@ static const struct ts_linkage linkages[] = {
     {EM_AARCH64, R_AARCH64_RELATIVE, R_AARCH64_IRELATIVE, .mapping_symbols = true},
     {EM_PPC, R_PPC_RELATIVE, R_PPC_IRELATIVE, .table_section = NULL},
     {EM_PPC64, R_PPC64_RELATIVE, R_PPC64_IRELATIVE, .local_entries = true, .table_section = ".got",
-     .table_offset = TOC_BIAS},
+     .table_offset = TOC_BIAS, .traceback_size = 12, .nop_after_call = true},
     {EM_RISCV, R_RISCV_RELATIVE, R_RISCV_IRELATIVE, .mapping_symbols = true},
     {.elf_machine = EM_NONE},
 };

@@ -1,4 +1,4 @@
-/* What each ABI's ELF supplement says about relocations and symbols. */
+/* What each ABI's ELF supplement says about relocations, symbols and the shape of functions. */
 #pragma once
 
 #include "core/isa/abi.h"
@@ -12,6 +12,8 @@ struct ts_linkage {
     bool table_is_plt_got;        /* The table pointer's value is DT_PLTGOT. */
     const char *table_section;    /* Or it is `table_offset` into this section. */
     uint32_t table_offset;
+    uint8_t traceback_size; /* Of the table that ends a function, and starts with five zeroes. */
+    bool nop_after_call;    /* A call leaves room for the linker to restore the table pointer. */
 };
 
 /* All zeroes for a machine that we do not know. */

@@ -1,0 +1,318 @@
+/* Cuts a gap into pieces, one after another, from the nearest place that is known to start one. */
+#include "core/analysis/callees.h"
+#include "core/analysis/pieces.h"
+
+enum {
+    MAX_SWEEP = 1 << 16, /* From further off than this, get in step with the code afresh. */
+    MAX_STUB = 16,       /* Instructions. */
+    FUNCTION_ALIGNMENT = 16,
+    FEWEST_AFTER_DATA = 4, /* Instructions that it takes to tell a function from more data. */
+};
+
+struct listed_piece {
+    struct listed_piece *next;
+    struct ts_piece *piece;
+};
+
+/* Unclaimed code, looked at. */
+struct candidate {
+    struct ts_place place;
+    struct ts_landmark landmark;
+    struct ts_outline outline;
+};
+
+struct sweep {
+    struct ts_code *code;
+    struct ts_range gap;
+    uint64_t at;    /* Where the pieces so far end. */
+    uint64_t limit; /* The next place that is known to start a piece. */
+    uint16_t mode;  /* Of the latest code. */
+    bool after_data;
+    struct candidate next; /* If its place is `at`, past any filler, it need not be walked again. */
+};
+
+static struct listed_piece *pieces_in_page(const struct ts_code *code, uint64_t page)
+{
+    return (struct listed_piece *)ts_map_get(&code->extents->swept, page);
+}
+
+struct ts_piece *ts_swept_at(const struct ts_code *code, uint64_t address)
+{
+    struct listed_piece *listed = pieces_in_page(code, address >> TS_PAGE_BITS);
+    while (listed && !ts_range_holds(listed->piece->range, address))
+        listed = listed->next;
+    return listed ? listed->piece : NULL;
+}
+
+/* Among the pieces found so far in `range`, the first or the last. */
+static struct ts_piece *outermost_piece(const struct ts_code *code, struct ts_range range,
+                                        bool last)
+{
+    struct ts_piece *best = NULL;
+    uint64_t low = range.start >> TS_PAGE_BITS, high = (range.end - 1) >> TS_PAGE_BITS;
+    for (uint64_t i = 0; range.start < range.end && i <= high - low && !best; i++) {
+        for (struct listed_piece *listed = pieces_in_page(code, last ? high - i : low + i); listed;
+             listed = listed->next) {
+            struct ts_piece *piece = listed->piece;
+            if (piece->range.end > range.start && piece->range.start < range.end &&
+                (!best || (piece->range.start > best->range.start) == last))
+                best = piece;
+        }
+    }
+    return best;
+}
+
+static struct ts_piece *add_piece(struct sweep *sweep, struct ts_piece made)
+{
+    struct ts_code *code = sweep->code;
+    struct ts_piece *piece = ts_arena_take(code->cache, 1, sizeof *piece);
+    if (!piece)
+        return NULL;
+    *piece = made;
+    for (uint64_t page = made.range.start >> TS_PAGE_BITS;
+         page <= (made.range.end - 1) >> TS_PAGE_BITS; page++) {
+        struct listed_piece *listed = ts_arena_take(code->cache, 1, sizeof *listed);
+        if (!listed)
+            return NULL;
+        *listed = (struct listed_piece){pieces_in_page(code, page), piece};
+        if (!ts_map_put(&code->extents->swept, code->cache, page, (uintptr_t)listed))
+            return NULL;
+    }
+    sweep->at = made.range.end;
+    sweep->mode = made.mode;
+    sweep->after_data = made.kind == TS_PIECE_DATA;
+    return piece;
+}
+
+static struct candidate examine(struct sweep *sweep, uint64_t address, struct ts_range before)
+{
+    struct ts_code *code = sweep->code;
+    if (sweep->next.place.address == address && sweep->next.outline.end > address &&
+        sweep->next.outline.end <= sweep->limit)
+        return sweep->next;
+    struct candidate found = {.landmark = ts_landmark_at(code, address)};
+    uint16_t mode = found.landmark.place.mode;
+    if (mode == TS_MODE_UNKNOWN)
+        mode = ts_declared_mode(code->image, address);
+    bool may_be_either = mode == TS_MODE_UNKNOWN && address % 4 == 0;
+    if (mode == TS_MODE_UNKNOWN)
+        mode = may_be_either ? sweep->mode : TS_MODE_POINTER_BIT;
+    found.place = (struct ts_place){address, mode};
+    found.outline = ts_outline(code, found.place, sweep->limit, before);
+    if (may_be_either && found.outline.shape < TS_SHAPE_FRAMED && !found.outline.rejoins) {
+        struct ts_place other = {address, mode ^ TS_MODE_POINTER_BIT};
+        struct ts_outline outline = ts_outline(code, other, sweep->limit, before);
+        if (outline.shape > found.outline.shape && outline.shape >= TS_SHAPE_RETURNS) {
+            found.place = other;
+            found.outline = outline;
+        }
+    }
+    return sweep->next = found;
+}
+
+/* Whether code that follows a function, and that its walk did not reach, is part of it: a landing
+ * pad, a case of a table that was not understood, or what follows a call that never returns. */
+static bool is_appendage(struct sweep *sweep, const struct candidate *next, struct ts_range body,
+                         bool loses_track)
+{
+    const struct ts_outline *outline = &next->outline;
+    if (next->landmark.trust || outline->shape == TS_SHAPE_JUNK ||
+        outline->shape == TS_SHAPE_FRAMED)
+        return false;
+    if (outline->rejoins || (loses_track && outline->shape != TS_SHAPE_RETURNS))
+        return true;
+    if (outline->shape == TS_SHAPE_RETURNS || next->landmark.source == TS_FROM_SYMBOL ||
+        (next->place.address != body.end && next->place.address % FUNCTION_ALIGNMENT == 0 &&
+         outline->shape == TS_SHAPE_UNCLEAR))
+        return false;
+    struct ts_jump_query query = {.into = {next->place.address, outline->end},
+                                  .except = {body.start, outline->end}};
+    return !ts_jump_from_anywhere(sweep->code, &query);
+}
+
+static uint64_t take_appendages(struct sweep *sweep, const struct candidate *function)
+{
+    struct ts_range body = {function->place.address, function->outline.end};
+    bool loses_track = function->outline.loses_track;
+    sweep->mode = function->place.mode;
+    while (true) {
+        uint64_t at =
+            ts_skip_filler(sweep->code, (struct ts_place){body.end, sweep->mode}, sweep->limit);
+        if (at == sweep->limit || ts_landmark_at(sweep->code, at).trust)
+            return body.end;
+        struct candidate next = examine(sweep, at, body);
+        if (!is_appendage(sweep, &next, body, loses_track))
+            return body.end;
+        body.end = next.outline.end;
+        loses_track |= next.outline.loses_track;
+    }
+}
+
+static struct ts_piece piece_of(struct sweep *sweep, const struct candidate *found)
+{
+    const struct ts_landmark *landmark = &found->landmark;
+    enum ts_shape shape = found->outline.shape;
+    struct ts_piece piece = {.range = {found->place.address, found->outline.end},
+                             .mode = found->place.mode,
+                             .kind = TS_PIECE_FRAGMENT,
+                             .source = landmark->source,
+                             .local_entry =
+                                 ts_local_entry_offset(sweep->code->image, found->place.address),
+                             .jumps_inside = found->outline.jumps_inside};
+    if (landmark->trust && !landmark->is_cold_part) {
+        piece.kind = TS_PIECE_FUNCTION;
+        piece.certain = landmark->trust == TS_TRUST_SURE || shape >= TS_SHAPE_UNCLEAR;
+    } else if (!landmark->is_cold_part && shape >= TS_SHAPE_UNCLEAR) {
+        piece.kind = shape == TS_SHAPE_FRAMED ? TS_PIECE_FUNCTION : TS_PIECE_INFERRED;
+        piece.certain =
+            shape == TS_SHAPE_FRAMED || (shape == TS_SHAPE_RETURNS && !sweep->after_data);
+    }
+    if (piece.kind != TS_PIECE_FRAGMENT)
+        piece.range.end = take_appendages(sweep, found);
+    return piece;
+}
+
+static bool is_convincing(const struct candidate *found)
+{
+    return found->landmark.trust || (found->outline.shape >= TS_SHAPE_RETURNS &&
+                                     found->outline.instructions >= FEWEST_AFTER_DATA);
+}
+
+/* Where the next function starts after something that is not code, or else the limit. */
+static uint64_t skip_junk(struct sweep *sweep, uint64_t at)
+{
+    unsigned step = sweep->code->image->abi->instruction_alignment;
+    step = step == 1 ? FUNCTION_ALIGNMENT : step;
+    while ((at = ts_skip_filler(sweep->code, (struct ts_place){at - at % step + step, sweep->mode},
+                                sweep->limit)) < sweep->limit) {
+        struct candidate found = examine(sweep, at, (struct ts_range){0});
+        if (is_convincing(&found) || sweep->code->cache->exhausted)
+            break;
+    }
+    return at;
+}
+
+/* A lazy stub's slot leads back to its second half: jmp *SLOT; push $N; jmp PLT0 */
+static bool continues_stub(struct sweep *sweep, struct ts_place start, uint64_t address)
+{
+    uint64_t slot, first_value;
+    const struct ts_image *image = sweep->code->image;
+    return ts_stub_slot(sweep->code, start, &slot) &&
+           ts_image_read(image, slot, image->abi->word_size, &first_value) &&
+           first_value == address;
+}
+
+static struct ts_piece stub_at(struct sweep *sweep, uint64_t address)
+{
+    struct ts_code *code = sweep->code;
+    struct ts_landmark landmark = ts_landmark_at(code, address);
+    struct ts_place start = {address, landmark.place.mode == TS_MODE_POINTER_BIT}, place = start;
+    struct ts_instruction instruction;
+    for (unsigned count = 0; count < MAX_STUB && place.address < sweep->limit; count++) {
+        if (!ts_image_decode(code->image, place, &instruction)) {
+            place.address += code->image->abi->instruction_alignment;
+            break;
+        }
+        place = ts_place_after(place, &instruction);
+        if (instruction.transfer && !ts_is_call(&instruction) &&
+            !continues_stub(sweep, start, place.address))
+            break;
+    }
+    uint64_t slot;
+    return (struct ts_piece){
+        .range = {address, place.address < sweep->limit ? place.address : sweep->limit},
+        .mode = start.mode,
+        .kind = TS_PIECE_STUB,
+        .source = TS_FROM_CODE,
+        .certain = landmark.trust ||
+                   (ts_stub_slot(code, start, &slot) && ts_image_import(code->image, slot))};
+}
+
+static void find_limit(struct sweep *sweep, uint64_t start)
+{
+    uint64_t landmark =
+        ts_first_landmark(sweep->code, (struct ts_range){start + 1, sweep->gap.end});
+    const struct ts_piece *piece =
+        outermost_piece(sweep->code, (struct ts_range){start, landmark}, false);
+    sweep->limit = piece ? piece->range.start : landmark;
+}
+
+/* NULL at the end of the gap. */
+static struct ts_piece *next_piece(struct sweep *sweep)
+{
+    struct ts_code *code = sweep->code;
+    struct ts_code_range section;
+    struct ts_piece *known = ts_swept_at(code, sweep->at);
+    uint64_t start = sweep->at;
+    if (!known) {
+        start = ts_skip_filler(code, (struct ts_place){start, sweep->mode}, sweep->gap.end);
+        known = outermost_piece(
+            code, (struct ts_range){sweep->at, start + (start < sweep->gap.end)}, false);
+    }
+    if (known) {
+        sweep->at = known->range.end;
+        sweep->mode = known->mode;
+        return known;
+    }
+    if (start == sweep->gap.end)
+        return NULL;
+    if (start >= sweep->limit)
+        find_limit(sweep, start);
+    if (ts_image_code_range(code->image, start, &section) && section.stubs)
+        return add_piece(sweep, stub_at(sweep, start));
+
+    struct candidate found = examine(sweep, start, (struct ts_range){0});
+    if (found.outline.end > start && (found.outline.shape != TS_SHAPE_JUNK || found.landmark.trust))
+        return add_piece(sweep, piece_of(sweep, &found));
+    return add_piece(sweep, (struct ts_piece){.range = {start, skip_junk(sweep, start)},
+                                              .mode = sweep->mode,
+                                              .kind = TS_PIECE_DATA});
+}
+
+/* Far from any landmark, starts instead at a function that builds a frame, if one comes soon. */
+static void skip_ahead(struct sweep *sweep, uint64_t goal)
+{
+    uint64_t at = goal - MAX_SWEEP / 2;
+    at -= at % FUNCTION_ALIGNMENT;
+    find_limit(sweep, at);
+    for (struct ts_instruction instruction; at < goal && at < sweep->limit;) {
+        if (!ts_image_decode(sweep->code->image, (struct ts_place){at, sweep->mode},
+                             &instruction)) {
+            at += sweep->code->image->abi->instruction_alignment;
+            continue;
+        }
+        at += instruction.length;
+        if (instruction.transfer != TS_TRANSFER_RETURN || instruction.condition != TS_ALWAYS)
+            continue;
+        at = ts_skip_filler(sweep->code, (struct ts_place){at, sweep->mode}, sweep->limit);
+        if (at <= goal && at < sweep->limit && at % FUNCTION_ALIGNMENT == 0 &&
+            examine(sweep, at, (struct ts_range){0}).outline.shape == TS_SHAPE_FRAMED) {
+            sweep->at = at;
+            break;
+        }
+    }
+    sweep->limit = 0;
+}
+
+struct ts_piece *ts_sweep_to(struct ts_code *code, uint64_t address, struct ts_range gap)
+{
+    struct ts_piece *piece = ts_swept_at(code, address);
+    if (piece || !code->image->abi->decode)
+        return piece;
+    ts_search_calls(code, address, gap);
+    struct sweep sweep = {.code = code, .gap = gap, .mode = code->image->abi->has_modes};
+    /* Going through a gap in order, the piece before is at hand. */
+    if (address == gap.start || !(piece = ts_swept_at(code, address - 1))) {
+        sweep.at = ts_last_landmark(code, (struct ts_range){gap.start, address + 1});
+        piece = outermost_piece(code, (struct ts_range){sweep.at, address}, true);
+    }
+    if (piece) {
+        sweep.at = piece->range.end;
+        sweep.mode = piece->mode;
+        sweep.after_data = piece->kind == TS_PIECE_DATA;
+    }
+    if (address - sweep.at > MAX_SWEEP)
+        skip_ahead(&sweep, address);
+    while ((piece = next_piece(&sweep)) && piece->range.end <= address) {}
+    return piece;
+}

@@ -1,0 +1,153 @@
+#include "core/isa/branches.h"
+
+#include <elf.h>
+
+struct finder {
+    const struct ts_abi *abi;
+    const struct ts_branch_search *search;
+};
+
+static void report(const struct finder *finder, size_t offset, struct ts_branch branch,
+                   int64_t distance)
+{
+    const struct ts_branch_search *search = finder->search;
+    branch.from.address = search->address + offset;
+    branch.to.address =
+        ts_zero_extend(branch.from.address + (uint64_t)distance, finder->abi->word_size * 8);
+    if (branch.is_call == search->calls)
+        search->found(search->context, &branch);
+}
+
+/* Runs its statement with `at` at each aligned offset where `length` bytes can be read. */
+#define EACH_OFFSET(at, search, alignment, length)                                                 \
+    for (size_t at = -(search)->address % (alignment);                                             \
+         (at) < (search)->size && (at) + (length) <= (search)->readable; (at) += (alignment))
+
+static uint32_t word_at(const struct finder *finder, size_t offset)
+{
+    return (uint32_t)ts_load(finder->search->bytes + offset, 4, finder->abi->big_endian);
+}
+
+static void find_x86(const struct finder *finder)
+{
+    enum { CALL = 0xe8, JUMP = 0xe9, ESCAPE = 0x0f, JUMP_IF = 0x80, LENGTH = 5 };
+    const struct ts_branch_search *search = finder->search;
+    const uint8_t *bytes = search->bytes, wanted = search->calls ? CALL : JUMP;
+    const int escape = search->calls ? -1 : ESCAPE;
+    const size_t end = search->readable < LENGTH ? 0 : search->readable - LENGTH + 1;
+    for (size_t at = 0, stop = end < search->size ? end : search->size; at < stop; at++) {
+        bool conditional = bytes[at] == escape;
+        if (bytes[at] != wanted &&
+            !(conditional && bytes[at + 1] >> 4 == JUMP_IF >> 4 && at + 1 < end))
+            continue;
+        int32_t distance = (int32_t)word_at(finder, at + 1 + conditional);
+        report(finder, at, (struct ts_branch){.is_call = search->calls, .conditional = conditional},
+               (int64_t)distance + LENGTH + conditional);
+    }
+}
+
+static void find_aarch64(const struct finder *finder)
+{
+    enum { B_OR_BL = 0x05, B_IF = 0x54 };
+    EACH_OFFSET (at, finder->search, 4, 4) {
+        uint32_t word = word_at(finder, at);
+        if (ts_field(word, 30, 26) == B_OR_BL)
+            report(finder, at, (struct ts_branch){.is_call = word >> 31},
+                   ts_sign_extend(word, 26) * 4);
+        else if (ts_field(word, 31, 24) == B_IF)
+            report(finder, at, (struct ts_branch){.conditional = true},
+                   ts_sign_extend(word >> 5, 19) * 4);
+    }
+}
+
+static void find_ppc(const struct finder *finder)
+{
+    enum { B = 18, ABSOLUTE = 2, LINK = 1 };
+    EACH_OFFSET (at, finder->search, 4, 4) {
+        uint32_t word = word_at(finder, at);
+        if (ts_field(word, 31, 26) == B && !(word & ABSOLUTE))
+            report(finder, at, (struct ts_branch){.is_call = word & LINK},
+                   ts_sign_extend(word >> 2, 24) * 4);
+    }
+}
+
+static void find_riscv(const struct finder *finder)
+{
+    enum { JAL = 0x6f, AUIPC = 0x17, JALR = 0x67, RA = 1 };
+    EACH_OFFSET (at, finder->search, 2, 4) {
+        uint32_t word = word_at(finder, at), opcode = ts_field(word, 6, 0);
+        unsigned target = ts_field(word, 11, 7);
+        if (opcode == JAL && target <= RA) {
+            uint32_t distance = word >> 31 << 20 | ts_field(word, 19, 12) << 12 |
+                                ts_field(word, 20, 20) << 11 | ts_field(word, 30, 21) << 1;
+            report(finder, at, (struct ts_branch){.is_call = target}, ts_sign_extend(distance, 21));
+        } else if (opcode == AUIPC && at + 8 <= finder->search->readable) {
+            uint32_t next = word_at(finder, at + 4);
+            if (ts_field(next, 6, 0) == JALR && ts_field(next, 19, 15) == target &&
+                ts_field(next, 11, 7) <= RA)
+                report(finder, at, (struct ts_branch){.is_call = ts_field(next, 11, 7)},
+                       ts_sign_extend(word >> 12, 20) * 4096 + ts_sign_extend(next >> 20, 12));
+        }
+    }
+}
+
+/* bl, blx, b.w and b<cond>.w */
+static void find_thumb(const struct finder *finder)
+{
+    enum { PREFIX = 0x1e, PC_AHEAD = 4, NO_CONDITION = 14 };
+    EACH_OFFSET (at, finder->search, 2, 4) {
+        uint32_t word = word_at(finder, at), second = word >> 16;
+        if (ts_field(word, 15, 11) != PREFIX || !(second >> 15))
+            continue;
+        bool links = ts_field(second, 14, 14), is_wide = ts_field(second, 12, 12);
+        uint32_t sign = ts_field(word, 10, 10), j1 = ts_field(second, 13, 13);
+        uint32_t j2 = ts_field(second, 11, 11), low = ts_field(second, 10, 0) << 1;
+        struct ts_branch branch = {.from.mode = TS_MODE_POINTER_BIT,
+                                   .to.mode = links && !is_wide ? 0 : TS_MODE_POINTER_BIT,
+                                   .is_call = links,
+                                   .conditional = !links && !is_wide};
+        uint32_t far =
+            sign << 24 | !(j1 ^ sign) << 23 | !(j2 ^ sign) << 22 | ts_field(word, 9, 0) << 12 | low;
+        uint32_t near = sign << 20 | j2 << 19 | j1 << 18 | ts_field(word, 5, 0) << 12 | low;
+        int64_t distance = branch.conditional ? ts_sign_extend(near, 21) : ts_sign_extend(far, 25);
+        if (!branch.to.mode)
+            distance -= (int64_t)((finder->search->address + at) % 4);
+        if (branch.conditional ? ts_field(word, 9, 6) < NO_CONDITION : branch.to.mode || !(low % 4))
+            report(finder, at, branch, distance + PC_AHEAD);
+    }
+}
+
+/* Thumb code often reads as an ARM branch, but seldom as a run of unconditional instructions. */
+static void find_arm(const struct finder *finder)
+{
+    enum { BRANCH = 5, ALWAYS = 14, EXCHANGE = 15, PC_AHEAD = 8, AROUND = 8 };
+    const struct ts_branch_search *search = finder->search;
+    EACH_OFFSET (at, search, 4, 4 + AROUND) {
+        uint32_t word = word_at(finder, at), condition = word >> 28;
+        if (ts_field(word, 27, 25) != BRANCH || condition < ALWAYS || at < AROUND)
+            continue;
+        unsigned unconditional = 0;
+        for (size_t other = at - AROUND; other <= at + AROUND; other += 4)
+            unconditional += other != at && word_at(finder, other) >> 28 == ALWAYS;
+        bool exchanges = condition == EXCHANGE, bit = ts_field(word, 24, 24);
+        if (unconditional == 2 * AROUND / 4)
+            report(finder, at,
+                   (struct ts_branch){.to.mode = exchanges, .is_call = exchanges || bit},
+                   ts_sign_extend(word, 24) * 4 + (exchanges && bit ? 2 : 0) + PC_AHEAD);
+    }
+}
+
+void ts_find_branches(const struct ts_abi *abi, const struct ts_branch_search *search)
+{
+    static const struct {
+        uint16_t machine;
+        void (*find)(const struct finder *finder);
+    } finders[] = {
+        {EM_X86_64, find_x86}, {EM_386, find_x86},   {EM_AARCH64, find_aarch64},
+        {EM_PPC, find_ppc},    {EM_PPC64, find_ppc}, {EM_RISCV, find_riscv},
+        {EM_ARM, find_thumb},  {EM_ARM, find_arm},
+    };
+    for (size_t i = 0; i < TS_COUNT(finders); i++)
+        if (finders[i].machine == abi->elf_machine)
+            finders[i].find(&(struct finder){abi, search});
+}
