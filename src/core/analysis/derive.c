@@ -183,6 +183,22 @@ static bool express_in_frame(const struct ts_machine *machine, struct ts_value v
            add_offset(out, value.offset);
 }
 
+/* Whether a register's value at the start was stored on the way, and `loaded` is read through
+ * another base. It may then be that very slot, which is not written yet:
+ *
+ *     push %rbx  ...  mov -8(%rbp), %rbx
+ */
+static bool may_alias(const struct ts_machine *machine, const struct ts_state *state,
+                      struct ts_value loaded, unsigned reg)
+{
+    const struct ts_term *load = ts_compound(&machine->terms, loaded.term);
+    for (uint32_t i = 0; load && load->kind == TS_OP_LOAD && i < state->slot_count; i++)
+        if (ts_same(state->slots[i].value, ts_initial(reg)) &&
+            state->slots[i].term != load->operand.term)
+            return true;
+    return false;
+}
+
 bool ts_derive_from_return(const struct ts_machine *machine, const struct ts_state *state,
                            struct ts_value cfa, struct ts_value return_address,
                            struct ts_rule_buffer *out)
@@ -191,6 +207,7 @@ bool ts_derive_from_return(const struct ts_machine *machine, const struct ts_sta
     struct ts_rule *rule = &out->rule;
     ts_rule_begin(out, TS_RULE_CALLED, TS_WITNESS_WAY_OUT);
     if (!express(machine, cfa, &rule->cfa) ||
+        (abi->link != TS_NO_REGISTER && may_alias(machine, state, return_address, abi->link)) ||
         !express_in_frame(machine, return_address, cfa, &rule->return_address))
         return false;
     /* An sp from outside the frame is another stack's: `mov 160(%rsi), %rsp`. */
@@ -200,7 +217,8 @@ bool ts_derive_from_return(const struct ts_machine *machine, const struct ts_sta
         struct ts_expression where;
         if (ts_same(state->registers[reg], ts_initial(reg)))
             rule->same |= TS_BIT(reg);
-        else if (express_in_frame(machine, state->registers[reg], cfa, &where))
+        else if (!may_alias(machine, state, state->registers[reg], reg) &&
+                 express_in_frame(machine, state->registers[reg], cfa, &where))
             ts_rule_save(out, reg, where);
     }
     return true;
