@@ -34,3 +34,15 @@ void ts_intern_grow(struct ts_intern_table *table, size_t item_size)
     g_free(table->slots);
     *table = (struct ts_intern_table){items, table->count, capacity, slots};
 }
+
+void ts_intern_reindex_bytes(struct ts_intern_table *table, size_t item_size, size_t key_size)
+{
+    if (table->count)
+        memset(table->slots, 0, (size_t)table->capacity * 2 * sizeof *table->slots);
+    for (uint32_t i = 0; i < table->count; i++) {
+        const char *item = (char *)table->items + i * item_size;
+        uint32_t hash = ts_intern_hash(item, key_size);
+        *ts_intern_probe(table, hash, item, item_size, key_size) =
+            (struct ts_intern_slot){.hash = hash, .number = i + 1};
+    }
+}

@@ -41,6 +41,12 @@ struct ts_intern_table {
 #define ts_intern_find(set, item, last_key)                                                        \
     ts_intern_find_bytes(&(set)->table, item, sizeof *(set)->items, TS_KEY_SIZE(set, last_key))
 
+/* Brings the index up to date after keys were changed in place. */
+#define ts_intern_reindex(set, last_key)                                                           \
+    ts_intern_reindex_bytes(&(set)->table, sizeof *(set)->items, TS_KEY_SIZE(set, last_key))
+
+void ts_intern_reindex_bytes(struct ts_intern_table *table, size_t item_size, size_t key_size);
+
 void ts_intern_deinit(struct ts_intern_table *table);
 
 /* Ends the program with a message and status 2 if there is no memory. */

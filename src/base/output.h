@@ -9,9 +9,10 @@
 struct ts_output {
     FILE *stream; /* Need not be checked: ts_output_commit reports what went wrong. */
     char *path;   /* As the user gave it, or "standard output". */
+    char *target; /* The file that the commit replaces. NULL if it is written in place. */
 
     /* Private. */
-    char *target, *temporary;
+    char *temporary;
     bool nameless;
 };
 

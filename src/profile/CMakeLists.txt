@@ -1,1 +1,1 @@
-ts_layer(profile USES ts_base)
+ts_layer(profile USES ts_symbols m)

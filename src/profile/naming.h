@@ -3,8 +3,8 @@
 
 #include "profile/profile.h"
 
-/* Names every raw location, and takes PLT stubs that are not leaves out of the stacks. It renumbers
- * locations and nodes, so call it once all else has been added.
+/* Names every raw location, and takes PLT stubs that are not leaves out of the stacks. It may
+ * renumber nodes, so call it once all else has been added.
  *
  * A module with no `binary` is looked for under `sysroot`, which may be NULL, and must have the
  * build-id that was recorded. One that cannot be had gets names of the form FILE+0xADDRESS. */
@@ -13,3 +13,7 @@ void ts_profile_name(struct ts_profile *profile, const char *sysroot);
 /* For a saved profile: names afresh the locations of each module that is under `sysroot` with the
  * recorded build-id. The others keep their names. */
 void ts_profile_rename(struct ts_profile *profile, const char *sysroot);
+
+/* Opens a module's file, if one with its build-id is to be had. */
+struct ts_binary *ts_profile_find_binary(const struct ts_profile *profile, uint32_t module,
+                                         const char *sysroot, GError **error);

@@ -19,6 +19,15 @@ static const char *const usual_remedies[] = {
         "The analysis ran out of memory. Raise the limit on address space (ulimit -v).",
 };
 
+const char *const ts_location_kind_names[TS_LOCATION_KINDS] = {
+    [TS_LOCATION_NATIVE] = "native",   [TS_LOCATION_KERNEL] = "kernel",
+    [TS_LOCATION_JIT] = "jit",         [TS_LOCATION_TAIL] = "tail",
+    [TS_LOCATION_INLINED] = "inlined", [TS_LOCATION_MARKER] = "marker",
+    [TS_LOCATION_CUT] = "cut",
+};
+
+static const char cut_prefix[] = "[cut: ";
+
 struct ts_profile *ts_profile_create(const char *unit)
 {
     struct ts_profile *profile = g_new0(struct ts_profile, 1);
@@ -124,9 +133,17 @@ uint32_t ts_profile_marker(struct ts_profile *profile, const char *name)
     return ts_profile_named_location(profile, TS_NONE, 0, TS_LOCATION_MARKER, name);
 }
 
+char *ts_cut_reason(const char *name)
+{
+    if (!g_str_has_prefix(name, cut_prefix) || !g_str_has_suffix(name, "]"))
+        return NULL;
+    const char *reason = name + strlen(cut_prefix);
+    return g_strndup(reason, strlen(reason) - 1);
+}
+
 uint32_t ts_profile_cut(struct ts_profile *profile, const char *reason)
 {
-    g_autofree char *name = g_strconcat("[cut: ", reason, "]", NULL);
+    g_autofree char *name = g_strconcat(cut_prefix, reason, "]", NULL);
     return ts_profile_named_location(profile, TS_NONE, 0, TS_LOCATION_CUT, name);
 }
 
@@ -175,4 +192,29 @@ void ts_profile_add_arc(struct ts_profile *profile, uint32_t site, uint32_t targ
     uint32_t index = ts_intern(&profile->arcs, &arc, is_tail);
     profile->arcs.items[index].calls += calls;
     profile->arcs.items[index].inclusive += inclusive;
+}
+
+uint32_t ts_location_function(const struct ts_profile *profile, uint32_t location)
+{
+    const struct ts_profile_frame *frame = ts_location_frame(profile, location);
+    while (frame->outer != TS_NONE)
+        frame = ts_outer_frame(profile, frame);
+    return frame->function;
+}
+
+const char *ts_function_module_name(const struct ts_profile *profile, uint32_t function)
+{
+    uint32_t module = profile->functions.items[function].module;
+    return module == TS_NONE ? "" : profile->modules.items[module].name;
+}
+
+uint64_t ts_profile_total(const struct ts_profile *profile)
+{
+    uint64_t total = 0;
+    for (uint32_t i = 0; i < profile->costs.count; i++)
+        total += profile->costs.items[i].self;
+    if (!ts_profile_has_graph(profile))
+        for (uint32_t i = 0; i < profile->nodes.count; i++)
+            total += profile->nodes.items[i].weight;
+    return total;
 }

@@ -19,6 +19,8 @@
 
 struct ts_binary;
 
+#define TS_MAX_TOTAL (UINT64_C(1) << 62) /* Of weights, costs or calls. Readers refuse more. */
+
 /* The ELF file, kernel or JIT area that code belongs to. */
 struct ts_profile_module {
     const char *path;     /* As the program saw it, or a name such as "[vdso]" or "[kernel]". */
@@ -28,6 +30,7 @@ struct ts_profile_module {
     /* Optional, and borrowed until ts_profile_name returns. Without it the file is opened by its
      * path, which fails for the vDSO and for files that were deleted or replaced. */
     struct ts_binary *binary;
+    bool named_here; /* Its source paths came from the binary, and not from a saved profile. */
 };
 
 struct ts_profile_function {
@@ -114,7 +117,10 @@ struct ts_run {
     uint64_t start_ns;        /* Since 1970. */
     uint64_t duration_ns;
     uint64_t lost_samples;
-    uint64_t unsampled_ns; /* CPU time that the program used and no sample stands for. */
+    uint64_t unsampled_ns;     /* CPU time that the program used and no sample stands for. */
+    uint64_t calls_unknown;    /* Not 0 if the call graph was made from samples. */
+    uint64_t stacks_estimated; /* Not 0 if the stacks were made from a call graph. */
+    uint64_t foreign; /* Not 0 if another tool, which does not mark cut stacks, unwound it. */
 };
 
 struct ts_profile {
@@ -172,6 +178,9 @@ uint32_t ts_profile_named_location(struct ts_profile *profile, uint32_t module, 
 /* A frame that is no code, such as "[coroutine]" or "[tail call]". */
 uint32_t ts_profile_marker(struct ts_profile *profile, const char *name);
 
+/* The REASON of a name of the form [cut: REASON], which the caller frees, or NULL. */
+char *ts_cut_reason(const char *name);
+
 /* The location of the frame [cut: `reason`]. */
 uint32_t ts_profile_cut(struct ts_profile *profile, const char *reason);
 
@@ -223,6 +232,32 @@ static inline void ts_profile_add_weight(struct ts_profile *profile, uint32_t no
 void ts_profile_add_cost(struct ts_profile *profile, uint32_t location, uint64_t self);
 void ts_profile_add_arc(struct ts_profile *profile, uint32_t site, uint32_t target, bool is_tail,
                         uint64_t calls, uint64_t inclusive);
+
+/* The innermost source frame of a named location. */
+static inline const struct ts_profile_frame *ts_location_frame(const struct ts_profile *profile,
+                                                               uint32_t location)
+{
+    return &profile->frames.items[profile->locations.items[location].frame];
+}
+
+/* The frame that `frame` was inlined into, or NULL. */
+static inline const struct ts_profile_frame *ts_outer_frame(const struct ts_profile *profile,
+                                                            const struct ts_profile_frame *frame)
+{
+    return frame->outer == TS_NONE ? NULL : &profile->frames.items[frame->outer];
+}
+
+/* The function whose code holds a named location. */
+uint32_t ts_location_function(const struct ts_profile *profile, uint32_t location);
+
+/* The name of a function's module, or "". */
+const char *ts_function_module_name(const struct ts_profile *profile, uint32_t function);
+
+/* Of the call graph if there is one, and otherwise of the stacks. */
+uint64_t ts_profile_total(const struct ts_profile *profile);
+
+/* "native", "kernel", "jit", "tail", "inlined", "marker" and "cut". */
+extern const char *const ts_location_kind_names[TS_LOCATION_KINDS];
 
 static inline bool ts_profile_has_graph(const struct ts_profile *profile)
 {

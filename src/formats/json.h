@@ -1,0 +1,17 @@
+/* What the JSON report, the page and `diff` share. */
+#pragma once
+
+#include "profile/profile.h"
+
+#include <jansson.h>
+
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(json_t, json_decref)
+
+/* A string from any bytes: what is not UTF-8 becomes U+FFFD. */
+json_t *ts_json_text(const char *text);
+
+/* An array of strings. */
+json_t *ts_json_texts(const GPtrArray *texts);
+
+/* An object with the unit, the total, the run's facts, its threads, its cut stacks and notes. */
+json_t *ts_json_overview(const struct ts_profile *profile);

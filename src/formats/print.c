@@ -1,0 +1,179 @@
+#include "formats/print.h"
+
+#include "base/output.h"
+#include "base/progress.h"
+#include "profile/wholeness.h"
+
+#include <inttypes.h>
+#include <math.h>
+
+enum { SHARE_WIDTH = 8, LEAST_COUNT_WIDTH = 5 };
+static const double hot_percent = 5, warm_percent = 0.5, nanoseconds = 1e9;
+
+static const struct ts_palette no_colours = {"", "", "", "", "", "", ""};
+static const struct ts_palette colours = {"\033[1m",  "\033[2m",  "\033[31m", "\033[33m",
+                                          "\033[32m", "\033[34m", "\033[0m"};
+
+struct ts_grouped ts_grouped(uint64_t number)
+{
+    struct ts_grouped result = {0};
+    char digits[24], *to = result.text;
+    int count = snprintf(digits, sizeof digits, "%" PRIu64, number);
+    for (int i = 0; i < count; i++) {
+        if (i && (count - i) % 3 == 0)
+            *to++ = ',';
+        *to++ = digits[i];
+    }
+    return result;
+}
+
+struct ts_printer ts_printer_of(const struct ts_profile *profile, FILE *out)
+{
+    ts_progress_clear();
+    uint64_t total = ts_profile_total(profile);
+    return (struct ts_printer){out, profile, ts_wants_colour(out) ? &colours : &no_colours, total,
+                               MAX((int)strlen(ts_grouped(total).text), LEAST_COUNT_WIDTH)};
+}
+
+void ts_print_text(const struct ts_printer *printer, const char *text)
+{
+    g_autofree char *printable = ts_printable(text);
+    fputs(printable, printer->out);
+}
+
+void ts_print_cost(const struct ts_printer *printer, uint64_t cost)
+{
+    const struct ts_palette *palette = printer->colours;
+    double percent = ts_percent(cost, printer->total);
+    const char *colour = percent >= hot_percent    ? palette->red
+                         : percent >= warm_percent ? palette->yellow
+                                                   : "";
+    if (cost)
+        fprintf(printer->out, "%s%*.2f%%%s %*s  ", colour, SHARE_WIDTH - 1, percent, palette->plain,
+                printer->count_width, ts_grouped(cost).text);
+    else
+        ts_print_cost_heading(printer, "");
+}
+
+void ts_print_cost_heading(const struct ts_printer *printer, const char *heading)
+{
+    fprintf(printer->out, "%*s  ", SHARE_WIDTH + 1 + printer->count_width, heading);
+}
+
+void ts_print_function(const struct ts_printer *printer, uint32_t function)
+{
+    const char *name = printer->profile->functions.items[function].name;
+    const char *module = ts_function_module_name(printer->profile, function);
+    ts_print_text(printer, name);
+    if (!*module || (g_str_has_prefix(name, module) && name[strlen(module)] == '+'))
+        return;
+    fprintf(printer->out, "  %s%s", printer->colours->dim, *module == '[' ? "" : "(");
+    ts_print_text(printer, module);
+    fprintf(printer->out, "%s%s", *module == '[' ? "" : ")", printer->colours->plain);
+}
+
+char *ts_describe_total(const struct ts_profile *profile)
+{
+    const struct ts_run *run = &profile->run;
+    uint64_t total = ts_profile_total(profile);
+    GString *text = g_string_new(ts_grouped(total).text);
+    g_string_append_printf(text, " %s",
+                           total == 1 && g_str_equal(run->unit, "samples") ? "sample" : run->unit);
+    if (run->period_ns)
+        g_string_append_printf(text, ", %.2f s of %s time at %.0f Hz",
+                               (double)total * (double)run->period_ns / nanoseconds,
+                               g_str_equal(run->event, "wall") ? "wall-clock" : "CPU",
+                               nanoseconds / (double)run->period_ns);
+    else if (*run->event)
+        g_string_append_printf(text, " of %s", run->event);
+    return g_string_free(text, FALSE);
+}
+
+GPtrArray *ts_caveats(const struct ts_profile *profile)
+{
+    const struct ts_run *run = &profile->run;
+    GPtrArray *caveats = g_ptr_array_new_with_free_func(g_free);
+    if (run->stacks_estimated)
+        g_ptr_array_add(caveats,
+                        g_strdup("These stacks are estimated from the arcs of a call graph. "
+                                 "\"truestack trace --stacks\" records the real ones."));
+    if (run->lost_samples)
+        g_ptr_array_add(caveats,
+                        g_strdup_printf("%s samples were lost. A lower rate (-F) loses fewer.",
+                                        ts_grouped(run->lost_samples).text));
+    if (run->unsampled_ns)
+        g_ptr_array_add(caveats,
+                        g_strdup_printf("No sample stands for %.2f s of the program's CPU time.",
+                                        (double)run->unsampled_ns / nanoseconds));
+    for (unsigned i = 0; i < profile->notes->len; i++)
+        g_ptr_array_add(caveats, g_strdup(profile->notes->pdata[i]));
+    return caveats;
+}
+
+/* Writes a line. It is not wrapped, so that it can be searched for and its commands copied. */
+static void print_line(const struct ts_printer *printer, const char *before, const char *text)
+{
+    fputs(before, printer->out);
+    ts_print_text(printer, text);
+    fputc('\n', printer->out);
+}
+
+static void print_wholeness(const struct ts_printer *printer)
+{
+    g_auto(ts_wholeness) wholeness = ts_wholeness_of(printer->profile);
+    const struct ts_palette *palette = printer->colours;
+    if (!wholeness.known)
+        return;
+    /* Rounded down, so that 100% means all. */
+    double whole = floor(ts_percent(wholeness.whole, wholeness.total) * 100) / 100;
+    fprintf(printer->out, "Whole stacks: %s%.2f%%%s\n",
+            whole >= 99 ? palette->green : palette->yellow, whole, palette->plain);
+    for (unsigned i = 0; i < wholeness.cuts->len; i++) {
+        const struct ts_cut_share *cut = &g_array_index(wholeness.cuts, struct ts_cut_share, i);
+        fprintf(printer->out, "  %5.2f%% [cut: ", ts_percent(cut->weight, wholeness.total));
+        ts_print_text(printer, cut->reason);
+        print_line(printer, *cut->remedy ? "]  " : "]", cut->remedy);
+    }
+}
+
+void ts_print_overview(const struct ts_printer *printer)
+{
+    const struct ts_run *run = &printer->profile->run;
+    if (*run->command)
+        print_line(printer, "Command: ", run->command);
+    g_autofree char *total = ts_describe_total(printer->profile);
+    print_line(printer, "Total: ", total);
+    if (*run->capture)
+        print_line(printer, "Capture: ", run->capture);
+    print_wholeness(printer);
+    g_autoptr(GPtrArray) caveats = ts_caveats(printer->profile);
+    for (unsigned i = 0; i < caveats->len; i++)
+        print_line(printer, "Note: ", caveats->pdata[i]);
+    fputc('\n', printer->out);
+}
+
+uint32_t ts_print_functions(const struct ts_printer *printer, const struct ts_graph *graph,
+                            double min_percent, uint32_t limit)
+{
+    FILE *out = printer->out;
+    fputs(printer->colours->bold, out);
+    ts_print_cost_heading(printer, "Self");
+    ts_print_cost_heading(printer, "Inclusive");
+    if (graph->has_calls)
+        fprintf(out, "%*s  ", printer->count_width, "Calls");
+    fprintf(out, "Function%s\n", printer->colours->plain);
+    uint32_t shown = 0;
+    for (uint32_t i = 0; i < graph->count && shown < limit; i++) {
+        const struct ts_graph_function *function = &graph->functions[graph->ranking[i]];
+        if (ts_percent(function->inclusive, graph->total) < min_percent)
+            continue;
+        ts_print_cost(printer, function->self);
+        ts_print_cost(printer, function->inclusive);
+        if (graph->has_calls)
+            fprintf(out, "%*s  ", printer->count_width, ts_grouped(function->calls).text);
+        ts_print_function(printer, graph->ranking[i]);
+        fputc('\n', out);
+        shown++;
+    }
+    return shown;
+}

@@ -1,0 +1,97 @@
+#include "formats/results.h"
+
+#include "formats/formats.h"
+#include "formats/print.h"
+#include "profile/merge.h"
+#include "profile/naming.h"
+
+enum { MAX_FILES = 3, SUMMARY_ROWS = 10 };
+
+struct ts_results {
+    struct result_file {
+        char *path;
+        const struct ts_format *format;
+        struct ts_output *output;
+    } files[MAX_FILES];
+    unsigned count;
+};
+
+static bool add_file(struct ts_results *results, const char *path, const char *otherwise,
+                     GError **error)
+{
+    struct result_file *file = &results->files[results->count++];
+    file->path = g_strdup(path);
+    file->format = ts_choose_format(NULL, path, otherwise, error);
+    file->output = ts_output_create(path, error);
+    return file->output;
+}
+
+struct ts_results *ts_results_create(const char *path, unsigned parts, GError **error)
+{
+    g_autoptr(ts_results) results = g_new0(struct ts_results, 1);
+    bool stacks = parts & TS_RESULT_STACKS, graph = parts & TS_RESULT_GRAPH;
+    bool opened = path ? add_file(results, path, stacks ? "pprof" : "callgrind", error)
+                       : (!graph || add_file(results, "truestack.callgrind", NULL, error)) &&
+                             (!stacks || add_file(results, "truestack.pb.gz", NULL, error)) &&
+                             add_file(results, "truestack.html", "text", error);
+    return opened ? g_steal_pointer(&results) : NULL;
+}
+
+static void print_summary(const struct ts_profile *profile)
+{
+    g_auto(ts_graph) graph = ts_graph_of(profile, TS_FUNCTIONS_ONLY);
+    struct ts_printer printer = ts_printer_of(profile, stderr);
+    uint32_t with_cost = 0;
+    while (with_cost < graph.count && graph.functions[graph.ranking[with_cost]].self)
+        with_cost++;
+    fputc('\n', stderr);
+    ts_print_overview(&printer);
+    if (with_cost) {
+        ts_print_functions(&printer, &graph, 0, MIN(with_cost, SUMMARY_ROWS));
+        fputc('\n', stderr);
+    }
+}
+
+bool ts_results_write(struct ts_results *results, struct ts_profile *profile, const char *sysroot,
+                      GError **error)
+{
+    struct ts_write_options options = TS_DEFAULT_WRITE_OPTIONS;
+    options.sysroot = sysroot;
+    ts_profile_name(profile, sysroot);
+    print_summary(profile);
+    for (const struct result_file *file = results->files; file < results->files + results->count;
+         file++) {
+        if (!ts_write_profile(profile, file->format, &options, file->output, error))
+            return false;
+        g_autofree char *path = ts_printable(file->output->path);
+        fprintf(stderr, "Wrote %s\n", path);
+    }
+    return true;
+}
+
+bool ts_results_save(const struct ts_results *results, const struct ts_profile *profile,
+                     GError **error)
+{
+    g_autoptr(ts_profile) copy = ts_profile_copy(profile);
+    ts_profile_name(copy, NULL);
+    for (const struct result_file *file = results->files; file < results->files + results->count;
+         file++) {
+        /* A pipe or a device cannot take back what it was given. */
+        if (!file->output->target)
+            continue;
+        g_autoptr(ts_output) output = ts_output_create(file->path, error);
+        if (!output ||
+            !ts_write_profile(copy, file->format, &TS_DEFAULT_WRITE_OPTIONS, output, error))
+            return false;
+    }
+    return true;
+}
+
+void ts_results_destroy(struct ts_results *results)
+{
+    for (unsigned i = 0; results && i < results->count; i++) {
+        ts_output_destroy(results->files[i].output);
+        g_free(results->files[i].path);
+    }
+    g_free(results);
+}

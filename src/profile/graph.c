@@ -1,0 +1,327 @@
+#include "profile/graph.h"
+
+#include "profile/preorder.h"
+
+#include <stdlib.h>
+
+typedef TS_INTERNED(struct ts_edge) edge_set;
+
+static struct ts_edge *edge_between(edge_set *edges, uint32_t caller, uint32_t callee)
+{
+    struct ts_edge edge = {.caller = caller, .callee = callee};
+    uint32_t index = ts_intern(edges, &edge, callee);
+    return &edges->items[index];
+}
+
+static struct ts_graph_function *meet(struct ts_graph *graph, uint32_t index, uint32_t kind)
+{
+    struct ts_graph_function *function = &graph->functions[index];
+    if (!function->present || function->kind == TS_LOCATION_INLINED)
+        function->kind = kind == TS_LOCATION_TAIL ? TS_LOCATION_NATIVE : kind;
+    function->present = true;
+    return function;
+}
+
+static void add_context_edge(const struct ts_profile *profile, const struct ts_preorder *tree,
+                             uint32_t index, const struct ts_profile_frame *frame, edge_set *edges)
+{
+    const struct ts_context *context = &tree->contexts[index];
+    const struct ts_profile_frame *caller = ts_outer_frame(profile, frame);
+    bool is_inlined =
+        caller || profile->locations.items[context->location].kind == TS_LOCATION_INLINED;
+    bool is_tail = false;
+    if (!caller) {
+        if (context->depth == 1)
+            return;
+        uint32_t site = tree->contexts[context->parent].location;
+        caller = ts_location_frame(profile, site);
+        is_tail = profile->locations.items[site].kind == TS_LOCATION_TAIL;
+    }
+    struct ts_edge *edge = edge_between(edges, caller->function, frame->function);
+    edge->is_inlined |= is_inlined;
+    edge->is_tail |= is_tail;
+    if (ts_is_outermost(tree, index, &edge->seen_until))
+        edge->inclusive += context->total;
+}
+
+static void add_stacks(struct ts_graph *graph, edge_set *edges)
+{
+    const struct ts_profile *profile = graph->profile;
+    g_auto(ts_preorder) tree = ts_preorder_of(profile);
+    g_autofree uint32_t *seen_until = g_new0(uint32_t, profile->functions.count);
+    for (uint32_t i = 0; i < tree.count; i++) {
+        const struct ts_context *context = &tree.contexts[i];
+        if (!context->depth)
+            continue;
+        uint32_t kind = profile->locations.items[context->location].kind;
+        const struct ts_profile_frame *frame = ts_location_frame(profile, context->location);
+        graph->functions[frame->function].self += context->self;
+        for (; frame; frame = ts_outer_frame(profile, frame)) {
+            struct ts_graph_function *function =
+                meet(graph, frame->function, frame->depth ? TS_LOCATION_INLINED : kind);
+            if (ts_is_outermost(&tree, i, &seen_until[frame->function]))
+                function->inclusive += context->total;
+            if (edges)
+                add_context_edge(profile, &tree, i, frame, edges);
+        }
+    }
+}
+
+static uint32_t meet_at(struct ts_graph *graph, uint32_t location)
+{
+    uint32_t function = ts_location_function(graph->profile, location);
+    meet(graph, function, graph->profile->locations.items[location].kind);
+    return function;
+}
+
+static uint64_t add_up_to(uint64_t limit, uint64_t a, uint64_t b)
+{
+    return MIN(limit, a + MIN(limit, b));
+}
+
+static void add_arcs(struct ts_graph *graph, edge_set *edges)
+{
+    const struct ts_profile *profile = graph->profile;
+    for (uint32_t i = 0; i < profile->costs.count; i++)
+        graph->functions[meet_at(graph, profile->costs.items[i].location)].self +=
+            profile->costs.items[i].self;
+    for (uint32_t i = 0; i < profile->arcs.count; i++) {
+        const struct ts_arc *arc = &profile->arcs.items[i];
+        struct ts_edge *edge =
+            edge_between(edges, meet_at(graph, arc->site), meet_at(graph, arc->target));
+        struct ts_graph_function *callee = &graph->functions[edge->callee];
+        edge->is_tail |= arc->is_tail;
+        edge->calls = add_up_to(TS_MAX_TOTAL, edge->calls, arc->calls);
+        callee->calls = add_up_to(TS_MAX_TOTAL, callee->calls, arc->calls);
+        if (edge->caller != edge->callee)
+            edge->inclusive = add_up_to(graph->total, edge->inclusive, arc->inclusive);
+    }
+}
+
+static int compare_edges(const void *left, const void *right)
+{
+    const struct ts_edge *a = left, *b = right;
+    if (a->caller != b->caller)
+        return TS_FALLING(b->caller, a->caller);
+    if (a->inclusive != b->inclusive)
+        return TS_FALLING(a->inclusive, b->inclusive);
+    return TS_FALLING(b->callee, a->callee);
+}
+
+static void adopt_edges(struct ts_graph *graph, edge_set *edges)
+{
+    graph->edge_count = edges->count;
+    graph->edges = g_steal_pointer(&edges->items);
+    if (graph->edge_count)
+        qsort(graph->edges, graph->edge_count, sizeof *graph->edges, compare_edges);
+    for (uint32_t i = graph->edge_count; i--;) {
+        struct ts_graph_function *caller = &graph->functions[graph->edges[i].caller];
+        caller->first_edge = i;
+        caller->edge_count++;
+    }
+}
+
+/* Tarjan's search for strongly connected components, with its own stack. */
+struct search {
+    const struct ts_graph *graph;
+    bool costly_edges_only;
+    struct visit {
+        uint32_t number, low; /* From 1. */
+        uint32_t edges_done, parent;
+        uint32_t component; /* The number of its first member, once that is known. */
+    } * visits;
+    uint32_t *open, open_count;
+    uint32_t *finished, finished_count;
+    uint32_t visit_count;
+};
+
+static void enter(struct search *search, uint32_t function, uint32_t parent)
+{
+    search->visit_count++;
+    search->visits[function] =
+        (struct visit){.number = search->visit_count, .low = search->visit_count, .parent = parent};
+    search->open[search->open_count++] = function;
+}
+
+static void leave(struct search *search, uint32_t function)
+{
+    struct visit *visit = &search->visits[function];
+    search->finished[search->finished_count++] = function;
+    while (visit->low == visit->number && !visit->component)
+        search->visits[search->open[--search->open_count]].component = visit->number;
+    if (visit->parent != TS_NONE)
+        search->visits[visit->parent].low = MIN(search->visits[visit->parent].low, visit->low);
+}
+
+static void search_from(struct search *search, uint32_t at)
+{
+    if (search->visits[at].number)
+        return;
+    for (enter(search, at, TS_NONE); at != TS_NONE;) {
+        struct visit *visit = &search->visits[at];
+        const struct ts_graph_function *function = &search->graph->functions[at];
+        if (visit->edges_done == function->edge_count) {
+            leave(search, at);
+            at = visit->parent;
+            continue;
+        }
+        const struct ts_edge *edge =
+            &search->graph->edges[function->first_edge + visit->edges_done++];
+        const struct visit *callee = &search->visits[edge->callee];
+        if (search->costly_edges_only && !edge->inclusive)
+            continue;
+        if (!callee->number) {
+            enter(search, edge->callee, at);
+            at = edge->callee;
+        } else if (!callee->component) {
+            visit->low = MIN(visit->low, callee->number);
+        }
+    }
+}
+
+static struct search search_all(const struct ts_graph *graph, bool costly_edges_only)
+{
+    uint32_t count = graph->profile->functions.count;
+    g_autofree uint32_t *open = g_new(uint32_t, count);
+    g_autofree bool *called = g_new0(bool, count);
+    struct search search = {graph, costly_edges_only, .visits = g_new0(struct visit, count),
+                            .open = open, .finished = g_new(uint32_t, count)};
+    for (uint32_t i = 0; i < graph->edge_count; i++)
+        called[graph->edges[i].callee] |= graph->edges[i].inclusive > 0;
+    for (int roots_only = 1; roots_only >= 0; roots_only--)
+        for (uint32_t i = 0; i < count; i++)
+            if (graph->functions[i].present && !(roots_only && called[i]))
+                search_from(&search, i);
+    search.open = NULL;
+    return search;
+}
+
+static uint32_t number_cycles(struct ts_graph *graph)
+{
+    struct search search = search_all(graph, false);
+    g_autofree uint32_t *cycle_of_component = g_new0(uint32_t, search.visit_count + 1);
+    uint32_t count = 0;
+    for (uint32_t i = 0; i < graph->edge_count; i++) {
+        uint32_t component = search.visits[graph->edges[i].caller].component;
+        if (component != search.visits[graph->edges[i].callee].component)
+            continue;
+        if (!cycle_of_component[component])
+            cycle_of_component[component] = ++count;
+        graph->functions[graph->edges[i].caller].cycle = cycle_of_component[component];
+    }
+    g_free(search.visits);
+    g_free(search.finished);
+    return count;
+}
+
+uint32_t *ts_graph_callers_first(const struct ts_graph *graph)
+{
+    struct search search = search_all(graph, true);
+    uint32_t *order = g_new(uint32_t, graph->count);
+    for (uint32_t i = 0; i < graph->count; i++)
+        order[i] = search.finished[graph->count - 1 - i];
+    g_free(search.visits);
+    g_free(search.finished);
+    return order;
+}
+
+/* What comes into a function or cycle, and what it spends itself or passes on. */
+struct balance {
+    uint64_t in, out;
+};
+
+/* What a function was called for and what it spent differ where it was also a root, or a file's
+ * arcs are incomplete; the greater is right. In a cycle, though, its arcs out count an inner
+ * activation again, and in some files so do the arcs in. There the whole cycle's cost is a bound.
+ */
+static void sum_inclusive_costs(struct ts_graph *graph, uint32_t cycle_count)
+{
+    uint32_t count = graph->profile->functions.count;
+    uint64_t total = graph->total;
+    g_autofree struct balance *own = g_new0(struct balance, count);
+    g_autofree struct balance *cycles = g_new0(struct balance, cycle_count + 1);
+    g_autofree uint32_t *members = g_new0(uint32_t, cycle_count + 1);
+    for (uint32_t i = 0; i < count; i++) {
+        own[i].out = graph->functions[i].self;
+        cycles[graph->functions[i].cycle].out += graph->functions[i].self;
+        members[graph->functions[i].cycle]++;
+    }
+    for (const struct ts_edge *edge = graph->edges; edge < graph->edges + graph->edge_count;
+         edge++) {
+        own[edge->caller].out = add_up_to(total, own[edge->caller].out, edge->inclusive);
+        own[edge->callee].in = add_up_to(total, own[edge->callee].in, edge->inclusive);
+        if (ts_edge_is_in_cycle(graph, edge))
+            continue;
+        struct balance *from = &cycles[graph->functions[edge->caller].cycle];
+        struct balance *to = &cycles[graph->functions[edge->callee].cycle];
+        from->out = add_up_to(total, from->out, edge->inclusive);
+        to->in = add_up_to(total, to->in, edge->inclusive);
+    }
+    for (uint32_t i = 0; i < count; i++) {
+        struct ts_graph_function *function = &graph->functions[i];
+        const struct balance *cycle = &cycles[function->cycle];
+        if (!function->cycle || members[function->cycle] == 1)
+            function->inclusive = MAX(own[i].in, own[i].out);
+        else
+            function->inclusive = MIN(own[i].in >= MAX(function->self, 1) ? own[i].in : own[i].out,
+                                      MAX(cycle->in, cycle->out));
+    }
+}
+
+static int compare_by_inclusive(const void *left, const void *right, void *context)
+{
+    const struct ts_graph *graph = context;
+    uint32_t a = *(const uint32_t *)left, b = *(const uint32_t *)right;
+    const struct ts_profile_function *names = graph->profile->functions.items;
+    int order = TS_FALLING(graph->functions[a].inclusive, graph->functions[b].inclusive);
+    if (!order)
+        order = strcmp(names[a].name, names[b].name);
+    return order ? order : TS_FALLING(b, a);
+}
+
+static int compare_by_self(const void *left, const void *right, void *context)
+{
+    const struct ts_graph *graph = context;
+    int order = TS_FALLING(graph->functions[*(const uint32_t *)left].self,
+                           graph->functions[*(const uint32_t *)right].self);
+    return order ? order : compare_by_inclusive(left, right, context);
+}
+
+void ts_graph_rank_by_inclusive(struct ts_graph *graph)
+{
+    qsort_r(graph->ranking, graph->count, sizeof *graph->ranking, compare_by_inclusive, graph);
+}
+
+struct ts_graph ts_graph_of(const struct ts_profile *profile, enum ts_graph_parts parts)
+{
+    bool exact = ts_profile_has_graph(profile);
+    struct ts_graph graph = {
+        .profile = profile,
+        .total = ts_profile_total(profile),
+        .has_calls = exact && !profile->run.calls_unknown,
+        .functions = g_new0(struct ts_graph_function, profile->functions.count + 1),
+        .ranking = g_new(uint32_t, profile->functions.count + 1),
+    };
+    edge_set edges = {0};
+    if (exact)
+        add_arcs(&graph, &edges);
+    else
+        add_stacks(&graph, parts == TS_WITH_EDGES ? &edges : NULL);
+    adopt_edges(&graph, &edges);
+    ts_intern_deinit(&edges.table);
+    uint32_t cycle_count = number_cycles(&graph);
+    if (exact)
+        sum_inclusive_costs(&graph, cycle_count);
+    for (uint32_t i = 0; i < profile->functions.count; i++)
+        if (graph.functions[i].present)
+            graph.ranking[graph.count++] = i;
+    qsort_r(graph.ranking, graph.count, sizeof *graph.ranking, compare_by_self, &graph);
+    return graph;
+}
+
+void ts_graph_deinit(struct ts_graph *graph)
+{
+    g_free(graph->functions);
+    g_free(graph->ranking);
+    g_free(graph->edges);
+}

@@ -1,0 +1,225 @@
+#include "profile/naming.h"
+
+#include "base/progress.h"
+#include "base/reserve.h"
+#include "profile/preorder.h"
+#include "symbols/names.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+struct job {
+    uint64_t address;
+    uint32_t module, location;
+};
+
+struct known_function {
+    uint64_t entry;
+
+    uint32_t function;
+    bool is_stub;
+};
+
+struct namer {
+    struct ts_profile *profile;
+    const char *sysroot;
+    bool only_if_found; /* The locations have names already. */
+    struct ts_arenas arenas;
+    bool *is_stub; /* By location. */
+    bool found_stub;
+
+    /* Of the module in hand. */
+    uint32_t module;
+    const struct ts_binary *binary;
+    struct ts_code code;
+    TS_INTERNED(struct known_function) functions;
+    struct ts_function latest; /* Neighbouring addresses are mostly in one function. */
+};
+
+struct ts_binary *ts_profile_find_binary(const struct ts_profile *profile, uint32_t module,
+                                         const char *sysroot, GError **error)
+{
+    const struct ts_profile_module *wanted = &profile->modules.items[module];
+    struct ts_build_id id = {0};
+    for (const char *hex = wanted->build_id;
+         id.size < TS_MAX_BUILD_ID && g_ascii_isxdigit(hex[0]) && g_ascii_isxdigit(hex[1]);
+         hex += 2)
+        id.bytes[id.size++] = g_ascii_xdigit_value(hex[0]) << 4 | g_ascii_xdigit_value(hex[1]);
+    struct ts_binary_options options = {.sysroot = sysroot};
+    return ts_binary_find(wanted->path, id.size ? &id : NULL, NULL, &options, error);
+}
+
+static struct known_function function_of_name(struct namer *namer, struct ts_name name)
+{
+    g_autofree char *text = name.text;
+    struct ts_source_frame source[TS_MAX_SOURCE_FRAMES];
+    const struct ts_source_frame *own =
+        &source[ts_source_at(namer->binary, name.entry, source) - 1];
+    uint32_t function =
+        ts_profile_function(namer->profile, namer->module, text, own->file, own->line);
+    return (struct known_function){name.entry, function, name.is_stub};
+}
+
+static struct known_function function_at(struct namer *namer, uint64_t address)
+{
+    if (!ts_range_holds(namer->latest.part, address) &&
+        !ts_function_at(&namer->code, address, &namer->latest)) {
+        namer->latest.part = (struct ts_range){0};
+        return function_of_name(namer, ts_name_at(namer->binary, &namer->code, address));
+    }
+    struct known_function known = {.entry = namer->latest.entry.address, .function = TS_NONE};
+    uint32_t index = ts_intern(&namer->functions, &known, entry);
+    if (namer->functions.items[index].function == TS_NONE) {
+        struct ts_name name = ts_name_at(namer->binary, &namer->code, address);
+        struct known_function found = function_of_name(namer, name);
+        namer->functions.items[index].function = found.function;
+        namer->functions.items[index].is_stub = found.is_stub;
+    }
+    return namer->functions.items[index];
+}
+
+static void name_from_binary(struct namer *namer, uint32_t index)
+{
+    struct ts_profile *profile = namer->profile;
+    struct ts_location *location = &profile->locations.items[index];
+    struct known_function known = function_at(namer, location->address);
+    namer->is_stub[index] = known.is_stub;
+    namer->found_stub |= known.is_stub;
+
+    struct ts_source_frame source[TS_MAX_SOURCE_FRAMES];
+    unsigned count = ts_source_at(namer->binary, location->address, source);
+    /* Of a tail caller only the function is known, so what is inlined at its entry would be false.
+     */
+    unsigned innermost = location->kind == TS_LOCATION_TAIL ? count - 1 : 0;
+    location->frame = TS_NONE;
+    for (unsigned i = count; i-- > innermost;) {
+        uint32_t function = i == count - 1
+                                ? known.function
+                                : ts_profile_function(profile, namer->module, source[i].function,
+                                                      source[i].file, 0);
+        location->frame =
+            ts_profile_frame(profile, location->frame, function,
+                             ts_profile_string(profile, source[i].file), source[i].line);
+    }
+}
+
+static void name_by_address(struct ts_profile *profile, uint32_t index)
+{
+    struct ts_location *location = &profile->locations.items[index];
+    g_autofree char *name =
+        location->module == TS_NONE
+            ? g_strdup("[unknown]")
+            : g_strdup_printf("%s+0x%" PRIx64, profile->modules.items[location->module].name,
+                              location->address);
+    uint32_t function = ts_profile_function(profile, location->module, name, NULL, 0);
+    location->frame =
+        ts_profile_frame(profile, TS_NONE, function, ts_profile_string(profile, ""), 0);
+}
+
+static void name_module(struct namer *namer, const struct job *jobs, size_t count)
+{
+    struct ts_profile *profile = namer->profile;
+    uint32_t module = namer->module = jobs->module;
+    g_autoptr(ts_binary) opened = NULL;
+    g_autoptr(GError) error = NULL;
+    namer->binary = module == TS_NONE ? NULL : profile->modules.items[module].binary;
+    if (!namer->binary && module != TS_NONE)
+        namer->binary = opened = ts_profile_find_binary(profile, module, namer->sysroot, &error);
+    if (!namer->binary) {
+        if (error && !namer->only_if_found)
+            ts_profile_note(profile, "No names for %s: %s", profile->modules.items[module].name,
+                            error->message);
+        for (size_t i = 0; i < count && !namer->only_if_found; i++)
+            name_by_address(profile, jobs[i].location);
+        return;
+    }
+    profile->modules.items[module].named_here = true;
+    namer->arenas.cache.used = 0;
+    namer->arenas.cache.exhausted = false;
+    namer->latest.part = (struct ts_range){0};
+    ts_code_init(&namer->code, &namer->binary->image, &namer->arenas.cache, &namer->arenas.scratch);
+    g_autofree char *task = g_strconcat("Naming the code of ", namer->binary->name, NULL);
+    for (size_t i = 0; i < count; i++) {
+        ts_progress(task, i, count);
+        name_from_binary(namer, jobs[i].location);
+    }
+    ts_intern_deinit(&namer->functions.table);
+}
+
+/* What a stub leads to is shown as called by the stub's caller. */
+static void drop_inner_stubs(struct ts_profile *profile, const bool *is_stub)
+{
+    g_auto(ts_preorder) tree = ts_preorder_take(profile);
+    g_autofree uint32_t *path = g_new(uint32_t, tree.max_depth + 1);
+    for (uint32_t i = 0; i < tree.count; i++) {
+        const struct ts_context *context = &tree.contexts[i];
+        uint32_t depth = context->depth;
+        uint32_t node = depth ? ts_profile_child(profile, path[depth - 1], context->location)
+                              : ts_profile_thread(profile, context->location)->root;
+        ts_profile_add_weight(profile, node, context->self);
+        path[depth] = depth && is_stub[context->location] ? path[depth - 1] : node;
+    }
+}
+
+static int compare_jobs(const void *left, const void *right)
+{
+    const struct job *a = left, *b = right;
+    if (a->module != b->module)
+        return a->module < b->module ? -1 : 1;
+    return (a->address > b->address) - (a->address < b->address);
+}
+
+static bool is_raw(const struct ts_profile *profile, const struct ts_location *location)
+{
+    (void)profile;
+    return location->frame == TS_NONE;
+}
+
+/* Without a build-id, a file of the same name may be another build, whose names would be false. */
+static bool can_be_renamed(const struct ts_profile *profile, const struct ts_location *location)
+{
+    return location->address && location->module != TS_NONE &&
+           (location->kind == TS_LOCATION_NATIVE || location->kind == TS_LOCATION_TAIL) &&
+           *profile->modules.items[location->module].build_id &&
+           !profile->modules.items[location->module].named_here;
+}
+
+static void name_locations(struct namer *namer,
+                           bool (*wanted)(const struct ts_profile *, const struct ts_location *))
+{
+    struct ts_profile *profile = namer->profile;
+    g_autofree struct job *jobs = g_new(struct job, profile->locations.count);
+    size_t count = 0;
+    for (uint32_t i = 0; i < profile->locations.count; i++) {
+        const struct ts_location *location = &profile->locations.items[i];
+        if (wanted(profile, location))
+            jobs[count++] = (struct job){location->address, location->module, i};
+    }
+    if (!count)
+        return;
+    qsort(jobs, count, sizeof *jobs, compare_jobs);
+    g_autofree bool *is_stub = namer->is_stub = g_new0(bool, profile->locations.count);
+    ts_arenas_init(&namer->arenas);
+    for (size_t first = 0, end = 0; first < count; first = end) {
+        while (end < count && jobs[end].module == jobs[first].module)
+            end++;
+        name_module(namer, &jobs[first], end - first);
+    }
+    ts_arenas_deinit(&namer->arenas);
+    ts_intern_reindex(&profile->locations, frame);
+    if (namer->found_stub && ts_profile_has_stacks(profile))
+        drop_inner_stubs(profile, is_stub);
+}
+
+void ts_profile_name(struct ts_profile *profile, const char *sysroot)
+{
+    name_locations(&(struct namer){.profile = profile, .sysroot = sysroot}, is_raw);
+    for (uint32_t i = 0; i < profile->modules.count; i++)
+        profile->modules.items[i].binary = NULL;
+}
+
+void ts_profile_rename(struct ts_profile *profile, const char *sysroot)
+{
+    name_locations(&(struct namer){.profile = profile, .sysroot = sysroot, .only_if_found = true},
+                   can_be_renamed);
+}

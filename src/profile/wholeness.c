@@ -1,0 +1,47 @@
+#include "profile/wholeness.h"
+
+#include "profile/graph.h"
+
+static int compare_cuts(const void *left, const void *right)
+{
+    const struct ts_cut_share *a = left, *b = right;
+    return TS_FALLING(a->weight, b->weight);
+}
+
+static void clear_cut(void *cut)
+{
+    g_free(((struct ts_cut_share *)cut)->reason);
+}
+
+struct ts_wholeness ts_wholeness_of(const struct ts_profile *profile)
+{
+    struct ts_wholeness result = {.cuts = g_array_new(FALSE, FALSE, sizeof(struct ts_cut_share))};
+    g_array_set_clear_func(result.cuts, clear_cut);
+    g_autofree uint32_t *cut_of = g_new(uint32_t, profile->nodes.count);
+    g_autofree uint64_t *weights = g_new0(uint64_t, profile->functions.count);
+    for (uint32_t i = 0; i < profile->nodes.count; i++) {
+        const struct ts_node *node = &profile->nodes.items[i];
+        cut_of[i] = node->parent == TS_NONE ? TS_NONE : cut_of[node->parent];
+        if (node->parent != TS_NONE && cut_of[i] == TS_NONE &&
+            profile->locations.items[node->location].kind == TS_LOCATION_CUT)
+            cut_of[i] = ts_location_function(profile, node->location);
+        result.total += node->weight;
+        *(cut_of[i] == TS_NONE ? &result.whole : &weights[cut_of[i]]) += node->weight;
+    }
+    for (uint32_t i = 0; i < profile->functions.count; i++) {
+        char *reason = weights[i] ? ts_cut_reason(profile->functions.items[i].name) : NULL;
+        if (!reason)
+            continue;
+        struct ts_cut_share cut = {reason, ts_profile_remedy(profile, reason), weights[i]};
+        g_array_append_val(result.cuts, cut);
+    }
+    g_array_sort(result.cuts, compare_cuts);
+    result.known = result.total && !ts_profile_has_graph(profile) &&
+                   (result.cuts->len || !(profile->run.foreign || profile->run.stacks_estimated));
+    return result;
+}
+
+void ts_wholeness_deinit(struct ts_wholeness *wholeness)
+{
+    g_array_unref(wholeness->cuts);
+}
