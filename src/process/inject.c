@@ -28,7 +28,7 @@ static bool search_mapping(pid_t tid, const struct ts_process_mapping *mapping,
     return false;
 }
 
-/* From the top down, where the vDSO and the loader are: those are never unloaded. */
+/* From the top down, where the vDSO and the loader are. */
 static bool find_site(pid_t tid, struct ts_call_site *out)
 {
     g_autoptr(GArray) maps = ts_maps_read(tid, NULL);
@@ -43,15 +43,19 @@ static bool find_site(pid_t tid, struct ts_call_site *out)
     return false;
 }
 
-bool ts_injection_begin(struct ts_injection *injection, struct ts_event *event,
-                        struct ts_call_site *site)
+bool ts_injection_begin(struct ts_injection *injection, struct ts_event *event)
 {
     pid_t tid = event->tid;
-    if (!site->instruction && !find_site(tid, site))
+    *injection = (struct ts_injection){.event = event};
+    if (!ts_call_state_read(tid, &injection->saved) ||
+        !ts_tracee_signal_mask(tid, &injection->mask))
         return false;
-    *injection = (struct ts_injection){.event = event, .site = *site};
-    return ts_call_state_read(tid, &injection->saved) &&
-           ts_tracee_signal_mask(tid, &injection->mask);
+    struct ts_call_site *site = &injection->site;
+    site->instruction = ts_call_just_made(tid, &injection->saved);
+    if (!site->instruction)
+        return find_site(tid, site);
+    site->address = injection->saved.words[ts_kernel_call.pc] - site->instruction->size;
+    return true;
 }
 
 uint64_t ts_injection_put(struct ts_injection *injection, const void *bytes, size_t size)

@@ -5,7 +5,7 @@
 #include "process/call_state.h"
 #include "process/supervisor.h"
 
-/* A system call instruction in a process. Zero it to have one looked for. */
+/* A system call instruction in a process. */
 struct ts_call_site {
     uint64_t address;
     const struct ts_call_instruction *instruction;
@@ -20,8 +20,7 @@ struct ts_injection {
 };
 
 /* `event` is a TS_EVENT_PAUSED, or a TS_EVENT_SIGNAL whose signal is to be dropped. */
-bool ts_injection_begin(struct ts_injection *injection, struct ts_event *event,
-                        struct ts_call_site *site);
+bool ts_injection_begin(struct ts_injection *injection, struct ts_event *event);
 
 /* Copies `bytes` to free room on the thread's stack, over what was put there before. 0 on failure.
  */

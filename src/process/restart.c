@@ -187,7 +187,7 @@ static int64_t when_it_began(const struct ts_restart *restart, pid_t tid, int64_
     uint64_t runs;
     if (restart->cut_again)
         return restart->began;
-    bool woken_once = same_wait(&restart->wait, &restart->interrupted) &&
+    bool woken_once = restart->waiting_since && same_wait(&restart->wait, &restart->interrupted) &&
                       ts_task_runs(tid, &runs) && runs <= restart->wait_runs + 1;
     return woken_once ? restart->waiting_since : now;
 }
@@ -233,6 +233,8 @@ static void finish_call(struct ts_restart *restart, pid_t tid)
         ts_call_set_success(&state, restart->done + MAX(result, 0));
     restart->cut_again = result == -EINTR;
     ts_call_state_write(tid, &state);
+    if (restart->cut_again)
+        ts_tracee_interrupt(tid); /* Another thread may take the signal that woke this one. */
 }
 
 void ts_restart_pass(struct ts_restart *restart, const struct ts_event *event, bool ours)

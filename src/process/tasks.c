@@ -139,14 +139,35 @@ bool ts_task_runs(pid_t tid, uint64_t *out)
     return text && sscanf(text, "%*s %*s %" SCNu64, out) == 1;
 }
 
-uint64_t ts_task_first_sp(pid_t pid)
+/* Fields of /proc/PID/stat, as proc(5) numbers them. */
+enum { NAME_FIELD = 2, MINOR_FAULTS_FIELD = 10, MAJOR_FAULTS_FIELD = 12, START_STACK_FIELD = 28 };
+
+static char *process_stat(pid_t pid)
 {
-    enum { NAME_FIELD = 2, START_STACK_FIELD = 28 };
-    g_autofree char *text = ts_task_file(pid, "stat");
+    g_autofree char *path = g_strdup_printf("/proc/%d/stat", pid);
+    char *text = NULL;
+    g_file_get_contents(path, &text, NULL, NULL);
+    return text;
+}
+
+static uint64_t stat_field(const char *text, int index)
+{
     const char *at = text ? strrchr(text, ')') : NULL;
-    for (int i = NAME_FIELD; at && i < START_STACK_FIELD; i++)
+    for (int i = NAME_FIELD; at && i < index; i++)
         at = strchr(at + 1, ' ');
     return at ? strtoull(at, NULL, 10) : 0;
+}
+
+uint64_t ts_task_first_sp(pid_t pid)
+{
+    g_autofree char *text = process_stat(pid);
+    return stat_field(text, START_STACK_FIELD);
+}
+
+uint64_t ts_task_faults(pid_t pid)
+{
+    g_autofree char *text = process_stat(pid);
+    return stat_field(text, MINOR_FAULTS_FIELD) + stat_field(text, MAJOR_FAULTS_FIELD);
 }
 
 uint64_t ts_task_control_block(pid_t tid)

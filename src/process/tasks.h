@@ -54,6 +54,9 @@ bool ts_task_runs(pid_t tid, uint64_t *out);
 /* The address of argc, which the main thread's frames lie below. 0 if it is not known. */
 uint64_t ts_task_first_sp(pid_t pid);
 
+/* How many page faults a process has had. Until that grows, it has run no new library. */
+uint64_t ts_task_faults(pid_t pid);
+
 /* An address in the C library's record of a thread, which glibc keeps just above the frames of the
  * threads that it starts. 0 if it is not known. */
 uint64_t ts_task_control_block(pid_t tid);
