@@ -79,7 +79,7 @@ static bool prepare(const struct ts_injection *injection, long number,
 
 /* With every signal blocked, only SIGSTOP can come between. It is let through, and the thread joins
  * that stop once we are done. */
-static bool run_until(struct ts_event *event, enum ts_run how, bool interrupt)
+static bool run_until(struct ts_event *event, enum ts_pace how, bool interrupt)
 {
     for (int signal = 0; event->kind != TS_EVENT_ENDED;) {
         if (interrupt)

@@ -137,7 +137,7 @@ void ts_tracee_pass(const struct ts_event *event)
                          event->kind == TS_EVENT_SIGNAL ? event->signal : 0);
 }
 
-void ts_tracee_resume(pid_t tid, enum ts_run how, int signal)
+void ts_tracee_resume(pid_t tid, enum ts_pace how, int signal)
 {
     static const int requests[] = {[TS_RUN_FREELY] = PTRACE_CONT,
                                    [TS_RUN_ONE_STEP] = PTRACE_SINGLESTEP,

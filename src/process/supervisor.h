@@ -51,11 +51,11 @@ bool ts_supervisor_next(pid_t tid, bool block, struct ts_event *out);
  * SIGCONT, or run on. Fit for every kind of event. */
 void ts_tracee_pass(const struct ts_event *event);
 
-enum ts_run { TS_RUN_FREELY, TS_RUN_ONE_STEP, TS_RUN_TO_SYSTEM_CALL };
+enum ts_pace { TS_RUN_FREELY, TS_RUN_ONE_STEP, TS_RUN_TO_SYSTEM_CALL };
 
 /* Resumes a stopped thread. After TS_EVENT_SIGNAL it gets `signal` instead, or none if that is 0.
  */
-void ts_tracee_resume(pid_t tid, enum ts_run how, int signal);
+void ts_tracee_resume(pid_t tid, enum ts_pace how, int signal);
 
 /* Asks for TS_EVENT_PAUSED. Beware: a few system calls, such as epoll_wait, then fail with EINTR,
  * and a write may be cut short. process/restart.h mends the first. */
