@@ -154,6 +154,7 @@ static KEEP int forever(char **arguments)
     fflush(stdout);
     for (;;)
         descend(arguments[0] ? 0 : DEEP_BYTES / FRAME_BYTES, 1);
+    return 0;
 }
 
 static KEEP void *nap(void *unused)

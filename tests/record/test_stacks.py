@@ -1,0 +1,131 @@
+"""The stacks that `truestack record` gives, and their weights."""
+
+import json
+import os
+import re
+import sys
+import unittest
+
+from harness import SOURCE, folded, truestack
+from recording import RecordCase, build, share_errors, weight_under, whole_share
+
+
+class Stacks(RecordCase):
+    def test_a_shallow_program_is_never_traced_and_gets_the_rate_asked_for(self) -> None:
+        result = self.record("-F", 2000, self.subject, "shallow", 0.2)
+        self.assertNotIn("stops for", result.stderr)
+        self.assert_mostly("_start", "main", "shallow", "burn", share=0.9)
+        self.assertAlmostEqual(weight_under(self.stacks(), "burn"), 400, delta=120)
+
+    def test_a_deep_stack_is_cut_by_copies_and_whole_by_stops(self) -> None:
+        copied = self.record("--capture", "copy", self.subject, "deep", 0.1)
+        self.assertLess(whole_share(self.stacks()), 0.2)
+        self.assertIn("leave out --capture copy", copied.stderr)
+        self.assertIn("stops for 1 thread", self.record(self.subject, "deep", 0.3).stderr)
+        self.assert_mostly("_start", "main", "deep", "burn")
+        self.assertEqual({stack.count("descend") for stack in self.stacks() if {"main", "burn"} <= {*stack}}, {101})
+
+    def test_an_untouched_array_does_not_cost_the_copies(self) -> None:
+        self.assertNotIn("stops for", self.record(self.subject, "holed", 0.1).stderr)
+        self.assert_mostly("main", "holed", "burn")
+
+    def test_control_gives_its_six_stacks_and_no_other(self) -> None:
+        source = (SOURCE / "bench/programs/control.c").read_text().replace("ROUNDS = 20", "ROUNDS = 4")
+        (self.folder / "control.c").write_text(source)
+        self.record("--capture", "stop", self.compile("control", "-O2", self.folder / "control.c"))
+        true = [
+            r"_start;.*;main;via_tail;burn",
+            r"_start;.*;main;untouched_array;burn",
+            r"_start;.*;main;(recurse;){20001}burn",
+            r"_start;.*;main;interrupted;.*;on_alternate_stack;burn",
+            r"\[coroutine\];coroutine_body;burn",
+            r"_start;.*;main;wrong_cfi",
+        ]
+        seen = set()
+        for stack in self.stacks():
+            if stack[-1] in ("burn", "wrong_cfi"):
+                matches = [pattern for pattern in true if re.fullmatch(pattern, ";".join(stack))]
+                self.assertTrue(matches, stack[:8] + stack[-8:])
+                seen.update(matches)
+        self.assertEqual(seen, set(true))
+
+    def test_a_million_frames_are_whole_and_weighted(self) -> None:
+        self.record(self.subject, "very_deep")
+        deepest = {stack: weight for stack, weight in self.stacks().items() if "burn" in stack and "million" in stack}
+        self.assertEqual({stack.count("recurse") for stack in deepest}, {1000001})
+        self.assertAlmostEqual(sum(deepest.values()), 300, delta=120)
+
+    def test_known_shares_are_measured_in_each_way_of_sampling(self) -> None:
+        shares = build("shares", self.folder)
+        for way, denied in (("auto", ""), ("stop", ""), ("auto", "perf")):
+            with self.subTest(way=way, denied=denied):
+                printed = self.record("--capture", way, shares, 16, 0.05, denied=denied).stdout
+                errors = share_errors(printed, self.stacks())
+                self.assertLess(max(map(abs, errors.values())), 0.07, errors)
+
+    def test_children_and_programs_that_replace_a_deep_one_are_followed(self) -> None:
+        for scene in ("deep_then_exec", "deep_then_fork"):
+            for way, denied in (("auto", ""), ("stop", ""), ("auto", "perf")):
+                with self.subTest(scene=scene, way=way, denied=denied):
+                    self.record("--capture", way, self.subject, scene, self.subject, "deep", 0.1, denied=denied)
+                    self.assertAlmostEqual(weight_under(self.stacks(), "burn"), 200, delta=70)
+                    self.assert_mostly("main", "deep", "burn", share=0.3)
+
+    def test_a_library_in_the_place_of_another_has_its_own_names(self) -> None:
+        words: list[object] = []
+        for name in ("first", "other"):
+            words += [build("plugin", self.folder, "-shared", "-fPIC", f"-DNAME={name}", output=f"{name}.so"), name]
+        for denied in ("", "perf"):
+            with self.subTest(denied=denied):
+                addresses = self.record(self.subject, "plugins", *words, denied=denied).stdout.split()
+                self.assertEqual(addresses[0], addresses[1])
+                self.assert_mostly("plugins", "first", "burn", share=0.35)
+                self.assert_mostly("plugins", "other", "burn", share=0.35)
+
+    def test_a_static_program_is_whole(self) -> None:
+        self.record(build("subject", self.folder, "-static", output="static"), "deep", 0.2)
+        self.assert_mostly("_start", "main", "deep", "burn")
+
+    def test_kernel_frames_stand_on_user_frames(self) -> None:
+        if os.geteuid():
+            self.skip("kernel frames need privilege")
+        self.record(self.subject, "in_kernel", 0.2)
+        stacks = folded(truestack("report", self.profile, "-f", "folded", "--marks").stdout)
+        in_kernel = sum(weight for stack, weight in stacks.items() if "main" in stack and stack[-1].endswith("_[k]"))
+        self.assertGreater(in_kernel, 120)
+
+    def test_an_unprivileged_user_gets_stops_and_is_told_what_is_missing(self) -> None:
+        self.record_as_nobody(self.subject, "deep", 0.3)
+        self.assert_mostly("main", "deep", "burn", share=0.7)
+        with open("/proc/sys/kernel/perf_event_paranoid") as level:
+            if int(level.read()) == 2:
+                summary = self.record_as_nobody(self.subject, "in_kernel", 0.2).stderr
+                self.assertIn("kernel was not sampled", summary)
+                self.assertRegex(summary, r"(1[5-9]\d|2\d\d) ms|0\.[12]\d* s")
+
+    def test_wall_samples_a_sleeper_without_waking_it(self) -> None:
+        for denied in ("", "perf"):
+            with self.subTest(denied=denied):
+                seconds, sleeps = self.record("--wall", self.subject, "nap_and_work", denied=denied).stdout.split()
+                self.assertEqual(sleeps, "1")
+                stacks = self.stacks()
+                self.assertAlmostEqual(weight_under(stacks, "nap", "[waiting]"), float(seconds) * 999, delta=100)
+                self.assertAlmostEqual(weight_under(stacks, "burn"), 100, delta=40)
+
+    def test_page_faults_are_counted_where_they_happen(self) -> None:
+        self.record("-e", "page-faults", "-c", 10, self.subject, "touch_pages", 3000)
+        self.assertAlmostEqual(weight_under(self.stacks(), "main", "touch_pages"), 300, delta=30)
+
+    def test_lost_samples_are_counted(self) -> None:
+        stall = "import os, signal, time; os.kill(os.getppid(), signal.SIGSTOP); start = time.process_time()\n"
+        stall += "while time.process_time() < start + 0.2: sum(range(9999))\n"
+        stall += "os.kill(os.getppid(), signal.SIGCONT); time.sleep(0.3); sum(range(999999))"
+        summary = self.record("-F", 4000, "--capture", "copy", sys.executable, "-c", stall).stderr
+        lost = re.search(r"([\d,]+) samples were lost|lost ([\d,]+)", summary)
+        assert lost, summary
+        kept = json.loads(truestack("report", self.profile, "-f", "json").stdout)["total"]
+        self.assertGreater(int((lost[1] or lost[2]).replace(",", "")) + kept, 700)
+
+
+if __name__ == "__main__":
+    unittest.main()
