@@ -1,0 +1,36 @@
+"""Kills the recorder with SIGKILL at random moments, and counts the programs left stopped or dead.
+
+Usage: record_kills.py [TIMES]
+
+Each of the three trials is made 250 times unless TIMES is given.
+"""
+
+import random
+import sys
+import tempfile
+from pathlib import Path
+
+from recording import Server, build, survives_killed_attach, survives_killed_launch
+
+
+def main() -> None:
+    times = int(sys.argv[1]) if sys.argv[1:] else 250
+    chance = random.Random(1)
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        subject, program, deny = (build(each, folder) for each in ("subject", "server", "deny"))
+        profile = folder / "profile.pb.gz"
+        survived = sum(survives_killed_launch(subject, profile, chance) for _ in range(times))
+        print(f"launched, on stops:  running after {survived} of {times} kills", flush=True)
+        prefixes: dict[str, list[object]] = {"perf events": [], "timers": [deny, "perf"]}
+        for way, prefix in prefixes.items():
+            with Server(program) as server:
+                answered = 0
+                while answered < times and survives_killed_attach(server, prefix, profile, chance):
+                    answered += 1
+                print(f"attached, on {way}: answering after {answered} of {times} kills;", end=" ")
+                print(f"{server.ask()} calls saw EINTR", flush=True)
+
+
+if __name__ == "__main__":
+    main()

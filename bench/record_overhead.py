@@ -1,0 +1,79 @@
+"""What recording costs, profile written, against the program alone and against perf.
+
+Usage: record_overhead.py [--rounds N] [--perf] [--long | WORKLOAD...]
+
+Each figure is the least of its rounds, which take turns. --long runs two programs of about 10 s,
+one whose stacks fit a copy and one whose stacks do not. --perf adds `perf record --call-graph dwarf`
+followed by `perf script --no-inline`, and takes a few minutes.
+"""
+
+import argparse
+import resource
+import shlex
+import subprocess
+import tempfile
+import time
+from statistics import geometric_mean
+from typing import NamedTuple
+
+from harness import TRUESTACK
+from recording import workload, workloads
+
+
+class Cost(NamedTuple):
+    wall: float
+    cpu: float
+
+
+def children_cpu() -> float:
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime
+
+
+def measure(line: str, folder: str) -> Cost:
+    cpu, start = children_cpu(), time.perf_counter()
+    subprocess.run(line, shell=True, cwd=folder, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, check=True)
+    return Cost(time.perf_counter() - start, children_cpu() - cpu)
+
+
+def lengthened(name: str, folder: str) -> list[str]:
+    """A workload whose work is repeated, in one process, for about 10 s."""
+    command = workload(name)
+    times = max(1, round(10 / measure(shlex.join(command), folder).wall))
+    if name == "lua":
+        return [*command[:-1], f"for _ = 1, {times} do {command[-1]} end"]
+    return [command[0], "-c", f"import runpy\nfor _ in range({times}): runpy.run_path({command[1]!r})"]
+
+
+def compare(name: str, command: list[str], options: argparse.Namespace, folder: str) -> float:
+    line = shlex.join(command)
+    lines = [line, f"{shlex.quote(str(TRUESTACK))} record -- {line}"]
+    if options.perf:
+        lines.append(f"perf record -q -F 999 --call-graph dwarf -- {line} && perf script --no-inline")
+    rounds = [[measure(each, folder) for each in lines] for _ in range(options.rounds)]
+    alone, *others = (Cost(*map(min, zip(*costs))) for costs in zip(*rounds))
+    figures = "".join(f" {cost.wall / alone.wall:9.3f}x {(cost.cpu - alone.cpu) * 1000:9.0f}" for cost in others)
+    print(f"{name:10} {alone.wall:7.2f}{figures}", flush=True)
+    return others[0].wall / alone.wall
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(usage=__doc__)
+    parser.add_argument("--rounds", type=int, default=1)
+    parser.add_argument("--perf", action="store_true")
+    parser.add_argument("--long", action="store_true")
+    parser.add_argument("names", nargs="*")
+    options = parser.parse_args()
+    columns = "".join(f" {tool:>10} {'+CPU ms':>9}" for tool in ["truestack"] + options.perf * ["perf"])
+    print(f"{'workload':10} {'alone s':>7}{columns}")
+    with tempfile.TemporaryDirectory() as folder:
+        if options.long:
+            for name in ("lua", "python"):
+                compare(name, lengthened(name, folder), options, folder)
+        else:
+            ratios = [compare(name, workload(name), options, folder) for name in options.names or workloads()]
+            print(f"geometric mean {geometric_mean(ratios):13.3f}x")
+
+
+if __name__ == "__main__":
+    main()
