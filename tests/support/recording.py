@@ -3,7 +3,6 @@
 import os
 import random
 import select
-import shlex
 import shutil
 import signal
 import subprocess
@@ -30,7 +29,8 @@ def workloads() -> list[str]:
 
 
 def workload(name: str) -> list[str]:
-    return shlex.split(run(SOURCE / "bench/workload", "command", name).stdout)
+    line = run(SOURCE / "bench/workload", "command", name).stdout
+    return run("bash", "-c", f"printf '%s\\0' {line}").stdout.split("\0")[:-1]
 
 
 def user_stacks(profile: Path) -> Stacks:
