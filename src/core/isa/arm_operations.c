@@ -53,13 +53,6 @@ struct arm_operand ts_arm_opaque(struct arm_decoder *decoder)
     return arm_plain(TS_TEMP1);
 }
 
-static void shift_right(struct arm_decoder *decoder, unsigned target, unsigned source,
-                        unsigned amount, bool is_signed)
-{
-    emit(decoder, TS_OP_SHIFT_RIGHT, target, source, arm_immediate(amount))->flags =
-        is_signed ? TS_OP_SIGNED : 0;
-}
-
 struct arm_operand ts_arm_shifted(struct arm_decoder *decoder, unsigned source,
                                   enum arm_shift shift, unsigned amount)
 {
@@ -73,7 +66,7 @@ struct arm_operand ts_arm_shifted(struct arm_decoder *decoder, unsigned source,
     /* An amount of 0 encodes 32. */
     if (shift == ARM_LSR && !amount)
         return arm_immediate(0);
-    shift_right(decoder, TS_TEMP1, source, amount ? amount : 31, shift == ARM_ASR);
+    ts_emit_shift_right(decoder->out, TS_TEMP1, source, amount ? amount : 31, shift == ARM_ASR);
     return arm_plain(TS_TEMP1);
 }
 
@@ -220,7 +213,7 @@ bool ts_arm_extract(struct arm_decoder *decoder, unsigned target, unsigned sourc
         return true;
     }
     if (low) {
-        shift_right(decoder, target, source, low, false);
+        ts_emit_shift_right(decoder->out, target, source, low, false);
         source = target;
     }
     emit(decoder, TS_OP_AND, target, source, arm_immediate((uint32_t)TS_BITS(0, width - 1)));

@@ -35,18 +35,6 @@ bool ts_ppc_trap_if(struct ppc_decoder *decoder, bool same)
     return when != 0;
 }
 
-void ts_ppc_shift_left(struct ppc_decoder *decoder, unsigned target, unsigned source,
-                       unsigned amount)
-{
-    enum { MOST = 30 }; /* What a scale holds. */
-    do {
-        unsigned step = amount < MOST ? amount : MOST;
-        ts_emit(decoder->out, TS_OP_ADD, target, TS_NO_REGISTER, source, 1 << step, 0);
-        source = target;
-        amount -= step;
-    } while (amount);
-}
-
 static bool trap_immediate(struct ppc_decoder *decoder)
 {
     return ts_ppc_trap_if(decoder, false);
@@ -155,9 +143,9 @@ static void rotate_and_mask(struct ppc_decoder *decoder, unsigned width, unsigne
             keep_bits(decoder, target, source, mask >> amount);
             source = target;
         }
-        ts_ppc_shift_left(decoder, target, source, amount);
+        ts_emit_shift_left(decoder->out, target, source, amount);
     } else if (!(mask & ~wrapped)) {
-        ts_emit(decoder->out, TS_OP_SHIFT_RIGHT, target, source, TS_NO_REGISTER, 0, width - amount);
+        ts_emit_shift_right(decoder->out, target, source, width - amount, false);
         if (mask != wrapped || width != bits)
             keep_bits(decoder, target, target, mask);
     } else {

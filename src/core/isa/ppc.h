@@ -74,10 +74,6 @@ bool ts_ppc_compare(struct ppc_decoder *decoder, unsigned second, int64_t immedi
 /* tw, twi, td and tdi. `same` says that both operands are one register. */
 bool ts_ppc_trap_if(struct ppc_decoder *decoder, bool same);
 
-/* target = source << amount */
-void ts_ppc_shift_left(struct ppc_decoder *decoder, unsigned target, unsigned source,
-                       unsigned amount);
-
 /* How a load or store treats RT. All zeroes is a load of a general register. */
 enum ppc_access_flag {
     PPC_STORE = 1,

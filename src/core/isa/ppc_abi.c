@@ -27,7 +27,9 @@ static const uint8_t dwarf[] = {GENERAL, [32 ... DWARF_LR - 1] = TS_NO_REGISTER,
     .perf = {kernel, TS_COUNT(kernel)}, .core = {kernel, TS_COUNT(kernel)},                        \
     .signal = {kernel, TS_COUNT(kernel)}
 
-#define SYSTEM_CALLS .number_register = 0, .exit = 1, .exit_group = 234, .clone = 120, .clone3 = 435
+#define SYSTEM_CALLS                                                                               \
+    .number_register = 0, .result_register = 3, .exit = 1, .exit_group = 234, .clone = 120,        \
+    .clone3 = 435
 
 enum { SIGRETURN = 119, RT_SIGRETURN = 172 };
 

@@ -249,10 +249,9 @@ static bool extend_and_shift(struct ppc_decoder *decoder, unsigned size, int amo
         source = target;
     }
     if (amount < 0)
-        ts_ppc_shift_left(decoder, target, source, (unsigned)-amount);
+        ts_emit_shift_left(decoder->out, target, source, (unsigned)-amount);
     else if (amount)
-        ts_emit(decoder->out, TS_OP_SHIFT_RIGHT, target, source, TS_NO_REGISTER, 0, amount)->flags =
-            TS_OP_SIGNED;
+        ts_emit_shift_right(decoder->out, target, source, (unsigned)amount, true);
     return size <= decoder->word_size && finish(decoder, target);
 }
 
@@ -377,10 +376,9 @@ bool ts_ppc_extended(struct ppc_decoder *decoder)
         return unknown(decoder, ppc_rt(decoder));
     if (!access.size)
         return decode_kind(decoder, opcode);
-    if (ppc_bit(decoder, 0) && !(access.flags & PPC_EITHER) && column != RESERVING_LOAD) {
-        if (column != CONDITIONAL_STORE)
-            return false;
+    if (column == CONDITIONAL_STORE && access.flags & PPC_STORE)
         ppc_spoil(decoder, 0);
-    }
+    else if (ppc_bit(decoder, 0) && !(access.flags & PPC_EITHER) && column != RESERVING_LOAD)
+        return false;
     return ts_ppc_access(decoder, access, ppc_rb(decoder), 0);
 }
