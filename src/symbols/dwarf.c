@@ -49,6 +49,7 @@ struct ts_dwarf {
     struct ts_elf_file *shared_file;
     GArray *spans;
     GPtrArray *units, *functions;
+    GHashTable *names; /* Where a function is declared -> its plain name. */
     GStringChunk *strings;
 };
 
@@ -188,6 +189,7 @@ struct ts_dwarf *ts_dwarf_create(const struct ts_binary *binary)
     dwarf->spans = g_array_new(FALSE, FALSE, sizeof(struct span));
     dwarf->units = g_ptr_array_new_with_free_func(destroy_unit);
     dwarf->functions = g_ptr_array_new_with_free_func(destroy_function);
+    dwarf->names = g_hash_table_new(NULL, NULL);
     dwarf->strings = g_string_chunk_new(1 << 12);
 
     struct ts_elf_file *file =
@@ -218,6 +220,7 @@ struct ts_dwarf *ts_dwarf_create(const struct ts_binary *binary)
 void ts_dwarf_destroy(struct ts_dwarf *dwarf)
 {
     g_string_chunk_free(dwarf->strings);
+    g_hash_table_unref(dwarf->names);
     g_ptr_array_unref(dwarf->functions);
     g_ptr_array_unref(dwarf->units);
     g_array_unref(dwarf->spans);
@@ -320,21 +323,82 @@ static const char *whole_path(struct ts_dwarf *dwarf, struct unit *unit, const c
     return path;
 }
 
+/* The DIE that declares a function, inside its namespace or class. */
+static Dwarf_Die declaration_of(Dwarf_Die die)
+{
+    enum { MAX_LINKS = 8 };
+    Dwarf_Attribute link;
+    for (unsigned i = 0; i < MAX_LINKS; i++) {
+        Dwarf_Die next;
+        if ((!dwarf_attr(&die, DW_AT_abstract_origin, &link) && !dwarf_attr(&die, DW_AT_specification, &link)) ||
+            !dwarf_formref_die(&link, &next))
+            break;
+        die = next;
+    }
+    return die;
+}
+
+/* The child that is `wanted` or holds it. DIEs have no link to their parent. */
+static bool child_towards(Dwarf_Die *parent, const Dwarf_Die *wanted, Dwarf_Die *out)
+{
+    bool found = false;
+    Dwarf_Die die;
+    EACH_CHILD (die, parent) {
+        if ((uintptr_t)die.addr > (uintptr_t)wanted->addr)
+            break;
+        *out = die;
+        found = true;
+    }
+    return found;
+}
+
+static bool is_c(int language)
+{
+    return language == DW_LANG_C89 || language == DW_LANG_C99 || language == DW_LANG_C11;
+}
+
+/* gcc gives no linkage name to a C++ function that is local to its file, so this makes the name
+ * that its symbol would have had. */
+static char *qualified_name(Dwarf_Die declaration, const char *name)
+{
+    GString *text = g_string_new(NULL);
+    Dwarf_Die scope, child;
+    if (dwarf_diecu(&declaration, &scope, NULL, NULL) && !is_c(dwarf_srclang(&scope))) {
+        for (; child_towards(&scope, &declaration, &child) && child.addr != declaration.addr; scope = child) {
+            const char *part = dwarf_diename(&child);
+            int tag = dwarf_tag(&child);
+            if (part || tag != DW_TAG_lexical_block)
+                g_string_append_printf(text, "%s::", part ? part : tag == DW_TAG_namespace ? "(anonymous namespace)"
+                                       : g_str_has_prefix(name, "operator()") ? "{lambda}" : "{unnamed type}");
+        }
+    }
+    return g_string_free(g_string_append(text, name), FALSE);
+}
+
+static const char *name_of(struct ts_dwarf *dwarf, Dwarf_Die *die)
+{
+    Dwarf_Die declaration = declaration_of(*die);
+    char *known = g_hash_table_lookup(dwarf->names, declaration.addr);
+    if (known)
+        return known;
+    const char *symbol = string_of(die, DW_AT_linkage_name), *name = string_of(die, DW_AT_name);
+    symbol = symbol ? symbol : string_of(die, DW_AT_MIPS_linkage_name);
+    /* In C, a linkage name is only an assembler alias, such as glibc's __GI_NAME. */
+    bool is_mangled = symbol && (g_str_has_prefix(symbol, "_Z") || g_str_has_prefix(symbol, "_R"));
+    g_autofree char *plain = is_mangled ? ts_plain_name(symbol) : qualified_name(declaration, name ? name : "[inlined]");
+    known = g_string_chunk_insert_const(dwarf->strings, plain);
+    g_hash_table_insert(dwarf->names, declaration.addr, known);
+    return known;
+}
+
 static struct ts_source_frame describe_call(struct ts_dwarf *dwarf, struct unit *unit,
                                             Dwarf_Die *die)
 {
-    /* In C, a linkage name is only an assembler alias, such as glibc's __GI_NAME. */
-    const char *name = string_of(die, DW_AT_linkage_name);
-    name = name ? name : string_of(die, DW_AT_MIPS_linkage_name);
-    if (!name || !(g_str_has_prefix(name, "_Z") || g_str_has_prefix(name, "_R")))
-        name = string_of(die, DW_AT_name);
-    g_autofree char *plain = ts_plain_name(name ? name : "[inlined]");
-
     Dwarf_Files *files;
     const char *file = NULL;
     if (dwarf_getsrcfiles(&unit->die, &files, NULL) == 0)
         file = dwarf_filesrc(files, number_of(die, DW_AT_call_file, SIZE_MAX), NULL, NULL);
-    return (struct ts_source_frame){g_string_chunk_insert_const(dwarf->strings, plain),
+    return (struct ts_source_frame){name_of(dwarf, die),
                                     whole_path(dwarf, unit, file),
                                     (unsigned)number_of(die, DW_AT_call_line, 0)};
 }
