@@ -35,5 +35,8 @@ GArray *ts_check(struct ts_subject *subject, struct ts_check_counts *counts);
 size_t ts_check_tables(struct ts_subject *subject, const struct ts_body *body, GArray *findings);
 void ts_check_symbol(struct ts_subject *subject, const struct ts_body *body, GArray *findings);
 
+/* The part of ts_check_tables that is about vector registers, for CFI that is otherwise right. */
+void ts_check_vectors(struct ts_subject *subject, const struct ts_body *body, GArray *findings);
+
 /* Where .size should say that a function ends. */
 uint64_t ts_body_end(struct ts_subject *subject, const struct ts_body *body);

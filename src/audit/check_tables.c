@@ -32,6 +32,13 @@ static bool exidx_covers(const struct ts_image *image, uint64_t address)
     return ts_exidx_find(image, address, &index) && ts_exidx_entry(image, index).can_unwind;
 }
 
+/* The parent and the child both start from a clone, so no one rule fits. Tables stop short of it. */
+static bool is_in_clone(const struct ts_body *body, size_t index)
+{
+    size_t last = MIN(index + 1, body->steps->len - 1);
+    return (ts_body_step(body, index)->flags | ts_body_step(body, last)->flags) & TS_STEP_AFTER_CLONE;
+}
+
 /* A table that declares a root or a signal frame knows what the code cannot show. */
 static bool claim(void *context, uint64_t address, struct ts_rule_buffer *out)
 {
@@ -48,6 +55,7 @@ static void judged(void *context, const struct ts_step *step, const struct ts_ru
                    struct ts_verdict verdict)
 {
     const struct trial *trial = context;
+    const struct ts_abi *abi = trial->subject->abi;
     size_t index = ts_body_find(trial->body, step->address);
     if (index == SIZE_MAX)
         return;
@@ -63,7 +71,10 @@ static void judged(void *context, const struct ts_step *step, const struct ts_ru
         fault = WRONG_FRAME;
     else if (verdict.wrong_registers)
         fault = WRONG_REGISTER;
-    if (!proved || step->flags & TS_STEP_AFTER_CLONE)
+    /* longjmp's table describes the frame that it is about to resume, through a pointer to that. */
+    bool looks_ahead = trial->body->switches && fault == WRONG_FRAME && claimed->cfa.base != abi->sp &&
+                       claimed->cfa.base != abi->frame_pointer;
+    if (!proved || looks_ahead || is_in_clone(trial->body, index))
         fault = UNJUDGED;
     trial->judgements[index] = (struct judgement){fault, verdict};
 }
@@ -99,7 +110,7 @@ static void mark_uncovered(struct trial *trial)
         const struct ts_step *step = ts_body_step(trial->body, i);
         if (trial->judgements[i].fault == UNJUDGED && step->rule &&
             step->rule->kind == TS_RULE_CALLED && step->rule->witness != TS_WITNESS_RUNTIME &&
-            !(step->flags & (TS_STEP_AFTER_CLONE | TS_STEP_PADDING)) &&
+            !(step->flags & TS_STEP_PADDING) && !is_in_clone(trial->body, i) &&
             !cfi_covers(trial->subject, step->address) &&
             !exidx_covers(trial->subject->image, step->address))
             trial->judgements[i].fault = UNCOVERED;
@@ -202,7 +213,10 @@ size_t ts_check_tables(struct ts_subject *subject, const struct ts_body *body, G
 
     ts_audit_function(code, body->function, &(struct ts_audit){&cfi, claim, judged});
     mark_uncovered(&cfi);
+    unsigned before = findings->len;
     add_findings(&cfi, findings);
+    if (findings->len == before)
+        ts_check_vectors(subject, body, findings);
     if (exidx_covers(subject->image, body->function->entry.address)) {
         ts_audit_function(code, body->function, &(struct ts_audit){&exidx, claim, judged});
         excuse_prologues(&exidx);

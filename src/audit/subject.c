@@ -29,19 +29,10 @@ const struct ts_function *ts_subject_functions(struct ts_subject *subject, size_
 {
     if (!subject->functions) {
         subject->functions = g_array_new(FALSE, FALSE, sizeof(struct ts_function));
-        for (size_t i = 0; i < subject->image->code_range_count; i++) {
-            struct ts_code_range range = subject->image->code_ranges[i];
-            for (uint64_t at = range.start; at < range.end;) {
-                struct ts_function function;
-                if (!ts_function_at(&subject->code, at, &function)) {
-                    at += subject->abi->instruction_alignment;
-                    continue;
-                }
-                if (function.part.start == function.body.start && function.entry.address >= at)
-                    g_array_append_val(subject->functions, function);
-                at = MAX(function.part.end, at + 1);
-            }
-        }
+        struct ts_function function;
+        for (uint64_t cursor = 0; ts_function_next(&subject->code, &cursor, &function);)
+            if (ts_range_holds(function.part, function.entry.address))
+                g_array_append_val(subject->functions, function);
     }
     *count = subject->functions->len;
     return (const void *)subject->functions->data;
@@ -52,7 +43,7 @@ static bool owns(struct ts_subject *subject, const struct ts_function *function,
                  const struct ts_function *holder)
 {
     uint64_t entry = function->entry.address, key = holder->entry.address;
-    if (key == entry || holder->certain || !function->certain)
+    if (key == entry || holder->certain || holder->stub || !function->certain)
         return key == entry;
     const uint64_t *adopter = g_hash_table_lookup(subject->adopters, &key);
     if (!adopter)
@@ -73,6 +64,7 @@ static void keep_own_steps(struct ts_subject *subject, struct ts_body *body)
                     owns(subject, body->function, &holder);
         body->incomplete |= steps[i].kind == TS_STEP_LOST_JUMP ||
                             (steps[i].kind == TS_STEP_TAIL_CALL && !steps[i].destination);
+        body->switches |= steps[i].kind == TS_STEP_SWITCH;
         if (owned)
             steps[kept++] = steps[i];
     }

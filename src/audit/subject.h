@@ -12,6 +12,7 @@ struct ts_subject {
     struct ts_arenas arenas;
     struct ts_code code;
     GArray *functions;    /* struct ts_function, by entry, once ts_subject_functions has run. */
+    struct ts_vector_view *vectors; /* Private to check_vectors.c, and in the cache. */
     GHashTable *adopters; /* The entry of a doubtful function -> that of one that runs its code. */
 };
 
@@ -28,6 +29,7 @@ struct ts_body {
     const struct ts_function *function;
     GArray *steps;   /* struct ts_step, by address. */
     bool proved;     /* The entry is one, so the steps' rules are right. */
+    bool switches;   /* It may leave on another stack. */
     bool incomplete; /* A jump was not followed, so code between the steps may run too. */
 };
 

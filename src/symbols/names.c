@@ -93,12 +93,6 @@ static const char *stub_destination(struct ts_code *code, struct ts_place entry)
     return symbol ? symbol->name : NULL;
 }
 
-static bool is_among_stubs(const struct ts_image *image, uint64_t address)
-{
-    struct ts_code_range range;
-    return ts_image_code_range(image, address, &range) && range.stubs;
-}
-
 struct ts_name ts_name_of(const struct ts_binary *binary, struct ts_code *code,
                           const struct ts_function *function)
 {
@@ -108,7 +102,7 @@ struct ts_name ts_name_of(const struct ts_binary *binary, struct ts_code *code,
     /* Some linkers label their stubs: 00000017.plt_call.malloc. */
     bool may_be_stub = !symbol || (symbol->kind == TS_SYMBOL_LABEL && !symbol->global);
     const char *import = may_be_stub ? stub_destination(code, function->entry) : NULL;
-    name.is_stub = import || is_among_stubs(image, name.entry);
+    name.is_stub = import || function->stub;
     if (import) {
         g_autofree char *plain = ts_plain_name(import);
         name.text = g_strconcat(plain, "@plt", NULL);

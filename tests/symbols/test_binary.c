@@ -6,6 +6,7 @@
 #include <dlfcn.h>
 #include <inttypes.h>
 #include <link.h>
+#include <stdio.h>
 #include <unistd.h>
 
 static void assert_plain(const char *symbol, const char *expected)

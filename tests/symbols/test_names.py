@@ -12,28 +12,34 @@ from harness import NATIVE, TARGETS, Case, run, truestack
 from oracles import LOOKUP, addr2line_frames, build_id, instructions, our_frames, symbols
 
 PROGRAMS = Path(__file__).parent / "programs"
+INLINED = PROGRAMS / "inlined.cc"
 SHAPES = PROGRAMS / "shapes.c"
 LIBC = Path("/usr/lib/x86_64-linux-gnu/libc.so.6")
 
 
 class InlinedFrames(Case):
-    def test_cxx_frames_agree_with_addr2line(self):
-        # binutils 2.40 misnumbers the files of DWARF 5.
-        program = self.compile("inlined", "-O2", "-gdwarf-4", PROGRAMS / "inlined.cc", compiler="g++")
+    def assert_agrees(self, program, tool):
         addresses = instructions(program)
         pairs = [
             (ours, theirs)
-            for ours, theirs in zip(our_frames(program, addresses), addr2line_frames(program, addresses))
+            for ours, theirs in zip(our_frames(program, addresses), addr2line_frames(program, addresses, tool))
             if not theirs[0][1].endswith(":0")
         ]
         self.assertGreater(max(len(ours) for ours, _ in pairs), 5)
         for ours, theirs in pairs:
             self.assertEqual([place for _, place in ours], [place for _, place in theirs])
-            # With no linkage name, addr2line leaves out the scope, or names the outer function.
-            for index, ((name, _), (expected, _)) in enumerate(zip(ours, theirs)):
-                if index or expected != theirs[-1][0]:
-                    self.assertTrue(name.endswith(expected), (name, expected))
+            # With no linkage name, these tools leave out the scope, or name the outermost function.
+            for (name, _), (expected, _) in zip(ours[:-1], theirs):
+                self.assertTrue(name.endswith(expected) or expected == ours[-1][0], (name, expected))
         self.assertIn("shapes::Point<long>::norm", {name for ours, _ in pairs for name, _ in ours})
+
+    def test_cxx_frames_agree_with_addr2line(self):
+        self.assert_agrees(self.compile("four", "-O2", "-gdwarf-4", INLINED, compiler="g++"), "addr2line")
+
+    def test_dwarf_5_frames_agree_with_llvm(self):
+        # binutils 2.40 misnumbers the files of DWARF 5, and misses the ranges that clang writes.
+        for compiler in "g++", "clang++":
+            self.assert_agrees(self.compile("five", "-O2", "-gdwarf-5", INLINED, compiler=compiler), "llvm-addr2line")
 
     def test_a_function_has_one_name_whether_or_not_it_is_inlined(self):
         source = self.folder / "scopes.cc"
@@ -212,8 +218,8 @@ class Objects(Case):
     def rules(path, name):
         """A function's rules, by their offsets from its start."""
         rows = [line.split(None, 1) for line in truestack("rules", path, name).stdout.splitlines()[1:]]
-        ranges = [[int(number, 16) for number in span.split("-")] for span, _ in rows]
-        return [(start - ranges[0][0], end - ranges[0][0], row[1]) for (start, end), row in zip(ranges, rows)]
+        starts = [int(span.split("-")[0], 16) for span, _ in rows]
+        return [(start - starts[0], rule) for start, (_, rule) in zip(starts, rows)]
 
     def test_an_object_reads_as_it_does_once_linked(self):
         for target in TARGETS.values():

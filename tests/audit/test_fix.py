@@ -1,0 +1,195 @@
+"""`truestack fix`, judged by the assembler, by `check` and by gdb."""
+
+import re
+import shutil
+import unittest
+from pathlib import Path
+
+import debugger
+from harness import NATIVE, SOURCE, TARGETS, Case, run, truestack
+
+PROGRAMS = Path(__file__).parent / "programs"
+DEMOS = {"arm": "demo-armhf.S", "aarch64": "demo-arm64.S", "ppc64le": "demo-ppc64el.S"}
+DEMO_CALLERS = {
+    "smooth": {"main"},
+    "blur_row": {"smooth"},
+    "sum_row": {"smooth"},
+    "nest_outer": {"main"},
+    "nest_middle": {"nest_outer"},
+    "nest_inner": {"nest_middle"},
+}
+FRAMES_CALLERS = {
+    "all_frames": {"main"},
+    "leaf": {"by_table"},
+    "shrink_wrapped": {"all_frames", "shrink_wrapped"},
+    **dict.fromkeys("many_registers variable_frame aligned_frame large_frame floating by_table".split(), {"all_frames"}),
+}
+NO_TABLES = ["-fno-asynchronous-unwind-tables", "-fno-unwind-tables"]
+
+
+class Fixing(Case):
+    def code_of(self, source, target):
+        unlinked = self.compile("code.o", "-c", source, target=target)
+        return unlinked, run(target.tool("objdump"), "-s", "-j", ".text", unlinked).stdout
+
+    def fix(self, source, target=NATIVE, status=0):
+        """Returns the new source and the report. The code must be the same, and pass `check`."""
+        before, fixed = source.read_bytes(), self.folder / f"fixed{source.suffix}"
+        report = truestack("fix", source, "--cc", target.tool("gcc"), "-o", fixed, status=status).stderr
+        self.assertEqual(source.read_bytes(), before)
+        _, original = self.code_of(source, target)
+        unlinked, code = self.code_of(fixed, target)
+        self.assertEqual(code, original)
+        truestack("check", unlinked, status=status)
+        return fixed, report
+
+    def write(self, name, text):
+        (self.folder / name).write_bytes(text.encode())
+        return self.folder / name
+
+    def wrong_stops(self, program, target, callers, *settings, listed=None):
+        """The stops at which gdb's backtrace is wrong, or the registers that it recovers for main."""
+        code = debugger.instructions(listed or program, target, ["main", *callers])
+        stops = debugger.stops(program, target, list(code), *settings)
+        self.assertEqual({code[stop["pc"]][0] for stop in stops}, {"main", *callers})
+        self.assertGreater(len(stops), 0.8 * len([1 for _, text in code.values() if "nop" not in text]))
+        wrong, truth = [], None
+        for stop in stops:
+            function, names = code[stop["pc"]][0], [str(name).lstrip(".") for name in stop["names"]]
+            if function == "main":
+                truth = stop["registers"]
+                continue
+            linked = all(caller in callers.get(callee, ()) for callee, caller in zip(names, names[1:]))
+            if names[0] != function or not linked or stop["registers"] != truth:
+                wrong.append((code[stop["pc"]], names, stop["registers"], truth))
+        return wrong
+
+
+class Sources(Fixing):
+    def test_gdb_is_right_at_every_instruction_of_the_demos(self):
+        for name, file in DEMOS.items():
+            with self.subTest(name):
+                target, source = TARGETS[name], SOURCE / "examples/demo" / file
+                fixed, report = self.fix(source, target)
+                lines = iter(fixed.read_text().splitlines())
+                self.assertTrue(all(line in lines for line in source.read_text().splitlines()))
+                self.assertRegex(report, r"(?s)in nest_outer: the return address stays in.*prologue.*epilogue")
+                program = self.compile("demo", "-static", PROGRAMS / "demo_main.c", fixed, target=target)
+                self.assertEqual(self.wrong_stops(program, target, DEMO_CALLERS), [])
+
+    def test_gdb_is_wrong_without_the_directives(self):
+        target, source = TARGETS["aarch64"], SOURCE / "examples/demo/demo-arm64.S"
+        program = self.compile("plain", "-static", PROGRAMS / "demo_main.c", source, target=target)
+        self.assertNotEqual(self.wrong_stops(program, target, DEMO_CALLERS), [])
+
+    def bare_assembly(self, target, *flags):
+        flags = ("-O2", "-S", "-fno-optimize-sibling-calls", *NO_TABLES, *flags)
+        text = self.compile("frames.s", *flags, PROGRAMS / "frames.c", target=target).read_text()
+        return self.write("bare.s", re.sub(r"(?m)^\s*\.size\s.*\n", "", text))
+
+    def test_gdb_is_right_in_compiled_frames_on_every_target(self):
+        for target in TARGETS.values():
+            with self.subTest(target.name):
+                fixed, _ = self.fix(self.bare_assembly(target, "-fno-pic"), target)
+                flags = ["-static", "-fasynchronous-unwind-tables"]
+                program = self.compile("frames", *flags, PROGRAMS / "frames_main.c", fixed, target=target)
+                self.assertEqual(self.wrong_stops(program, target, FRAMES_CALLERS), [])
+
+    def test_exceptions_pass_through_and_restore_registers(self):
+        thrower = self.write(
+            "thrower.cc",
+            '#include <cstdlib>\nextern "C" long all_frames(long);\nstatic int left;\n'
+            'extern "C" long observe(long value) { if (!left--) throw 1; return value + 1; }\n'
+            "int main(int count, char **) {\n"
+            "    double half = count / 2.0, sum = 0; int caught = 0;\n"
+            "    for (int round = 0; round < 22; round++, sum += half)\n"
+            "        try { left = round; all_frames(count); } catch (int) { caught += count; }\n"
+            "    return caught != 22 || sum != 11;\n}\n",
+        )
+        for name, flags in ("arm", "-marm"), ("arm", "-mthumb"), ("aarch64", "-mbranch-protection=pac-ret"):
+            with self.subTest(flags):
+                target = TARGETS[name]
+                fixed, _ = self.fix(self.bare_assembly(target, flags), target)
+                run(*target.runner, self.compile("throws", "-O2", thrower, fixed, target=target, compiler="g++"))
+
+    def test_arm_gets_the_directives_that_a_programmer_would_write(self):
+        fixed, report = self.fix(SOURCE / "examples/demo/demo-armhf.S", TARGETS["arm"])
+        found = re.findall(r"\.(?:save|vsave|pad|cantunwind).*", fixed.read_text())
+        expected = [".save {r4, r5, r6, r7, r11, lr}", ".vsave {d8-d9}", ".pad #16", ".save {r4, r5}"]
+        self.assertEqual(found, [*expected, ".cantunwind", ".cantunwind"])
+        self.assertRegex(report, r"demo-armhf.S:\d+: note: in nest_middle: .ARM.exidx cannot describe it")
+
+    def test_a_fixed_source_is_left_as_it_is(self):
+        for name, file in DEMOS.items():
+            once = self.write("once.S", self.fix(SOURCE / "examples/demo" / file, TARGETS[name])[0].read_text())
+            self.assertEqual(self.fix(once, TARGETS[name])[0].read_text(), once.read_text())
+
+    def test_sources_as_people_write_them(self):
+        self.write("names.h", "#define SAVED %rbx\n#define MOVE(a, b) mov a, b\n")
+        text = (
+            '#include "names.h"\n/* é; push %rax\n */ .globl f; f: push SAVED; MOVE(%rdi,\n SAVED) # a; comment\n'
+            "#ifdef ABSENT\n push %rax\n#else\n cmp $';', %al\n#endif\n"
+            " .rept 2\n call g@PLT\n .endr\n lock\n incl (SAVED)\n pop SAVED /* two\nlines */\n rep; ret"
+        )
+        for newline in "\n", "\r\n":
+            fixed, _ = self.fix(self.write("a b é.S", text.replace("\n", newline)))
+            self.assertEqual(fixed.read_bytes().count(b"\n"), fixed.read_bytes().count(newline.encode()))
+
+    def test_a_frame_that_changes_inside_a_macro_is_reported_and_never_guessed(self):
+        text = ".macro save\n push %rbx\n push %rbp\n.endm\n.globl f\nf:\n save\n call g\n pop %rbp\n pop %rbx\n ret\n"
+        _, report = self.fix(self.write("macro.s", text), status=1)
+        self.assertIn("macro.s:7: note: in f: the frame changes inside this macro", report)
+        findings = truestack("check", self.folder / "code.o", status=1).stdout
+        self.assertRegex(findings, r"\A[^\n]*missing: in f: no unwind table covers 2 instructions[^\n]*\n\Z")
+
+    def test_wrong_directives_are_replaced(self):
+        text = (
+            ".globl f\n.type f, @function\nf:\n .cfi_startproc\n push %rbx\n .cfi_adjust_cfa_offset 16\n"
+            " xor %ebx, %ebx\n.size f, .-f\n pop %rbx\n ret\n .cfi_endproc\n"
+        )
+        fixed, report = self.fix(self.write("wrong.s", text))
+        self.assertIn("is replaced", report)
+        self.assertNotIn("adjust", fixed.read_text())
+
+    def test_bad_input_loses_nothing(self):
+        source, kept = self.write("bad.s", "f: frobnicate\n"), self.write("kept.s", "kept")
+        self.assertRegex(truestack("fix", source, "-o", kept, status=2).stderr, "bad.s:1: Error.*--cc")
+        self.assertIn("never changes its input", truestack("fix", kept, "-o", kept, status=2).stderr)
+        self.assertIn("cannot run absent-cc", truestack("fix", source, "--cc", "absent-cc", status=2).stderr)
+        self.assertEqual(kept.read_text(), "kept")
+
+
+class Binaries(Fixing):
+    def test_gdb_uses_the_debug_file_where_it_is_told_to_go(self):
+        for name, file in DEMOS.items():
+            with self.subTest(name):
+                target = TARGETS[name]
+                sources = PROGRAMS / "demo_main.c", SOURCE / "examples/demo" / file
+                flags = ["-static", "-nostartfiles", "-nostdlib", "-Wl,--build-id", self.start_file()]
+                program = self.compile("demo", *flags, *sources, target=target)
+                report = truestack("fix", program, "-o", self.folder / "demo.debug").stderr
+                place = self.folder / re.findall(r"/usr/lib/debug/(\S+)", report)[0]
+                place.parent.mkdir(parents=True)
+                shutil.move(self.folder / "demo.debug", place)
+                self.assertEqual(run("readelf", "-SsW", "--debug-dump=frames", place).stderr, "")
+                run(target.tool("strip"), "-o", self.folder / "stripped", program)
+                setting = f"set debug-file-directory {self.folder}"
+                wrong = self.wrong_stops(self.folder / "stripped", target, DEMO_CALLERS, setting, listed=program)
+                self.assertEqual(wrong, [])
+
+    def start_file(self):
+        return self.write("start.c", "int main(void);\nvoid _start(void) { main(); __builtin_trap(); }\n")
+
+    def test_a_debug_link_serves_where_there_is_no_build_id(self):
+        flags = ["-O2", "-fno-optimize-sibling-calls", "-static", "-nostdlib", "-Wl,--build-id=none", *NO_TABLES]
+        program = self.compile("frames", *flags, self.start_file(), PROGRAMS / "frames.c", PROGRAMS / "frames_main.c")
+        truestack("check", program, status=1)
+        report = truestack("fix", program, cwd=self.folder).stderr
+        run("sh", "-c", re.findall("objcopy.*", report)[0], cwd=self.folder)
+        truestack("check", program)
+        self.assertEqual(self.wrong_stops(program, NATIVE, FRAMES_CALLERS), [])
+        self.assertIn("is there already", truestack("fix", program, cwd=self.folder, status=2).stderr)
+
+
+if __name__ == "__main__":
+    unittest.main()
