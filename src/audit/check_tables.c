@@ -32,11 +32,13 @@ static bool exidx_covers(const struct ts_image *image, uint64_t address)
     return ts_exidx_find(image, address, &index) && ts_exidx_entry(image, index).can_unwind;
 }
 
-/* The parent and the child both start from a clone, so no one rule fits. Tables stop short of it. */
+/* The parent and the child both start from a clone, so no one rule fits. Tables stop short of it.
+ */
 static bool is_in_clone(const struct ts_body *body, size_t index)
 {
     size_t last = MIN(index + 1, body->steps->len - 1);
-    return (ts_body_step(body, index)->flags | ts_body_step(body, last)->flags) & TS_STEP_AFTER_CLONE;
+    return (ts_body_step(body, index)->flags | ts_body_step(body, last)->flags) &
+           TS_STEP_AFTER_CLONE;
 }
 
 /* A table that declares a root or a signal frame knows what the code cannot show. */
@@ -72,8 +74,8 @@ static void judged(void *context, const struct ts_step *step, const struct ts_ru
     else if (verdict.wrong_registers)
         fault = WRONG_REGISTER;
     /* longjmp's table describes the frame that it is about to resume, through a pointer to that. */
-    bool looks_ahead = trial->body->switches && fault == WRONG_FRAME && claimed->cfa.base != abi->sp &&
-                       claimed->cfa.base != abi->frame_pointer;
+    bool looks_ahead = trial->body->switches && fault == WRONG_FRAME &&
+                       claimed->cfa.base != abi->sp && claimed->cfa.base != abi->frame_pointer;
     if (!proved || looks_ahead || is_in_clone(trial->body, index))
         fault = UNJUDGED;
     trial->judgements[index] = (struct judgement){fault, verdict};

@@ -25,9 +25,11 @@ static struct ts_tables *open_view(struct ts_subject *subject, const struct ts_a
     if (subject->vectors)
         return subject->vectors->tables;
     unsigned count = assembler->first_vector_column + TS_VECTOR_COUNT;
+    if (count > UINT8_MAX) /* More columns than a layout can have. */
+        return NULL;
     struct ts_vector_view *view = TS_NEW(code->cache, struct ts_vector_view, 1);
     uint8_t *slots = TS_NEW(code->cache, uint8_t, count);
-    if (!view || !slots || count > UINT8_MAX)
+    if (!view || !slots)
         return NULL;
     memset(slots, TS_NO_REGISTER, count);
     for (unsigned column = 0; column < subject->abi->dwarf.count; column++)
@@ -47,7 +49,8 @@ static struct ts_tables *open_view(struct ts_subject *subject, const struct ts_a
 static void accuse(const struct ts_body *body, size_t index, char *detail, GArray *findings)
 {
     const struct ts_step *step = ts_body_step(body, index);
-    struct ts_finding *finding = ts_findings_add(findings, body, TS_FINDING_WRONG, step->address, detail);
+    struct ts_finding *finding =
+        ts_findings_add(findings, body, TS_FINDING_WRONG, step->address, detail);
     finding->table = TS_WITNESS_CFI;
     finding->culprit = *step;
 }
@@ -62,7 +65,8 @@ static bool judge(const struct ts_plan *plan, const struct ts_tables *tables,
     for (size_t i = 0; i < body->steps->len; i++) {
         const struct ts_step *step = ts_body_step(body, i);
         struct ts_rule_buffer claim;
-        if (!plan->rows[i].rule || !ts_tables_rule(tables, step->address, &claim) || claim.rule.witness != TS_WITNESS_CFI)
+        if (!plan->rows[i].rule || !ts_tables_rule(tables, step->address, &claim) ||
+            claim.rule.witness != TS_WITNESS_CFI)
             continue;
         if (plan->rows[i].saved_vectors & TS_BIT(vector))
             first_saved = MIN(first_saved, i);
@@ -72,21 +76,31 @@ static bool judge(const struct ts_plan *plan, const struct ts_tables *tables,
         mentioned = true;
         bool is_gone = step->depth != TS_DEPTH_UNKNOWN && -claimed > step->depth;
         if (is_gone || (claimed != slot && plan->rows[i].saved_vectors & TS_BIT(vector))) {
-            g_autofree char *truth = is_gone ? g_strdup("has no frame there") : g_strdup_printf("has it in [cfa%+d]", slot);
-            accuse(body, i, g_strdup_printf("the CFI says that the caller's d%u is [cfa%+d], but the code %s", vector, claimed, truth), findings);
+            g_autofree char *truth = is_gone ? g_strdup("has no frame there")
+                                             : g_strdup_printf("has it in [cfa%+d]", slot);
+            accuse(
+                body, i,
+                g_strdup_printf("the CFI says that the caller's d%u is [cfa%+d], but the code %s",
+                                vector, claimed, truth),
+                findings);
             return false;
         }
     }
     if (mentioned || first_saved == SIZE_MAX)
         return true;
-    accuse(body, first_saved, g_strdup_printf("the CFI never says that the caller's d%u is saved, but the code has it in [cfa%+d]", vector, slot), findings);
+    accuse(body, first_saved,
+           g_strdup_printf(
+               "the CFI never says that the caller's d%u is saved, but the code has it in [cfa%+d]",
+               vector, slot),
+           findings);
     return false;
 }
 
 void ts_check_vectors(struct ts_subject *subject, const struct ts_body *body, GArray *findings)
 {
     const struct ts_assembler *assembler = ts_assembler_of(subject->abi);
-    const struct ts_tables *tables = assembler->preserved_vectors ? open_view(subject, assembler) : NULL;
+    const struct ts_tables *tables =
+        assembler->preserved_vectors ? open_view(subject, assembler) : NULL;
     if (!tables)
         return;
     g_auto(ts_plan) plan;

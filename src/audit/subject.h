@@ -11,7 +11,7 @@ struct ts_subject {
     const struct ts_abi *abi;
     struct ts_arenas arenas;
     struct ts_code code;
-    GArray *functions;    /* struct ts_function, by entry, once ts_subject_functions has run. */
+    GArray *functions; /* struct ts_function, by entry, once ts_subject_functions has run. */
     struct ts_vector_view *vectors; /* Private to check_vectors.c, and in the cache. */
     GHashTable *adopters; /* The entry of a doubtful function -> that of one that runs its code. */
 };

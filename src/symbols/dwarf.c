@@ -330,7 +330,8 @@ static Dwarf_Die declaration_of(Dwarf_Die die)
     Dwarf_Attribute link;
     for (unsigned i = 0; i < MAX_LINKS; i++) {
         Dwarf_Die next;
-        if ((!dwarf_attr(&die, DW_AT_abstract_origin, &link) && !dwarf_attr(&die, DW_AT_specification, &link)) ||
+        if ((!dwarf_attr(&die, DW_AT_abstract_origin, &link) &&
+             !dwarf_attr(&die, DW_AT_specification, &link)) ||
             !dwarf_formref_die(&link, &next))
             break;
         die = next;
@@ -343,7 +344,8 @@ static bool child_towards(Dwarf_Die *parent, const Dwarf_Die *wanted, Dwarf_Die 
 {
     bool found = false;
     Dwarf_Die die;
-    EACH_CHILD (die, parent) {
+    EACH_CHILD(die, parent)
+    {
         if ((uintptr_t)die.addr > (uintptr_t)wanted->addr)
             break;
         *out = die;
@@ -364,12 +366,16 @@ static char *qualified_name(Dwarf_Die declaration, const char *name)
     GString *text = g_string_new(NULL);
     Dwarf_Die scope, child;
     if (dwarf_diecu(&declaration, &scope, NULL, NULL) && !is_c(dwarf_srclang(&scope))) {
-        for (; child_towards(&scope, &declaration, &child) && child.addr != declaration.addr; scope = child) {
+        for (; child_towards(&scope, &declaration, &child) && child.addr != declaration.addr;
+             scope = child) {
             const char *part = dwarf_diename(&child);
             int tag = dwarf_tag(&child);
             if (part || tag != DW_TAG_lexical_block)
-                g_string_append_printf(text, "%s::", part ? part : tag == DW_TAG_namespace ? "(anonymous namespace)"
-                                       : g_str_has_prefix(name, "operator()") ? "{lambda}" : "{unnamed type}");
+                g_string_append_printf(text, "%s::",
+                                       part                      ? part
+                                       : tag == DW_TAG_namespace ? "(anonymous namespace)"
+                                       : g_str_has_prefix(name, "operator()") ? "{lambda}"
+                                                                              : "{unnamed type}");
         }
     }
     return g_string_free(g_string_append(text, name), FALSE);
@@ -385,7 +391,8 @@ static const char *name_of(struct ts_dwarf *dwarf, Dwarf_Die *die)
     symbol = symbol ? symbol : string_of(die, DW_AT_MIPS_linkage_name);
     /* In C, a linkage name is only an assembler alias, such as glibc's __GI_NAME. */
     bool is_mangled = symbol && (g_str_has_prefix(symbol, "_Z") || g_str_has_prefix(symbol, "_R"));
-    g_autofree char *plain = is_mangled ? ts_plain_name(symbol) : qualified_name(declaration, name ? name : "[inlined]");
+    g_autofree char *plain =
+        is_mangled ? ts_plain_name(symbol) : qualified_name(declaration, name ? name : "[inlined]");
     known = g_string_chunk_insert_const(dwarf->strings, plain);
     g_hash_table_insert(dwarf->names, declaration.addr, known);
     return known;
@@ -398,8 +405,7 @@ static struct ts_source_frame describe_call(struct ts_dwarf *dwarf, struct unit 
     const char *file = NULL;
     if (dwarf_getsrcfiles(&unit->die, &files, NULL) == 0)
         file = dwarf_filesrc(files, number_of(die, DW_AT_call_file, SIZE_MAX), NULL, NULL);
-    return (struct ts_source_frame){name_of(dwarf, die),
-                                    whole_path(dwarf, unit, file),
+    return (struct ts_source_frame){name_of(dwarf, die), whole_path(dwarf, unit, file),
                                     (unsigned)number_of(die, DW_AT_call_line, 0)};
 }
 

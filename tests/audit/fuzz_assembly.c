@@ -16,11 +16,13 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size)
     if (!size)
         return 0;
     struct ts_assembly assembly;
-    ts_assembly_init(&assembly, (const char *)bytes + 1, size - 1, comments[bytes[0] / 2 % 3], bytes[0] & 1);
+    ts_assembly_init(&assembly, (const char *)bytes + 1, size - 1, comments[bytes[0] / 2 % 3],
+                     bytes[0] & 1);
     g_autoptr(GArray) edits = ts_edits_create();
     for (size_t i = 0, end = 0; i < assembly.statements->len; i++) {
         const struct ts_statement *statement = ts_statement(&assembly, i);
-        g_assert_true(end <= statement->start && statement->start <= statement->end && statement->end < size);
+        g_assert_true(end <= statement->start && statement->start <= statement->end &&
+                      statement->end < size);
         end = statement->end;
         g_free(ts_statement_name(&assembly, i));
         ts_edit_before(edits, &assembly, i, "before");

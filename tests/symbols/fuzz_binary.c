@@ -26,7 +26,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size)
     int descriptor = memfd_create("input", 0);
     g_autofree char *path = g_strdup_printf("/proc/self/fd/%d", descriptor);
     if (write(descriptor, bytes, size) == (ssize_t)size) {
-        g_autoptr(GPtrArray) binaries = ts_binary_open_all(path, &(struct ts_binary_options){.no_debug_files = true}, NULL);
+        g_autoptr(GPtrArray) binaries =
+            ts_binary_open_all(path, &(struct ts_binary_options){.no_debug_files = true}, NULL);
         for (unsigned i = 0; binaries && i < binaries->len; i++)
             examine(binaries->pdata[i]);
         ts_kallsyms_destroy(ts_kallsyms_read(path, NULL));

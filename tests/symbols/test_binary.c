@@ -21,7 +21,8 @@ TEST(names_are_plain)
     assert_plain("work.cold.12", "work");
     assert_plain("work.isra.0", "work.isra.0");
     assert_plain("main.coldStart", "main.coldStart");
-    assert_plain("_ZNSt6vectorIiSaIiEE9push_backERKi.cold", "std::vector<int, std::allocator<int> >::push_back");
+    assert_plain("_ZNSt6vectorIiSaIiEE9push_backERKi.cold",
+                 "std::vector<int, std::allocator<int> >::push_back");
     assert_plain("_ZN4core3fmt5write17h0123456789abcdefE.llvm.42", "core::fmt::write");
     assert_plain("_RNvNtCs1234_7mycrate3foo3bar", "mycrate::foo::bar");
     assert_plain("_Znot a name", "_Znot a name");
@@ -52,9 +53,12 @@ TEST(exports_are_what_the_loader_binds)
     g_autoptr(ts_binary) libc = ts_binary_open(own_libc()->l_name, NULL, NULL);
     struct ts_export export;
     /* The last two have an older version too. */
-    for (const char *const *name = (const char *const[]){"qsort", "realpath", "pthread_cond_wait", NULL}; *name; name++) {
+    for (const char *const *name =
+             (const char *const[]){"qsort", "realpath", "pthread_cond_wait", NULL};
+         *name; name++) {
         assert_true(ts_binary_export(libc, *name, &export));
-        assert_int_equal(export.place.address + own_libc()->l_addr, (uintptr_t)dlsym(library, *name));
+        assert_int_equal(export.place.address + own_libc()->l_addr,
+                         (uintptr_t)dlsym(library, *name));
         assert_false(export.indirect);
     }
     assert_true(ts_binary_export(libc, "strlen", &export) && export.indirect);
@@ -66,17 +70,22 @@ TEST(the_bias_is_the_loaders_for_either_linker)
 {
     for (const char *const *linker = (const char *const[]){"bfd", "lld", NULL}; *linker; linker++) {
         g_autofree char *path = fixture_path(*linker), *maps = NULL;
-        g_free(fixture_shell("echo 'int f(void) { return 1; }' | gcc -shared -fuse-ld=%s -xc - -o %s", *linker, path));
+        g_free(
+            fixture_shell("echo 'int f(void) { return 1; }' | gcc -shared -fuse-ld=%s -xc - -o %s",
+                          *linker, path));
         void *library = dlopen(path, RTLD_NOW);
         struct link_map *map;
         assert_int_equal(dlinfo(library, RTLD_DI_LINKMAP, &map), 0);
         assert_true(g_file_get_contents("/proc/self/maps", &maps, NULL, NULL));
         g_autoptr(ts_binary) binary = ts_binary_open(path, NULL, NULL);
-        uint64_t start, end, offset, bias = 0, address = 0, function = (uintptr_t)dlsym(library, "f");
+        uint64_t start, end, offset, bias = 0, address = 0,
+                                     function = (uintptr_t)dlsym(library, "f");
         for (char *rest = maps, *line; (line = strsep(&rest, "\n"));) {
-            if (sscanf(line, "%" SCNx64 "-%" SCNx64 " r-xp %" SCNx64, &start, &end, &offset) == 3 && strstr(line, path)) {
+            if (sscanf(line, "%" SCNx64 "-%" SCNx64 " r-xp %" SCNx64, &start, &end, &offset) == 3 &&
+                strstr(line, path)) {
                 assert_true(ts_binary_bias(binary, start, end - start, offset, &bias));
-                assert_true(ts_binary_address_of_offset(binary, function - start + offset, &address));
+                assert_true(
+                    ts_binary_address_of_offset(binary, function - start + offset, &address));
             }
         }
         assert_int_equal(bias, map->l_addr);
@@ -89,7 +98,8 @@ TEST(a_file_that_is_cut_short_reads_as_zeroes)
 {
     g_autofree char *path = fixture_path("libc.so.6");
     g_free(fixture_shell("cp %s %s", own_libc()->l_name, path));
-    g_autoptr(ts_binary) libc = ts_binary_open(path, &(struct ts_binary_options){.no_debug_files = true}, NULL);
+    g_autoptr(ts_binary) libc =
+        ts_binary_open(path, &(struct ts_binary_options){.no_debug_files = true}, NULL);
     struct ts_export export;
     uint64_t word;
     assert_true(ts_binary_export(libc, "qsort", &export));
@@ -109,11 +119,13 @@ static struct ts_kallsyms *kallsyms_of(const char *text, GError **error)
 
 TEST(kernel_names_cover_only_code)
 {
-    struct ts_kallsyms *table = kallsyms_of("\xef\xbb\xbf" "ffffffff81000000 T _text\r\n"
+    struct ts_kallsyms *table = kallsyms_of("\xef\xbb\xbf"
+                                            "ffffffff81000000 T _text\r\n"
                                             "ffffffff81000000 T startup_64\r\n\r\n"
                                             "ffffffffc0001000 t ext4_read.cold\t[ext4]\r\n"
                                             "ffffffffc0002000 d ext4_table\t[ext4]\r\n"
-                                            "ffffffff81000100 T _etext", NULL);
+                                            "ffffffff81000100 T _etext",
+                                            NULL);
     struct ts_kernel_symbol symbol;
     assert_true(ts_kallsyms_at(table, 0xffffffff810000ff, &symbol) && !symbol.module);
     assert_string_equal(symbol.name, "startup_64");
