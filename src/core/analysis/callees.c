@@ -179,11 +179,7 @@ static bool scan_leaf(const struct ts_image *image, struct ts_place place,
     for (unsigned count = 0; count < MAX_LEAF; count++) {
         if (!ts_image_decode(image, place, instruction))
             return false;
-        for (unsigned i = 0; i < instruction->op_count; i++) {
-            const struct ts_op *op = &instruction->ops[i];
-            if (op->kind != TS_OP_STORE && op->kind != TS_OP_COMPARE && op->target < TS_TEMP0)
-                *written |= TS_BIT(op->target);
-        }
+        *written |= ts_registers_written(instruction);
         place = ts_place_after(place, instruction);
         if (instruction->transfer == TS_TRANSFER_NONE)
             continue;
@@ -260,7 +256,7 @@ struct search {
 static int32_t extra_pops(const struct ts_abi *abi, const struct ts_instruction *instruction)
 {
     int64_t popped = 0;
-    if (!abi->callee_may_pop || instruction->transfer != TS_TRANSFER_RETURN)
+    if (!ts_abi_pushed_by_call(abi) || instruction->transfer != TS_TRANSFER_RETURN)
         return 0;
     for (unsigned i = 0; i < instruction->op_count; i++)
         if (instruction->ops[i].kind == TS_OP_ADD && instruction->ops[i].target == abi->sp)
@@ -346,6 +342,8 @@ static bool some_path_returns(struct search *search, struct ts_place entry)
             if (lead.place.address && ends_function(search, lead.place))
                 continue;
             const struct ts_routine *callee = ts_routine_searched(search->code, lead.callee);
+            if (callee && callee->kind == TS_ROUTINE_NO_CALL)
+                return true;
             if (callee && callee->never_returns)
                 continue;
             if (!lead.place.address) { /* A tail call. */

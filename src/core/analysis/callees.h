@@ -53,5 +53,16 @@ static inline bool ts_is_call(const struct ts_instruction *instruction)
            instruction->transfer == TS_TRANSFER_INDIRECT_CALL;
 }
 
+/* A bit for each. */
+static inline uint64_t ts_registers_written(const struct ts_instruction *instruction)
+{
+    uint64_t written = 0;
+    for (const struct ts_op *op = instruction->ops; op < instruction->ops + instruction->op_count;
+         op++)
+        if (op->kind != TS_OP_STORE && op->kind != TS_OP_COMPARE && op->target < TS_TEMP0)
+            written |= TS_BIT(op->target);
+    return written;
+}
+
 /* Whether a system call with this value in its number register never comes back. */
 bool ts_system_call_ends(const struct ts_abi *abi, struct ts_value number);

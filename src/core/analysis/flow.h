@@ -94,6 +94,9 @@ static inline bool ts_flow_is_entry(const struct ts_flow *flow, uint64_t address
 /* Runs a node that transfers control, as taken. True if `state` then goes on to the next node. */
 bool ts_flow_transfer(struct ts_flow *flow, struct ts_node *node, struct ts_state *state);
 
-/* What a callee's own walk shows. `contradicted` says that it returns as no function would. */
-struct ts_summary ts_callee_summary(struct ts_code *code, struct ts_place entry,
-                                    bool *contradicted);
+/* What a callee's own walk shows. */
+struct ts_callee {
+    struct ts_summary summary;
+    bool pops_frame; /* It returns only after popping `summary.pops` that it did not push. */
+};
+struct ts_callee ts_callee_walked(struct ts_code *code, struct ts_place entry);

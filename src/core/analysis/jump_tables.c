@@ -11,6 +11,14 @@ static bool is_closed(const struct ts_terms *terms, uint32_t number)
     return is_closed(terms, term->base) && is_closed(terms, term->operand.term);
 }
 
+/* Whether a term is a loaded word, but for a mode bit. */
+static bool is_pointer(const struct ts_terms *terms, const struct ts_term *term)
+{
+    if (term->kind == TS_OP_OR)
+        term = term->operand.offset ? NULL : ts_compound(terms, term->operand.term);
+    return term && term->kind == TS_OP_LOAD;
+}
+
 bool ts_jump_table_open(const struct ts_terms *terms, struct ts_value destination,
                         struct ts_jump_table *out)
 {
@@ -41,7 +49,7 @@ bool ts_jump_table_open(const struct ts_terms *terms, struct ts_value destinatio
         .index = value,
         .limit = bound ? bound : MAX_ENTRIES,
         .proved = bound && bound == value.bound,
-        .of_pointers = outermost->kind == TS_OP_LOAD && !destination.offset,
+        .of_pointers = !destination.offset && is_pointer(terms, outermost),
     };
     return loaded || (bound && bound <= MAX_COMPUTED_ENTRIES);
 }

@@ -36,7 +36,7 @@ static bool visit(struct ts_code *code, struct graph *graph, unsigned index, uin
 {
     struct stop *stop = &graph->stops[index];
     struct ts_function function;
-    if (!ts_function_at(code, graph->places[index].address, &function) ||
+    if (!ts_function_at(code, graph->places[index].address, &function) || function.stub ||
         !ts_enters_at(code->image->abi, function.entry.address, graph->places[index].address)) {
         stop->escapes = true;
         return true;

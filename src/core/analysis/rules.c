@@ -76,12 +76,12 @@ static const struct ts_rule *weigh_code(struct hearing *hearing)
     const struct ts_rule *way_in =
         hearing->row && !walked->contradicted ? hearing->row->rule : NULL;
     bool table_has_root = hearing->has_table && hearing->table.rule.kind == TS_RULE_ROOT;
-    /* A root may hold a routine of its own, such as one that reads the pc. */
-    if (table_has_root || is_entry_point(hearing))
-        return !hearing->row && !hearing->pc.is_return && try_way_out(hearing) == TS_WAY_OUT_FOUND
-                   ? &hearing->other.rule
-               : table_has_root ? &hearing->table.rule
-                                : &root;
+    /* What lies in a root but is not reached from its start, such as a routine that reads the pc,
+     * is no root. */
+    if ((table_has_root || is_entry_point(hearing)) &&
+        (hearing->row || !walked || hearing->pc.is_return))
+        return table_has_root ? &hearing->table.rule : &root;
+    hearing->has_table &= !table_has_root;
     if (way_in && hearing->row->after_clone && walked->starts_thread)
         return rule_after_clone(hearing);
     if (way_in && (hearing->function.certain || walked->confirmed)) {
@@ -119,6 +119,7 @@ static const struct ts_rule *weigh(struct hearing *hearing)
     bool has_function = ts_function_at(code, inside, &hearing->function);
     site->function = has_function ? hearing->function.entry.address : 0;
     site->certain = has_function && hearing->function.certain;
+    site->stub = has_function && hearing->function.stub;
     if (image->runtime_rule && image->runtime_rule(image->runtime, inside, &hearing->other))
         return &hearing->other.rule;
     hearing->has_table = ts_tables_open(image, code->cache, code->scratch, &code->tables) &&

@@ -22,9 +22,9 @@ struct ts_site {
     uint64_t function;          /* The entry of its function, or 0 if that is not known. */
     uint64_t callee;            /* For a return address after a direct call, its destination. */
     uint16_t callee_mode;
-    bool follows_call; /* For a return address: the instruction before is a call. */
-    bool needs_proof;  /* The rule holds only if the caller is seen to call `function`. */
-    bool certain;      /* As in ts_function. */
+    bool follows_call;  /* For a return address: the instruction before is a call. */
+    bool needs_proof;   /* The rule holds only if the caller is seen to call `function`. */
+    bool certain, stub; /* As in ts_function. */
     bool confirmed; /* The way in from `function` gave the rule, and the function's returns fit. */
     bool starts_coroutine;  /* For a return address that follows no call: one was planted there. */
     bool may_be_new_thread; /* Just after `clone`: in the child, the rule does not hold. */

@@ -220,8 +220,12 @@ static void store(struct ts_machine *machine, struct ts_state *state, const stru
         forget_slots(machine, state, address, op->size);
     /* `stdux r1, r1, r0` stores the old sp before it moves the new one in. */
     bool in_frame = machine->reads_memory || is_on_stack(machine, state, address);
+    /* `mov %eax, (%esp); ret` goes to what a callee returned. */
+    bool may_be_jumped_to =
+        ts_is_left_by_callee(value) && ts_same(address, ts_state_sp(machine, state));
     if (is_word && in_frame && state->slot_count < TS_MAX_SLOTS &&
-        address.offset == (int32_t)address.offset && is_worth_a_slot(machine, state, value)) {
+        address.offset == (int32_t)address.offset &&
+        (may_be_jumped_to || is_worth_a_slot(machine, state, value))) {
         state->slots[state->slot_count++] = (struct ts_slot){
             .value = value, .term = address.term, .offset = (int32_t)address.offset};
         machine->frame_changed = true;
@@ -329,12 +333,9 @@ static struct ts_value compute(struct ts_machine *machine, const struct ts_state
         return ts_apply(&machine->terms, term, unknown);
     }
     struct ts_value x = sum(machine, state, op, TS_NO_REGISTER, unknown);
-    if (op->kind == TS_OP_OR) {
-        if (ts_is_constant(a) && ts_is_constant(x))
-            return (struct ts_value){.offset = a.offset | x.offset, .term = a.term};
-        return ts_same(x, ts_constant(0)) || ts_same(a, x) ? a : unknown;
-    }
-    if (op->kind == TS_OP_AND && ts_is_constant(a)) {
+    if (op->kind == TS_OP_OR && (ts_same(x, ts_constant(0)) || ts_same(a, x)))
+        return a;
+    if (op->kind != TS_OP_SHIFT_RIGHT && ts_is_constant(a) && !ts_is_constant(x)) {
         term.operand = x;
         x = a;
     }

@@ -44,9 +44,8 @@ static void tail_call(struct ts_flow *flow, struct ts_node *node, struct ts_stat
     leave(flow, node, state, ts_state_link(&flow->machine, state));
     node->visit.confirms = certain;
     uint64_t kept = flow->machine.abi->preserved;
-    bool contradicted;
     if (callee.address && flow->calls == TS_CALLS_SUMMARISED && flow->code->walk_nesting)
-        kept |= ts_callee_summary(flow->code, callee, &contradicted).kept;
+        kept |= ts_callee_walked(flow->code, callee).summary.kept;
     node->visit.kept &= kept;
 }
 
@@ -121,6 +120,16 @@ static bool run_inline(struct ts_flow *flow, struct ts_node *node, struct ts_sta
     return true;
 }
 
+/* Whether a callee that pops so much would take down just the caller's frame. */
+static bool is_own_frame(const struct ts_flow *flow, const struct ts_state *state, int32_t pops)
+{
+    struct ts_value sp = ts_state_sp(&flow->machine, state);
+    return flow->outward
+               ? pops > 0
+               : ts_is_in_first_frame(&flow->machine, sp) &&
+                     sp.offset == (int64_t)ts_abi_pushed_by_call(flow->machine.abi) - pops;
+}
+
 /* False for a call that is really a jump. */
 static bool learn_callee(struct ts_flow *flow, const struct ts_state *state, struct ts_place callee,
                          uint64_t from, struct ts_summary *summary)
@@ -135,12 +144,15 @@ static bool learn_callee(struct ts_flow *flow, const struct ts_state *state, str
         return true;
     }
     *summary = (struct ts_summary){routine->kept, routine->pops, !routine->never_returns};
-    bool near = callee.address - from + NEAR < 2 * (uint64_t)NEAR, contradicted = false;
-    if (flow->calls == TS_CALLS_SUMMARISED && routine->kind == TS_ROUTINE_ORDINARY &&
-        (relies_on_scratch(flow, state) || (near && !ts_flow_is_entry(flow, callee.address))))
-        summary->kept |= ts_callee_summary(code, callee, &contradicted).kept;
+    bool near = callee.address - from + NEAR < 2 * (uint64_t)NEAR ||
+                ts_range_holds(flow->request.bounds, callee.address);
+    if (flow->calls != TS_CALLS_SUMMARISED || routine->kind == TS_ROUTINE_STUB ||
+        routine->kind == TS_ROUTINE_INLINE || !(near || relies_on_scratch(flow, state)))
+        return routine->kind != TS_ROUTINE_NO_CALL;
+    struct ts_callee walked = ts_callee_walked(code, callee);
+    summary->kept |= walked.summary.kept;
     return routine->kind != TS_ROUTINE_NO_CALL &&
-           !(contradicted && near && !ts_flow_is_entry(flow, callee.address));
+           (!walked.pops_frame || !is_own_frame(flow, state, walked.summary.pops));
 }
 
 /* The operations that leave the return address have not run. */

@@ -91,6 +91,8 @@ uint64_t ts_term_compute(const struct ts_terms *terms, const struct ts_term *ter
 {
     if (term->kind == TS_OP_AND)
         return number & (uint64_t)term->scale;
+    if (term->kind == TS_OP_OR)
+        return number | (uint64_t)term->scale;
     unsigned bits = term->kind == TS_OP_SHIFT_RIGHT ? terms->word_bits : term->size * 8U;
     unsigned shift = term->kind == TS_OP_SHIFT_RIGHT ? term->scale % 64 : 0;
     return term->is_signed ? (uint64_t)(ts_sign_extend(number, bits) >> shift)
@@ -174,6 +176,9 @@ struct ts_value ts_apply(struct ts_terms *terms, struct ts_term term, struct ts_
     if (term.kind == TS_OP_EXTEND)
         return extend(terms, term, otherwise);
     const struct ts_term *scaled = ts_compound(terms, term.operand.term);
+    if (term.kind == TS_OP_OR) /* `orr r3, r3, #1; bx r3` */
+        return scaled && term.scale == TS_MODE_POINTER_BIT ? intern(terms, term, 0, otherwise)
+                                                           : otherwise;
     if (scaled && scaled->kind == TS_OP_ADD && scaled->base == TS_TERM_CONSTANT)
         return intern(terms, term, 0, otherwise); /* `slli a0, a0, 32; srli a0, a0, 30` */
     unsigned bits_left = terms->word_bits - term.scale % terms->word_bits;

@@ -26,8 +26,8 @@ enum {
 /* With it: the analysis lost track, so the value may well equal one that it knows. */
 #define TS_TERM_BLURRED 0x40000000U
 
-/* TS_OP_ADD is base + operand * scale. The others apply to the operand alone: TS_OP_AND and
- * TS_OP_SHIFT_RIGHT by `scale`, TS_OP_EXTEND and TS_OP_LOAD with `size`. */
+/* TS_OP_ADD is base + operand * scale. The others apply to the operand alone: TS_OP_AND, TS_OP_OR
+ * and TS_OP_SHIFT_RIGHT by `scale`, TS_OP_EXTEND and TS_OP_LOAD with `size`. */
 struct ts_term {
     struct ts_value operand;
     int64_t scale;
@@ -107,9 +107,9 @@ static inline uint64_t ts_address_of(const struct ts_terms *terms, struct ts_val
 struct ts_value ts_sum(struct ts_terms *terms, struct ts_value a, struct ts_value b, int64_t scale,
                        struct ts_value otherwise);
 
-/* TS_OP_AND, TS_OP_SHIFT_RIGHT, TS_OP_EXTEND or TS_OP_LOAD, as `term` describes it. A load is from
+/* Any other operation, as `term` describes it. A load is from
  * memory as it was where the analysis began. */
 struct ts_value ts_apply(struct ts_terms *terms, struct ts_term term, struct ts_value otherwise);
 
-/* What a TS_OP_AND, TS_OP_SHIFT_RIGHT or TS_OP_EXTEND term makes of a number. */
+/* What a term that is no sum or load makes of a number. */
 uint64_t ts_term_compute(const struct ts_terms *terms, const struct ts_term *term, uint64_t number);

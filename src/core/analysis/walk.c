@@ -37,7 +37,7 @@ static void take_verdict(const struct ts_flow *flow, const struct ts_node *node,
         walk->frame_size = (uint32_t)step->depth;
     walk->confirmed |= node->visit.confirms || step->flags & TS_STEP_FALLS_OUT;
     walk->contradicted |= node->visit.contradicts;
-    if (step->kind == TS_STEP_RETURN && node->visit.confirms)
+    if (step->kind == TS_STEP_RETURN && (node->visit.confirms || !walk->confirmed))
         summary->pops = node->visit.sp_after;
     if (step->kind == TS_STEP_LOST_JUMP || step->kind == TS_STEP_SWITCH) {
         summary->returns = true;
@@ -80,37 +80,34 @@ static bool solve(struct ts_flow *flow, enum ts_calls_policy first, struct ts_wa
     return true;
 }
 
-struct ts_summary ts_callee_summary(struct ts_code *code, struct ts_place entry, bool *contradicted)
+struct ts_callee ts_callee_walked(struct ts_code *code, struct ts_place entry)
 {
-    struct known {
-        struct ts_summary summary;
-        bool contradicted;
-    } by_convention = {{.kept = code->image->abi->preserved, .returns = true}, false};
-    struct known *known = (void *)ts_map_get(&code->summaries, ts_place_key(entry));
-    if (!known && code->walk_nesting < MAX_WALK_NESTING &&
-        (known = ts_arena_take(code->cache, 1, sizeof *known))) {
-        *known = by_convention; /* Which is what a recursive call sees. */
-        ts_map_put(&code->summaries, code->cache, ts_place_key(entry), (uintptr_t)known);
+    const struct ts_callee by_convention = {
+        .summary = {.kept = code->image->abi->preserved, .returns = true}};
+    struct ts_callee *known = (void *)ts_map_get(&code->summaries, ts_place_key(entry));
+    if (known)
+        return *known;
+    if (code->walk_nesting == MAX_WALK_NESTING ||
+        !(known = ts_arena_take(code->cache, 1, sizeof *known)))
+        return by_convention;
+    *known = by_convention; /* Which is what a recursive call sees. */
+    ts_map_put(&code->summaries, code->cache, ts_place_key(entry), (uintptr_t)known);
 
-        size_t mark = code->scratch->used;
-        struct ts_walk walk;
-        struct ts_walk_request request = ts_request_for(code, entry, (struct ts_range){0});
-        struct ts_flow *flow = ts_flow_create(code, &request, false, MAX_SUMMARISED_INSTRUCTIONS);
-        code->walk_nesting++;
-        if (flow && solve(flow, TS_CALLS_SUMMARISED, &walk))
-            *known = (struct known){walk.summary, walk.contradicted && !walk.confirmed};
-        code->walk_nesting--;
-        code->scratch->used = mark;
-    }
-    if (!known)
-        known = &by_convention;
-    *contradicted = known->contradicted;
-    return known->summary;
+    size_t mark = code->scratch->used;
+    struct ts_walk walk;
+    struct ts_walk_request request = ts_request_for(code, entry, (struct ts_range){0});
+    struct ts_flow *flow = ts_flow_create(code, &request, false, MAX_SUMMARISED_INSTRUCTIONS);
+    code->walk_nesting++;
+    if (flow && solve(flow, TS_CALLS_SUMMARISED, &walk))
+        *known = (struct ts_callee){walk.summary, walk.contradicted && !walk.confirmed};
+    code->walk_nesting--;
+    code->scratch->used = mark;
+    return *known;
 }
 
 struct deriver {
     struct ts_flow *flow;
-    uint64_t wanted;
+    uint64_t wanted, untouched;
     const struct ts_rule *rule;
     struct ts_rule_buffer buffer;
 };
@@ -122,6 +119,7 @@ static void derive(void *context, struct ts_node *node, const struct ts_state *s
     if (machine->frame_changed || !deriver->rule) {
         deriver->rule = NULL;
         if (ts_derive_from_entry(machine, state, deriver->wanted, &deriver->buffer)) {
+            deriver->buffer.rule.same |= deriver->untouched;
             deriver->rule = ts_rule_intern(deriver->flow->code, &deriver->buffer.rule);
             deriver->flow->failed |= !deriver->rule;
             machine->watched = ts_rule_inputs(&deriver->buffer.rule) | TS_BIT(machine->abi->sp);
@@ -139,9 +137,15 @@ static bool derive_rules(struct ts_flow *flow, const struct ts_walk *walk)
         return false;
     deriver->flow = flow;
     /* The caller's link register is gone: what it holds on entry is the return address. */
-    deriver->wanted = machine->abi->preserved | walk->summary.kept;
+    uint64_t others = (TS_BIT(machine->abi->register_count) - 1) & ~TS_BIT(machine->abi->sp);
     if (machine->abi->link != TS_NO_REGISTER)
-        deriver->wanted &= ~TS_BIT(machine->return_address.term - TS_TERM_REGISTER);
+        others &= ~TS_BIT(machine->return_address.term - TS_TERM_REGISTER);
+    /* A caller that counts on a scratch register has seen that no callee of this one changes it. */
+    deriver->untouched = others & ~machine->abi->preserved;
+    for (uint32_t i = 0; i < flow->nodes.count; i++)
+        if (flow->nodes.items[i]->visit.leader && flow->nodes.items[i]->instruction)
+            deriver->untouched &= ~ts_registers_written(flow->nodes.items[i]->instruction);
+    deriver->wanted = (machine->abi->preserved | walk->summary.kept) & others & ~deriver->untouched;
     ts_flow_replay(flow, &(struct ts_observer){.context = deriver, .before = derive});
     return !flow->failed;
 }

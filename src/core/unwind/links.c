@@ -41,9 +41,7 @@ static enum ts_proof check_stub(struct ts_space *space, const struct ts_end_of_l
     called.address -= module->bias;
     const struct ts_route *route = route_to(module, called, callee);
     if (!route ||
-        !(route->found || (route->possible && callee->site->confirmed &&
-                           !ts_stub_slot(callee->module->code,
-                                         (struct ts_place){callee->site->function, 0}, &slot))))
+        !(route->found || (route->possible && callee->site->confirmed && !callee->site->stub)))
         return TS_UNKNOWN;
     add_tail_callers(module, route, tails, tail_count);
     return route->found ? TS_PROVED : TS_UNKNOWN;

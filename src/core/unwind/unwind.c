@@ -151,7 +151,7 @@ static enum ts_stack_end check_call(struct ts_unwinder *unwinder,
     bool needs_proof = callee->site && callee->site->rule == rule && callee->site->needs_proof;
     enum ts_stack_end refusal = needs_proof ? TS_CUT_NO_RULE : TS_CUT_BAD_RETURN;
     bool is_sure = callee->site && callee->site->rule == rule && !needs_proof &&
-                   (callee->site->certain || rule->witness != TS_WITNESS_WAY_OUT);
+                   rule->witness != TS_WITNESS_WAY_OUT;
     if (!unwinder->module)
         return !unwinder->pc.address && is_sure ? TS_END_COROUTINE : refusal;
     if (site && site->starts_coroutine)

@@ -1,12 +1,14 @@
 /* A plugin for QEMU 7.2 that unwinds before every instruction and compares with the true stack.
  *
- *   qemu-ARCH -singlestep -plugin liblockstep.so,abi=NAME,out=FILE[,hide=on][,KIND=ADDRESS...] PROGRAM
+ *   qemu-ARCH -singlestep -plugin liblockstep.so,abi=NAME,out=FILE[,hide=on][,KIND=ADDRESS...]
+ * PROGRAM
  *
- * KIND is `handler`, `fault` or `jump`, as in struct shadow_moment. FILE gets a line for each outcome:
- * its count, then "right", or "cut" or "wrong" and where. */
+ * KIND is `handler`, `fault` or `jump`, as in struct shadow_moment. FILE gets a line for each
+ * outcome: its count, then "right", or "cut" or "wrong" and where. */
 #include "guest.h"
 #include "shadow.h"
 
+#include <elf.h>
 #include <stdio.h>
 
 #define EXPORT __attribute__((visibility("default")))
@@ -14,8 +16,10 @@
 /* The part of QEMU's plugin interface that this uses. */
 struct qemu_plugin_tb;
 struct qemu_plugin_insn;
-void qemu_plugin_register_vcpu_tb_trans_cb(uint64_t id, void (*)(uint64_t, struct qemu_plugin_tb *));
-void qemu_plugin_register_vcpu_tb_exec_cb(struct qemu_plugin_tb *, void (*)(unsigned, void *), int flags, void *);
+void qemu_plugin_register_vcpu_tb_trans_cb(uint64_t id,
+                                           void (*)(uint64_t, struct qemu_plugin_tb *));
+void qemu_plugin_register_vcpu_tb_exec_cb(struct qemu_plugin_tb *, void (*)(unsigned, void *),
+                                          int flags, void *);
 void qemu_plugin_register_atexit_cb(uint64_t id, void (*)(uint64_t, void *), void *);
 struct qemu_plugin_insn *qemu_plugin_tb_get_insn(const struct qemu_plugin_tb *, size_t index);
 uint64_t qemu_plugin_insn_vaddr(const struct qemu_plugin_insn *);
@@ -24,7 +28,7 @@ size_t qemu_plugin_insn_size(const struct qemu_plugin_insn *);
 EXPORT int qemu_plugin_install(uint64_t id, const void *info, int count, char **arguments);
 EXPORT int qemu_plugin_version = 1;
 
-enum { MAX_DEPTH = 4096, MAX_DEFERRED = 128 };
+enum { MAX_DEPTH = 4096, MAX_DEFERRED = 128, BCL_20_31 = 0x429f };
 
 /* A stack that is not the true one, but may be that of the other side of a switch. */
 struct deferred {
@@ -81,7 +85,8 @@ static void defer(const uint64_t *returns, unsigned count, uint64_t at, const ch
 /* A function may be entered a little way in, past the code that sets up its TOC. */
 static bool was_entered(const struct shadow_frame *frame, uint64_t entry)
 {
-    return shadow_has_run(frame, entry) || (abi->entry_pointer != TS_NO_REGISTER && shadow_has_run(frame, entry + 8));
+    return shadow_has_run(frame, entry) ||
+           (abi->entry_pointer != TS_NO_REGISTER && shadow_has_run(frame, entry + 8));
 }
 
 static void compare(const struct ts_registers *registers)
@@ -136,8 +141,9 @@ static void before_instruction(unsigned cpu, void *data)
     registers.pc = now.pc;
     now.sp = registers.values[abi->sp];
     space->read(NULL, now.sp, word, abi->word_size);
-    now.link = abi->link == TS_NO_REGISTER ? ts_load(word, abi->word_size, false)
-                                           : registers.values[abi->link] & abi->address_mask & ~(uint64_t)abi->has_modes;
+    now.link = abi->link == TS_NO_REGISTER
+                   ? ts_load(word, abi->word_size, false)
+                   : registers.values[abi->link] & abi->address_mask & ~(uint64_t)abi->has_modes;
     now.second_link = abi->second_link == TS_NO_REGISTER ? 0 : registers.values[abi->second_link];
     executed++;
     settle(shadow_advance(&thread->shadow, &now), now.pc);
@@ -156,8 +162,11 @@ static void translate(uint64_t id, struct qemu_plugin_tb *block)
     moment->is_handler = !g_strcmp0(mark, "handler");
     moment->faults = !g_strcmp0(mark, "fault");
     moment->is_not_called = !g_strcmp0(mark, "jump");
+    moment->reads_pc = abi->elf_machine == EM_PPC &&
+                       ts_load(qemu_plugin_insn_haddr(instruction), 2, true) == BCL_20_31;
     if (!space)
-        space = guest_space(abi, (uintptr_t)qemu_plugin_insn_haddr(instruction) - moment->pc, options);
+        space =
+            guest_space(abi, (uintptr_t)qemu_plugin_insn_haddr(instruction) - moment->pc, options);
     qemu_plugin_register_vcpu_tb_exec_cb(block, before_instruction, 0, moment);
 }
 

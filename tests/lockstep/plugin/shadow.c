@@ -29,7 +29,8 @@ static struct shadow_frame *push(struct shadow *shadow, uint64_t return_address,
 {
     struct shadow_frame *frame = g_new(struct shadow_frame, 1);
     *frame = (struct shadow_frame){shadow->top, return_address, caller_sp,
-                                   shadow_hash(shadow->top ? shadow->top->hash : 0, return_address), false};
+                                   shadow_hash(shadow->top ? shadow->top->hash : 0, return_address),
+                                   false};
     g_hash_table_insert(shadow->resumable, resume_key(return_address, caller_sp), frame);
     shadow->top = frame;
     return frame;
@@ -43,7 +44,8 @@ static bool is_far(uint64_t a, uint64_t b)
 static bool is_call(const struct shadow *shadow, const struct shadow_moment *now, uint64_t link)
 {
     const struct shadow_moment *before = &shadow->previous;
-    return link == before->pc + before->length && now->sp == before->sp - shadow->pushed && !now->is_not_called;
+    return link == before->pc + before->length && now->sp == before->sp - shadow->pushed &&
+           !now->is_not_called && !before->reads_pc;
 }
 
 /* The pc has gone somewhere other than the next instruction. */
@@ -63,13 +65,15 @@ static bool transfer(struct shadow *shadow, const struct shadow_moment *now)
         return false;
     }
     if (is_call(shadow, now, now->link) || is_call(shadow, now, now->second_link)) {
-        push(shadow, before->pc + before->length, before->sp)->by_second_link = !is_call(shadow, now, now->link);
+        push(shadow, before->pc + before->length, before->sp)->by_second_link =
+            !is_call(shadow, now, now->link);
         return false;
     }
     bool popped = shadow->pushed && top && now->sp > before->sp && now->sp == top->caller_sp;
     if (!shadow->leaving && !popped)
         return false;
-    const struct shadow_frame *resumed = g_hash_table_lookup(shadow->resumable, resume_key(now->pc, now->sp));
+    const struct shadow_frame *resumed =
+        g_hash_table_lookup(shadow->resumable, resume_key(now->pc, now->sp));
     if (resumed) { /* longjmp, or a coroutine that goes on */
         shadow->top = resumed->parent;
     } else if (now->pc - before->pc + 256 < 512 && !popped) { /* A branch within the switch. */
@@ -93,7 +97,8 @@ bool shadow_advance(struct shadow *shadow, const struct shadow_moment *now)
     if (before->pc && now->sp != before->sp &&
         (is_far(now->sp, before->sp) || (top && !top->by_second_link && now->sp > top->caller_sp)))
         shadow->leaving = LEAVING_INSTRUCTIONS;
-    if (before->pc && (now->pc != before->pc + before->length) && (now->pc != before->pc || now->sp != before->sp))
+    if (before->pc && (now->pc != before->pc + before->length) &&
+        (now->pc != before->pc || now->sp != before->sp))
         arrived = transfer(shadow, now);
     else if (top && now->pc == top->return_address && now->sp == top->caller_sp)
         shadow->top = top->parent; /* A return to the very next instruction. */

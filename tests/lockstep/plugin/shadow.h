@@ -20,6 +20,7 @@ struct shadow_moment {
     uint64_t link, second_link; /* Where calls push, `link` is the word at sp. */
     bool is_handler;            /* The pc is the entry of a signal handler. */
     bool faults;                /* A signal interrupts this instruction, not the next. */
+    bool reads_pc;              /* It sets the link only to learn where it is. */
     bool is_not_called;         /* The pc is reached with a link, but by no call. */
 };
 
