@@ -53,9 +53,6 @@ static void add_notes(const struct ts_recorder *recorder)
     struct ts_profile *profile = recorder->profile;
     for (guint i = 0; i < recorder->notes->len; i++)
         ts_profile_note(profile, "%s", (const char *)recorder->notes->pdata[i]);
-    if (recorder->rings && !ts_rings_see_kernel(recorder->rings))
-        ts_profile_note(profile, "Time in the kernel was not sampled: that needs CAP_PERFMON, or "
-                                 "kernel.perf_event_paranoid at 1 or less.");
     if (!recorder->event.is_clock)
         ts_profile_note(profile, "A sample stands for %" PRIu64 " %s.", recorder->event.period,
                         recorder->event.name);

@@ -111,10 +111,12 @@ static void take_sample(struct ts_recorder *recorder, const struct ts_perf_recor
     /* The unwinder may be busy with code that it has not met before, and each sample until it gives
      * its verdict would be cut. But that a stack is too deep shows without unwinding it. */
     const struct ts_program *program = &thread->process->program;
-    bool too_deep = ts_reader_left(&record->sample.stack) &&
-                    ts_thread_depth(thread, sp) > TS_COPY_SIZE && !program->depth_misleads;
+    size_t copied = ts_reader_left(&record->sample.stack);
+    uint64_t depth = sp ? ts_thread_depth(thread, sp) : 0;
+    bool too_deep = depth > TS_COPY_SIZE && !program->depth_misleads;
     if (job) {
         job->looked_deep = too_deep;
+        job->hole_mended = !too_deep && copied < depth && record->time < thread->touched_at;
         ts_capture_submit(thread, job);
     }
     if (recorder->options->capture == TS_CAPTURE_STOP && !program->all_on_stops)
@@ -135,7 +137,7 @@ void ts_copies_judge(struct ts_recorder *recorder, const struct ts_job *job)
     bool whole = job->unwound.end == TS_END_ROOT || job->unwound.end == TS_END_COROUTINE;
     if (job->looked_deep && whole && !thread->failure_confirmed)
         thread->demote = thread->process->program.depth_misleads = true;
-    if (job->unwound.copy_failed && !ts_perf_record_in_kernel(&job->record)) {
+    if (job->unwound.copy_failed && !job->hole_mended && !ts_perf_record_in_kernel(&job->record)) {
         thread->failure_confirmed = true;
         ts_stops_copy_failed(thread, job->looked_deep);
     }

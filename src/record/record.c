@@ -265,7 +265,13 @@ static bool start_with_perf(struct session *session, GError **error)
 {
     struct ts_recorder *recorder = &session->recorder;
     bool stops = recorder->options->capture == TS_CAPTURE_STOP;
-    recorder->rings = ts_rings_create(&recorder->event, error);
+    bool kernel = ts_rings_probe(&recorder->event, true) == 0;
+    if (kernel)
+        ts_unwinders_expect_kernel(recorder->unwinders);
+    else
+        ts_recorder_note(recorder, "Time in the kernel was not sampled: that needs CAP_PERFMON, or "
+                                   "kernel.perf_event_paranoid at 1 or less.");
+    recorder->rings = ts_rings_create(&recorder->event, kernel, error);
     if (!recorder->rings)
         return false;
     if (!session->launched) {
@@ -408,7 +414,7 @@ bool ts_record(const struct ts_record_options *options, struct ts_record_outcome
     *outcome = (struct ts_record_outcome){0};
     if (!ts_sampled_event_init(&session.recorder.event, options, error))
         return false;
-    int cause = ts_rings_probe(&session.recorder.event);
+    int cause = ts_rings_probe(&session.recorder.event, false);
     g_autofree char *refusal = cause ? ts_perf_refusal(&session.recorder.event, cause) : NULL;
     if (refusal && !prepare_for_timers(&session.recorder, refusal, error))
         return false;

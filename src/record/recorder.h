@@ -48,7 +48,7 @@ struct ts_thread {
     struct ts_process *process; /* NULL once it has gone. */
     GList link;
     pid_t tid;
-    uint64_t control_block, touched_top;
+    uint64_t control_block, touched_top, touched_at;
     uint64_t *event_ids; /* For each CPU, the one event whose samples count. */
 
     bool traced, held, leaving, exec_again;

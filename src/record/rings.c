@@ -71,18 +71,13 @@ static struct perf_event_attr copy_attr(const struct ts_sampled_event *event, bo
 
 /* The first event on any thread makes the kernel wait for all CPUs, some 15 ms. An event for a
  * thread that cannot exist fails before that, but after the checks of privilege. */
-static int refusal(const struct perf_event_attr *attr)
+int ts_rings_probe(const struct ts_sampled_event *event, bool kernel)
 {
-    int descriptor = ts_perf_open(attr, INT32_MAX, 0);
+    struct perf_event_attr attr = copy_attr(event, kernel);
+    int descriptor = ts_perf_open(&attr, INT32_MAX, 0);
     if (descriptor >= 0)
         close(descriptor);
     return descriptor >= 0 || errno == ESRCH ? 0 : errno;
-}
-
-int ts_rings_probe(const struct ts_sampled_event *event)
-{
-    struct perf_event_attr attr = copy_attr(event, false);
-    return refusal(&attr);
 }
 
 static void close_rings(struct ts_rings *rings)
@@ -132,18 +127,16 @@ static int open_rings(struct ts_rings *rings, unsigned cpus)
     return 0;
 }
 
-struct ts_rings *ts_rings_create(const struct ts_sampled_event *event, GError **error)
+struct ts_rings *ts_rings_create(const struct ts_sampled_event *event, bool kernel, GError **error)
 {
     struct ts_rings *rings = g_new(struct ts_rings, 1);
-    *rings = (struct ts_rings){.attr = copy_attr(event, true),
+    *rings = (struct ts_rings){.attr = copy_attr(event, kernel),
                                .rings = g_array_new(false, false, sizeof(struct ring)),
                                .sources = g_array_new(false, false, sizeof(struct source)),
                                .size = LARGEST_RING,
                                .page_size = (size_t)sysconf(_SC_PAGESIZE),
                                .poller = epoll_create1(EPOLL_CLOEXEC),
                                .queue = ts_record_queue_create()};
-    if (refusal(&rings->attr))
-        rings->attr = copy_attr(event, false);
     rings->layout = ts_perf_layout_of(&rings->attr);
 
     unsigned cpus = (unsigned)get_nprocs_conf();
@@ -269,11 +262,6 @@ void ts_rings_drain(struct ts_rings *rings, ts_record_reader *read, void *contex
     }
     EACH(struct ring, ring, rings->rings)
     __atomic_store_n(&ring->control->data_tail, ring->tail, __ATOMIC_RELEASE);
-}
-
-bool ts_rings_see_kernel(const struct ts_rings *rings)
-{
-    return !rings->attr.exclude_kernel;
 }
 
 uint64_t ts_rings_count(const struct ts_rings *rings)

@@ -9,10 +9,10 @@ enum { TS_COPY_SIZE = 65528 };
 
 struct ts_rings;
 
-/* 0 if we may sample this event, or else the errno. Unlike opening rings, this is instant. */
-int ts_rings_probe(const struct ts_sampled_event *event);
+/* 0 if we may sample this event, in the `kernel` too or not, or else the errno. */
+int ts_rings_probe(const struct ts_sampled_event *event, bool kernel);
 
-struct ts_rings *ts_rings_create(const struct ts_sampled_event *event, GError **error);
+struct ts_rings *ts_rings_create(const struct ts_sampled_event *event, bool kernel, GError **error);
 void ts_rings_destroy(struct ts_rings *rings);
 
 enum ts_cover {
@@ -40,8 +40,6 @@ typedef void ts_record_reader(void *context, const struct ts_perf_record *record
 
 /* Shows `read` every record written so far, in time order. Times are of CLOCK_MONOTONIC. */
 void ts_rings_drain(struct ts_rings *rings, ts_record_reader *read, void *context);
-
-bool ts_rings_see_kernel(const struct ts_rings *rings);
 
 /* One more than the highest CPU in any origin. */
 unsigned ts_rings_cpus(const struct ts_rings *rings);

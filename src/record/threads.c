@@ -141,6 +141,7 @@ static void touch_stack(struct ts_thread *thread, uint64_t top)
     for (uint64_t below = 0;
          below <= TS_COPY_SIZE && ts_remote_read(thread->tid, top - below, &byte, 1);)
         below += SMALLEST_PAGE;
+    thread->touched_at = ts_now_ns();
 }
 
 uint64_t ts_thread_depth(struct ts_thread *thread, uint64_t sp)

@@ -22,7 +22,11 @@ struct ts_unwinders {
 
     /* Only for the submitting thread. */
     GQueue batch, spare;
+    GQueue unnamed; /* Samples in the kernel, until `namer` has read its names. */
+    GThread *namer;
     size_t backlog_bytes, spare_bytes, outstanding;
+
+    int names_read; /* Atomic. */
 
     GMutex lock;
     GQueue waiting, done;
@@ -111,8 +115,30 @@ struct ts_unwinders *ts_unwinders_create(struct ts_samples *samples)
     return pool;
 }
 
+static void *read_kernel_names(void *argument)
+{
+    struct ts_unwinders *pool = argument;
+    ts_samples_want_kernel_names(pool->samples);
+    g_atomic_int_set(&pool->names_read, true);
+    return NULL;
+}
+
+void ts_unwinders_expect_kernel(struct ts_unwinders *pool)
+{
+    pool->namer = g_thread_new("kernel names", read_kernel_names, pool);
+}
+
+static void admit_kernel_jobs(struct ts_unwinders *pool)
+{
+    if (pool->namer)
+        g_thread_join(g_steal_pointer(&pool->namer));
+    for (struct ts_job *job; (job = pop(&pool->unnamed));)
+        g_queue_push_tail_link(&pool->batch, &job->link);
+}
+
 void ts_unwinders_destroy(struct ts_unwinders *pool)
 {
+    admit_kernel_jobs(pool);
     g_mutex_lock(&pool->lock);
     pool->closing = true;
     g_mutex_unlock(&pool->lock);
@@ -182,7 +208,9 @@ void ts_unwinders_submit(struct ts_unwinders *pool, struct ts_job *job)
 {
     pool->outstanding++;
     if (job->kind != TS_JOB_IN_PLACE) {
-        g_queue_push_tail_link(&pool->batch, &job->link);
+        bool must_wait =
+            pool->namer && job->kind == TS_JOB_COPY && ts_perf_record_in_kernel(&job->record);
+        g_queue_push_tail_link(must_wait ? &pool->unnamed : &pool->batch, &job->link);
         return;
     }
     g_mutex_lock(&pool->lock);
@@ -194,6 +222,8 @@ void ts_unwinders_submit(struct ts_unwinders *pool, struct ts_job *job)
 
 void ts_unwinders_start(struct ts_unwinders *pool)
 {
+    if (g_atomic_int_get(&pool->names_read))
+        admit_kernel_jobs(pool);
     if (!pool->batch.length)
         return;
     g_mutex_lock(&pool->lock);
@@ -214,8 +244,11 @@ struct ts_job *ts_unwinders_take_done(struct ts_unwinders *pool, bool wait)
 {
     if (!pool->outstanding)
         return NULL;
-    if (wait)
+    if (wait) {
+        if (pool->outstanding == pool->unnamed.length)
+            admit_kernel_jobs(pool);
         ts_unwinders_start(pool);
+    }
     g_mutex_lock(&pool->lock);
     for (pool->awaited = wait; wait && !pool->done.length;)
         g_cond_wait(&pool->some_done, &pool->lock);

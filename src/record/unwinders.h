@@ -27,7 +27,7 @@ struct ts_job {
     /* For whoever submits it. */
     struct ts_thread *thread;
     struct ts_stand_in *stand_in;
-    bool looked_deep;
+    bool looked_deep, hole_mended;
 
     /* The result. */
     struct ts_unwound unwound;
@@ -41,6 +41,9 @@ struct ts_job {
 struct ts_unwinders;
 
 struct ts_unwinders *ts_unwinders_create(struct ts_samples *samples);
+
+/* Starts to read the kernel's names. That takes some 50 ms, which no unwinder should wait out. */
+void ts_unwinders_expect_kernel(struct ts_unwinders *unwinders);
 
 /* Every job must have been released. */
 void ts_unwinders_destroy(struct ts_unwinders *unwinders);

@@ -77,6 +77,10 @@ struct ts_unwound {
     bool unmapped;         /* It met code that is in no known mapping. */
 };
 
+/* Reads the kernel's names, if no thread has yet. Adding a stack with kernel frames waits for that.
+ */
+void ts_samples_want_kernel_names(struct ts_samples *samples);
+
 /* One for each unwinding thread. Destroy them before `samples`. */
 struct ts_collector *ts_collector_create(struct ts_samples *samples);
 void ts_collector_destroy(struct ts_collector *collector);

@@ -61,10 +61,8 @@ struct ts_samples {
     GArray *unnamed; /* struct ts_unnamed_code */
 };
 
-/* Locations for frames, in locations.c. All but the first are called under the lock. */
+/* Locations for frames, in locations.c. They are called under the lock. */
 
-/* Reads the kernel's names, if nobody has yet. */
-void ts_samples_want_kernel_names(struct ts_samples *samples);
 uint32_t ts_samples_kernel_location(struct ts_samples *samples, uint64_t address);
 uint32_t ts_samples_user_location(struct ts_samples *samples, struct ts_walker *walker,
                                   const struct ts_task *task, const struct ts_walked_frame *frame);

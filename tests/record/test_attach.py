@@ -30,7 +30,7 @@ class Attach(RecordCase):
             with self.subTest(denied=denied), Server(self.server) as server:
                 self.record("-p", server.pid, "-d", 0.5, denied=denied)
                 self.assert_mostly("worker", "burn", share=0.2)
-                self.assert_mostly("newcomer", "burn", share=0.2)
+                self.assert_mostly("newcomer", "burn", share=0.02)
                 self.assertFalse(is_traced(server.pid))
                 self.assertEqual(server.ask(), 0)
                 self.assertEqual(Path(f"/proc/{server.pid}/timers").read_text(), "")

@@ -138,7 +138,7 @@ class Transparency(RecordCase):
                 self.assertLess(min(waits), 700)
 
     def test_leak_sanitizer_still_finds_its_leak(self) -> None:
-        for flags in (["-fsanitize=address"], ["-fsanitize=leak", "-static-liblsan", "-s"]):
+        for flags in (["-fsanitize=address"], ["-fsanitize=address", "-static-libasan", "-s"]):
             program = build("subject", self.folder, *flags, output="leaky")
             for way, denied in WAYS:
                 with self.subTest(flags=flags, way=way, denied=denied):
