@@ -1,0 +1,80 @@
+/* The plugin's block records as the replay needs them: with their functions, their cells in the
+ * ledger, and the ways that control has left them. */
+#pragma once
+
+#include "trace/catalog.h"
+#include "trace/qemu/channel.h"
+
+/* The instructions of a block that are in one function. Code may fall into the next function. */
+struct ts_block_part {
+    uint32_t cell, count;
+    struct ts_block_part *next;
+    struct ts_edge edge; /* From the part before. Its `to` and `target` are this part's. */
+};
+
+/* What a transfer from one block to another is, as far as that is the same every time. */
+enum ts_exit_kind {
+    TS_EXIT_PLAIN, /* Nothing that the model hears of. */
+    TS_EXIT_LOCAL, /* A direct jump that was taken, and is nothing either. */
+    TS_EXIT_CALL,
+    TS_EXIT_JUMP, /* A direct jump or a fall into another function's entry. */
+    TS_EXIT_INDIRECT,
+    TS_EXIT_AGAIN,  /* Back into the block, whose rest had not run: after a fault, or `rep`. */
+    TS_EXIT_ABRUPT, /* Not one that the block's last instruction can make. */
+};
+
+struct ts_block_exit {
+    struct ts_traced_block *to;
+    enum ts_exit_kind kind;
+    bool taken;
+    struct ts_edge edge;
+    struct ts_block_part *unfinished; /* For TS_EXIT_AGAIN. */
+};
+
+struct ts_traced_block {
+    /* Successors that need no more thought. */
+    struct ts_traced_block *plain[2];
+    struct ts_block_exit *latest_exit;
+    uint64_t address;
+    int32_t sp_step, taken_sp_step;
+    uint8_t sp_change, transfer;
+    bool conditional;
+    bool is_simple; /* It is in one function, and only steps sp. */
+    bool enters;    /* Its address is certainly its function's entry. */
+    bool is_handler;
+    int16_t pops;
+    struct ts_block_part first;
+
+    uint64_t return_address, destination, last_instruction, end;
+    uint32_t id, last_function;
+};
+
+struct ts_traced_blocks {
+    struct ts_traced_block **by_id; /* TS_MAX_RECORDS of them, NULL until first run. */
+    const struct ts_channel *channel;
+    struct ts_catalog *catalog;
+    struct ts_ledger *ledger;
+    GHashTable *modules, *exits, *addresses;
+    GTree *anonymous; /* The functions of code with no file, by address. */
+    GPtrArray *owned;
+    uint32_t first_module; /* The loader, or a static program. */
+    bool left_first_module;
+};
+
+void ts_traced_blocks_init(struct ts_traced_blocks *blocks, const struct ts_channel *channel,
+                           struct ts_catalog *catalog, struct ts_ledger *ledger);
+void ts_traced_blocks_deinit(struct ts_traced_blocks *blocks);
+
+/* NULL if the channel holds no sound record with that id. */
+const struct ts_block_record *ts_block_record_of(const struct ts_channel *channel, uint32_t id);
+
+/* Makes the block, which process `pid` ran after `previous` or, if that is NULL, first. NULL if
+ * its records are damaged. */
+struct ts_traced_block *ts_traced_block_create(struct ts_traced_blocks *blocks, uint32_t id,
+                                               pid_t pid, const struct ts_traced_block *previous);
+
+void ts_traced_blocks_add_handler(struct ts_traced_blocks *blocks, uint64_t address);
+
+/* Finds or makes the exit, and leaves it as from->latest_exit. */
+struct ts_block_exit *ts_block_exit(struct ts_traced_blocks *blocks, struct ts_traced_block *from,
+                                    struct ts_traced_block *to);

@@ -1,0 +1,357 @@
+#include "trace/qemu/replay.h"
+
+enum {
+    MAX_LOOKAHEAD = TS_CHUNK_WORDS, /* How many words may pass before the stack is used. */
+    ROOT_MARGIN = 256,              /* More than a program moves sp before it first uses it. */
+};
+
+/* The events after the one being replayed. */
+struct future {
+    const uint32_t *at, *end;
+    bool is_end;
+};
+
+static uint64_t value_at(const uint32_t *event)
+{
+    return (uint64_t)event[2] << 32 | event[1];
+}
+
+static inline uint64_t stepped(uint64_t sp, int32_t step)
+{
+    return sp == TS_UNKNOWN_SP ? TS_UNKNOWN_SP : sp + (uint64_t)step;
+}
+
+static uint64_t end_of(const struct ts_block_record *record)
+{
+    uint64_t end = record->address;
+    for (unsigned i = 0; i < record->count; i++)
+        end += record->lengths[i];
+    return end;
+}
+
+/* Works back from the next sp that the plugin saw to sp at the end of block `id`, or TS_UNKNOWN_SP.
+ * With `roughly`, a block that sets sp anew does not stop it. False if more events are needed. */
+static bool foresee_sp(const struct ts_replay *replay, uint32_t id, struct future future,
+                       bool roughly, uint64_t *sp)
+{
+    const struct ts_block_record *last = ts_block_record_of(replay->channel, id);
+    int64_t moved = 0;
+    *sp = TS_UNKNOWN_SP;
+    for (const uint32_t *at = future.at; last && at - future.at < MAX_LOOKAHEAD; at++) {
+        if (at == future.end)
+            return future.is_end;
+        if (*at == TS_EVENT_SP && future.end - at >= TS_VALUE_EVENT_WORDS)
+            *sp = value_at(at) - (uint64_t)moved;
+        if (*at >= (roughly ? TS_EVENT_SP : TS_EVENT_WATCHED))
+            break;
+        const struct ts_block_record *next =
+            ts_block_record_of(replay->channel, *at % TS_EVENT_WATCHED);
+        if (!next || (next->sp_change != TS_SP_STEPPED && !roughly))
+            break;
+        if (last->taken_sp_step && next->address != end_of(last))
+            moved += last->taken_sp_step;
+        moved += next->sp_step;
+        last = next;
+    }
+    return true;
+}
+
+/* A signal frame's `resume` has room above the model's 32 bits, for the block that ran before it.
+ */
+enum { INTERRUPTED_BLOCK_SHIFT = 32 };
+
+static void enter_handler(struct ts_replay_thread *thread, const struct ts_traced_block *handler,
+                          uint64_t sp)
+{
+    const struct ts_traced_block *last = thread->place.last;
+    struct ts_edge edge = {.site = last->last_instruction,
+                           .target = handler->address,
+                           .from = last->last_function,
+                           .to = handler->first.edge.to,
+                           .flags = TS_EDGE_ENTERS};
+    ts_calls_signal(&thread->model, &edge, thread->place.sp, sp);
+    thread->model.tally->top[-1].resume |= (uint64_t)last->id << INTERRUPTED_BLOCK_SHIFT;
+    thread->place.sp = sp;
+}
+
+/* Closes the newest signal frame, `frame`, and goes back to just after the block that ran before.
+ */
+static void leave_handler(struct ts_replay *replay, struct ts_replay_thread *thread,
+                          const struct ts_call_frame *frame)
+{
+    struct ts_traced_block *last = replay->blocks.by_id[frame->resume >> INTERRUPTED_BLOCK_SHIFT];
+    thread->place = (struct ts_replay_place){last, frame->sp, last->sp_change};
+    struct ts_edge edge = {.target = last->last_instruction, .to = last->last_function};
+    ts_calls_signal_return(&thread->model, &edge, frame->sp);
+}
+
+static void return_from_signal(struct ts_replay *replay, struct ts_replay_thread *thread)
+{
+    const struct ts_call_frame *top = thread->model.tally->top;
+    if (top->return_address & TS_FRAME_SIGNAL)
+        leave_handler(replay, thread, top);
+    else
+        thread->place = (struct ts_replay_place){.sp_change = TS_SP_LOADED};
+}
+
+/* After an indirect transfer and with no sp, a handler's first block was taken for a signal. If the
+ * handler now returns to the program rather than to a trampoline, it was only called. */
+static bool undo_false_signal(struct ts_replay *replay, struct ts_replay_thread *thread,
+                              uint64_t target)
+{
+    const struct ts_call_frame *top = thread->model.tally->top;
+    if (top->return_address || !(top[-1].return_address & TS_FRAME_SIGNAL))
+        return false;
+    const struct ts_traced_block *caller =
+        replay->blocks.by_id[top[-1].resume >> INTERRUPTED_BLOCK_SHIFT];
+    bool called = caller->transfer == TS_TRANSFER_INDIRECT_CALL && caller->return_address == target;
+    if (!called && (top[-2].return_address & ~TS_FRAME_WATCHED) != target)
+        return false;
+    struct ts_replay_place place = thread->place;
+    leave_handler(replay, thread, top - 1);
+    thread->place = place;
+    return called;
+}
+
+static inline bool try_return(struct ts_replay_thread *thread, const struct ts_traced_block *from,
+                              const struct ts_traced_block *to)
+{
+    uint64_t sp = stepped(thread->place.sp, from->taken_sp_step);
+    const struct ts_call_frame *frame = ts_calls_return(&thread->model, to->address, sp);
+    if (!frame)
+        return false;
+    thread->place.sp = sp == TS_UNKNOWN_SP ? stepped(frame->sp, from->pops) : sp;
+    thread->place.sp_change = TS_SP_STEPPED;
+    return true;
+}
+
+static void jump(struct ts_replay *replay, struct ts_replay_thread *thread, struct ts_edge *edge)
+{
+    struct ts_replay_place *place = &thread->place;
+    const struct ts_call_frame *top = thread->model.tally->top;
+    uint64_t sp = place->sp;
+    bool enters = edge->flags & TS_EDGE_ENTERS;
+    /* Frames that were opened while the stack was not watched may have only addresses to go by. */
+    if (top->sp == TS_UNKNOWN_SP && !enters && !replay->channel->needs_sp)
+        sp = TS_UNKNOWN_SP;
+    edge->flags &= ~TS_EDGE_KEEPS_STACK;
+    if (place->sp_change == TS_SP_STEPPED || place->sp_change == TS_SP_RESIZED)
+        edge->flags |= TS_EDGE_KEEPS_STACK;
+    const struct ts_call_stack *stack = thread->model.stack;
+    ts_calls_jump(&thread->model, edge, sp);
+    if (!(edge->flags & TS_EDGE_KEEPS_STACK) && !replay->channel->needs_sp &&
+        (thread->model.stack != stack || thread->model.tally->top < top))
+        __atomic_store_n(&replay->channel->needs_sp, true, __ATOMIC_RELAXED);
+    place->sp_change = TS_SP_STEPPED;
+}
+
+static void count_runs(struct ts_tally *tally, const struct ts_block_part *part, int times)
+{
+    *(uint64_t *)ts_tally_cell(tally, part->cell) += (uint64_t)times;
+    tally->clock += (uint64_t)times * part->count;
+}
+
+/* Takes back the instructions that were counted but had not run. */
+static void go_again(struct ts_replay_thread *thread, const struct ts_traced_block *from,
+                     const struct ts_block_exit *exit)
+{
+    for (const struct ts_block_part *part = exit->unfinished; part; part = part->next)
+        count_runs(thread->model.tally, part, -1);
+    if (exit->to->end == from->end)
+        thread->place.sp = stepped(thread->place.sp, -exit->to->sp_step);
+    else if (from->sp_step)
+        thread->place.sp = TS_UNKNOWN_SP;
+}
+
+static void take_exit(struct ts_replay *replay, struct ts_replay_thread *thread,
+                      const struct ts_traced_block *from, struct ts_block_exit *exit)
+{
+    struct ts_replay_place *place = &thread->place;
+    if (exit->taken)
+        place->sp = stepped(place->sp, from->taken_sp_step);
+    switch (exit->kind) {
+    case TS_EXIT_PLAIN:
+    case TS_EXIT_LOCAL:
+        break;
+    case TS_EXIT_CALL:
+        ts_calls_call(&thread->model, &exit->edge, place->sp, from->return_address, 0);
+        place->sp_change = TS_SP_STEPPED;
+        break;
+    case TS_EXIT_AGAIN:
+        go_again(thread, from, exit);
+        break;
+    case TS_EXIT_ABRUPT:
+        *place = (struct ts_replay_place){.sp_change = TS_SP_LOADED};
+        jump(replay, thread, &exit->edge);
+        break;
+    case TS_EXIT_INDIRECT:
+        if (undo_false_signal(replay, thread, exit->to->address))
+            break;
+        __attribute__((fallthrough));
+    case TS_EXIT_JUMP:
+        jump(replay, thread, &exit->edge);
+    }
+}
+
+/* `sp` is the one that the handler starts with, if that is known. */
+static bool is_signal(const struct ts_replay_thread *thread, const struct ts_block_exit *exit,
+                      uint64_t sp)
+{
+    const struct ts_traced_block *from = thread->place.last;
+    if (exit->kind == TS_EXIT_ABRUPT)
+        return true;
+    if (!exit->taken || from->transfer == TS_TRANSFER_JUMP || from->transfer == TS_TRANSFER_CALL)
+        return false;
+    return sp == TS_UNKNOWN_SP || sp != stepped(thread->place.sp, from->taken_sp_step);
+}
+
+static inline bool is_indirect_jump(const struct ts_traced_block *block)
+{
+    return block->transfer == TS_TRANSFER_RETURN || block->transfer == TS_TRANSFER_INDIRECT_JUMP;
+}
+
+/* `sp` is the one at the start of `to`, where the plugin watched that block. */
+static inline void transfer(struct ts_replay *replay, struct ts_replay_thread *thread,
+                            struct ts_traced_block *to, uint64_t sp)
+{
+    struct ts_traced_block *from = thread->place.last;
+    if (is_indirect_jump(from)) {
+        if (try_return(thread, from, to))
+            return;
+        /* An interpreter's dispatch, or a switch. */
+        if (to->first.edge.to == from->last_function && !thread->place.sp_change && !to->enters &&
+            from->transfer != TS_TRANSFER_RETURN && !from->taken_sp_step && !to->is_handler)
+            return;
+    }
+    struct ts_block_exit *exit = from->latest_exit;
+    if (!exit || exit->to != to)
+        exit = ts_block_exit(&replay->blocks, from, to);
+    if (to->is_handler && is_signal(thread, exit, sp))
+        enter_handler(thread, to, sp);
+    else
+        take_exit(replay, thread, from, exit);
+}
+
+static void run_parts(struct ts_replay_thread *thread, struct ts_traced_block *block)
+{
+    for (struct ts_block_part *part = &block->first; part; part = part->next) {
+        if (part != &block->first && part->edge.flags & TS_EDGE_ENTERS &&
+            part->edge.to != part->edge.from)
+            ts_calls_jump(&thread->model, &part->edge, TS_UNKNOWN_SP);
+        count_runs(thread->model.tally, part, 1);
+    }
+}
+
+/* A thread's first block, or the first after a sigreturn that matched no signal. */
+static void arrive(struct ts_replay_thread *thread, const struct ts_traced_block *block,
+                   uint64_t sp)
+{
+    struct ts_edge edge = block->first.edge;
+    if (thread->model.stack)
+        ts_calls_signal_return(&thread->model, &edge, sp);
+    else
+        ts_calls_start(&thread->model, thread->root, edge.to, sp);
+}
+
+/* Any block, the careful way. False if it must wait for more events. */
+static bool replay_block(struct ts_replay *replay, struct ts_replay_thread *thread, uint32_t event,
+                         struct future future)
+{
+    struct ts_replay_place *place = &thread->place;
+    uint32_t id = event % TS_EVENT_WATCHED;
+    bool is_first = !thread->model.stack;
+    uint64_t end_sp = TS_UNKNOWN_SP, rough_sp = TS_UNKNOWN_SP;
+    if (((event != id || is_first) && !foresee_sp(replay, id, future, false, &end_sp)) ||
+        (is_first && !foresee_sp(replay, id, future, true, &rough_sp)))
+        return false;
+    struct ts_traced_block *block =
+        replay->blocks.by_id[id]
+            ?: ts_traced_block_create(&replay->blocks, id, thread->pid, place->last);
+    if (!block) {
+        replay->damaged = true;
+        return true;
+    }
+    bool steps = block->sp_change == TS_SP_STEPPED;
+    uint64_t start_sp = steps ? stepped(end_sp, -block->sp_step) : TS_UNKNOWN_SP;
+    if (place->last)
+        transfer(replay, thread, block, start_sp);
+    else
+        arrive(thread, block, start_sp ?: stepped(rough_sp, ROOT_MARGIN));
+    run_parts(thread, block);
+    place->sp = end_sp || !steps ? end_sp : stepped(place->sp, block->sp_step);
+    place->sp_change = MAX(place->sp_change, block->sp_change);
+    place->last = block;
+    return true;
+}
+
+static void replay_value(struct ts_replay *replay, struct ts_replay_thread *thread,
+                         const uint32_t *event)
+{
+    if (*event == TS_EVENT_SP)
+        thread->place.sp = value_at(event);
+    else if (*event == TS_EVENT_HANDLER)
+        ts_traced_blocks_add_handler(&replay->blocks, value_at(event));
+    else if (*event == TS_EVENT_SIGNAL_RETURN && thread->model.stack)
+        return_from_signal(replay, thread);
+    else if (*event == TS_EVENT_FORK && thread->model.stack)
+        replay->forked(replay->context, thread, event[1]);
+    else
+        replay->damaged = true;
+}
+
+/* Replays the blocks that are known and simple, and gives the first event that is not one. */
+static const uint32_t *replay_quickly(struct ts_replay *replay, struct ts_replay_thread *thread,
+                                      const uint32_t *at, const uint32_t *end)
+{
+    struct ts_traced_block *const *by_id = replay->blocks.by_id;
+    struct ts_replay_place *place = &thread->place;
+    for (; at < end && *at < TS_MAX_RECORDS; at++) {
+        struct ts_traced_block *block = by_id[*at], *last = place->last;
+        if (!block || !block->is_simple)
+            break;
+        if (last->plain[0] != block && last->plain[1] != block)
+            transfer(replay, thread, block, TS_UNKNOWN_SP);
+        count_runs(thread->model.tally, &block->first, 1);
+        place->sp = stepped(place->sp, block->sp_step);
+        place->last = block;
+    }
+    return at;
+}
+
+/* Gives the first event that must wait for more. */
+static const uint32_t *replay_all(struct ts_replay *replay, struct ts_replay_thread *thread,
+                                  const uint32_t *at, const uint32_t *end, bool is_end)
+{
+    while (!replay->damaged) {
+        if (thread->place.last)
+            at = replay_quickly(replay, thread, at, end);
+        if (at == end)
+            break;
+        if (*at < TS_EVENT_SP) {
+            if (!replay_block(replay, thread, *at, (struct future){at + 1, end, is_end}))
+                return at;
+            at++;
+        } else if (end - at >= TS_VALUE_EVENT_WORDS) {
+            replay_value(replay, thread, at);
+            at += TS_VALUE_EVENT_WORDS;
+        } else {
+            replay->damaged = true;
+        }
+    }
+    return end;
+}
+
+void ts_replay_events(struct ts_replay *replay, struct ts_replay_thread *thread,
+                      const uint32_t *events, size_t count, bool is_end)
+{
+    g_autoptr(GArray) held = g_steal_pointer(&thread->held);
+    if (held) {
+        g_array_append_vals(held, events, (unsigned)count);
+        events = (const uint32_t *)held->data;
+        count = held->len;
+    }
+    const uint32_t *rest = replay_all(replay, thread, events, events + count, is_end);
+    if (rest != events + count)
+        thread->held = g_array_append_vals(g_array_new(false, false, sizeof *events), rest,
+                                           (unsigned)(events + count - rest));
+}

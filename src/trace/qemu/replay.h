@@ -1,0 +1,37 @@
+/* Replays one thread's events into the model of calls. */
+#pragma once
+
+#include "trace/qemu/blocks.h"
+
+struct ts_replay_thread;
+
+/* What all threads of all processes share. */
+struct ts_replay {
+    struct ts_traced_blocks blocks;
+    struct ts_channel *channel;
+    bool damaged; /* Some event or record made no sense. */
+
+    void *context;
+    void (*forked)(void *context, const struct ts_replay_thread *parent, uint32_t origin);
+};
+
+/* Where a thread is, between two blocks. */
+struct ts_replay_place {
+    struct ts_traced_block *last; /* NULL before the first, and where that is not known. */
+    uint64_t sp;                  /* After it, or TS_UNKNOWN_SP. */
+    uint8_t sp_change;            /* The greatest since the model last heard of a transfer. */
+};
+
+/* The caller sets `model` as core/calls asks, and `pid` and `root`, and clears the rest. */
+struct ts_replay_thread {
+    struct ts_calls_thread model;
+    pid_t pid;
+    uint32_t root; /* TS_ROOT_PROGRAM or TS_ROOT_THREAD */
+
+    struct ts_replay_place place;
+    GArray *held; /* Events that wait for later ones. */
+};
+
+/* The last few events may be held back, unless `is_end` says that no more will come. */
+void ts_replay_events(struct ts_replay *replay, struct ts_replay_thread *thread,
+                      const uint32_t *events, size_t count, bool is_end);
