@@ -22,7 +22,7 @@ add_compile_definitions(_GNU_SOURCE _FILE_OFFSET_BITS=64 TS_VERSION="${PROJECT_V
 include_directories(src include)
 
 # Each folder depends only on those before it.
-foreach(folder core base symbols process profile samples formats record trace audit lib cli)
+foreach(folder core base symbols process profile samples stack formats record trace audit lib cli)
   if(EXISTS ${PROJECT_SOURCE_DIR}/src/${folder}/CMakeLists.txt)
     add_subdirectory(src/${folder})
   endif()

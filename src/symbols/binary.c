@@ -219,6 +219,11 @@ bool ts_binary_address_of_offset(const struct ts_binary *binary, uint64_t offset
     return false;
 }
 
+const struct ts_elf *ts_binary_elf(const struct ts_binary *binary)
+{
+    return &binary->parts->file->elf;
+}
+
 bool ts_binary_bias(const struct ts_binary *binary, uint64_t start, uint64_t size, uint64_t offset,
                     uint64_t *out)
 {

@@ -68,6 +68,9 @@ void ts_binary_destroy(struct ts_binary *binary);
 typedef struct ts_binary ts_binary;
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(ts_binary, ts_binary_destroy)
 
+/* The file's headers. */
+const struct ts_elf *ts_binary_elf(const struct ts_binary *binary);
+
 /* The file's own address for the byte at `offset`. False if no segment loads that byte. */
 bool ts_binary_address_of_offset(const struct ts_binary *binary, uint64_t offset, uint64_t *out);
 

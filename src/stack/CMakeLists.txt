@@ -1,0 +1,1 @@
+ts_layer(stack USES ts_samples)

@@ -1,0 +1,38 @@
+/* Stacks as text, with names, source lines and inlined frames. */
+#pragma once
+
+#include "samples/jit_names.h"
+#include "samples/walker.h"
+#include "stack/stack.h"
+
+struct ts_stack_printer {
+    struct ts_walker *walker;
+    struct ts_walked_stack stack; /* The caller unwinds into this with `walker`. */
+
+    /* Private. */
+    FILE *out;
+    const struct ts_abi *abi;
+    bool every_frame, has_printed;
+    struct ts_jit_names *jit_names;
+    GHashTable *descriptions; /* By frame. */
+    GHashTable *missing;      /* The files that have been warned of. */
+};
+
+/* It takes `jit_names`. All its stacks must be unwound with one set of mappings. */
+void ts_stack_printer_init(struct ts_stack_printer *printer, const struct ts_abi *abi,
+                           struct ts_jit_names *jit_names, const struct ts_stack_options *options,
+                           FILE *out);
+void ts_stack_printer_deinit(struct ts_stack_printer *printer);
+
+/* `state` is a few words, or NULL. */
+void ts_print_thread_heading(struct ts_stack_printer *printer, int tid, const char *name,
+                             const char *state);
+void ts_print_walked_stack(struct ts_stack_printer *printer);
+
+/* From frame `first`: the run of `period` frames that, repeated, covers the most of what follows.
+ */
+struct ts_repeat {
+    uint32_t period;
+    uint32_t times; /* After the first. 0 if there is nothing worth folding. */
+};
+struct ts_repeat ts_find_repeat(const struct ts_walked_stack *stack, uint32_t first);
