@@ -237,6 +237,19 @@ static void finish_call(struct ts_restart *restart, pid_t tid)
         ts_tracee_interrupt(tid); /* Another thread may take the signal that woke this one. */
 }
 
+bool ts_restart_is_harmless(const struct ts_event *event)
+{
+    return is_harmless(event, false);
+}
+
+void ts_restart_abandon(struct ts_restart *restart, pid_t tid)
+{
+    if (restart->stage == TS_RESTART_REWOUND)
+        ts_call_state_write(tid, &restart->interrupted);
+    restart->stage = TS_RESTART_IDLE;
+    restart->cut_again = false;
+}
+
 void ts_restart_pass(struct ts_restart *restart, const struct ts_event *event, bool ours)
 {
     pid_t tid = event->tid;
@@ -250,11 +263,7 @@ void ts_restart_pass(struct ts_restart *restart, const struct ts_event *event, b
             restart->stage = TS_RESTART_REWOUND;
         restart->cut_again = false;
     } else {
-        /* This would have interrupted the call anyway. */
-        if (restart->stage == TS_RESTART_REWOUND)
-            ts_call_state_write(tid, &restart->interrupted);
-        restart->stage = TS_RESTART_IDLE;
-        restart->cut_again = false;
+        ts_restart_abandon(restart, tid); /* This would have interrupted the call anyway. */
         ts_tracee_pass(event);
         return;
     }

@@ -32,6 +32,12 @@ struct ts_restart {
 /* As ts_tracee_pass, for every event of the thread. If `ours`, the event's signal is dropped. */
 void ts_restart_pass(struct ts_restart *restart, const struct ts_event *event, bool ours);
 
+/* Whether an untraced thread would have slept through the event. */
+bool ts_restart_is_harmless(const struct ts_event *event);
+
+/* For an event that is not, if the caller resumes the thread itself: lets the call fail after all. */
+void ts_restart_abandon(struct ts_restart *restart, pid_t tid);
+
 /* Whether a call of ours is under way, so that the thread must be resumed through
  * ts_restart_pass, and must not be detached or have calls injected. */
 static inline bool ts_restart_busy(const struct ts_restart *restart)

@@ -29,6 +29,29 @@ void ts_ledger_init(struct ts_ledger *ledger, const struct ts_ledger_limits *lim
     ((struct ts_entry *)ts_ledger_entry(ledger, ledger->spare))->to = ledger->spare;
 }
 
+/* The lists are copied first, so every entry in them is whole by the time that it is copied. */
+void ts_ledger_copy(struct ts_ledger *ledger, const struct ts_ledger *parent,
+                    const struct ts_ledger_limits *limits)
+{
+    ts_ledger_init(ledger, limits);
+    uint32_t start = ledger->used;
+    for (uint32_t i = 0; i < ledger->bucket_count; i++) {
+        uint32_t id = __atomic_load_n(&parent->buckets[i], __ATOMIC_ACQUIRE);
+        if (id)
+            ledger->buckets[i] = id;
+    }
+    ledger->newest_block = __atomic_load_n(&parent->newest_block, __ATOMIC_ACQUIRE);
+    ledger->tally_used = parent->tally_used;
+    ledger->contexts = parent->contexts;
+    uint32_t used = parent->used;
+    if (used < start || used > limits->size) {
+        ledger->overflowed = true;
+        return;
+    }
+    ledger->used = used;
+    __builtin_memcpy((char *)ledger + start, (const char *)parent + start, used - start);
+}
+
 static uint32_t bucket_of(const struct ts_ledger *ledger, const struct ts_entry *key)
 {
     uint64_t hash = ts_hash(ts_hash(0, key->address), (uint64_t)key->from << 32 | key->to);
@@ -78,8 +101,8 @@ uint32_t ts_ledger_add(struct ts_ledger *ledger, const struct ts_entry *entry, c
     if (size)
         __builtin_memcpy(added->data, data, size);
 
-    uint32_t *head = entry->kind == TS_ENTRY_BLOCK ? &ledger->newest_block
-                                                   : &ledger->buckets[bucket_of(ledger, entry)];
+    bool listed = entry->kind == TS_ENTRY_BLOCK || entry->flags & TS_ARC_RESERVED;
+    uint32_t *head = listed ? &ledger->newest_block : &ledger->buckets[bucket_of(ledger, entry)];
     added->next = __atomic_load_n(head, __ATOMIC_RELAXED);
     while (!__atomic_compare_exchange_n(head, &added->next, id, true, __ATOMIC_RELEASE,
                                         __ATOMIC_RELAXED)) {}

@@ -28,6 +28,9 @@ enum ts_entry_flag {
     TS_FUNCTION_STUB = 1,    /* Hands its call on, so that the arc goes to the real callee. */
     TS_FUNCTION_LOADER = 2,  /* Private to the loader. Does so if a stub or the kernel led to it. */
     TS_FUNCTION_TOGGLES = 4, /* Entering and leaving it turns collection on or off. */
+    /* Never found by its key, so that only its maker's edge counts in it, and a block may share
+     * its cell. */
+    TS_ARC_RESERVED = 8,
 };
 
 struct ts_entry {
@@ -50,9 +53,9 @@ enum { TS_MAX_CONTEXT_DEPTH = UINT16_MAX - 1 };
 
 struct ts_ledger {
     struct ts_ledger_limits limits;
-    uint32_t used, tally_used; /* A copy of the first `used` bytes is a ledger too. */
+    uint32_t used, tally_used;
     uint32_t contexts;
-    uint32_t newest_block; /* Blocks are in one list, and all else is in the buckets. */
+    uint32_t newest_block; /* Blocks and reserved arcs are in one list, not in the buckets. */
     uint32_t spare;        /* The entry that stands in for those that found no room. */
     uint32_t overflowed;   /* Some table was full, so the counts are not to be trusted. */
     uint32_t bucket_count;
@@ -85,6 +88,10 @@ struct ts_tally {
 
 /* `ledger` is limits->size bytes of zeroes, of which a few megabytes are the least that will do. */
 void ts_ledger_init(struct ts_ledger *ledger, const struct ts_ledger_limits *limits);
+
+/* For the child of a fork. Threads may be adding to `parent` meanwhile. */
+void ts_ledger_copy(struct ts_ledger *ledger, const struct ts_ledger *parent,
+                    const struct ts_ledger_limits *limits);
 
 static inline const struct ts_entry *ts_ledger_entry(const struct ts_ledger *ledger, uint32_t id)
 {

@@ -336,7 +336,9 @@ void ts_calls_forked(struct ts_calls_thread *thread)
             continue;
         struct ts_call_frame *top = stack->running ? thread->tally->top : stack->top;
         for (struct ts_call_frame *frame = stack->frames; frame <= top; frame++)
-            if (!(frame->return_address & TS_FRAME_SIGNAL))
+            if (!(frame->return_address & TS_FRAME_SIGNAL)) {
                 frame->resume = 0;
+                frame->return_address |= TS_FRAME_WATCHED;
+            }
     }
 }

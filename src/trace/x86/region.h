@@ -1,0 +1,74 @@
+/* A region is the code of one function that is translated in one go: all that direct branches lead
+ * to from some address, short of what has been translated before. */
+#pragma once
+
+#include "trace/x86/emit.h"
+
+#include <linux/rseq.h>
+
+enum { TS_MAX_BLOCK_LENGTH = 120 };
+
+struct ts_x86_step {
+    struct ts_x86_instruction instruction;
+    uint32_t taken;     /* 1 + the step that its branch leads to, or 0 if that is not here. */
+    uint32_t next;      /* Likewise for the instruction after it. */
+    uint32_t code;      /* Of the block that it starts, once that is emitted. */
+    uint8_t flags_live; /* Before it. */
+    bool starts_block, follows_call;
+    bool sp_loaded; /* By it, or by the straight code that leads to it. */
+};
+
+/* A branch whose destination is emitted later. */
+struct ts_loose_end {
+    uint32_t branch;
+    uint32_t step, site; /* 1 + a step, or else a site that needs an exit stub. */
+};
+
+struct ts_region {
+    struct ts_x86_space *space;
+    struct ts_code_module *module;
+    struct ts_traced_function function;
+    struct ts_x86_step *steps;
+    uint32_t step_count, first_block;
+    GArray *loose_ends;
+
+    /* Of the block that is being emitted. */
+    uint32_t block_code;
+    uint8_t done, state;
+};
+
+/* block.c */
+
+/* Starts a block of `count` instructions, and returns its cell. It has a new one unless `cell`. */
+uint32_t ts_begin_block(struct ts_region *region, struct ts_x86_step *first, unsigned count,
+                        uint32_t cell);
+
+/* Emits a block. `following` is the step whose code comes straight after it, or NULL. */
+void ts_emit_block(struct ts_region *region, struct ts_x86_step *first, unsigned count,
+                   const struct ts_x86_step *following);
+
+/* Emits an instruction that transfers nothing, with whatever r11 holds. */
+void ts_emit_copy(struct ts_region *region, const struct ts_x86_instruction *instruction);
+
+/* Gives r11 to the program, or takes it back. */
+void ts_emit_lend_r11(struct ts_region *region);
+void ts_emit_reclaim_r11(struct ts_region *region, bool changed);
+
+/* A branch from `from` to the program's address `target`, which is `step` if that is not 0. */
+void ts_emit_branch(struct ts_region *region, unsigned condition, const struct ts_x86_step *from,
+                    uint64_t target, uint32_t step);
+
+/* Notes that the program's state can be worked out here. */
+void ts_add_mark(struct ts_region *region, unsigned more_state);
+
+/* rseq.c */
+
+/* Notes the critical section that an instruction's operand describes, if it does. */
+void ts_look_for_critical_section(struct ts_region *region,
+                                  const struct ts_x86_instruction *instruction);
+
+/* The one that starts at `address`, or NULL. */
+const struct rseq_cs *ts_critical_section_at(const struct ts_code_module *module, uint64_t address);
+
+/* Emits it as the region's only block. */
+void ts_emit_critical_section(struct ts_region *region, const struct rseq_cs *section);

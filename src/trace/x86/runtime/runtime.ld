@@ -1,0 +1,10 @@
+ENTRY(routines)
+SECTIONS {
+    . = 0;
+    .text : { *(.text.routines) *(.text .text.*) *(.rodata .rodata.*) end_of_runtime = .; }
+    .data : { *(.data .data.* .bss .bss.* .got) }
+    .rela.dyn : { *(.rela.*) }
+    /DISCARD/ : { *(.note.*) *(.eh_frame) *(.comment) }
+}
+ASSERT(SIZEOF(.data) == 0 && SIZEOF(.rela.dyn) == 0,
+       "the runtime can have no variables and no pointers in its constants")

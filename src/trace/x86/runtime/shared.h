@@ -1,0 +1,180 @@
+/* What the supervisor and the runtime inside a traced program share.
+ *
+ * Translated code runs with the program's own registers, flags and stack, except that r11 holds the
+ * clock and gs points to the thread's tally. Pointers here are the program's. */
+#pragma once
+
+#include "core/calls/calls.h"
+#include "trace/x86/runtime/offsets.h"
+
+#include <signal.h>
+
+/* Offsets into the runtime of the routines in routines.S, which says what each expects. */
+struct ts_routines {
+    uint32_t size;
+    uint32_t leave_site, missed_target, unlinked_call, grow_stack, obey;
+    uint32_t quick_return, slow_return;
+    uint32_t stopped; /* Where a thread is once it has honoured stop_wanted. */
+    /* From here on, a few single steps lead back to translated code or into the runtime proper. */
+    uint32_t brief_start, brief_end;
+};
+
+/* A thread has two banks: one whose counts are kept, and one for when collection is off. */
+struct ts_bank {
+    uint8_t system_calls[256]; /* By the low byte of its number: whether the runtime sees a call. */
+    uint64_t r11;              /* The program's. */
+    uint64_t r10, rcx, rax, borrowed; /* The program's, while translated code uses the register. */
+    uint32_t flags;                   /* From lahf and seto. */
+    uint32_t operand;                 /* An arc's cell or a site's key. */
+    uint64_t key, target;             /* Of the link that is wanted. */
+    uint64_t next;                    /* Where the runtime leaves to. */
+    struct ts_runtime_thread *thread;
+    uint64_t rseq; /* The thread's struct rseq. */
+    uint64_t unused;
+    struct ts_tally tally;
+};
+
+enum ts_link_action {
+    TS_LINK_GO,
+    TS_LINK_CALL,
+    TS_LINK_JUMP,
+    TS_LINK_SYSTEM_CALL, /* `code` makes it, `resume` follows it, and `retry` comes back here. */
+    TS_LINK_CLIENT_REQUEST,
+    TS_LINK_NATIVE, /* The supervisor runs the instruction at `retry` in its own place. */
+};
+
+/* What to do when the site with this key leads to this target, which is 0 for a direct one. */
+struct ts_link {
+    uint64_t key, target;
+    uint32_t next;
+    uint32_t action; /* enum ts_link_action */
+    uint64_t code, resume;
+    union {
+        uint64_t return_address, retry;
+    };
+    struct ts_edge edge;
+    uint32_t guard; /* The supervisor's: the branch into its quick version, or 0. */
+};
+
+/* A key is an even number for a site with an exit stub, an odd one for a return, the address after
+ * a direct call in the cache, or an indirect site's first slot in its jump table, over 8. */
+enum { TS_SIGNAL_RETURN_KEY = 0, TS_TABLE_SLOTS = 1 << 16 };
+
+enum { TS_MAX_WATCHED = 4096, TS_LINK_BUCKETS = 1 << 15 };
+
+struct ts_watched_range {
+    uint64_t start, end;
+};
+
+struct ts_runtime_process {
+    struct ts_ledger *ledger;
+    struct ts_calls *calls;
+    struct ts_watched_range own;
+    bool can_write_gs, starts_paused;
+
+    /* Changes to these mappings make translations stale. Only the supervisor writes from here. */
+    uint32_t watched_count;
+    struct ts_watched_range watched[TS_MAX_WATCHED];
+    uint32_t buckets[TS_LINK_BUCKETS]; /* Offsets of links from this structure. They follow it. */
+};
+
+static inline uint32_t *ts_link_bucket(struct ts_runtime_process *process, uint64_t key,
+                                       uint64_t target)
+{
+    uint64_t hash = (key * UINT64_C(0x10001) + target) * UINT64_C(0x9e3779b97f4a7c15);
+    return &process->buckets[(hash >> 40) % TS_LINK_BUCKETS];
+}
+
+static inline struct ts_link *ts_link_find(struct ts_runtime_process *process, uint64_t key,
+                                           uint64_t target)
+{
+    uint32_t offset = __atomic_load_n(ts_link_bucket(process, key, target), __ATOMIC_ACQUIRE);
+    while (offset) {
+        struct ts_link *link = (struct ts_link *)((char *)process + offset);
+        if (link->key == key && link->target == target)
+            return link;
+        offset = link->next;
+    }
+    return NULL;
+}
+
+/* What the runtime asks of the supervisor, with two arguments. */
+enum ts_request {
+    TS_REQUEST_NONE,
+    TS_REQUEST_LINK,      /* For a key and a target. One that is not kept comes as `link`. */
+    TS_REQUEST_UNMAPPED,  /* What was mapped from one address to another is gone. */
+    TS_REQUEST_PROTECTED, /* It is there, but its protection has changed. */
+    TS_REQUEST_ZERO,
+    TS_REQUEST_NUDGE,  /* Make every thread come to the runtime at its next call. */
+    TS_REQUEST_REFUSE, /* For an enum ts_refusal. */
+};
+
+enum ts_refusal { TS_REFUSE_UNTRACED_CLONE, TS_REFUSE_OWN_MEMORY, TS_REFUSE_NO_MEMORY };
+
+/* What the supervisor asks of the runtime, along `link`. */
+enum ts_command {
+    TS_COMMAND_START_PROGRAM,
+    TS_COMMAND_START_THREAD,
+    TS_COMMAND_START_AS_PARENT, /* It shares its parent's stack, as after vfork. */
+    TS_COMMAND_FORKED,
+    TS_COMMAND_SIGNAL,
+};
+
+/* Its stack is below it, and its banks above. */
+struct ts_runtime_thread {
+    uint32_t stop_wanted; /* Trap on the way out of the runtime. */
+    uint32_t request, command;
+    uint64_t arguments[2];
+    struct ts_link link;
+    uint64_t interrupted_sp;
+    const struct ts_runtime_thread *parent;
+
+    /* The runtime itself wants the stop, for TS_LINK_NATIVE, and has blocked signals for it. */
+    bool wants_native;
+    uint64_t native_mask;
+
+    struct ts_runtime_process *process;
+    struct ts_watched_range own;
+    struct ts_calls_thread model;
+};
+
+enum { TS_RUNTIME_STACK_SIZE = 32 << 10 };
+
+/* Signals that an instruction raises. Blocking one of them would make it fatal. */
+#define TS_FAULT_SIGNALS                                                                           \
+    (TS_BIT(SIGSEGV - 1) | TS_BIT(SIGBUS - 1) | TS_BIT(SIGILL - 1) | TS_BIT(SIGFPE - 1) |          \
+     TS_BIT(SIGSYS - 1) | TS_BIT(SIGTRAP - 1))
+
+#define TS_CHECK_GS(member, offset)                                                                \
+    _Static_assert(offsetof(struct ts_bank, member) == offsetof(struct ts_bank, tally) + (offset), \
+                   #member)
+TS_CHECK_GS(system_calls, TS_GS_SYSTEM_CALLS);
+TS_CHECK_GS(r11, TS_GS_R11);
+TS_CHECK_GS(r10, TS_GS_R10);
+TS_CHECK_GS(rcx, TS_GS_RCX);
+TS_CHECK_GS(rax, TS_GS_RAX);
+TS_CHECK_GS(borrowed, TS_GS_BORROWED);
+TS_CHECK_GS(flags, TS_GS_FLAGS);
+TS_CHECK_GS(operand, TS_GS_OPERAND);
+TS_CHECK_GS(key, TS_GS_KEY);
+TS_CHECK_GS(target, TS_GS_TARGET);
+TS_CHECK_GS(next, TS_GS_NEXT);
+TS_CHECK_GS(thread, TS_GS_THREAD);
+TS_CHECK_GS(rseq, TS_GS_RSEQ);
+TS_CHECK_GS(tally.clock, TS_GS_CLOCK);
+TS_CHECK_GS(tally.top, TS_GS_TOP);
+TS_CHECK_GS(tally.limit, TS_GS_LIMIT);
+TS_CHECK_GS(tally.newest, TS_GS_NEWEST);
+
+#define TS_CHECK_OFFSET(type, member, offset)                                                      \
+    _Static_assert(offsetof(struct type, member) == (offset), #member)
+TS_CHECK_OFFSET(ts_runtime_thread, stop_wanted, TS_THREAD_STOP_WANTED);
+TS_CHECK_OFFSET(ts_call_frame, sp, TS_FRAME_SP);
+TS_CHECK_OFFSET(ts_call_frame, return_address, TS_FRAME_RETURN_ADDRESS);
+TS_CHECK_OFFSET(ts_call_frame, resume, TS_FRAME_RESUME);
+TS_CHECK_OFFSET(ts_call_frame, newest, TS_FRAME_NEWEST);
+TS_CHECK_OFFSET(ts_call_frame, context, TS_FRAME_SIZE - sizeof(uint32_t));
+TS_CHECK_OFFSET(ts_activation, arc, TS_ACTIVATION_ARC);
+TS_CHECK_OFFSET(ts_activation, older, TS_ACTIVATION_OLDER);
+TS_CHECK_OFFSET(ts_activation, start, TS_ACTIVATION_START);
+TS_CHECK_OFFSET(ts_arc_counts, inclusive, TS_ARC_INCLUSIVE);
