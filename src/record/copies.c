@@ -96,6 +96,14 @@ static struct ts_job *job_of_copy(struct ts_recorder *recorder, const struct ts_
     return job;
 }
 
+/* Later, what is lost while an unwinder catches up is too small a share to matter. */
+static bool needs_red_zone(struct ts_recorder *recorder, const struct ts_job *job)
+{
+    enum { EARLY_SAMPLES = 5000 };
+    return recorder->running_weight < EARLY_SAMPLES && !ts_perf_record_in_kernel(&job->record) &&
+           ts_red_zone_holds_frame(recorder->red_zones, job->task, job->record.sample.pc);
+}
+
 static void take_sample(struct ts_recorder *recorder, const struct ts_perf_record *record,
                         struct ts_ring_origin origin)
 {
@@ -123,8 +131,8 @@ static void take_sample(struct ts_recorder *recorder, const struct ts_perf_recor
         ts_stops_begin_all(recorder, thread->process);
     else if (program->all_on_stops && !thread->stops_from)
         ts_stops_begin(thread);
-    else if (too_deep)
-        ts_stops_copy_failed(thread, true);
+    else if (too_deep || (job && needs_red_zone(recorder, job)))
+        ts_stops_copy_failed(thread, too_deep);
 }
 
 /* A sample in the kernel may have no user stack for reasons that say nothing of the next: the

@@ -232,6 +232,7 @@ static void recorder_init(struct session *session)
     recorder->samples =
         ts_samples_create(&(struct ts_samples_options){.live = true}, recorder->profile);
     recorder->unwinders = ts_unwinders_create(recorder->samples);
+    recorder->red_zones = ts_red_zones_create();
     recorder->threads = g_hash_table_new(NULL, NULL);
     recorder->processes = g_hash_table_new(NULL, NULL);
     recorder->notes = g_ptr_array_new_with_free_func(g_free);
@@ -253,6 +254,7 @@ static void recorder_deinit(struct session *session)
     forget_threads(recorder);
     ts_saver_deinit(&session->saver);
     ts_unwinders_destroy(recorder->unwinders);
+    ts_red_zones_destroy(recorder->red_zones);
     ts_samples_destroy(recorder->samples);
     ts_profile_destroy(recorder->profile);
     g_hash_table_unref(recorder->threads);

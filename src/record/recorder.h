@@ -3,6 +3,7 @@
 #pragma once
 
 #include "process/restart.h"
+#include "record/red_zone.h"
 #include "record/rings.h"
 #include "record/stop_events.h"
 #include "record/unwinders.h"
@@ -77,6 +78,7 @@ struct ts_recorder {
     struct ts_profile *profile;
     struct ts_samples *samples;
     struct ts_unwinders *unwinders;
+    struct ts_red_zones *red_zones;
     struct ts_rings *rings; /* NULL on timers, and once sampling has ended. */
     bool on_timers;
     GHashTable *threads, *processes;

@@ -5,7 +5,7 @@
 
 /* Each unwinder learns the code for itself, so another starts only when those before it are this
  * many jobs behind. */
-enum { MAX_UNWINDERS = 8, JOBS_FOR_EACH = 256 };
+enum { MAX_UNWINDERS = 8, JOBS_FOR_EACH = 1000 };
 enum { MAX_BACKLOG_BYTES = 40 << 20, MAX_SPARE_BYTES = 6 << 20, SMALLEST_JOB = 16 << 10 };
 
 struct unwinder {

@@ -376,6 +376,13 @@ struct ts_task *ts_samples_task(struct ts_samples *samples, int pid, int tid)
     return task;
 }
 
+const struct ts_mapping *ts_task_mapping(const struct ts_task *task, uint64_t address)
+{
+    uint32_t index;
+    return ts_mappings_find(task->mappings, address, &index) ? ts_mapping_at(task->mappings, index)
+                                                             : NULL;
+}
+
 void ts_task_release(struct ts_task *task)
 {
     release_thread(task->thread);

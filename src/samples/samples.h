@@ -63,6 +63,9 @@ bool ts_samples_adopt(struct ts_samples *samples, int pid, GError **error);
 struct ts_task *ts_samples_task(struct ts_samples *samples, int pid, int tid);
 void ts_task_release(struct ts_task *task);
 
+/* The executable mapping (mappings.h) that holds `address`, or NULL. */
+const struct ts_mapping *ts_task_mapping(const struct ts_task *task, uint64_t address);
+
 /* Brings the profile up to date with every stack added so far, and keeps collectors from changing
  * it until ts_samples_unlock_profile. Read or write the profile only between the two. Its notes
  * then name the files that were needed and not found, and its modules borrow binaries from
