@@ -116,26 +116,28 @@ static bool find_slot(struct ts_machine *machine, struct ts_value destination, u
     return ts_image_import(image, *slot) != NULL;
 }
 
-static bool bends_convention(struct ts_machine *machine, const struct ts_state *state)
+static bool bends_convention(struct ts_machine *machine, const struct ts_state *state,
+                             uint64_t untouched)
 {
     const struct ts_abi *abi = machine->abi;
     struct ts_value sp = ts_state_sp(machine, state);
     if (sp.offset != ts_abi_pushed_by_call(abi) ||
         abi->preserved & ~ts_state_unchanged(machine, state))
         return true;
-    for (unsigned reg = 0; reg < abi->register_count; reg++)
-        if (reg != abi->link && state->registers[reg].term == machine->return_address.term)
+    for (unsigned reg = 0; abi->link == TS_NO_REGISTER && reg < abi->register_count; reg++)
+        if (state->registers[reg].term == machine->return_address.term)
             return true;
     for (uint32_t i = 0; i < state->slot_count; i++) {
         uint32_t reg = state->slots[i].value.term - TS_TERM_REGISTER;
-        if (reg < TS_MAX_REGISTERS && abi->preserved & TS_BIT(reg))
+        if (reg < TS_MAX_REGISTERS && abi->preserved & untouched & TS_BIT(reg))
             return true;
     }
     return false;
 }
 
 static void classify_straight(struct ts_code *code, struct ts_place place,
-                              struct ts_instruction *buffer, struct ts_routine *routine)
+                              struct ts_instruction *buffer, uint64_t written,
+                              struct ts_routine *routine)
 {
     struct ts_machine machine;
     ts_machine_init(&machine, code, true);
@@ -149,7 +151,7 @@ static void classify_straight(struct ts_code *code, struct ts_place place,
     if (!length || !ts_is_in_first_frame(&machine, ts_state_sp(&machine, state)))
         return;
     if (ts_same(destination, machine.return_address)) {
-        if (bends_convention(&machine, state))
+        if (bends_convention(&machine, state, ~written))
             routine->kind = TS_ROUTINE_INLINE;
     } else if (abi->second_link != TS_NO_REGISTER &&
                ts_same(destination, ts_initial(abi->second_link))) {
@@ -224,7 +226,7 @@ struct ts_routine *ts_routine_at(struct ts_code *code, struct ts_place place)
     if (scan_leaf(code->image, place, buffer, &written, &straight))
         routine->kept |= ~written;
     if (straight)
-        classify_straight(code, place, buffer, routine);
+        classify_straight(code, place, buffer, written, routine);
     code->scratch->used = mark;
     return routine;
 }
@@ -250,6 +252,7 @@ struct search {
     TS_LIST(struct lead) open, waiting;
     struct ts_instruction instruction;
     int32_t pops;
+    bool has_frame;
 };
 
 /* `ret N`: how much more than its return address it takes off the stack. */
@@ -304,9 +307,15 @@ static bool path_returns(struct search *search, struct ts_place place)
             return true;
         case TS_TRANSFER_TRAP:
             break;
+        case TS_TRANSFER_INDIRECT_CALL:
+            if (!search->has_frame) /* Most likely a return or a jump with a link: `blrl`. */
+                return true;
+            always &= ts_function_starts_at(code, next.address);
+            break;
         default:
             always = instruction->transfer != TS_TRANSFER_NONE &&
                      ts_function_starts_at(code, next.address);
+            search->has_frame |= ts_registers_written(instruction) & TS_BIT(abi->sp);
         }
         if (always)
             return false;
@@ -329,6 +338,13 @@ static bool ends_function(struct search *search, struct ts_place place)
     return false;
 }
 
+static bool goes_on(struct search *search, struct ts_place place)
+{
+    return !ends_function(search, place) &&
+           ts_image_decode(search->code->image, place, &search->instruction) &&
+           search->instruction.transfer != TS_TRANSFER_TRAP;
+}
+
 static bool some_path_returns(struct search *search, struct ts_place entry)
 {
     if (path_returns(search, entry))
@@ -339,14 +355,17 @@ static bool some_path_returns(struct search *search, struct ts_place entry)
             lead = search->open.items[--search->open.count];
         } else {
             lead = search->waiting.items[--search->waiting.count];
-            if (lead.place.address && ends_function(search, lead.place))
+            /* A call of code just ahead may be a jump with a link. */
+            bool may_jump = lead.callee.address - lead.place.address < MAX_STRAIGHT;
+            if (lead.place.address && !may_jump && ends_function(search, lead.place))
                 continue;
             const struct ts_routine *callee = ts_routine_searched(search->code, lead.callee);
             if (callee && callee->kind == TS_ROUTINE_NO_CALL)
                 return true;
             if (callee && callee->never_returns)
                 continue;
-            if (!lead.place.address) { /* A tail call. */
+            if (!lead.place.address ||
+                (may_jump && !goes_on(search, lead.place))) { /* A tail call. */
                 search->pops = callee ? callee->pops : 0;
                 return true;
             }

@@ -36,6 +36,7 @@ static bool add_index(struct ts_expression *expression, unsigned reg, int64_t sc
 struct finder {
     const struct ts_machine *machine;
     const struct ts_state *state;
+    uint64_t lasting;
     bool has_cfa;
 };
 
@@ -107,8 +108,7 @@ static bool find(const struct finder *finder, struct ts_value value, unsigned lo
 {
     for (enum tier tier = 0; tier < TIERS; tier++) {
         if (tier == PRESERVED_REGISTER || tier == ANY_REGISTER) {
-            uint64_t candidates =
-                tier == ANY_REGISTER ? UINT64_MAX : finder->machine->abi->preserved;
+            uint64_t candidates = tier == ANY_REGISTER ? UINT64_MAX : finder->lasting;
             if (in_register(finder, value, candidates, out))
                 return true;
             continue;
@@ -126,11 +126,11 @@ static bool find(const struct finder *finder, struct ts_value value, unsigned lo
 }
 
 bool ts_derive_from_entry(const struct ts_machine *machine, const struct ts_state *state,
-                          uint64_t wanted, struct ts_rule_buffer *out)
+                          uint64_t wanted, uint64_t lasting, struct ts_rule_buffer *out)
 {
     enum { LOADS = 2 };
     const struct ts_abi *abi = machine->abi;
-    struct finder finder = {machine, state, false};
+    struct finder finder = {machine, state, lasting, false};
     struct ts_value cfa = ts_plus(&machine->terms, ts_initial(abi->sp), ts_abi_pushed_by_call(abi));
     ts_rule_begin(out, TS_RULE_CALLED, TS_WITNESS_WAY_IN);
     if (!find(&finder, cfa, LOADS, &out->rule.cfa))

@@ -3,9 +3,10 @@
 
 #include "core/analysis/state.h"
 
-/* For the way in: where the entry's sp, return address and `wanted` registers are now. */
+/* For the way in: where the entry's sp, return address and `wanted` registers are now. Among
+ * registers, those in `lasting` are preferred. */
 bool ts_derive_from_entry(const struct ts_machine *machine, const struct ts_state *state,
-                          uint64_t wanted, struct ts_rule_buffer *out);
+                          uint64_t wanted, uint64_t lasting, struct ts_rule_buffer *out);
 
 /* For the way out: what the state at a return is, in terms of the registers at the start. */
 bool ts_derive_from_return(const struct ts_machine *machine, const struct ts_state *state,

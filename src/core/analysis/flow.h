@@ -19,10 +19,10 @@ struct ts_node {
         struct ts_node *leader;          /* The nearest node with a state that flows to it. */
         struct ts_node *only_edge;       /* Where `state` came from, if from one node alone. */
         struct ts_reference *references; /* The data accessed and the address formed, or NULL. */
-        uint64_t kept;                   /* At a way out: the registers that are unchanged. */
-        uint32_t call_before;            /* At a call: ts_facts.last_call before it. */
-        uint32_t return_call;            /* At a return that contradicts: likewise. */
-        int32_t sp_after;                /* At a return: relative to the CFA. */
+        uint64_t kept;        /* At a way out or a call: the registers that are left unchanged. */
+        uint32_t call_before; /* At a call: ts_facts.last_call before it. */
+        uint32_t return_call; /* At a return that contradicts: likewise. */
+        int32_t sp_after;     /* At a return: relative to the CFA. */
         bool queued, confirms, contradicts, doubtful;
     } visit;
 };
@@ -46,8 +46,9 @@ struct ts_observer {
 struct ts_flow {
     struct ts_code *code;
     struct ts_walk_request request;
-    bool outward;       /* It starts in mid-function, where nothing is known of the frame. */
-    uint64_t tail_jump; /* Outward: an indirect jump that is known to be a tail call. */
+    bool outward;          /* It starts in mid-function, where nothing is known of the frame. */
+    bool starts_at_return; /* Outward: a call has just returned to the start. */
+    uint64_t tail_jump;    /* Outward: an indirect jump that is known to be a tail call. */
     enum ts_calls_policy calls;
     uint32_t node_limit;
 

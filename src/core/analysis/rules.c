@@ -56,8 +56,9 @@ static enum ts_way_out try_way_out(struct hearing *hearing)
         if (!routine || routine->never_returns || routine->pops || routine->kind > TS_ROUTINE_STUB)
             return TS_WAY_OUT_NONE;
     }
-    return ts_way_out(hearing->code, hearing->place, part,
-                      hearing->walked ? hearing->walked->tail_jump : 0, &hearing->other);
+    struct ts_way_out_request request = {hearing->place, hearing->pc.is_return, part,
+                                         hearing->walked ? hearing->walked->tail_jump : 0};
+    return ts_way_out(hearing->code, &request, &hearing->other);
 }
 
 /* Past `clone`, code that can still return is the parent's, and the rest is the new thread's. */

@@ -117,6 +117,7 @@ static bool run_inline(struct ts_flow *flow, struct ts_node *node, struct ts_sta
             node->step.address + node->step.length)
         return false;
     ts_state_copy(machine, trial, state);
+    node->step.flags |= TS_STEP_IN_PLACE;
     return true;
 }
 
@@ -181,11 +182,12 @@ static bool call(struct ts_flow *flow, struct ts_node *node, struct ts_state *st
             return true;
     }
     set_destination(node, TS_STEP_CALL, callee);
+    node->visit.kept = summary.kept &= ~link_registers(node->instruction);
     if (node->no_return || !summary.returns || flow->calls == TS_CALLS_END_PATHS)
         node->step.flags |= TS_STEP_NO_RETURN;
     if (node->step.flags & TS_STEP_NO_RETURN)
         return false;
-    summary.kept &= ~link_registers(node->instruction);
+
     if (!flow->outward && machine->abi->link != TS_NO_REGISTER)
         node->visit.doubtful =
             !ts_state_holds_return_address(machine, state, summary.kept) &&
@@ -325,6 +327,23 @@ static bool pops_and_passes_on(const struct ts_machine *machine, const struct ts
            (!is_return || ts_is_left_by_callee(destination));
 }
 
+/* From mid-function, few indirect jumps can be told from a jump table: one through the slot of an
+ * import, and one that takes a frame down and goes where a callee said to. */
+static bool is_known_tail_call(const struct ts_flow *flow, const struct ts_node *node,
+                               const struct ts_state *state, struct ts_value destination,
+                               bool has_slot)
+{
+    const struct ts_machine *machine = &flow->machine;
+    struct ts_value sp = ts_state_sp(machine, state);
+    if (has_slot)
+        return ts_image_import(flow->code->image, machine->accessed.address);
+    bool is_result = ts_is_left_by_callee(destination) ||
+                     (flow->starts_at_return &&
+                      ts_same(destination, ts_initial(machine->abi->system_calls.result_register)));
+    return node->step.address == flow->tail_jump ||
+           (is_result && ts_is_initial(sp) && sp.offset > 0);
+}
+
 static bool keeps_frame(const struct ts_machine *machine, const struct ts_state *state)
 {
     struct ts_value sp = ts_state_sp(machine, state);
@@ -354,10 +373,9 @@ static void jump_indirectly(struct ts_flow *flow, struct ts_node *node, struct t
         return;
     note_slot(flow, destination, &has_slot);
     bool is_return = node->instruction->transfer == TS_TRANSFER_RETURN;
-    if (flow->outward
-            ? node->step.address == flow->tail_jump ||
-                  (has_slot && ts_image_import(flow->code->image, machine->accessed.address))
-            : frameless) {
+    if (flow->outward ? is_known_tail_call(flow, node, state, destination, has_slot)
+                      : frameless && !(is_return && machine->abi->link != TS_NO_REGISTER &&
+                                       ts_is_initial(destination))) {
         tail_call(flow, node, state, (struct ts_place){0}, has_slot);
     } else if (!flow->outward && pops_and_passes_on(machine, state, destination, is_return)) {
         tail_call(flow, node, state, (struct ts_place){0}, false);

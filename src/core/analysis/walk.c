@@ -116,9 +116,18 @@ static void derive(void *context, struct ts_node *node, const struct ts_state *s
 {
     struct deriver *deriver = context;
     struct ts_machine *machine = &deriver->flow->machine;
-    if (machine->frame_changed || !deriver->rule) {
+    /* The rule before a call also serves during it. */
+    bool needs_other_registers =
+        node->step.kind == TS_STEP_CALL &&
+        (machine->frame_changed ||
+         machine->watched & ~(node->visit.kept | TS_BIT(machine->abi->sp)));
+    uint64_t lasting = needs_other_registers && !ts_state_holds_return_address(
+                                                    machine, state, machine->abi->preserved)
+                           ? node->visit.kept
+                           : machine->abi->preserved;
+    if (machine->frame_changed || needs_other_registers || !deriver->rule) {
         deriver->rule = NULL;
-        if (ts_derive_from_entry(machine, state, deriver->wanted, &deriver->buffer)) {
+        if (ts_derive_from_entry(machine, state, deriver->wanted, lasting, &deriver->buffer)) {
             deriver->buffer.rule.same |= deriver->untouched;
             deriver->rule = ts_rule_intern(deriver->flow->code, &deriver->buffer.rule);
             deriver->flow->failed |= !deriver->rule;

@@ -58,18 +58,19 @@ static void leaving(void *context, struct ts_node *node, const struct ts_state *
     keep_common(exits->first, other);
 }
 
-enum ts_way_out ts_way_out(struct ts_code *code, struct ts_place place, struct ts_range bounds,
-                           uint64_t tail_jump, struct ts_rule_buffer *out)
+enum ts_way_out ts_way_out(struct ts_code *code, const struct ts_way_out_request *from,
+                           struct ts_rule_buffer *out)
 {
     static const enum ts_calls_policy policies[] = {TS_CALLS_END_PATHS, TS_CALLS_SEARCHED,
                                                     TS_CALLS_SUMMARISED};
     size_t mark = code->scratch->used;
-    struct ts_walk_request request = ts_request_for(code, place, bounds);
+    struct ts_walk_request request = ts_request_for(code, from->place, from->bounds);
     struct ts_flow *flow = ts_flow_create(code, &request, true, MAX_INSTRUCTIONS);
     struct exits *exits = TS_NEW(code->scratch, struct exits, 1);
     enum ts_way_out result = TS_WAY_OUT_NONE;
     for (size_t i = 0; flow && exits && i < TS_COUNT(policies) && result == TS_WAY_OUT_NONE; i++) {
-        flow->tail_jump = tail_jump;
+        flow->tail_jump = from->tail_jump;
+        flow->starts_at_return = from->is_return;
         if (!ts_flow_solve(flow, policies[i]))
             break;
         exits->flow = flow;

@@ -4,8 +4,14 @@
 
 #include "core/analysis/code.h"
 
+struct ts_way_out_request {
+    struct ts_place place;
+    bool is_return;         /* A call has just returned there. */
+    struct ts_range bounds; /* As in ts_walk_request. */
+    uint64_t tail_jump;     /* As in ts_walked. */
+};
+
 enum ts_way_out { TS_WAY_OUT_FOUND, TS_WAY_OUT_NONE, TS_WAY_OUT_AMBIGUOUS };
 
-/* `bounds` is as in ts_walk_request. `tail_jump` is 0, or as in struct ts_walked. */
-enum ts_way_out ts_way_out(struct ts_code *code, struct ts_place place, struct ts_range bounds,
-                           uint64_t tail_jump, struct ts_rule_buffer *out);
+enum ts_way_out ts_way_out(struct ts_code *code, const struct ts_way_out_request *from,
+                           struct ts_rule_buffer *out);

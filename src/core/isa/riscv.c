@@ -261,6 +261,11 @@ static bool decode_jump(fields f, uint64_t address, struct ts_instruction *out)
     } else {
         bool through_link = f.immediate == 0 && (f.rs1 == TS_RISCV_RA || f.rs1 == TS_RISCV_T0);
         ts_emit_add(out, TS_TEMP0, source(f.rs1), f.immediate);
+        /* A PLT stub jumps by `jalr t1, t3`, to tell the resolver which one it is. */
+        if (f.rd && f.rd != TS_RISCV_RA && f.rd != TS_RISCV_T0) {
+            ts_emit_address(out, f.rd, address + out->length)->flags |= TS_OP_PAGE;
+            f.rd = 0;
+        }
         out->transfer = f.rd           ? TS_TRANSFER_INDIRECT_CALL
                         : through_link ? TS_TRANSFER_RETURN
                                        : TS_TRANSFER_INDIRECT_JUMP;

@@ -45,6 +45,7 @@ const struct ts_abi ts_abi_riscv64 = {
     .core = {user_registers, TS_COUNT(user_registers)},
     .signal = {user_registers, TS_COUNT(user_registers)},
     .system_calls = {.number_register = TS_RISCV_A7,
+                     .result_register = TS_RISCV_A0,
                      .exit = 93,
                      .exit_group = 94,
                      .clone = 220,

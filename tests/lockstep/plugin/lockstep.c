@@ -120,7 +120,10 @@ static void compare(const struct ts_registers *registers)
         right++;
     } else {
         g_autofree char *where = guest_describe(at);
-        tally(g_strdup_printf("cut %s %s", where, ts_stack_end_name(unwinder.end)));
+        g_autofree char *refused =
+            unwinder.end == TS_CUT_BAD_RETURN ? guest_describe(unwinder.pc.address) : NULL;
+        tally(g_strdup_printf("cut %s %s %s", where, ts_stack_end_name(unwinder.end),
+                              refused ? refused : ""));
     }
 }
 
