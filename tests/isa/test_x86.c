@@ -33,21 +33,34 @@ static uint32_t conditions(uc_engine *engine, unsigned flag_set)
     return conditions_of(flags & SF, flags & ZF, flags & CF, flags & OF);
 }
 
+/* It heeds a REX prefix that is not the last, takes ah as spl in lahf and ret's count as signed,
+ * sizes branches as AMD does, and runs VEX forms as if they were SSE. Some locked instructions make
+ * it abort. */
+static bool unicorn_differs(const ZydisDecodedInstruction *decoded)
+{
+    for (unsigned i = 0; i + 1 < decoded->raw.prefix_count; i++)
+        if (decoded->raw.prefixes[i].value >> 4 == 4)
+            return true;
+    return decoded->mnemonic == ZYDIS_MNEMONIC_LAHF ||
+           (decoded->attributes & ZYDIS_ATTRIB_HAS_LOCK &&
+            decoded->meta.category == ZYDIS_CATEGORY_BITBYTE) ||
+           (decoded->mnemonic == ZYDIS_MNEMONIC_RET && (int16_t)decoded->raw.imm[0].value.u < 0) ||
+           (decoded->meta.branch_type && decoded->attributes & ZYDIS_ATTRIB_HAS_OPERANDSIZE) ||
+           decoded->encoding != ZYDIS_INSTRUCTION_ENCODING_LEGACY;
+}
+
 static bool is_exempt(const uint8_t *bytes, ZydisMachineMode mode, ZydisStackWidth width)
 {
     ZydisDecoder decoder;
     ZydisDecodedInstruction decoded;
     ZydisDecoderInit(&decoder, mode, width);
     ZydisDecoderDecodeInstruction(&decoder, NULL, bytes, ZYDIS_MAX_INSTRUCTION_LENGTH, &decoded);
-    /* Unicorn takes ret's count as signed, and ah as spl after a REX prefix. */
-    if ((decoded.mnemonic == ZYDIS_MNEMONIC_RET && (int16_t)decoded.raw.imm[0].value.u < 0) ||
-        decoded.mnemonic == ZYDIS_MNEMONIC_LAHF)
-        return true;
-    /* Stores through fs and gs are left out. Unicorn runs VEX forms as if they were SSE. */
+    /* Left out on purpose: segments, and the stores of probes, which change nothing. */
+    bool is_probe = decoded.opcode >> 2 == 0x80 >> 2 && decoded.raw.imm[0].value.u == 0;
     return decoded.attributes & (ZYDIS_ATTRIB_HAS_SEGMENT_FS | ZYDIS_ATTRIB_HAS_SEGMENT_GS |
                                  ZYDIS_ATTRIB_IS_PRIVILEGED) ||
-           decoded.encoding != ZYDIS_INSTRUCTION_ENCODING_LEGACY ||
-           decoded.meta.branch_type == ZYDIS_BRANCH_TYPE_FAR;
+           decoded.meta.branch_type == ZYDIS_BRANCH_TYPE_FAR || is_probe ||
+           unicorn_differs(&decoded);
 }
 
 static bool is_exempt_64(const uint8_t *bytes, const struct ts_instruction *instruction)

@@ -47,6 +47,7 @@ const struct ts_abi ts_abi_aarch64 = {
     .core = TS_LAYOUT(X0_TO_SP, TS_SLOT_PC, NONE),
     .signal = TS_LAYOUT(NONE, X0_TO_SP, TS_SLOT_PC),
     .system_calls = {.number_register = 8,
+                     .result_register = 0,
                      .exit = 93,
                      .exit_group = 94,
                      .clone = 220,
