@@ -3,6 +3,7 @@ project(truestack VERSION 0.1.0 LANGUAGES C ASM
         DESCRIPTION "A call-graph profiler and stack unwinder that reads the machine code")
 
 option(TRUESTACK_SANITIZE "Build with ASan and UBSan, and under clang the fuzzers too" OFF)
+option(TRUESTACK_LIBRARY_ONLY "Build only libtruestack, which needs no other package but Zydis on x86" OFF)
 option(TRUESTACK_TESTS "Build the tests and benchmarks" OFF)
 
 if(NOT CMAKE_BUILD_TYPE)
@@ -15,11 +16,16 @@ set(CMAKE_C_VISIBILITY_PRESET hidden)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 include(GNUInstallDirs)
 include(cmake/layers.cmake)
-find_package(PkgConfig REQUIRED)
 
 add_compile_options(-Wall -Wextra -Werror -Wshadow -Wstrict-prototypes)
 add_compile_definitions(_GNU_SOURCE _FILE_OFFSET_BITS=64 TS_VERSION="${PROJECT_VERSION}")
 include_directories(src include)
+
+if(TRUESTACK_LIBRARY_ONLY)
+  add_subdirectory(src/lib)
+  return()
+endif()
+find_package(PkgConfig REQUIRED)
 
 # Each folder depends only on those before it.
 foreach(folder core base symbols process profile samples stack formats record trace audit lib cli)
