@@ -4,6 +4,7 @@ project(truestack VERSION 0.1.0 LANGUAGES C ASM
 
 option(TRUESTACK_SANITIZE "Build with ASan and UBSan, and under clang the fuzzers too" OFF)
 option(TRUESTACK_LIBRARY_ONLY "Build only libtruestack, which needs no other package but Zydis on x86" OFF)
+option(TRUESTACK_STATIC "Build only a static truestack, without trace and x86: see scripts/build-static" OFF)
 option(TRUESTACK_TESTS "Build the tests and benchmarks" OFF)
 
 if(NOT CMAKE_BUILD_TYPE)
@@ -28,7 +29,15 @@ endif()
 find_package(PkgConfig REQUIRED)
 
 # Each folder depends only on those before it.
-foreach(folder core base symbols process profile samples stack formats record trace audit lib cli)
+set(folders core base symbols process profile samples stack formats record trace audit lib cli)
+if(TRUESTACK_STATIC)
+  list(REMOVE_ITEM folders trace lib)
+  add_compile_definitions(TS_WITHOUT_X86)
+  add_compile_options(-ffunction-sections -fdata-sections)
+  add_link_options(-static -Wl,--gc-sections)
+  list(APPEND PKG_CONFIG_EXECUTABLE --static)
+endif()
+foreach(folder ${folders})
   if(EXISTS ${PROJECT_SOURCE_DIR}/src/${folder}/CMakeLists.txt)
     add_subdirectory(src/${folder})
   endif()

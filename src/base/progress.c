@@ -9,7 +9,7 @@
 enum { QUIET_MS = 1000, REDRAW_MS = 100, MAX_TASK_CHARACTERS = 60 };
 
 static struct {
-    bool started, on_terminal, shown;
+    bool started, on_terminal, shown, forbidden;
     int64_t due_ms;
 } line;
 
@@ -22,6 +22,8 @@ static int64_t now_ms(void)
 
 void ts_progress(const char *task, uint64_t done, uint64_t total)
 {
+    if (line.forbidden)
+        return;
     if (!line.started) {
         line.started = true;
         line.on_terminal = isatty(STDERR_FILENO) && g_strcmp0(g_getenv("TERM"), "dumb") != 0;
@@ -38,6 +40,11 @@ void ts_progress(const char *task, uint64_t done, uint64_t total)
         fprintf(stderr, "\r%s: %.0f%%\033[K", cut, 100.0 * (double)done / (double)total);
     else
         fprintf(stderr, "\r%s...\033[K", cut);
+}
+
+void ts_progress_forbid(bool forbidden)
+{
+    line.forbidden = forbidden;
 }
 
 void ts_progress_clear(void)

@@ -1,5 +1,8 @@
 file(GLOB sources CONFIGURE_DEPENDS *.c)
 file(GLOB commands CONFIGURE_DEPENDS commands/*.c)
+if(NOT TARGET ts_trace)
+  list(FILTER commands EXCLUDE REGEX "/trace\\.c$")
+endif()
 foreach(path ${commands})
   cmake_path(GET path STEM name)
   string(APPEND declarations "extern const struct ts_command ts_command_${name};\n")

@@ -2,7 +2,6 @@
 
 #include "formats/formats.h"
 #include "formats/print.h"
-#include "profile/merge.h"
 #include "profile/naming.h"
 
 enum { MAX_FILES = 3, SUMMARY_ROWS = 10 };
@@ -69,11 +68,8 @@ bool ts_results_write(struct ts_results *results, struct ts_profile *profile, co
     return true;
 }
 
-bool ts_results_save(const struct ts_results *results, const struct ts_profile *profile,
-                     GError **error)
+bool ts_results_save(const struct ts_results *results, struct ts_profile *profile, GError **error)
 {
-    g_autoptr(ts_profile) copy = ts_profile_copy(profile);
-    ts_profile_name(copy, NULL);
     for (const struct result_file *file = results->files; file < results->files + results->count;
          file++) {
         /* A pipe or a device cannot take back what it was given. */
@@ -81,7 +77,7 @@ bool ts_results_save(const struct ts_results *results, const struct ts_profile *
             continue;
         g_autoptr(ts_output) output = ts_output_create(file->path, error);
         if (!output ||
-            !ts_write_profile(copy, file->format, &TS_DEFAULT_WRITE_OPTIONS, output, error))
+            !ts_write_profile(profile, file->format, &TS_DEFAULT_WRITE_OPTIONS, output, error))
             return false;
     }
     return true;

@@ -22,10 +22,9 @@ struct ts_results *ts_results_create(const char *path, unsigned parts, GError **
 bool ts_results_write(struct ts_results *results, struct ts_profile *profile, const char *sysroot,
                       GError **error);
 
-/* Writes the files from a named copy of a profile that is still growing, and prints nothing. It
- * may be called any number of times before ts_results_write, and in a forked child. */
-bool ts_results_save(const struct ts_results *results, const struct ts_profile *profile,
-                     GError **error);
+/* Writes a named profile to the files that are regular ones, with no summary. It may be repeated
+ * while a run goes on. */
+bool ts_results_save(const struct ts_results *results, struct ts_profile *profile, GError **error);
 
 /* Leaves no trace of files that were not written. Takes NULL. */
 void ts_results_destroy(struct ts_results *results);

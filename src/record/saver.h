@@ -13,7 +13,7 @@ struct ts_saver {
 
     /* Private. */
     GThread *thread;
-    bool final;
+    bool final, rehearsed;
     int64_t due, took;
     GError *error;
 };

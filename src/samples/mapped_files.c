@@ -109,8 +109,8 @@ struct ts_mapped_file *ts_mapped_files_adopt(struct ts_mapped_files *files, cons
 static struct ts_mapped_file *live_vdso(struct ts_mapped_files *files, int pid,
                                         const struct ts_process_mapping *mapping)
 {
-    uintptr_t own = getauxval(AT_SYSINFO_EHDR);
-    bool like_ours = own && (mapping->start > UINT32_MAX) == ((uint64_t)own > UINT32_MAX);
+    uint64_t own = getauxval(AT_SYSINFO_EHDR);
+    bool like_ours = own && (mapping->start > UINT32_MAX) == (own > UINT32_MAX);
     const char *identity = like_ours ? "our vDSO" : "another vDSO";
     struct ts_mapped_file *file = g_hash_table_lookup(files->by_identity, identity);
     if (file)
