@@ -1,0 +1,4 @@
+int in_library(int (*callback)(void))
+{
+    return callback() + 1;
+}
