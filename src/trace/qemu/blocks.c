@@ -214,6 +214,12 @@ void ts_traced_blocks_add_handler(struct ts_traced_blocks *blocks, uint64_t valu
         ((struct ts_traced_block *)item->data)->is_handler = true;
 }
 
+bool ts_traced_blocks_is_handler(const struct ts_traced_blocks *blocks, uint64_t value)
+{
+    const struct address *address = g_hash_table_lookup(blocks->addresses, &value);
+    return address && address->is_handler;
+}
+
 /* Parts that stand for a block's instructions from `address` on. */
 static struct ts_block_part *parts_from(struct ts_traced_blocks *blocks,
                                         const struct ts_traced_block *block, uint64_t address)

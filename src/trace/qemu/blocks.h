@@ -74,6 +74,7 @@ struct ts_traced_block *ts_traced_block_create(struct ts_traced_blocks *blocks, 
                                                pid_t pid, const struct ts_traced_block *previous);
 
 void ts_traced_blocks_add_handler(struct ts_traced_blocks *blocks, uint64_t address);
+bool ts_traced_blocks_is_handler(const struct ts_traced_blocks *blocks, uint64_t address);
 
 /* Finds or makes the exit, and leaves it as from->latest_exit. */
 struct ts_block_exit *ts_block_exit(struct ts_traced_blocks *blocks, struct ts_traced_block *from,

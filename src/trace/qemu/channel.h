@@ -31,6 +31,7 @@ enum ts_stream_event {
      */
     TS_EVENT_WATCHED = TS_MAX_RECORDS,
     TS_EVENT_SP = 2 * TS_MAX_RECORDS, /* At the end of the last block, but for taken_sp_step. */
+    TS_EVENT_STARTING_SP,             /* At the start of the last block, which was watched. */
     TS_EVENT_HANDLER,                 /* The address of a new signal handler. */
     TS_EVENT_SIGNAL_RETURN,
     TS_EVENT_FORK, /* The origin that the child's stream will have. */
@@ -57,6 +58,14 @@ enum ts_sp_change {
     TS_SP_LOADED,   /* To anything at all: it may be on another stack. */
 };
 
+/* An instruction whose first access gives sp away: sp is the address, or with `loads` the word
+ * `offset` past it, plus `bias`. */
+struct ts_sp_witness {
+    int32_t bias;
+    int16_t instruction; /* Its index in the block, or -1 if there is none. */
+    uint8_t loads, offset;
+};
+
 /* A run of instructions that QEMU translated together. Only the last can transfer control. */
 struct ts_block_record {
     struct ts_record head;
@@ -66,14 +75,10 @@ struct ts_block_record {
     uint32_t mapping;
     int32_t sp_step;       /* For TS_SP_STEPPED. */
     int32_t taken_sp_step; /* More, if a conditional transfer is taken: popeq {r4, pc}. */
-    /* The first access of instruction `witness` gives sp at the block's end: it is the address, or
-     * with `witness_loads` the word `witness_offset` past it, plus `witness_bias`. */
-    int32_t witness_bias;
-    int16_t witness; /* Or -1. */
+    /* For sp at its end and, if it does more than step sp, at its start. */
+    struct ts_sp_witness end, start;
     uint16_t count;
-    int16_t pops; /* Bytes of arguments that a return takes off the stack. */
-    uint8_t witness_offset;
-    uint8_t witness_loads;
+    int16_t pops;      /* Bytes of arguments that a return takes off the stack. */
     uint8_t sp_change; /* enum ts_sp_change */
     uint8_t transfer;  /* enum ts_transfer */
     uint8_t conditional;

@@ -29,31 +29,44 @@ static uint64_t end_of(const struct ts_block_record *record)
     return end;
 }
 
+/* Whether the event at `at` is of this kind, with all of its value. */
+static bool is_event(const uint32_t *at, const uint32_t *end, enum ts_stream_event kind)
+{
+    return end - at >= TS_VALUE_EVENT_WORDS && *at == kind;
+}
+
 /* Works back from the next sp that the plugin saw to sp at the end of block `id`, or TS_UNKNOWN_SP.
  * With `roughly`, a block that sets sp anew does not stop it. False if more events are needed. */
 static bool foresee_sp(const struct ts_replay *replay, uint32_t id, struct future future,
                        bool roughly, uint64_t *sp)
 {
     const struct ts_block_record *last = ts_block_record_of(replay->channel, id);
+    const uint32_t *at = future.at;
     int64_t moved = 0;
     *sp = TS_UNKNOWN_SP;
-    for (const uint32_t *at = future.at; last && at - future.at < MAX_LOOKAHEAD; at++) {
-        if (at == future.end)
-            return future.is_end;
-        if (*at == TS_EVENT_SP && future.end - at >= TS_VALUE_EVENT_WORDS)
-            *sp = value_at(at) - (uint64_t)moved;
-        if (*at >= (roughly ? TS_EVENT_SP : TS_EVENT_WATCHED))
-            break;
+    if (is_event(at, future.end, TS_EVENT_STARTING_SP))
+        at += TS_VALUE_EVENT_WORDS;
+    for (; last && at < future.end && *at < TS_EVENT_SP; at++) {
         const struct ts_block_record *next =
             ts_block_record_of(replay->channel, *at % TS_EVENT_WATCHED);
-        if (!next || (next->sp_change != TS_SP_STEPPED && !roughly))
-            break;
+        if (!next || at - future.at > MAX_LOOKAHEAD)
+            return true;
         if (last->taken_sp_step && next->address != end_of(last))
             moved += last->taken_sp_step;
+        bool watched = *at >= TS_EVENT_WATCHED;
+        if (watched && is_event(at + 1, future.end, TS_EVENT_STARTING_SP) &&
+            !ts_traced_blocks_is_handler(&replay->blocks, next->address)) {
+            *sp = value_at(at + 1) - (uint64_t)moved;
+            return true;
+        }
+        if ((watched || next->sp_change != TS_SP_STEPPED) && !roughly)
+            return at + 1 < future.end || future.is_end;
         moved += next->sp_step;
         last = next;
     }
-    return true;
+    if (is_event(at, future.end, TS_EVENT_SP))
+        *sp = value_at(at) - (uint64_t)moved;
+    return at < future.end || future.is_end;
 }
 
 /* A signal frame's `resume` has room above the model's 32 bits, for the block that ran before it.
@@ -273,6 +286,8 @@ static bool replay_block(struct ts_replay *replay, struct ts_replay_thread *thre
     }
     bool steps = block->sp_change == TS_SP_STEPPED;
     uint64_t start_sp = steps ? stepped(end_sp, -block->sp_step) : TS_UNKNOWN_SP;
+    if (is_event(future.at, future.end, TS_EVENT_STARTING_SP))
+        start_sp = value_at(future.at);
     if (place->last)
         transfer(replay, thread, block, start_sp);
     else
@@ -296,7 +311,7 @@ static void replay_value(struct ts_replay *replay, struct ts_replay_thread *thre
     else if (*event == TS_EVENT_FORK && thread->model.stack)
         replay->forked(replay->context, thread, event[1]);
     else
-        replay->damaged = true;
+        replay->damaged |= *event != TS_EVENT_STARTING_SP;
 }
 
 /* Replays the blocks that are known and simple, and gives the first event that is not one. */

@@ -6,12 +6,8 @@
 
 /* A value that the block does not know, but can add constants to. */
 struct symbol {
-    uint8_t change; /* enum ts_sp_change: what setting sp from it amounts to. */
-    /* An access that gives it away, as in struct ts_block_record. `witness` is -1 for none. */
-    bool loads;
-    uint8_t offset;
-    int16_t witness;
-    int64_t bias;
+    uint8_t change;               /* enum ts_sp_change: what setting sp from it amounts to. */
+    struct ts_sp_witness witness; /* Gives this value away, as it would sp. */
 };
 
 enum { CONSTANT, MAX_SYMBOLS = 2048 };
@@ -40,7 +36,8 @@ static struct value new_value(struct tracker *tracker, enum ts_sp_change change)
     /* The last is shared once the rest are used up, and never gets a witness. */
     unsigned symbol =
         tracker->symbol_count < MAX_SYMBOLS ? tracker->symbol_count++ : MAX_SYMBOLS - 1;
-    tracker->symbols[symbol] = (struct symbol){.change = (uint8_t)change, .witness = -1};
+    tracker->symbols[symbol] =
+        (struct symbol){.change = (uint8_t)change, .witness.instruction = -1};
     return (struct value){.symbol = symbol};
 }
 
@@ -116,12 +113,12 @@ static void note_access(struct tracker *tracker, const struct ts_op *op, struct 
 }
 
 static void set_witness(struct tracker *tracker, unsigned number, bool loads, uint64_t offset,
-                        int64_t bias)
+                        uint64_t bias)
 {
     struct symbol *symbol = &tracker->symbols[number];
-    if (symbol->witness < 0 && number != MAX_SYMBOLS - 1 && offset <= UINT8_MAX)
-        *symbol =
-            (struct symbol){symbol->change, loads, (uint8_t)offset, (int16_t)tracker->index, bias};
+    if (symbol->witness.instruction < 0 && number != MAX_SYMBOLS - 1 && offset <= UINT8_MAX)
+        symbol->witness =
+            (struct ts_sp_witness){(int32_t)bias, (int16_t)tracker->index, loads, (uint8_t)offset};
 }
 
 static void apply(struct tracker *tracker, const struct ts_instruction *instruction)
@@ -137,9 +134,12 @@ static void apply(struct tracker *tracker, const struct ts_instruction *instruct
         else if (op->kind != TS_OP_COMPARE)
             tracker->values[op->target] = compute(tracker, op);
     }
-    if (!accesses.count || !accesses.in_a_row || instruction->flags & (TS_PREDICATED | TS_REPEATS))
+    /* A transfer leaves QEMU 7.2's block with the callback still armed, for other accesses to set
+     * off. */
+    if (!accesses.count || !accesses.in_a_row || instruction->transfer ||
+        instruction->flags & (TS_PREDICATED | TS_REPEATS))
         return;
-    set_witness(tracker, accesses.lowest.symbol, false, 0, (int64_t)-accesses.lowest.offset);
+    set_witness(tracker, accesses.lowest.symbol, false, 0, -accesses.lowest.offset);
     for (unsigned i = 0; i < accesses.loaded_count; i++)
         set_witness(tracker, accesses.loaded[i].symbol, true,
                     accesses.loaded[i].offset - accesses.lowest.offset, 0);
@@ -215,27 +215,21 @@ static void start(struct tracker *tracker, const struct ts_abi *abi, struct ts_b
     tracker->symbols[tracker->entry_sp].change = TS_SP_STEPPED;
 }
 
-static int32_t as_step(const struct tracker *tracker, uint64_t offset)
-{
-    return (int32_t)ts_sign_extend(offset, tracker->abi->word_size * 8);
-}
-
 static void record_sp(struct tracker *tracker)
 {
     struct ts_block_record *record = tracker->record;
     struct value sp = tracker->values[tracker->abi->sp];
-    const struct symbol *symbol = &tracker->symbols[sp.symbol];
+    record->start = tracker->symbols[tracker->entry_sp].witness;
+    record->end = tracker->symbols[sp.symbol].witness;
+    record->end.bias = (int32_t)((uint32_t)record->end.bias + sp.offset);
     if (sp.symbol == tracker->entry_sp) {
         record->sp_change = TS_SP_STEPPED;
-        record->sp_step = as_step(tracker, sp.offset);
+        record->sp_step = (int32_t)sp.offset;
+        record->start.instruction = -1;
     } else {
         record->sp_change = MAX(record->sp_change, TS_SP_RESTORED);
     }
     record->taken_sp_step = (int32_t)tracker->pending_step;
-    record->witness = symbol->witness;
-    record->witness_loads = symbol->loads;
-    record->witness_offset = symbol->offset;
-    record->witness_bias = as_step(tracker, sp.offset + (uint64_t)symbol->bias);
 }
 
 static void record_transfer(struct tracker *tracker, const struct ts_instruction *last,

@@ -32,7 +32,18 @@ static bool watching = true;
 /* In chunks. The first outlasts the backlog, so that the reader's word comes in time. Each is twice
  * the last, so that changing over, which makes QEMU translate everything again, stays rare. */
 static uint64_t watch_length = 2 * TS_MAX_BACKLOG, watch_left = 2 * TS_MAX_BACKLOG;
-static TS_THREAD_LOCAL enum { SP_KNOWN, SP_WANTED, SP_WANTED_AFTER_LOAD } sp_state = SP_WANTED;
+
+/* What the next witness of sp is to do. */
+enum sp_state {
+    SP_KNOWN,
+    SP_WANTED,
+    /* Another thread may resume the stack that this one is leaving, so the reader must hear of it
+     * first: once sp has been reported, the next witness submits the events. */
+    SP_WANTED_ON_NEW_STACK,
+    SUBMISSION_WANTED,
+};
+static TS_THREAD_LOCAL enum sp_state sp_state = SP_WANTED;
+static TS_THREAD_LOCAL bool starting_sp_wanted;
 
 static uint64_t handlers[MAX_HANDLERS];
 static unsigned handler_count;
@@ -74,31 +85,55 @@ static void on_watched_block(unsigned cpu G_GNUC_UNUSED, void *id)
 {
     const struct ts_block_record *record = (const void *)ts_shared->records[GPOINTER_TO_UINT(id)];
     ts_write_event(GPOINTER_TO_UINT(id) | TS_EVENT_WATCHED);
-    sp_state = record->sp_change == TS_SP_LOADED ? SP_WANTED_AFTER_LOAD : SP_WANTED;
+    starting_sp_wanted = sp_state != SP_KNOWN;
+    bool may_migrate = has_threads && record->sp_change == TS_SP_LOADED &&
+                       __atomic_load_n(&ts_shared->needs_sp, __ATOMIC_RELAXED);
+    sp_state = may_migrate ? SP_WANTED_ON_NEW_STACK : SP_WANTED;
 }
 
-static __attribute__((noinline)) void report_sp(const struct ts_block_record *record,
-                                                uint64_t address)
+static void on_handler_block(unsigned cpu, void *id)
+{
+    on_watched_block(cpu, id);
+    starting_sp_wanted = true;
+}
+
+static void report_sp(enum ts_stream_event event, const struct ts_sp_witness *witness,
+                      uint64_t address)
 {
     uint64_t value = ts_zero_extend(address, abi->word_size * 8);
-    if (record->witness_loads)
-        value = ts_load((const uint8_t *)(uintptr_t)(value + displacement) + record->witness_offset,
+    if (witness->loads)
+        value = ts_load((const uint8_t *)(uintptr_t)(value + displacement) + witness->offset,
                         abi->word_size, abi->big_endian);
-    ts_write_value(TS_EVENT_SP,
-                   ts_zero_extend(value + (uint64_t)record->witness_bias, abi->word_size * 8));
-    /* Another thread may resume the stack that this one left, so the reader must hear of it first.
-     */
-    if (has_threads && sp_state == SP_WANTED_AFTER_LOAD && !record->witness_loads &&
-        __atomic_load_n(&ts_shared->needs_sp, __ATOMIC_RELAXED))
-        ts_writer_submit();
-    sp_state = SP_KNOWN;
+    ts_write_value(event, ts_zero_extend(value + (uint64_t)witness->bias, abi->word_size * 8));
 }
 
-static void on_access(unsigned cpu G_GNUC_UNUSED, uint32_t info G_GNUC_UNUSED, uint64_t address,
-                      void *record)
+static __attribute__((noinline)) void report_ending_sp(const struct ts_sp_witness *witness,
+                                                       uint64_t address)
+{
+    static TS_THREAD_LOCAL const struct ts_sp_witness *latest;
+    /* An instruction may make several accesses. */
+    if (sp_state == SUBMISSION_WANTED && witness == latest)
+        return;
+    latest = witness;
+    report_sp(TS_EVENT_SP, witness, address);
+    if (sp_state == SUBMISSION_WANTED)
+        ts_writer_submit();
+    sp_state = sp_state == SP_WANTED_ON_NEW_STACK ? SUBMISSION_WANTED : SP_KNOWN;
+}
+
+static void on_end_witness(unsigned cpu G_GNUC_UNUSED, uint32_t info G_GNUC_UNUSED,
+                           uint64_t address, void *witness)
 {
     if (__builtin_expect(sp_state != SP_KNOWN, false))
-        report_sp(record, address);
+        report_ending_sp(witness, address);
+}
+
+static void on_start_witness(unsigned cpu G_GNUC_UNUSED, uint32_t info G_GNUC_UNUSED,
+                             uint64_t address, void *witness)
+{
+    if (starting_sp_wanted)
+        report_sp(TS_EVENT_STARTING_SP, witness, address);
+    starting_sp_wanted = false;
 }
 
 /* The id of the mapping that holds `code`, and its range as the program sees it. */
@@ -165,6 +200,15 @@ static uint32_t record_block(const struct qemu_plugin_tb *block, bool *is_new)
     return ts_write_record(&record->head, is_new);
 }
 
+static void watch(const struct qemu_plugin_tb *block, struct ts_sp_witness *witness,
+                  qemu_access_callback *callback)
+{
+    if (witness->instruction >= 0)
+        qemu_plugin_register_vcpu_mem_cb(
+            qemu_plugin_tb_get_insn(block, (size_t)witness->instruction), callback,
+            QEMU_PLUGIN_CB_NO_REGS, QEMU_PLUGIN_MEM_RW, witness);
+}
+
 static void on_translation(qemu_plugin_id_t id G_GNUC_UNUSED, struct qemu_plugin_tb *block)
 {
     bool is_new;
@@ -174,13 +218,17 @@ static void on_translation(qemu_plugin_id_t id G_GNUC_UNUSED, struct qemu_plugin
     struct ts_block_record *record = (void *)ts_shared->records[number];
     if (is_new && record->sp_change > TS_SP_RESTORED)
         watch_for_a_while();
-    bool watched = watching && (record->sp_change != TS_SP_STEPPED || is_handler(record->address));
-    qemu_plugin_register_vcpu_tb_exec_cb(block, watched ? on_watched_block : on_block,
-                                         QEMU_PLUGIN_CB_NO_REGS, GUINT_TO_POINTER(number));
-    if (watching && record->witness >= 0)
-        qemu_plugin_register_vcpu_mem_cb(qemu_plugin_tb_get_insn(block, (size_t)record->witness),
-                                         on_access, QEMU_PLUGIN_CB_NO_REGS, QEMU_PLUGIN_MEM_RW,
-                                         record);
+    qemu_block_callback *callback = on_block;
+    if (watching) {
+        watch(block, &record->start, on_start_witness);
+        watch(block, &record->end, on_end_witness);
+        if (is_handler(record->address))
+            callback = on_handler_block;
+        else if (record->sp_change != TS_SP_STEPPED)
+            callback = on_watched_block;
+    }
+    qemu_plugin_register_vcpu_tb_exec_cb(block, callback, QEMU_PLUGIN_CB_NO_REGS,
+                                         GUINT_TO_POINTER(number));
 }
 
 /* The program may pass any pointer to the kernel, so this must not fault. */
