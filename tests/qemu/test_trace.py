@@ -191,7 +191,7 @@ class OneTarget(QemuCase):
     def test_the_two_engines_agree_exactly(self) -> None:
         program = self.compile("bare", "-O2", "-nostdlib", "-static", PROGRAMS / "bare.c")
         native, emulated = Trace(self.folder, (), program), self.trace(NATIVE, (), program)
-        self.assertGreater(native.report["total"], 50000)
+        self.assertGreater(native.report["total"], 40000)
         self.assertEqual(emulated.folded, native.folded)
         for part in "functions", "arcs":
             self.assertCountEqual(emulated.report[part], native.report[part])

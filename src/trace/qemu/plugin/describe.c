@@ -125,6 +125,8 @@ static void apply(struct tracker *tracker, const struct ts_instruction *instruct
 {
     struct accesses accesses;
     accesses.count = accesses.loaded_count = 0;
+    accesses.in_a_row = false;
+    accesses.lowest = (struct value){0};
     for (const struct ts_op *op = instruction->ops; op < instruction->ops + instruction->op_count;
          op++) {
         if (is_access(op))
@@ -136,7 +138,7 @@ static void apply(struct tracker *tracker, const struct ts_instruction *instruct
     }
     /* A transfer leaves QEMU 7.2's block with the callback still armed, for other accesses to set
      * off. */
-    if (!accesses.count || !accesses.in_a_row || instruction->transfer ||
+    if (!accesses.in_a_row || instruction->transfer ||
         instruction->flags & (TS_PREDICATED | TS_REPEATS))
         return;
     set_witness(tracker, accesses.lowest.symbol, false, 0, -accesses.lowest.offset);
