@@ -17,7 +17,7 @@ static bool read_binding(struct ts_walker *walker, uint64_t slot, const char *na
 {
     const struct ts_abi *abi = walker->space.abi;
     uint8_t word[sizeof(uint64_t)];
-    if (!ts_walker_read_lasting(walker, slot, word, abi->word_size))
+    if (ts_walker_read_lasting(walker, slot, word, abi->word_size) != abi->word_size)
         return false;
     *out = ts_load(word, abi->word_size, abi->big_endian);
     uint64_t address = ts_place_of_pointer(abi, *out).address;

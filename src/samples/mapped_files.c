@@ -206,6 +206,7 @@ struct ts_binary *ts_mapped_file_open(struct ts_mapped_file *file)
         if (file->binary) {
             file->build_id = file->binary->build_id;
             file->is_loader = ts_binary_export(file->binary, "_dl_debug_state", &unused);
+            file->has_v8 = ts_binary_export(file->binary, "_ZN2v82V810GetVersionEv", &unused);
         } else {
             file->problem = g_strdup(error->message);
         }

@@ -16,6 +16,7 @@ struct ts_mapped_file {
     struct ts_binary *binary;
     char *problem;  /* Why there is no binary. */
     bool is_loader; /* It is the dynamic linker. */
+    bool has_v8;
 
     /* Private. */
     struct ts_mapped_files *owner;

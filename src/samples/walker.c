@@ -15,7 +15,7 @@ const char *ts_stack_flaw_name(enum ts_stack_flaw flaw)
     return flaw_names[flaw];
 }
 
-static struct ts_code *code_of(struct ts_walker *walker, const struct ts_mapped_file *file)
+struct ts_code *ts_walker_code(struct ts_walker *walker, const struct ts_mapped_file *file)
 {
     if (file->index >= walker->codes->len)
         g_ptr_array_set_size(walker->codes, (gint)file->index + 1);
@@ -47,7 +47,7 @@ static struct ts_module module_of(struct ts_walker *walker, const struct ts_mapp
     if (binary && binary->image.abi == walker->target.abi &&
         ts_binary_bias(binary, mapping->first_start, mapping->first_size, mapping->offset,
                        &module.bias))
-        module.code = code_of(walker, file);
+        module.code = ts_walker_code(walker, file);
     else if (file)
         module.bias = mapping->first_start - mapping->offset;
     return module;
@@ -80,14 +80,14 @@ static const struct ts_module *module_at(void *context, uint64_t address)
     return &walker->latest->module;
 }
 
-static bool read_at_hand(const struct ts_walk_target *target, uint64_t address, void *out,
-                         size_t size, struct ts_table *run)
+static size_t read_at_hand(const struct ts_walk_target *target, uint64_t address, void *out,
+                           size_t size, struct ts_table *run)
 {
-    if (!target->bytes_at || !target->bytes_at(target->context, address, run) ||
-        size > run->size - (address - run->address))
-        return false;
+    if (!target->bytes_at || !target->bytes_at(target->context, address, run))
+        return 0;
+    size = MIN(size, run->size - (address - run->address));
     memcpy(out, run->bytes + (address - run->address), size);
-    return true;
+    return size;
 }
 
 static bool read_stack(void *context, uint64_t address, void *out, size_t size)
@@ -95,17 +95,17 @@ static bool read_stack(void *context, uint64_t address, void *out, size_t size)
     struct ts_walker *walker = context;
     struct ts_remote_stack *remote = &walker->remote;
     if (!walker->target.stands_still)
-        return read_at_hand(&walker->target, address, out, size, &walker->space.window);
+        return read_at_hand(&walker->target, address, out, size, &walker->space.window) == size;
     bool done = ts_remote_stack_read(remote, address, out, size);
     walker->space.window = (struct ts_table){remote->address, remote->size, remote->bytes};
     return done;
 }
 
-bool ts_walker_read_lasting(struct ts_walker *walker, uint64_t address, void *out, size_t size)
+size_t ts_walker_read_lasting(struct ts_walker *walker, uint64_t address, void *out, size_t size)
 {
     struct ts_table run;
     if (walker->target.tid)
-        return ts_remote_read(walker->target.tid, address, out, size) == size;
+        return ts_remote_read(walker->target.tid, address, out, size);
     return read_at_hand(&walker->target, address, out, size, &run);
 }
 
@@ -117,6 +117,7 @@ struct ts_walker *ts_walker_create(void)
                                       .read = read_stack,
                                       .bound_to = ts_walker_bound_to};
     ts_remote_stack_init(&walker->remote);
+    ts_jit_frames_init(&walker->jit);
     ts_arenas_init(&walker->arenas);
     walker->codes = g_ptr_array_new_with_free_func(g_free);
     walker->modules = g_array_new(false, true, sizeof(struct ts_walker_module));
@@ -125,6 +126,7 @@ struct ts_walker *ts_walker_create(void)
 
 void ts_walker_destroy(struct ts_walker *walker)
 {
+    ts_jit_frames_deinit(&walker->jit);
     ts_remote_stack_deinit(&walker->remote);
     ts_arenas_deinit(&walker->arenas);
     g_ptr_array_unref(walker->codes);
@@ -145,6 +147,7 @@ static void begin_walk(struct ts_walker *walker, const struct ts_walk_target *ta
     walker->space.window = target->stack;
     walker->latest = NULL;
     walker->callee = NULL;
+    walker->jit.now = 0;
     walker->unmapped = false;
     ts_remote_stack_begin(&walker->remote, target->tid);
     *out = (struct ts_walked_stack){.frames = out->frames, .capacity = out->capacity};
@@ -162,6 +165,12 @@ static inline void push(struct ts_walked_stack *stack, struct ts_pc pc,
         (struct ts_walked_frame){pc.address, mapping, (uint16_t)kind, pc.is_return};
 }
 
+static inline bool has_own_ways(const struct ts_walker *walker, const struct ts_module *module)
+{
+    const struct ts_mapped_file *file = module->owner;
+    return module->jit || file->has_v8 || file == walker->jit.host.file;
+}
+
 static void unwind_once(struct ts_walker *walker, const struct ts_walk_target *target,
                         const struct ts_registers *registers, struct ts_walked_stack *out)
 {
@@ -172,6 +181,8 @@ static void unwind_once(struct ts_walker *walker, const struct ts_walk_target *t
     while (ts_unwind_next(&unwinder, &frame)) {
         push(out, frame.pc, frame.module, frame.kind);
         walker->callee = frame.module;
+        if (frame.kind == TS_FRAME_PHYSICAL && frame.module && has_own_ways(walker, frame.module))
+            ts_jit_frames_advise(walker, &unwinder);
     }
     out->end = unwinder.end;
     out->unmapped = walker->unmapped;

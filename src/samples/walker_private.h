@@ -3,6 +3,7 @@
 
 #include "base/reserve.h"
 #include "process/memory.h"
+#include "samples/jit_frames.h"
 #include "samples/walker.h"
 
 /* A mapping, made ready for the unwinder. `module.owner` is its struct ts_mapped_file. */
@@ -31,11 +32,16 @@ struct ts_walker {
 
     const struct ts_module *callee; /* Of the frame that is being left. */
     bool unmapped;
+    struct ts_jit_frames jit;
     struct ts_known_binding bindings[1 << TS_KNOWN_BINDING_BITS];
 };
 
-/* Reads memory that seldom changes, such as code or a GOT, from wherever the target has it. */
-bool ts_walker_read_lasting(struct ts_walker *walker, uint64_t address, void *out, size_t size);
+/* `file` must be open. */
+struct ts_code *ts_walker_code(struct ts_walker *walker, const struct ts_mapped_file *file);
+
+/* Reads memory that seldom changes, such as code or a GOT, from wherever the target has it. Returns
+ * how many bytes there were. */
+size_t ts_walker_read_lasting(struct ts_walker *walker, uint64_t address, void *out, size_t size);
 
 /* This fits `bound_to` in struct ts_space. */
 bool ts_walker_bound_to(void *walker, const struct ts_module *module, uint64_t slot, uint64_t *out);

@@ -122,14 +122,13 @@ void ts_unwinder_init(struct ts_unwinder *unwinder, struct ts_space *space,
     unwinder->end = locate(unwinder);
 }
 
-static const struct ts_rule *by_frame_pointer(const struct ts_abi *abi,
-                                              struct ts_rule_buffer *buffer)
+const struct ts_rule *ts_frame_pointer_rule(const struct ts_abi *abi, struct ts_rule_buffer *buffer)
 {
     struct ts_frame_record record = abi->frame_record;
-    if (!record.cfa)
-        return NULL;
+    /* JIT compilers put the record at the top of the frame, even where the ABI does not ask it. */
+    int32_t cfa = record.cfa ? record.cfa : record.return_address + abi->word_size;
     ts_rule_begin(buffer, TS_RULE_CALLED, TS_WITNESS_FRAME_POINTER);
-    buffer->rule.cfa = ts_expression_sum(abi->frame_pointer, record.cfa);
+    buffer->rule.cfa = ts_expression_sum(abi->frame_pointer, cfa);
     buffer->rule.return_address = ts_expression_load(abi->frame_pointer, record.return_address);
     ts_rule_save(buffer, abi->frame_pointer,
                  ts_expression_load(abi->frame_pointer, record.caller_frame));
@@ -199,8 +198,7 @@ static enum ts_stack_end apply(struct ts_unwinder *unwinder, const struct ts_rul
 __attribute__((noinline)) static enum ts_stack_end step_through_jit(struct ts_unwinder *unwinder)
 {
     struct ts_rule_buffer buffer;
-    const struct ts_rule *rule = by_frame_pointer(unwinder->space->abi, &buffer);
-    return rule ? apply(unwinder, rule) : TS_CUT_NO_RULE;
+    return apply(unwinder, ts_frame_pointer_rule(unwinder->space->abi, &buffer));
 }
 
 static enum ts_stack_end step(struct ts_unwinder *unwinder)

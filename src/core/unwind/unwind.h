@@ -85,6 +85,10 @@ bool ts_unwind_next(struct ts_unwinder *unwinder, struct ts_frame *out);
 /* A few words, such as "no rule": the REASON in [cut: REASON]. */
 const char *ts_stack_end_name(enum ts_stack_end end);
 
+/* The rule for a frame that has made its frame record. */
+const struct ts_rule *ts_frame_pointer_rule(const struct ts_abi *abi,
+                                            struct ts_rule_buffer *buffer);
+
 enum ts_proof { TS_UNKNOWN, TS_PROVED, TS_DISPROVED };
 
 /* For chains that someone else collected: whether `return_address` can be the return address of
