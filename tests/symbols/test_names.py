@@ -9,7 +9,7 @@ import unittest
 from pathlib import Path
 
 from harness import NATIVE, TARGETS, Case, run, truestack
-from oracles import LOOKUP, addr2line_frames, build_id, instructions, our_frames, symbols
+from frame_oracles import LOOKUP, addr2line_frames, build_id, instructions, our_frames, symbols
 
 PROGRAMS = Path(__file__).parent / "programs"
 INLINED = PROGRAMS / "inlined.cc"
