@@ -73,7 +73,7 @@ static void add_start_up_array(struct checker *checker, const char *section)
         if (symbol ? !strcmp(symbol->name, "frame_dummy") ||
                          !strcmp(symbol->name, "__do_global_dtors_aux")
                    : !at || !has_cfi(checker->subject, place.address)) {
-            add_start_up(checker, place.address, 1);
+            add_start_up(checker, place.address, 2);
             return;
         }
     }
@@ -84,12 +84,15 @@ static void find_start_up(struct checker *checker)
     const struct ts_binary *binary = checker->subject->binary;
     if (binary->relocatable)
         return;
-    static const char *const sections[] = {".init", ".fini"};
-    for (unsigned i = 0; i < TS_COUNT(sections); i++) {
-        struct ts_table table;
-        if (ts_binary_section(binary, sections[i], &table))
-            add_start_up(checker, table.address, 1);
-    }
+    size_t count;
+    const struct ts_function *functions = ts_subject_functions(checker->subject, &count);
+    struct ts_table init = {0}, fini = {0};
+    ts_binary_section(binary, ".init", &init);
+    ts_binary_section(binary, ".fini", &fini);
+    for (const struct ts_function *function = functions; function < functions + count; function++)
+        if (function->entry.address - init.address < init.size || function->entry.address - fini.address < fini.size)
+            add_start_up(checker, function->entry.address, 1);
+    add_start_up_array(checker, ".preinit_array");
     add_start_up_array(checker, ".init_array");
     add_start_up_array(checker, ".fini_array");
     /* Nothing calls the entry point, so it needs no table. Old linkers give libraries one too. */
@@ -102,7 +105,7 @@ static bool has_toolchain_name(const char *name)
 {
     static const char *const patterns[] = {
         "*.plt_*",        "*.long_branch*", "__glink*",     "__*_veneer",
-        "__*_from_arm",   "__*_from_thumb", "*Thunk_*",     "_save?pr*",
+        "__*_from_arm",   "__*_from_thumb", "*Thunk_*", "e843419@*", "__erratum_*",     "_save?pr*",
         "_rest?pr*",      "_savevr_*",      "_restvr_*",    "__x86.get_pc_thunk.*",
         "__x86_*_thunk*", "load_gp",        "__libc_csu_*", "*register_tm_clones",
     };
@@ -112,12 +115,15 @@ static bool has_toolchain_name(const char *name)
     return false;
 }
 
-static bool is_toolchain_code(struct checker *checker, const struct ts_function *function)
+static bool is_toolchain_code(struct checker *checker, const struct ts_body *body)
 {
+    const struct ts_function *function = body->function;
     struct ts_subject *subject = checker->subject;
     const struct ts_symbol *symbol = ts_symbol_at(subject->image, function->entry.address);
     if (g_hash_table_contains(checker->start_up, &function->entry.address) ||
         (symbol && has_toolchain_name(symbol->name)))
+        return true;
+    if (!symbol && body->steps->len == 1 && ts_body_step(body, 0)->destination) /* A veneer. */
         return true;
     struct ts_name name = ts_name_of(subject->binary, &subject->code, function);
     g_free(name.text);
@@ -135,7 +141,7 @@ static void check_function(void *context, const struct ts_body *body)
     unsigned before = checker->findings->len;
     size_t unproved = ts_check_tables(checker->subject, body, checker->findings);
     ts_check_symbol(checker->subject, body, checker->findings);
-    if (checker->findings->len > before && is_toolchain_code(checker, body->function)) {
+    if (checker->findings->len > before && is_toolchain_code(checker, body)) {
         g_array_set_size(checker->findings, before);
         counts->toolchain_functions++;
         return;
@@ -151,8 +157,6 @@ GArray *ts_check(struct ts_subject *subject, struct ts_check_counts *counts)
     g_autoptr(GHashTable) start_up =
         g_hash_table_new_full(g_int64_hash, g_int64_equal, g_free, NULL);
     struct checker checker = {subject, ts_findings_create(), counts, start_up};
-    size_t count;
-    ts_subject_functions(subject, &count);
     ts_tables_open(subject->image, code->cache, code->scratch, &code->tables);
     find_start_up(&checker);
     ts_subject_visit(subject, check_function, &checker);

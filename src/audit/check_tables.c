@@ -1,5 +1,6 @@
 /* Missing and wrong unwind tables. */
 #include "audit/check.h"
+#include "audit/plan.h"
 #include "audit/rule_text.h"
 #include "core/image/exidx.h"
 #include "core/image/tables.h"
@@ -10,6 +11,8 @@ enum fault { UNJUDGED, RIGHT, WRONG_REGISTER, WRONG_FRAME, UNCOVERED };
 struct judgement {
     enum fault fault;
     struct ts_verdict verdict;
+    bool claimed; /* The table gives a rule, and so does the code. */
+    uint64_t moved; /* The moved_registers of the table's rule. */
 };
 
 struct trial {
@@ -17,6 +20,7 @@ struct trial {
     const struct ts_body *body;
     enum ts_witness table;
     struct judgement *judgements; /* One for each step. */
+    uint64_t mentioned; /* The moved_registers of all the table's rows. */
 };
 
 static bool cfi_covers(struct ts_subject *subject, uint64_t address)
@@ -32,8 +36,7 @@ static bool exidx_covers(const struct ts_image *image, uint64_t address)
     return ts_exidx_find(image, address, &index) && ts_exidx_entry(image, index).can_unwind;
 }
 
-/* The parent and the child both start from a clone, so no one rule fits. Tables stop short of it.
- */
+/* Parent and child both go on from a clone, so no one rule fits, and tables stop short of it. */
 static bool is_in_clone(const struct ts_body *body, size_t index)
 {
     size_t last = MIN(index + 1, body->steps->len - 1);
@@ -53,36 +56,98 @@ static bool claim(void *context, uint64_t address, struct ts_rule_buffer *out)
     return found && out->rule.witness == trial->table && out->rule.kind == TS_RULE_CALLED;
 }
 
-static void judged(void *context, const struct ts_step *step, const struct ts_rule *claimed,
-                   struct ts_verdict verdict)
+/* A bit for each register that a rule finds elsewhere than in itself. The return address counts as
+ * the link register, and the CFA as sp. */
+static uint64_t moved_registers(const struct ts_abi *abi, const struct ts_rule *rule)
 {
-    const struct trial *trial = context;
-    const struct ts_abi *abi = trial->subject->abi;
-    size_t index = ts_body_find(trial->body, step->address);
-    if (index == SIZE_MAX)
-        return;
-    /* A table may say that a register is lost, and where the code does lose it nothing is right. */
-    const struct ts_rule *proved = ts_body_step(trial->body, index)->rule;
-    TS_EACH_BIT (reg, verdict.wrong_registers)
-        if (!proved || ts_rule_register(proved, reg).base == TS_NO_REGISTER ||
-            ts_rule_register(claimed, reg).base == TS_NO_REGISTER)
-            verdict.wrong_registers &= ~TS_BIT(reg);
-    enum fault fault =
-        verdict.cfa == TS_AGREE && verdict.return_address == TS_AGREE ? RIGHT : UNJUDGED;
-    if (verdict.cfa == TS_DISAGREE || verdict.return_address == TS_DISAGREE)
-        fault = WRONG_FRAME;
-    else if (verdict.wrong_registers)
-        fault = WRONG_REGISTER;
-    /* longjmp's table describes the frame that it is about to resume, through a pointer to that. */
-    bool looks_ahead = trial->body->switches && fault == WRONG_FRAME &&
-                       claimed->cfa.base != abi->sp && claimed->cfa.base != abi->frame_pointer;
-    if (!proved || looks_ahead || is_in_clone(trial->body, index))
-        fault = UNJUDGED;
-    trial->judgements[index] = (struct judgement){fault, verdict};
+    uint64_t moved = abi->preserved & ~rule->same;
+    if (rule->cfa.base != abi->sp || !ts_is_register_sum(&rule->cfa))
+        moved |= TS_BIT(abi->sp);
+    if (abi->link != TS_NO_REGISTER && (rule->return_address.base != abi->link || rule->return_address.loads))
+        moved |= TS_BIT(abi->link);
+    return moved;
 }
 
-/* An exidx entry speaks only for the calls. Of a leaf, it must be right where the frame is whole.
- */
+/* Whether a slot has been popped. A signal may overwrite it, and a sample does not copy it. */
+static bool is_popped(const struct ts_abi *abi, const struct ts_step *step, struct ts_expression where)
+{
+    int32_t offset;
+    return ts_is_frame_slot(&where, &offset) && step->depth != TS_DEPTH_UNKNOWN &&
+           -(int64_t)offset > (int64_t)step->depth + abi->red_zone;
+}
+
+/* Where calls push, compilers do not say that a popped register is back in itself. */
+static void accuse_popped_slots(const struct ts_abi *abi, const struct ts_step *step,
+                                const struct ts_rule *claimed, struct ts_verdict *verdict)
+{
+    if (abi->link == TS_NO_REGISTER)
+        return;
+    if (is_popped(abi, step, claimed->return_address) && !is_popped(abi, step, step->rule->return_address))
+        verdict->return_address = TS_DISAGREE;
+    TS_EACH_BIT (reg, abi->preserved & step->rule->same)
+        if (is_popped(abi, step, ts_rule_register(claimed, reg)))
+            verdict->wrong_registers |= TS_BIT(reg);
+}
+
+static enum fault fault_of(struct ts_verdict verdict)
+{
+    if (verdict.cfa == TS_DISAGREE || verdict.return_address == TS_DISAGREE)
+        return WRONG_FRAME;
+    if (verdict.wrong_registers)
+        return WRONG_REGISTER;
+    return verdict.cfa == TS_AGREE && verdict.return_address == TS_AGREE ? RIGHT : UNJUDGED;
+}
+
+static void judged(void *context, const struct ts_step *audited, const struct ts_rule *claimed,
+                   struct ts_verdict verdict)
+{
+    struct trial *trial = context;
+    const struct ts_abi *abi = trial->subject->abi;
+    size_t index = ts_body_find(trial->body, audited->address);
+    if (index == SIZE_MAX)
+        return;
+    const struct ts_step *step = ts_body_step(trial->body, index);
+    uint64_t moved = moved_registers(abi, claimed);
+    trial->mentioned |= moved;
+    /* longjmp's table describes the frame that it is about to resume, through a pointer to that. */
+    bool looks_ahead = trial->body->switches && claimed->cfa.base != abi->sp &&
+                       claimed->cfa.base != abi->frame_pointer;
+    if (!step->rule || looks_ahead || is_in_clone(trial->body, index))
+        return;
+    accuse_popped_slots(abi, step, claimed, &verdict);
+    trial->judgements[index] = (struct judgement){fault_of(verdict), verdict, true, moved};
+}
+
+/* A changed register whose value the analysis does not know might have got its old one back. But not
+ * at a call, and not so that a table is right in never saying that it is saved. */
+static void accuse_silence(struct trial *trial)
+{
+    const struct ts_abi *abi = trial->subject->abi;
+    for (unsigned i = 0; i < trial->body->steps->len; i++) {
+        struct judgement *judgement = &trial->judgements[i];
+        const struct ts_rule *proved = ts_body_step(trial->body, i)->rule;
+        if (!judgement->claimed)
+            continue;
+        bool is_call = ts_body_step(trial->body, i)->kind == TS_STEP_CALL;
+        uint64_t unmentioned = moved_registers(abi, proved) & ~(is_call ? judgement->moved : trial->mentioned);
+        struct ts_verdict *verdict = &judgement->verdict;
+        if (verdict->cfa == TS_INCOMPARABLE && unmentioned & TS_BIT(abi->sp))
+            verdict->cfa = TS_DISAGREE;
+        if ((verdict->return_address == TS_INCOMPARABLE || is_call) && abi->link != TS_NO_REGISTER && unmentioned & TS_BIT(abi->link))
+            verdict->return_address = TS_DISAGREE;
+        for (unsigned j = 0; j < proved->saved_count; j++)
+            verdict->wrong_registers |= unmentioned & abi->preserved & TS_BIT(proved->saved[j].target);
+        judgement->fault = fault_of(*verdict);
+    }
+}
+
+static void hold_trial(struct trial *trial)
+{
+    ts_audit_function(&trial->subject->code, trial->body->function, &(struct ts_audit){trial, claim, judged});
+    accuse_silence(trial);
+}
+
+/* An exidx entry speaks only for the calls, or in a leaf for where the frame is whole. */
 static void excuse_prologues(struct trial *trial)
 {
     const struct ts_body *body = trial->body;
@@ -106,6 +171,18 @@ static void excuse_prologues(struct trial *trial)
     }
 }
 
+/* To avoid a processor's erratum, a linker moves one instruction away and jumps there and back. */
+static bool is_in_detour(const struct ts_body *body, size_t index)
+{
+    size_t last = index + (ts_body_step(body, index)->kind != TS_STEP_JUMP);
+    if (!last || last == body->steps->len)
+        return false;
+    const struct ts_step *back = ts_body_step(body, last);
+    size_t away = ts_body_find(body, back->destination - back->length);
+    return back->kind == TS_STEP_JUMP && away != SIZE_MAX && ts_body_step(body, away)->destination == back[-1].address &&
+           !ts_range_holds(body->function->body, back->address);
+}
+
 static void mark_uncovered(struct trial *trial)
 {
     for (unsigned i = 0; i < trial->body->steps->len; i++) {
@@ -114,7 +191,7 @@ static void mark_uncovered(struct trial *trial)
             step->rule->kind == TS_RULE_CALLED && step->rule->witness != TS_WITNESS_RUNTIME &&
             !(step->flags & TS_STEP_PADDING) && !is_in_clone(trial->body, i) &&
             !cfi_covers(trial->subject, step->address) &&
-            !exidx_covers(trial->subject->image, step->address))
+            !exidx_covers(trial->subject->image, step->address) && !is_in_detour(trial->body, i))
             trial->judgements[i].fault = UNCOVERED;
     }
 }
@@ -145,8 +222,9 @@ static char *describe_wrong(struct trial *trial, size_t index, size_t count)
     }
     g_autofree char *says = ts_expression_text(abi, &said), *does = ts_expression_text(abi, &done);
     return g_strdup_printf(
-        "%s says that %s is %s, but the code has it in %s (wrong at %zu instruction%s)",
-        trial->table == TS_WITNESS_CFI ? "the CFI" : ".ARM.exidx", what, says, does, count,
+        "%s says that %s is %s%s, but the code has it in %s (wrong at %zu instruction%s)",
+        trial->table == TS_WITNESS_CFI ? "the CFI" : ".ARM.exidx", what, says,
+        is_popped(abi, step, said) && abi->link != TS_NO_REGISTER ? ", below the stack pointer" : "", does, count,
         count == 1 ? "" : "s");
 }
 
@@ -210,17 +288,17 @@ size_t ts_check_tables(struct ts_subject *subject, const struct ts_body *body, G
     if (!ts_tables_open(subject->image, code->cache, code->scratch, &code->tables))
         return count;
     g_autofree struct judgement *judgements = g_new0(struct judgement, 2 * (size_t)count);
-    struct trial cfi = {subject, body, TS_WITNESS_CFI, judgements};
-    struct trial exidx = {subject, body, TS_WITNESS_EXIDX, judgements + count};
+    struct trial cfi = {subject, body, TS_WITNESS_CFI, judgements, 0};
+    struct trial exidx = {subject, body, TS_WITNESS_EXIDX, judgements + count, 0};
 
-    ts_audit_function(code, body->function, &(struct ts_audit){&cfi, claim, judged});
+    hold_trial(&cfi);
     mark_uncovered(&cfi);
     unsigned before = findings->len;
     add_findings(&cfi, findings);
     if (findings->len == before)
         ts_check_vectors(subject, body, findings);
     if (exidx_covers(subject->image, body->function->entry.address)) {
-        ts_audit_function(code, body->function, &(struct ts_audit){&exidx, claim, judged});
+        hold_trial(&exidx);
         excuse_prologues(&exidx);
         add_findings(&exidx, findings);
     }

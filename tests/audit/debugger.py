@@ -23,12 +23,12 @@ PRESERVED = {
 
 
 def instructions(program: Path, target: Target, names: list[str]) -> dict[int, tuple[str, str]]:
-    """Each instruction of these functions: its function and its text."""
+    """Each instruction of these functions but the padding: its function and its text."""
     found, function = {}, ""
     for line in run(target.tool("objdump"), "-d", "--no-show-raw-insn", program).stdout.splitlines():
         if heading := re.match(r"[0-9a-f]+ <\.?(.*)>:", line):
             function = heading[1]
-        elif function in names and (match := re.match(r" *([0-9a-f]+):\t([a-z].*)", line)):
+        elif function in names and (match := re.match(r" *([0-9a-f]+):\t((?!nop)[a-z].*)", line)):
             found[int(match[1], 16)] = (function, match[2])
     return found
 

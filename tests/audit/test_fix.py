@@ -52,7 +52,7 @@ class Fixing(Case):
         code = debugger.instructions(listed or program, target, ["main", *callers])
         stops = debugger.stops(program, target, list(code), *settings)
         self.assertEqual({code[stop["pc"]][0] for stop in stops}, {"main", *callers})
-        self.assertGreater(len(stops), 0.8 * len([1 for _, text in code.values() if "nop" not in text]))
+        self.assertGreater(len(stops), 0.8 * len(code))
         wrong, truth = [], None
         for stop in stops:
             function, names = code[stop["pc"]][0], [str(name).lstrip(".") for name in stop["names"]]
@@ -171,14 +171,14 @@ class Binaries(Fixing):
                 place = self.folder / re.findall(r"/usr/lib/debug/(\S+)", report)[0]
                 place.parent.mkdir(parents=True)
                 shutil.move(self.folder / "demo.debug", place)
-                self.assertEqual(run("readelf", "-SsW", "--debug-dump=frames", place).stderr, "")
+                self.assertEqual(run("readelf", "-SsW", "--debug-dump=frames,no-follow-links", place).stderr, "")
                 run(target.tool("strip"), "-o", self.folder / "stripped", program)
                 setting = f"set debug-file-directory {self.folder}"
                 wrong = self.wrong_stops(self.folder / "stripped", target, DEMO_CALLERS, setting, listed=program)
                 self.assertEqual(wrong, [])
 
     def start_file(self):
-        return self.write("start.c", "int main(void);\nvoid _start(void) { main(); __builtin_trap(); }\n")
+        return self.write("start.c", "int main();\nvoid _start(void) { main(1); __builtin_trap(); }\n")
 
     def test_a_debug_link_serves_where_there_is_no_build_id(self):
         flags = ["-O2", "-fno-optimize-sibling-calls", "-static", "-nostdlib", "-Wl,--build-id=none", *NO_TABLES]
