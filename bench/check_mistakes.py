@@ -3,7 +3,8 @@
 Usage: check_mistakes.py [TARGET ...]
 
 gcc compiles the project's own core to assembly. Each round leaves out one directive of each
-function, or gives it a wrong offset. Only mistakes that change readelf's table count.
+function, or gives it a wrong offset. Only mistakes that change readelf's table count. A
+.cfi_restore that is left out changes a rule, but leaves it true while the slot is in the frame.
 """
 
 import random
@@ -33,10 +34,12 @@ def main() -> None:
     for name in sys.argv[1:] or ["x86-64", "aarch64"]:
         with tempfile.TemporaryDirectory() as folder:
             seeded = seed_all(name, Path(folder))
-        found = sum(mistake.findings > 0 for mistake in seeded)
-        repeated = sum(mistake.findings > 1 for mistake in seeded)
-        print(f"{name}: found {found} of {len(seeded)} ({found / len(seeded):.2%}), {repeated} more than once")
-        missed = Counter(f"{each.directive.split()[0]} {each.kind}" for each in seeded if not each.findings)
+        harmful = [mistake for mistake in seeded if not mistake.harmless]
+        for title, group in ("change a rule", seeded), ("make a rule false", harmful):
+            found = sum(mistake.findings > 0 for mistake in group)
+            print(f"{name}: found {found} of {len(group)} that {title} ({found / len(group):.2%})")
+        print(f"    found more than once: {sum(mistake.findings > 1 for mistake in seeded)}")
+        missed = Counter(f"{each.directive.split()[0]} {each.kind}" for each in harmful if not each.findings)
         for kind, count in missed.most_common():
             print(f"    missed {count}: {kind}")
 

@@ -69,23 +69,22 @@ static uint64_t moved_registers(const struct ts_abi *abi, const struct ts_rule *
 }
 
 /* Whether a slot has been popped. A signal may overwrite it, and a sample does not copy it. */
-static bool is_popped(const struct ts_abi *abi, const struct ts_step *step, struct ts_expression where)
+static bool is_popped(const struct trial *trial, const struct ts_step *step, struct ts_expression where)
 {
+    const struct ts_abi *abi = trial->subject->abi;
     int32_t offset;
-    return ts_is_frame_slot(&where, &offset) && step->depth != TS_DEPTH_UNKNOWN &&
+    /* Where calls push, compilers do not say that a popped register is back in itself. */
+    return abi->link != TS_NO_REGISTER && ts_is_frame_slot(&where, &offset) && step->depth != TS_DEPTH_UNKNOWN && -(int64_t)offset <= trial->body->deepest &&
            -(int64_t)offset > (int64_t)step->depth + abi->red_zone;
 }
 
-/* Where calls push, compilers do not say that a popped register is back in itself. */
-static void accuse_popped_slots(const struct ts_abi *abi, const struct ts_step *step,
+static void accuse_popped_slots(const struct trial *trial, const struct ts_step *step,
                                 const struct ts_rule *claimed, struct ts_verdict *verdict)
 {
-    if (abi->link == TS_NO_REGISTER)
-        return;
-    if (is_popped(abi, step, claimed->return_address) && !is_popped(abi, step, step->rule->return_address))
+    if (is_popped(trial, step, claimed->return_address) && !is_popped(trial, step, step->rule->return_address))
         verdict->return_address = TS_DISAGREE;
-    TS_EACH_BIT (reg, abi->preserved & step->rule->same)
-        if (is_popped(abi, step, ts_rule_register(claimed, reg)))
+    TS_EACH_BIT (reg, trial->subject->abi->preserved & step->rule->same)
+        if (is_popped(trial, step, ts_rule_register(claimed, reg)))
             verdict->wrong_registers |= TS_BIT(reg);
 }
 
@@ -114,7 +113,7 @@ static void judged(void *context, const struct ts_step *audited, const struct ts
                        claimed->cfa.base != abi->frame_pointer;
     if (!step->rule || looks_ahead || is_in_clone(trial->body, index))
         return;
-    accuse_popped_slots(abi, step, claimed, &verdict);
+    accuse_popped_slots(trial, step, claimed, &verdict);
     trial->judgements[index] = (struct judgement){fault_of(verdict), verdict, true, moved};
 }
 
@@ -152,20 +151,16 @@ static void excuse_prologues(struct trial *trial)
 {
     const struct ts_body *body = trial->body;
     bool has_calls = false, right_when_whole = false;
-    int32_t deepest = 0;
     for (unsigned i = 0; i < body->steps->len; i++) {
         has_calls |= ts_body_step(body, i)->kind == TS_STEP_CALL;
-        deepest = MAX(deepest, ts_body_step(body, i)->depth);
-    }
-    for (unsigned i = 0; i < body->steps->len; i++) {
         int32_t depth = ts_body_step(body, i)->depth;
         right_when_whole |=
-            (depth == deepest || depth == TS_DEPTH_UNKNOWN) && trial->judgements[i].fault == RIGHT;
+            (depth == body->deepest || depth == TS_DEPTH_UNKNOWN) && trial->judgements[i].fault == RIGHT;
     }
     for (unsigned i = 0; i < body->steps->len; i++) {
         const struct ts_step *step = ts_body_step(body, i);
         bool counts =
-            has_calls ? step->kind == TS_STEP_CALL : !right_when_whole && step->depth == deepest;
+            has_calls ? step->kind == TS_STEP_CALL : !right_when_whole && step->depth == body->deepest;
         if (!counts && trial->judgements[i].fault != UNJUDGED)
             trial->judgements[i].fault = RIGHT;
     }
@@ -224,7 +219,7 @@ static char *describe_wrong(struct trial *trial, size_t index, size_t count)
     return g_strdup_printf(
         "%s says that %s is %s%s, but the code has it in %s (wrong at %zu instruction%s)",
         trial->table == TS_WITNESS_CFI ? "the CFI" : ".ARM.exidx", what, says,
-        is_popped(abi, step, said) && abi->link != TS_NO_REGISTER ? ", below the stack pointer" : "", does, count,
+        is_popped(trial, step, said) ? ", below the stack pointer" : "", does, count,
         count == 1 ? "" : "s");
 }
 

@@ -81,6 +81,7 @@ void ts_body_init(struct ts_body *body, struct ts_subject *subject,
     if (ts_walk_function(&subject->code, function, &walk)) {
         g_array_append_vals(body->steps, walk.steps, walk.step_count);
         body->proved = !walk.contradicted && (function->certain || walk.confirmed);
+        body->deepest = (int32_t)walk.frame_size;
         body->incomplete = walk.undecodable;
     }
     subject->code.scratch->used = mark;

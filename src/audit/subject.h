@@ -28,6 +28,7 @@ const struct ts_function *ts_subject_functions(struct ts_subject *subject, size_
 struct ts_body {
     const struct ts_function *function;
     GArray *steps;   /* struct ts_step, by address. */
+    int32_t deepest; /* The greatest known depth. */
     bool proved;     /* The entry is one, so the steps' rules are right. */
     bool switches;   /* It may leave on another stack. */
     bool incomplete; /* A jump was not followed, so code between the steps may run too. */

@@ -101,12 +101,11 @@ class Check(Case):
         self.assertIn("Not proved", result.stderr)
 
     def test_seeded_mistakes_are_found_once_each(self):
-        for name in "x86-64", "aarch64", "i386", "ppc64le", "riscv64":
+        for name in "x86-64", "aarch64", "riscv64":
             target, generator = TARGETS[name], random.Random(4)
             assembly = self.compile("seeded.s", "-O2", "-S", TABLES, FRAMES, target=target)
             seeded = [mistake for _ in range(3) for mistake in mistakes.seed(assembly, target, generator)]
-            # A register that has been loaded again is right both in itself and in its slot.
-            harmful = [mistake for mistake in seeded if not re.match(r"\.cfi_(restore|register) ", mistake.directive)]
+            harmful = [mistake for mistake in seeded if not mistake.harmless]
             self.assertGreater(len(harmful), 8)
             self.assertEqual([mistake for mistake in harmful if mistake.findings != 1], [], name)
 

@@ -19,6 +19,7 @@ class Mistake:
     kind: str
     directive: str
     findings: int = 0
+    harmless: bool = False
 
 
 def tables(unlinked: Path) -> list[Rows]:
@@ -31,6 +32,19 @@ def tables(unlinked: Path) -> list[Rows]:
             known = [(at, {name: rule for name, rule in row.items() if rule != "u"}) for at, row in rows.items()]
             all_rows.append([row for i, row in enumerate(known) if not i or row[1] != known[i - 1][1]])
     return all_rows
+
+
+def only_adds_live_slots(right: Rows, wrong: Rows) -> bool:
+    """Whether all that differs is that registers, loaded again, are still said to be in the frame."""
+    for address in {at for at, _ in right + wrong}:
+        old, new = ([row for at, row in rows if at <= address][-1] for rows in (right, wrong))
+        size = int(new["CFA"].partition("+")[2] or 0)
+        for name in old.keys() | new.keys():
+            if old.get(name) != new.get(name):
+                slot = re.fullmatch(r"c-(\d+)", new.get(name, ""))
+                if name in old or not slot or int(slot[1]) > size:
+                    return False
+    return True
 
 
 def mutate(line: str, generator: random.Random) -> tuple[str, str]:
@@ -70,7 +84,11 @@ def seed(assembly: Path, target: Target, generator: random.Random) -> list[Mista
         Counter(finding["function"] for finding in json.loads(truestack("check", "--json", path, status=None).stdout))
         for path in (right, wrong)
     )
-    differs = [old != new for old, new in zip(tables(right), tables(wrong), strict=True)]
-    for mistake in mistakes.values():
-        mistake.findings = after[mistake.function]
-    return [mistake for index, mistake in mistakes.items() if differs[index] and not before[mistake.function]]
+    counted = []
+    for index, (old, new) in enumerate(zip(tables(right), tables(wrong), strict=True)):
+        if old != new and not before[mistakes[index].function]:
+            mistake = mistakes[index]
+            mistake.findings = after[mistake.function]
+            mistake.harmless = mistake.directive.startswith(".cfi_restore ") and only_adds_live_slots(old, new)
+            counted.append(mistake)
+    return counted
