@@ -3,6 +3,8 @@
 #include "core/base/sort.h"
 #include "core/image/tables.h"
 
+enum { MAX_START_UP_SIZE = 512 };
+
 static void clear_finding(void *finding)
 {
     g_free(((struct ts_finding *)finding)->detail);
@@ -29,6 +31,7 @@ struct checker {
     GArray *findings;
     struct ts_check_counts *counts;
     GHashTable *start_up; /* The entries of the start-up code. */
+    uint64_t start_up_end; /* The highest of them that an array lists. */
 };
 
 static bool has_cfi(struct ts_subject *subject, uint64_t address)
@@ -74,6 +77,7 @@ static void add_start_up_array(struct checker *checker, const char *section)
                          !strcmp(symbol->name, "__do_global_dtors_aux")
                    : !at || !has_cfi(checker->subject, place.address)) {
             add_start_up(checker, place.address, 2);
+            checker->start_up_end = MAX(checker->start_up_end, place.address);
             return;
         }
     }
@@ -123,6 +127,10 @@ static bool is_toolchain_code(struct checker *checker, const struct ts_body *bod
     if (g_hash_table_contains(checker->start_up, &function->entry.address) ||
         (symbol && has_toolchain_name(symbol->name)))
         return true;
+    /* The start-up files come one after another, from the entry point on. */
+    uint64_t first = subject->image->entry.address, span = checker->start_up_end - first;
+    if (!symbol && span < MAX_START_UP_SIZE && function->entry.address - first < span)
+        return true;
     if (!symbol && body->steps->len == 1 && ts_body_step(body, 0)->destination) /* A veneer. */
         return true;
     struct ts_name name = ts_name_of(subject->binary, &subject->code, function);
@@ -156,7 +164,7 @@ GArray *ts_check(struct ts_subject *subject, struct ts_check_counts *counts)
     struct ts_code *code = &subject->code;
     g_autoptr(GHashTable) start_up =
         g_hash_table_new_full(g_int64_hash, g_int64_equal, g_free, NULL);
-    struct checker checker = {subject, ts_findings_create(), counts, start_up};
+    struct checker checker = {subject, ts_findings_create(), counts, start_up, 0};
     ts_tables_open(subject->image, code->cache, code->scratch, &code->tables);
     find_start_up(&checker);
     ts_subject_visit(subject, check_function, &checker);

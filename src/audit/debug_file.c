@@ -59,7 +59,8 @@ static GArray *add_loaded_sections(struct writer *writer)
     for (uint32_t i = 1; i < writer->original->section_count && ranges->len < SHN_LORESERVE / 2;
          i++) {
         struct ts_elf_section section = ts_elf_section(writer->original, i);
-        if (!(section.flags & SHF_ALLOC))
+        /* readelf fails on an .eh_frame that has no bytes. */
+        if (!(section.flags & SHF_ALLOC) || !strcmp(section.name, ".eh_frame"))
             continue;
         bool kept = section.bytes && !strcmp(section.name, ".note.gnu.build-id");
         uint64_t flags = section.flags & (SHF_ALLOC | SHF_WRITE | SHF_EXECINSTR | SHF_TLS);

@@ -171,7 +171,7 @@ class Binaries(Fixing):
                 place = self.folder / re.findall(r"/usr/lib/debug/(\S+)", report)[0]
                 place.parent.mkdir(parents=True)
                 shutil.move(self.folder / "demo.debug", place)
-                self.assertEqual(run("readelf", "-SsW", "--debug-dump=frames,no-follow-links", place).stderr, "")
+                self.assertEqual(run("readelf", "-SsW", "--debug-dump=frames", place).stderr, "")
                 run(target.tool("strip"), "-o", self.folder / "stripped", program)
                 setting = f"set debug-file-directory {self.folder}"
                 wrong = self.wrong_stops(self.folder / "stripped", target, DEMO_CALLERS, setting, listed=program)
