@@ -30,7 +30,7 @@ struct checker {
     struct ts_subject *subject;
     GArray *findings;
     struct ts_check_counts *counts;
-    GHashTable *start_up; /* The entries of the start-up code. */
+    GHashTable *start_up;  /* The entries of the start-up code. */
     uint64_t start_up_end; /* The highest of them that an array lists. */
 };
 
@@ -94,7 +94,8 @@ static void find_start_up(struct checker *checker)
     ts_binary_section(binary, ".init", &init);
     ts_binary_section(binary, ".fini", &fini);
     for (const struct ts_function *function = functions; function < functions + count; function++)
-        if (function->entry.address - init.address < init.size || function->entry.address - fini.address < fini.size)
+        if (function->entry.address - init.address < init.size ||
+            function->entry.address - fini.address < fini.size)
             add_start_up(checker, function->entry.address, 1);
     add_start_up_array(checker, ".preinit_array");
     add_start_up_array(checker, ".init_array");
@@ -108,10 +109,15 @@ static void find_start_up(struct checker *checker)
 static bool has_toolchain_name(const char *name)
 {
     static const char *const patterns[] = {
-        "*.plt_*",        "*.long_branch*", "__glink*",     "__*_veneer",
-        "__*_from_arm",   "__*_from_thumb", "*Thunk_*", "e843419@*", "__erratum_*",     "_save?pr*",
-        "_rest?pr*",      "_savevr_*",      "_restvr_*",    "__x86.get_pc_thunk.*",
-        "__x86_*_thunk*", "load_gp",        "__libc_csu_*", "*register_tm_clones",
+        "*.plt_*",        "*.long_branch*",
+        "__glink*",       "__*_veneer",
+        "__*_from_arm",   "__*_from_thumb",
+        "*Thunk_*",       "e843419@*",
+        "__erratum_*",    "_save?pr*",
+        "_rest?pr*",      "_savevr_*",
+        "_restvr_*",      "__x86.get_pc_thunk.*",
+        "__x86_*_thunk*", "load_gp",
+        "__libc_csu_*",   "*register_tm_clones",
     };
     for (unsigned i = 0; i < TS_COUNT(patterns); i++)
         if (g_pattern_match_simple(patterns[i], name))

@@ -11,7 +11,7 @@ enum fault { UNJUDGED, RIGHT, WRONG_REGISTER, WRONG_FRAME, UNCOVERED };
 struct judgement {
     enum fault fault;
     struct ts_verdict verdict;
-    bool claimed; /* The table gives a rule, and so does the code. */
+    bool claimed;   /* The table gives a rule, and so does the code. */
     uint64_t moved; /* The moved_registers of the table's rule. */
 };
 
@@ -20,7 +20,7 @@ struct trial {
     const struct ts_body *body;
     enum ts_witness table;
     struct judgement *judgements; /* One for each step. */
-    uint64_t mentioned; /* The moved_registers of all the table's rows. */
+    uint64_t mentioned;           /* The moved_registers of all the table's rows. */
 };
 
 static bool cfi_covers(struct ts_subject *subject, uint64_t address)
@@ -63,25 +63,29 @@ static uint64_t moved_registers(const struct ts_abi *abi, const struct ts_rule *
     uint64_t moved = abi->preserved & ~rule->same;
     if (rule->cfa.base != abi->sp || !ts_is_register_sum(&rule->cfa))
         moved |= TS_BIT(abi->sp);
-    if (abi->link != TS_NO_REGISTER && (rule->return_address.base != abi->link || rule->return_address.loads))
+    if (abi->link != TS_NO_REGISTER &&
+        (rule->return_address.base != abi->link || rule->return_address.loads))
         moved |= TS_BIT(abi->link);
     return moved;
 }
 
 /* Whether a slot has been popped. A signal may overwrite it, and a sample does not copy it. */
-static bool is_popped(const struct trial *trial, const struct ts_step *step, struct ts_expression where)
+static bool is_popped(const struct trial *trial, const struct ts_step *step,
+                      struct ts_expression where)
 {
     const struct ts_abi *abi = trial->subject->abi;
     int32_t offset;
     /* Where calls push, compilers do not say that a popped register is back in itself. */
-    return abi->link != TS_NO_REGISTER && ts_is_frame_slot(&where, &offset) && step->depth != TS_DEPTH_UNKNOWN && -(int64_t)offset <= trial->body->deepest &&
+    return abi->link != TS_NO_REGISTER && ts_is_frame_slot(&where, &offset) &&
+           step->depth != TS_DEPTH_UNKNOWN && -(int64_t)offset <= trial->body->deepest &&
            -(int64_t)offset > (int64_t)step->depth + abi->red_zone;
 }
 
 static void accuse_popped_slots(const struct trial *trial, const struct ts_step *step,
                                 const struct ts_rule *claimed, struct ts_verdict *verdict)
 {
-    if (is_popped(trial, step, claimed->return_address) && !is_popped(trial, step, step->rule->return_address))
+    if (is_popped(trial, step, claimed->return_address) &&
+        !is_popped(trial, step, step->rule->return_address))
         verdict->return_address = TS_DISAGREE;
     TS_EACH_BIT (reg, trial->subject->abi->preserved & step->rule->same)
         if (is_popped(trial, step, ts_rule_register(claimed, reg)))
@@ -117,8 +121,8 @@ static void judged(void *context, const struct ts_step *audited, const struct ts
     trial->judgements[index] = (struct judgement){fault_of(verdict), verdict, true, moved};
 }
 
-/* A changed register whose value the analysis does not know might have got its old one back. But not
- * at a call, and not so that a table is right in never saying that it is saved. */
+/* A changed register whose value the analysis does not know might have got its old one back. But
+ * not at a call, and not so that a table is right in never saying that it is saved. */
 static void accuse_silence(struct trial *trial)
 {
     const struct ts_abi *abi = trial->subject->abi;
@@ -128,21 +132,25 @@ static void accuse_silence(struct trial *trial)
         if (!judgement->claimed)
             continue;
         bool is_call = ts_body_step(trial->body, i)->kind == TS_STEP_CALL;
-        uint64_t unmentioned = moved_registers(abi, proved) & ~(is_call ? judgement->moved : trial->mentioned);
+        uint64_t unmentioned =
+            moved_registers(abi, proved) & ~(is_call ? judgement->moved : trial->mentioned);
         struct ts_verdict *verdict = &judgement->verdict;
         if (verdict->cfa == TS_INCOMPARABLE && unmentioned & TS_BIT(abi->sp))
             verdict->cfa = TS_DISAGREE;
-        if ((verdict->return_address == TS_INCOMPARABLE || is_call) && abi->link != TS_NO_REGISTER && unmentioned & TS_BIT(abi->link))
+        if ((verdict->return_address == TS_INCOMPARABLE || is_call) &&
+            abi->link != TS_NO_REGISTER && unmentioned & TS_BIT(abi->link))
             verdict->return_address = TS_DISAGREE;
         for (unsigned j = 0; j < proved->saved_count; j++)
-            verdict->wrong_registers |= unmentioned & abi->preserved & TS_BIT(proved->saved[j].target);
+            verdict->wrong_registers |=
+                unmentioned & abi->preserved & TS_BIT(proved->saved[j].target);
         judgement->fault = fault_of(*verdict);
     }
 }
 
 static void hold_trial(struct trial *trial)
 {
-    ts_audit_function(&trial->subject->code, trial->body->function, &(struct ts_audit){trial, claim, judged});
+    ts_audit_function(&trial->subject->code, trial->body->function,
+                      &(struct ts_audit){trial, claim, judged});
     accuse_silence(trial);
 }
 
@@ -154,13 +162,13 @@ static void excuse_prologues(struct trial *trial)
     for (unsigned i = 0; i < body->steps->len; i++) {
         has_calls |= ts_body_step(body, i)->kind == TS_STEP_CALL;
         int32_t depth = ts_body_step(body, i)->depth;
-        right_when_whole |=
-            (depth == body->deepest || depth == TS_DEPTH_UNKNOWN) && trial->judgements[i].fault == RIGHT;
+        right_when_whole |= (depth == body->deepest || depth == TS_DEPTH_UNKNOWN) &&
+                            trial->judgements[i].fault == RIGHT;
     }
     for (unsigned i = 0; i < body->steps->len; i++) {
         const struct ts_step *step = ts_body_step(body, i);
-        bool counts =
-            has_calls ? step->kind == TS_STEP_CALL : !right_when_whole && step->depth == body->deepest;
+        bool counts = has_calls ? step->kind == TS_STEP_CALL
+                                : !right_when_whole && step->depth == body->deepest;
         if (!counts && trial->judgements[i].fault != UNJUDGED)
             trial->judgements[i].fault = RIGHT;
     }
@@ -174,7 +182,8 @@ static bool is_in_detour(const struct ts_body *body, size_t index)
         return false;
     const struct ts_step *back = ts_body_step(body, last);
     size_t away = ts_body_find(body, back->destination - back->length);
-    return back->kind == TS_STEP_JUMP && away != SIZE_MAX && ts_body_step(body, away)->destination == back[-1].address &&
+    return back->kind == TS_STEP_JUMP && away != SIZE_MAX &&
+           ts_body_step(body, away)->destination == back[-1].address &&
            !ts_range_holds(body->function->body, back->address);
 }
 

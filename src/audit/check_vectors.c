@@ -104,7 +104,7 @@ void ts_check_vectors(struct ts_subject *subject, const struct ts_body *body, GA
     if (!tables)
         return;
     g_auto(ts_plan) plan;
-    ts_plan_init(&plan, subject, body);
+    ts_plan_init(&plan, subject, body, false);
     TS_EACH_BIT (vector, assembler->preserved_vectors)
         if (plan.vector_slots[vector] && !judge(&plan, tables, assembler, vector, findings))
             return;

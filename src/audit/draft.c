@@ -475,7 +475,7 @@ void ts_draft_function(void *context, const struct ts_body *body)
                                                : &faulty_cfi) = true;
     }
     find_span(&job);
-    ts_plan_init(&job.plan, subject, body);
+    ts_plan_init(&job.plan, subject, body, !(job.left_out & TS_DRAFT_EARLY_SLOTS));
     unsigned edits_before = draft->edits->len;
     bool described = add_exidx(&job, faulty_exidx);
     described |= add_cfi(&job, faulty_cfi);

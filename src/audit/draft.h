@@ -8,7 +8,8 @@ enum ts_draft_part {
     TS_DRAFT_TYPES = 1,
     TS_DRAFT_EXIDX = 2,
     TS_DRAFT_REWRITES = 4, /* Changes to the tables that the source has. */
-    TS_DRAFT_CFI = 8,
+    TS_DRAFT_EARLY_SLOTS = 8,
+    TS_DRAFT_CFI = 16,
 };
 
 struct ts_draft {

@@ -108,7 +108,7 @@ static void add_function(void *context, const struct ts_body *body)
         return;
     }
     g_auto(ts_plan) plan;
-    ts_plan_init(&plan, builder->subject, body);
+    ts_plan_init(&plan, builder->subject, body, false);
     for (size_t i = 0; i < body->steps->len;)
         i = plan.rows[i].rule ? append_fde(builder, &plan, i) : i + 1;
     builder->described++;

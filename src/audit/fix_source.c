@@ -71,7 +71,9 @@ static size_t review(struct ts_draft *draft, const struct attempt *attempt, bool
         const struct ts_finding *finding = &g_array_index(findings, struct ts_finding, i);
         void *key = ts_draft_key(subject, finding->function);
         unsigned known = GPOINTER_TO_UINT(g_hash_table_lookup(draft->left_out_of, key));
-        unsigned part = finding->table == TS_WITNESS_EXIDX ? TS_DRAFT_EXIDX : TS_DRAFT_CFI;
+        unsigned part = finding->table == TS_WITNESS_EXIDX ? TS_DRAFT_EXIDX
+                        : known & TS_DRAFT_EARLY_SLOTS     ? TS_DRAFT_CFI
+                                                           : TS_DRAFT_EARLY_SLOTS;
         if (finding->kind == TS_FINDING_WRONG && !(known & part)) {
             g_hash_table_insert(draft->left_out_of, key, GUINT_TO_POINTER(known | part));
             *retry = true;

@@ -22,9 +22,10 @@ struct ts_plan {
     GPtrArray *rules; /* Those that the plan made. */
 };
 
-/* `body` must be proved, and outlive the plan. */
+/* `body` must be proved, and outlive the plan. With `early_slots` a register is said to be in its
+ * slot from the store on, which reads better but is not proved: check the result. */
 void ts_plan_init(struct ts_plan *plan, const struct ts_subject *subject,
-                  const struct ts_body *body);
+                  const struct ts_body *body, bool early_slots);
 void ts_plan_deinit(struct ts_plan *plan);
 typedef struct ts_plan ts_plan;
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(ts_plan, ts_plan_deinit)
