@@ -273,19 +273,17 @@ void ts_x86_read_instruction(const uint8_t *bytes, size_t size, uint64_t address
 }
 
 /* rol $3, %rdi; rol $13, %rdi; rol $61, %rdi; rol $51, %rdi; xchg %rbx, %rbx */
-bool ts_x86_is_client_request(const struct ts_x86_instruction *last)
+unsigned ts_x86_match_client_request(const struct ts_x86_instruction *instruction, unsigned matched)
 {
     static const uint8_t turns[] = {3, 13, 61, 51};
+    bool last = matched == TS_COUNT(turns);
     struct decoded decoded;
-    if (last->written != TS_BIT(RBX) || last->registers != TS_BIT(RBX) ||
-        last[-1].written != TS_BIT(RDI) || !decode(last->bytes, last->length, &decoded) ||
-        decoded.instruction.mnemonic != ZYDIS_MNEMONIC_XCHG)
-        return false;
-    const struct ts_x86_instruction *turn = last - TS_COUNT(turns);
-    for (unsigned i = 0; i < TS_COUNT(turns); i++, turn++)
-        if (turn->written != TS_BIT(RDI) || !decode(turn->bytes, turn->length, &decoded) ||
-            decoded.instruction.mnemonic != ZYDIS_MNEMONIC_ROL ||
-            decoded.operands[1].imm.value.u != turns[i])
-            return false;
-    return true;
+    if (matched > TS_COUNT(turns) || instruction->registers != TS_BIT(last ? RBX : RDI) ||
+        instruction->length != (last ? 3 : 4) || instruction->flags_replaced ||
+        !decode(instruction->bytes, instruction->length, &decoded))
+        return 0;
+    bool matches = last ? decoded.instruction.mnemonic == ZYDIS_MNEMONIC_XCHG
+                        : decoded.instruction.mnemonic == ZYDIS_MNEMONIC_ROL &&
+                              decoded.operands[1].imm.value.u == turns[matched];
+    return matches ? matched + 1 : 0;
 }

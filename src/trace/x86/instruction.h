@@ -63,6 +63,8 @@ static inline bool ts_x86_goes_on(const struct ts_x86_instruction *instruction)
     return instruction->form < TS_FORM_JUMP;
 }
 
-/* Whether the five instructions that end at `last` are the marker of a Valgrind client request. */
+/* Valgrind's marker of a client request is five instructions. Given how many of them came just
+ * before this one, returns how many end with it. */
 enum { TS_CLIENT_REQUEST_LENGTH = 5 };
-bool ts_x86_is_client_request(const struct ts_x86_instruction *last);
+unsigned ts_x86_match_client_request(const struct ts_x86_instruction *instruction,
+                                     unsigned matched);

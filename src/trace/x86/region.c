@@ -92,6 +92,7 @@ static void read_run(struct ts_region *region, uint64_t address)
     struct run *run = &search.runs[search.run_count++];
     *run = (struct run){address, region->step_count, region->step_count};
     bool sp_loaded = false, frame_pointer_set = false;
+    unsigned marker = 0;
     const struct ts_x86_instruction *last = NULL;
     do {
         struct ts_x86_step *step = &search.steps[run->end++];
@@ -99,10 +100,10 @@ static void read_run(struct ts_region *region, uint64_t address)
         struct ts_x86_instruction *instruction = &step->instruction;
         read_instruction(region, address, instruction);
         *seen_at(address) = region->step_count = run->end;
+        marker = ts_x86_match_client_request(instruction, marker);
         if (is_local_call(region, instruction))
             instruction->form = TS_FORM_LOCAL_CALL;
-        else if (run->end - run->first >= TS_CLIENT_REQUEST_LENGTH &&
-                 ts_x86_is_client_request(instruction))
+        else if (marker == TS_CLIENT_REQUEST_LENGTH)
             instruction->form = TS_FORM_CLIENT_REQUEST;
         else if (instruction->form == TS_FORM_PLAIN && instruction->target)
             ts_look_for_critical_section(region, instruction);

@@ -1,0 +1,60 @@
+"""Runs `truestack trace` and reads what it wrote."""
+
+import json
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+from harness import SOURCE, Case, truestack
+
+PROGRAMS = SOURCE / "tests/trace/programs"
+
+
+class Graph:
+    """A call graph, by function names."""
+
+    def __init__(self, path: Path) -> None:
+        report = json.loads(truestack("report", "-f", "json", path).stdout)
+        self.path = path
+        self.total: int = report["total"]
+        self.functions: list[dict[str, Any]] = report["functions"]
+        self.own: Counter[str] = Counter()
+        self.inclusive: Counter[str] = Counter()
+        self.calls: Counter[str] = Counter()
+        for function in self.functions:
+            self.own[function["name"]] += function["self"]
+            self.inclusive[function["name"]] += function["inclusive"]
+            self.calls[function["name"]] += function["calls"]
+        self.arcs = {(arc["caller"], arc["callee"]): (arc["calls"], arc["inclusive"]) for arc in report["arcs"]}
+        self.output = self.errors = ""
+
+    def callers(self, callee: str) -> dict[str, int]:
+        return {caller: calls for (caller, to), (calls, _) in self.arcs.items() if to == callee}
+
+    def below(self, caller: str) -> int:
+        """The inclusive cost of the arcs that leave a function."""
+        return sum(cost for (source, _), (_, cost) in self.arcs.items() if source == caller)
+
+    def instructions(self) -> Counter[int]:
+        """The count at each address, for a program that is one file."""
+        counts: Counter[int] = Counter()
+        address, is_call = 0, False
+        for line in self.path.read_text().splitlines():
+            if line[:1] in tuple("0+-*"):
+                position, _, cost = line.split()
+                address = address + int(position, 0) if line[0] in "+-" else int(position, 0)
+                counts[address] += 0 if is_call else int(cost)
+            is_call = line.startswith("calls=")
+        return +counts
+
+
+class TraceCase(Case):
+    def trace(self, *command: object, options: tuple[object, ...] = (), **keywords: Any) -> Graph:
+        """Traces a command, and checks what must hold of every graph."""
+        path = self.folder / "trace.callgrind"
+        result = truestack("trace", "-o", path, *options, "--", *command, **keywords)
+        graph = Graph(path)
+        graph.output, graph.errors = result.stdout, result.stderr
+        self.assertEqual(sum(graph.own.values()), graph.total)
+        self.assertLessEqual(max((function["inclusive"] for function in graph.functions), default=0), graph.total)
+        return graph
