@@ -53,6 +53,7 @@ def lockstep(target: Target, program: Path, *arguments: object, hide: bool, libr
         run(
             f"qemu-{target.qemu}", "-L", target.sysroot, "-singlestep", "-E", f"LD_LIBRARY_PATH={libraries}",
             "-plugin", ",".join(map(str, options)), program, *arguments, env={"PATH": os.environ["PATH"]},
+            timeout=int(os.environ.get("LOCKSTEP_TIMEOUT", 300)),
         )
         for line in results:
             count, kind, *where = line.strip().split(" ", 2)

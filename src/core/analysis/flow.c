@@ -347,6 +347,10 @@ static void observe(struct ts_flow *flow, struct ts_node *node, const struct for
     node->step.depth = known ? (int32_t)-sp.offset : TS_DEPTH_UNKNOWN;
     node->step.flags = (node->instruction->flags & TS_PADDING ? TS_STEP_PADDING : 0) |
                        (state->facts.cloned ? TS_STEP_AFTER_CLONE : 0);
+    if (flow->overwriting_call && (node->number == flow->overwriting_call ||
+                                   common_call(flow, flow->overwriting_call,
+                                               state->facts.last_call) == flow->overwriting_call))
+        node->step.flags |= TS_STEP_OVERWRITTEN;
     if (flow->observer && flow->observer->before)
         flow->observer->before(flow->observer->context, node, state);
 }

@@ -54,6 +54,7 @@ struct ts_flow {
 
     struct ts_machine machine;
     TS_LIST(struct ts_node *) nodes; /* Those with a leader were reached. */
+    uint32_t overwriting_call;       /* The number of a call that overwrites this frame, or 0. */
     bool over_limit, failed;
     bool troubled; /* Something suggests that a call broke the convention. */
 

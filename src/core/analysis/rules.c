@@ -76,6 +76,9 @@ static const struct ts_rule *weigh_code(struct hearing *hearing)
     const struct ts_walked *walked = hearing->walked;
     const struct ts_rule *way_in =
         hearing->row && !walked->contradicted ? hearing->row->rule : NULL;
+    if (hearing->row && hearing->row->flags & TS_STEP_OVERWRITTEN)
+        return NULL;
+    site->switches = walked && walked->switches;
     bool table_has_root = hearing->has_table && hearing->table.rule.kind == TS_RULE_ROOT;
     /* What lies in a root but is not reached from its start, such as a routine that reads the pc,
      * is no root. */
@@ -83,7 +86,7 @@ static const struct ts_rule *weigh_code(struct hearing *hearing)
         (hearing->row || !walked || hearing->pc.is_return))
         return table_has_root ? &hearing->table.rule : &root;
     hearing->has_table &= !table_has_root;
-    if (way_in && hearing->row->after_clone && walked->starts_thread)
+    if (way_in && hearing->row->flags & TS_STEP_AFTER_CLONE && walked->starts_thread)
         return rule_after_clone(hearing);
     if (way_in && (hearing->function.certain || walked->confirmed)) {
         site->confirmed = walked->confirmed;

@@ -11,11 +11,13 @@ static struct ts_value opaque(uint32_t site, enum cause cause, unsigned reg)
                                  TS_TERM_OPAQUE | (cause == COMPUTED ? 0 : TS_TERM_BLURRED) | name};
 }
 
-bool ts_is_left_by_callee(struct ts_value value)
+uint32_t ts_left_by_call(struct ts_value value)
 {
-    return ts_is_blurred(value) &&
-           (value.term >> REGISTER_BITS) % TS_BIT(CAUSE_BITS) == CLOBBERED &&
-           value.term % TS_BIT(REGISTER_BITS) < TS_MAX_REGISTERS;
+    uint32_t name = value.term % TS_TERM_BLURRED;
+    return ts_is_blurred(value) && (name >> REGISTER_BITS) % TS_BIT(CAUSE_BITS) == CLOBBERED &&
+                   name % TS_BIT(REGISTER_BITS) < TS_MAX_REGISTERS
+               ? name >> (REGISTER_BITS + CAUSE_BITS)
+               : 0;
 }
 
 void ts_machine_init(struct ts_machine *machine, struct ts_code *code, bool reads_memory)
@@ -115,6 +117,15 @@ static bool merge_facts(struct ts_facts *into, const struct ts_facts *other)
     return changed;
 }
 
+/* A callee's result may be 0, so it stands for both. That keeps in view the amount by which an
+ * epilogue that is shared with a throw moves sp. */
+static struct ts_value join(struct ts_value a, struct ts_value b, struct ts_value otherwise)
+{
+    if (ts_same(a, ts_constant(0)) && ts_left_by_call(b))
+        return b;
+    return ts_same(b, ts_constant(0)) && ts_left_by_call(a) ? a : otherwise;
+}
+
 bool ts_state_merge(struct ts_machine *machine, struct ts_state *into, const struct ts_state *other,
                     uint32_t site, bool at_join)
 {
@@ -122,7 +133,8 @@ bool ts_state_merge(struct ts_machine *machine, struct ts_state *into, const str
     bool changed = merge_facts(&into->facts, &other->facts);
     for (unsigned reg = 0; reg < machine->abi->register_count; reg++) {
         struct ts_value *ours = &into->registers[reg], theirs = other->registers[reg];
-        struct ts_value merged = ts_same(*ours, theirs) ? *ours : opaque(site, cause, reg);
+        struct ts_value merged =
+            ts_same(*ours, theirs) ? *ours : join(*ours, theirs, opaque(site, cause, reg));
         merged.bound = wider_bound(ours->bound, theirs.bound);
         changed |= merged.term != ours->term || merged.offset != ours->offset ||
                    merged.bound != ours->bound;
@@ -221,8 +233,7 @@ static void store(struct ts_machine *machine, struct ts_state *state, const stru
     /* `stdux r1, r1, r0` stores the old sp before it moves the new one in. */
     bool in_frame = machine->reads_memory || is_on_stack(machine, state, address);
     /* `mov %eax, (%esp); ret` goes to what a callee returned. */
-    bool may_be_jumped_to =
-        ts_is_left_by_callee(value) && ts_same(address, ts_state_sp(machine, state));
+    bool may_be_jumped_to = ts_left_by_call(value) && ts_same(address, ts_state_sp(machine, state));
     if (is_word && in_frame && state->slot_count < TS_MAX_SLOTS &&
         address.offset == (int32_t)address.offset &&
         (may_be_jumped_to || is_worth_a_slot(machine, state, value))) {

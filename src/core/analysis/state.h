@@ -91,8 +91,8 @@ const struct ts_slot *ts_state_slot(const struct ts_state *state, struct ts_valu
 struct ts_value ts_state_word(struct ts_machine *machine, const struct ts_state *state,
                               struct ts_value address);
 
-/* Whether a value is what some callee left in a register. */
-bool ts_is_left_by_callee(struct ts_value value);
+/* If a value is what a callee left in a register, the site of the call. Otherwise 0. */
+uint32_t ts_left_by_call(struct ts_value value);
 
 static inline struct ts_value ts_state_sp(const struct ts_machine *machine,
                                           const struct ts_state *state)

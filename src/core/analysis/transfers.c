@@ -291,6 +291,17 @@ static bool is_return_address(struct ts_flow *flow, struct ts_value destination)
     return !flow->outward && ts_same(destination, machine->return_address);
 }
 
+/* A throw ends by moving sp up by what a callee returned. That callee has by then overwritten the
+ * frame's saved registers, the return address among them, with those of the catcher. */
+static void note_throw(struct ts_flow *flow, const struct ts_state *state)
+{
+    const struct ts_term *sum =
+        ts_compound(&flow->machine.terms, ts_state_sp(&flow->machine, state).term);
+    if (!flow->outward && sum && sum->kind == TS_OP_ADD && sum->scale == 1 &&
+        sum->base == ts_initial(flow->machine.abi->sp).term && ts_left_by_call(sum->operand))
+        flow->overwriting_call = ts_left_by_call(sum->operand);
+}
+
 static void judge_return(struct ts_flow *flow, struct ts_node *node, const struct ts_state *state,
                          struct ts_value destination)
 {
@@ -324,7 +335,7 @@ static bool pops_and_passes_on(const struct ts_machine *machine, const struct ts
 {
     struct ts_value sp = ts_state_sp(machine, state);
     return ts_is_in_first_frame(machine, sp) && sp.offset > 0 &&
-           (!is_return || ts_is_left_by_callee(destination));
+           (!is_return || ts_left_by_call(destination));
 }
 
 /* From mid-function, few indirect jumps can be told from a jump table: one through the slot of an
@@ -337,7 +348,7 @@ static bool is_known_tail_call(const struct ts_flow *flow, const struct ts_node 
     struct ts_value sp = ts_state_sp(machine, state);
     if (has_slot)
         return ts_image_import(flow->code->image, machine->accessed.address);
-    bool is_result = ts_is_left_by_callee(destination) ||
+    bool is_result = ts_left_by_call(destination) ||
                      (flow->starts_at_return &&
                       ts_same(destination, ts_initial(machine->abi->system_calls.result_register)));
     return node->step.address == flow->tail_jump ||
@@ -440,6 +451,8 @@ bool ts_flow_transfer(struct ts_flow *flow, struct ts_node *node, struct ts_stat
         break;
     }
     bool is_call = ts_is_call(instruction) || has_just_linked(flow, node, state), has_slot;
+    if (!is_call)
+        note_throw(flow, state);
     if (is_return_address(flow, destination) &&
         (!is_call || ts_same(ts_state_sp(machine, state), ts_initial(machine->abi->sp)))) {
         judge_return(flow, node, state, destination);

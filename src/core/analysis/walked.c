@@ -4,6 +4,8 @@
 #include "core/analysis/way_in.h"
 #include "core/base/sort.h"
 
+enum { ROW_FLAGS = TS_STEP_AFTER_CLONE | TS_STEP_OVERWRITTEN };
+
 bool ts_walk_function(struct ts_code *code, const struct ts_function *function, struct ts_walk *out)
 {
     struct ts_walk_request request = ts_request_for(code, function->entry, function->body);
@@ -15,7 +17,7 @@ static bool extends(const struct ts_row *row, const struct ts_step *step)
 {
     return row->start + row->size == step->address && row->rule == step->rule &&
            row->mode == (step->mode & TS_MODE_POINTER_BIT) &&
-           row->after_clone == !!(step->flags & TS_STEP_AFTER_CLONE);
+           row->flags == (step->flags & ROW_FLAGS);
 }
 
 static void *keep(struct ts_code *code, const void *items, uint32_t count, size_t size)
@@ -40,8 +42,8 @@ static bool digest(struct ts_code *code, const struct ts_walk *walk, struct ts_w
         if (out->row_count && extends(&rows[out->row_count - 1], step))
             rows[out->row_count - 1].size += step->length;
         else
-            rows[out->row_count++] =
-                (struct ts_row){step->address, step->rule, step->length, mode, after_clone};
+            rows[out->row_count++] = (struct ts_row){step->address, step->rule, step->length, mode,
+                                                     step->flags & ROW_FLAGS};
         if (step->kind == TS_STEP_TAIL_CALL && step->destination)
             callees[out->tail_callee_count++] =
                 (struct ts_place){step->destination, step->destination_mode};

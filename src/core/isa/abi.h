@@ -35,7 +35,8 @@ struct ts_system_calls {
 /* The record that a frame pointer leads to, as offsets from it. */
 struct ts_frame_record {
     int8_t caller_frame, return_address;
-    int8_t cfa; /* 0 where the record does not tell. */
+    int8_t cfa;     /* 0 where the record does not tell. */
+    bool chains_sp; /* The word at sp is the CFA, in any function that has a frame pointer. */
 };
 
 struct ts_abi {

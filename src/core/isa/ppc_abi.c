@@ -54,7 +54,7 @@ const struct ts_abi ts_abi_ppc = {
     .table_pointer = TS_NO_REGISTER,
     .entry_pointer = TS_NO_REGISTER,
     .preserved = TS_BIT(2) | TS_BITS(13, 31),
-    .frame_record = {.caller_frame = 0, .return_address = 4},
+    .frame_record = {.chains_sp = true, .caller_frame = 0, .return_address = 4},
     .system_calls = {SYSTEM_CALLS, .signal_returns = {{SIGRETURN, SIGCONTEXT_POINTER, true},
                                                       {RT_SIGRETURN, UCONTEXT_POINTER, true}}},
 };
@@ -62,7 +62,8 @@ const struct ts_abi ts_abi_ppc = {
 #define COMMON_64                                                                                  \
     COMMON, .elf_machine = EM_PPC64, .word_size = 8, .longest_instruction = 8,                     \
             .address_mask = UINT64_MAX, .table_pointer = PPC_TOC, .preserved = TS_BITS(13, 31),    \
-            .red_zone = 288, .frame_record = {.caller_frame = 0, .return_address = 8},             \
+            .red_zone = 288,                                                                       \
+            .frame_record = {.chains_sp = true, .caller_frame = 0, .return_address = 8},           \
             .system_calls = {SYSTEM_CALLS,                                                         \
                              .signal_returns = {{RT_SIGRETURN, UCONTEXT_REGISTERS, false},         \
                                                 {RT_SIGRETURN, EMULATED_REGISTERS, false}}}

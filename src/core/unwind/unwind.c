@@ -150,9 +150,13 @@ static enum ts_stack_end check_call(struct ts_unwinder *unwinder,
     bool needs_proof = callee->site && callee->site->rule == rule && callee->site->needs_proof;
     enum ts_stack_end refusal = needs_proof ? TS_CUT_NO_RULE : TS_CUT_BAD_RETURN;
     bool is_sure = callee->site && callee->site->rule == rule && !needs_proof &&
-                   rule->witness != TS_WITNESS_WAY_OUT;
+                   rule->witness != TS_WITNESS_WAY_OUT &&
+                   (rule->witness == TS_WITNESS_WAY_IN || !callee->site->switches);
+    /* A link register is cleared to mark the root. A pushed 0 is a coroutine's. */
+    if (!unwinder->pc.address && is_sure)
+        return unwinder->space->abi->link == TS_NO_REGISTER ? TS_END_COROUTINE : TS_END_ROOT;
     if (!unwinder->module)
-        return !unwinder->pc.address && is_sure ? TS_END_COROUTINE : refusal;
+        return refusal;
     if (site && site->starts_coroutine)
         return is_sure ? TS_END_COROUTINE : refusal;
     if (ts_site_is_signal(site) ||
@@ -172,8 +176,11 @@ static enum ts_stack_end apply(struct ts_unwinder *unwinder, const struct ts_rul
     struct ts_end_of_link callee = {unwinder->module, unwinder->site, unwinder->pc};
     uint64_t cfa, pointer, old_sp = registers->values[abi->sp];
     enum ts_stack_end failure;
-    if ((failure = evaluate(unwinder, &rule->cfa, 0, &cfa)) ||
-        (failure = evaluate(unwinder, &rule->return_address, cfa, &pointer)))
+    if ((failure = evaluate(unwinder, &rule->cfa, 0, &cfa)) &&
+        rule->cfa.base == abi->frame_pointer && abi->frame_record.chains_sp &&
+        unwinder->pc.is_return && read_word(unwinder, old_sp, &cfa))
+        failure = TS_END_NOT_YET;
+    if (failure || (failure = evaluate(unwinder, &rule->return_address, cfa, &pointer)))
         return failure;
     restore(unwinder, rule, cfa);
     if (!makes_progress(unwinder, old_sp, registers->values[abi->sp]))
