@@ -202,6 +202,8 @@ struct ts_traced_block *ts_traced_block_create(struct ts_traced_blocks *blocks, 
     split_into_parts(blocks, record, module, called, block);
     block->enters = block->first.edge.flags & TS_EDGE_ENTERS;
     block->is_simple = !block->first.next && block->sp_change == TS_SP_STEPPED;
+    block->may_return =
+        block->transfer == TS_TRANSFER_RETURN || block->transfer == TS_TRANSFER_INDIRECT_JUMP;
     address->blocks = g_slist_prepend(address->blocks, block);
     return blocks->by_id[id] = block;
 }

@@ -31,22 +31,29 @@ struct ts_block_exit {
     struct ts_block_part *unfinished; /* For TS_EXIT_AGAIN. */
 };
 
+/* What the replay of a plain run of calls and returns needs comes first. */
 struct ts_traced_block {
     /* Successors that need no more thought. */
     struct ts_traced_block *plain[2];
-    struct ts_block_exit *latest_exit;
-    uint64_t address;
-    int32_t sp_step, taken_sp_step;
-    uint8_t sp_change, transfer;
-    bool conditional;
-    bool is_simple; /* It is in one function, and only steps sp. */
-    bool enters;    /* Its address is certainly its function's entry. */
+    /* One that it calls, where that does no more than open a frame and count, and the cells of the
+     * arc and of the function. */
+    struct ts_traced_block *callee;
+    uint32_t arc_cell, callee_cell;
+    uint64_t address, return_address;
+    int32_t sp_step;
+    bool is_simple;  /* It is in one function, and only steps sp. */
+    bool may_return; /* It ends in an indirect jump that is no call. */
+    bool enters;     /* Its address is certainly its function's entry. */
     bool is_handler;
-    int16_t pops;
     struct ts_block_part first;
 
-    uint64_t return_address, destination, last_instruction, end;
+    struct ts_block_exit *latest_exit;
+    uint64_t destination, last_instruction, end;
     uint32_t id, last_function;
+    int32_t taken_sp_step;
+    int16_t pops;
+    uint8_t sp_change, transfer;
+    bool conditional;
 };
 
 struct ts_traced_blocks {

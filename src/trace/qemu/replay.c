@@ -176,8 +176,21 @@ static void go_again(struct ts_replay_thread *thread, const struct ts_traced_blo
         thread->place.sp = TS_UNKNOWN_SP;
 }
 
+/* Lets the next such call be made in line, if nothing about it needs the model. */
+static void remember_call(const struct ts_ledger *ledger, struct ts_traced_block *from,
+                          const struct ts_block_exit *exit)
+{
+    const struct ts_entry *callee = ts_ledger_entry(ledger, exit->edge.to);
+    if (ledger->limits.max_contexts || callee->flags & (TS_FUNCTION_STUB | TS_FUNCTION_TOGGLES) ||
+        exit->edge.flags != TS_EDGE_ENTERS || exit->to->is_handler || from->taken_sp_step)
+        return;
+    from->callee = exit->to;
+    from->callee_cell = callee->cell;
+    from->arc_cell = ts_ledger_entry(ledger, exit->edge.arc)->cell;
+}
+
 static void take_exit(struct ts_replay *replay, struct ts_replay_thread *thread,
-                      const struct ts_traced_block *from, struct ts_block_exit *exit)
+                      struct ts_traced_block *from, struct ts_block_exit *exit)
 {
     struct ts_replay_place *place = &thread->place;
     if (exit->taken)
@@ -188,6 +201,7 @@ static void take_exit(struct ts_replay *replay, struct ts_replay_thread *thread,
         break;
     case TS_EXIT_CALL:
         ts_calls_call(&thread->model, &exit->edge, place->sp, from->return_address, 0);
+        remember_call(replay->blocks.ledger, from, exit);
         place->sp_change = TS_SP_STEPPED;
         break;
     case TS_EXIT_AGAIN:
@@ -218,17 +232,12 @@ static bool is_signal(const struct ts_replay_thread *thread, const struct ts_blo
     return sp == TS_UNKNOWN_SP || sp != stepped(thread->place.sp, from->taken_sp_step);
 }
 
-static inline bool is_indirect_jump(const struct ts_traced_block *block)
-{
-    return block->transfer == TS_TRANSFER_RETURN || block->transfer == TS_TRANSFER_INDIRECT_JUMP;
-}
-
 /* `sp` is the one at the start of `to`, where the plugin watched that block. */
-static inline void transfer(struct ts_replay *replay, struct ts_replay_thread *thread,
-                            struct ts_traced_block *to, uint64_t sp)
+static void transfer(struct ts_replay *replay, struct ts_replay_thread *thread,
+                     struct ts_traced_block *to, uint64_t sp)
 {
     struct ts_traced_block *from = thread->place.last;
-    if (is_indirect_jump(from)) {
+    if (from->may_return) {
         if (try_return(thread, from, to))
             return;
         /* An interpreter's dispatch, or a switch. */
@@ -314,22 +323,95 @@ static void replay_value(struct ts_replay *replay, struct ts_replay_thread *thre
         replay->damaged |= *event != TS_EVENT_STARTING_SP;
 }
 
+/* The replay keeps up with QEMU only with all of this in registers, and the model's two commonest
+ * events done in line, as the x86-64 engine does them. Both are for runs without contexts. */
+struct cursor {
+    struct ts_tally *tally;
+    struct ts_call_frame *top;
+    struct ts_traced_block *last;
+    uint64_t clock, sp;
+};
+
+static inline bool call_in_line(struct cursor *cursor, unsigned pushed_by_call)
+{
+    struct ts_tally *tally = cursor->tally;
+    const struct ts_traced_block *caller = cursor->last;
+    if (cursor->top >= tally->limit)
+        return false;
+    *++cursor->top = (struct ts_call_frame){.sp = stepped(cursor->sp, (int32_t)pushed_by_call),
+                                            .return_address = caller->return_address,
+                                            .newest = tally->newest};
+    ((struct ts_arc_counts *)ts_tally_cell(tally, caller->arc_cell))->calls++;
+    struct ts_activation *activation = ts_tally_cell(tally, caller->callee_cell);
+    if (!activation->arc) {
+        *activation = (struct ts_activation){caller->arc_cell, tally->newest, cursor->clock, 0, 0};
+        tally->newest = caller->callee_cell;
+    }
+    return true;
+}
+
+static inline bool return_in_line(struct cursor *cursor, uint64_t target)
+{
+    struct ts_tally *tally = cursor->tally;
+    const struct ts_call_frame *top = cursor->top;
+    if (top->return_address != target || top->sp != cursor->sp || top->context ||
+        cursor->last->taken_sp_step)
+        return false;
+    while (tally->newest != top->newest) {
+        struct ts_activation *activation = ts_tally_cell(tally, tally->newest);
+        ((struct ts_arc_counts *)ts_tally_cell(tally, activation->arc))->inclusive +=
+            cursor->clock - activation->start;
+        tally->newest = activation->older;
+        activation->arc = 0;
+    }
+    cursor->top--;
+    return true;
+}
+
+static inline struct cursor cursor_of(const struct ts_replay_thread *thread)
+{
+    struct ts_tally *tally = thread->model.tally;
+    return (struct cursor){tally, tally->top, thread->place.last, tally->clock, thread->place.sp};
+}
+
+static inline void put_back(struct ts_replay_thread *thread, const struct cursor *cursor)
+{
+    cursor->tally->top = cursor->top;
+    cursor->tally->clock = cursor->clock;
+    thread->place.last = cursor->last;
+    thread->place.sp = cursor->sp;
+}
+
 /* Replays the blocks that are known and simple, and gives the first event that is not one. */
-static const uint32_t *replay_quickly(struct ts_replay *replay, struct ts_replay_thread *thread,
-                                      const uint32_t *at, const uint32_t *end)
+static __attribute__((noinline)) const uint32_t *replay_quickly(struct ts_replay *replay,
+                                                                struct ts_replay_thread *thread,
+                                                                const uint32_t *at,
+                                                                const uint32_t *end)
 {
     struct ts_traced_block *const *by_id = replay->blocks.by_id;
-    struct ts_replay_place *place = &thread->place;
+    unsigned pushed_by_call = thread->model.calls->pushed_by_call;
+    struct cursor cursor = cursor_of(thread);
     for (; at < end && *at < TS_MAX_RECORDS; at++) {
-        struct ts_traced_block *block = by_id[*at], *last = place->last;
+        struct ts_traced_block *block = by_id[*at], *last = cursor.last;
         if (!block || !block->is_simple)
             break;
-        if (last->plain[0] != block && last->plain[1] != block)
-            transfer(replay, thread, block, TS_UNKNOWN_SP);
-        count_runs(thread->model.tally, &block->first, 1);
-        place->sp = stepped(place->sp, block->sp_step);
-        place->last = block;
+        if ((last->plain[0] != block) & (last->plain[1] != block)) {
+            if (last->callee == block
+                    ? call_in_line(&cursor, pushed_by_call)
+                    : last->may_return && return_in_line(&cursor, block->address)) {
+                thread->place.sp_change = TS_SP_STEPPED;
+            } else {
+                put_back(thread, &cursor);
+                transfer(replay, thread, block, TS_UNKNOWN_SP);
+                cursor = cursor_of(thread);
+            }
+        }
+        ++*(uint64_t *)ts_tally_cell(cursor.tally, block->first.cell);
+        cursor.clock += block->first.count;
+        cursor.sp = stepped(cursor.sp, block->sp_step);
+        cursor.last = block;
     }
+    put_back(thread, &cursor);
     return at;
 }
 

@@ -124,6 +124,13 @@ uint32_t *ts_writer_submit(void)
     return discard();
 }
 
+void ts_write_event_in_new_chunk(uint32_t event)
+{
+    uint32_t *at = ts_writer_submit();
+    *at = event;
+    ts_own_stream->at = at + 1;
+}
+
 void ts_write_value(enum ts_stream_event event, uint64_t value)
 {
     uint32_t *at = ts_own_stream->at;

@@ -18,16 +18,19 @@ bool ts_writer_attach(int descriptor, void (*on_chunk)(void));
  * is far behind. Once there is no reader, events go nowhere. */
 uint32_t *ts_writer_submit(void);
 
+/* For ts_write_event, which stays a leaf by ending with this. */
+void ts_write_event_in_new_chunk(uint32_t event);
+
 static inline void ts_write_event(uint32_t event)
 {
     struct ts_stream *stream = ts_own_stream;
     uint32_t *at = stream->at;
     if (__builtin_expect(at == stream->end, false)) {
-        at = ts_writer_submit();
-        stream = ts_own_stream;
+        ts_write_event_in_new_chunk(event);
+    } else {
+        *at = event;
+        stream->at = at + 1;
     }
-    *at = event;
-    stream->at = at + 1;
 }
 
 void ts_write_value(enum ts_stream_event event, uint64_t value);
