@@ -53,7 +53,7 @@ struct ts_traced_block {
     int32_t taken_sp_step;
     int16_t pops;
     uint8_t sp_change, transfer;
-    bool conditional;
+    bool conditional, abandons_stack;
 };
 
 struct ts_traced_blocks {

@@ -82,6 +82,7 @@ struct ts_block_record {
     uint8_t sp_change; /* enum ts_sp_change */
     uint8_t transfer;  /* enum ts_transfer */
     uint8_t conditional;
+    uint8_t abandons_stack; /* It loads sp and calls, and does not put sp back after the call. */
     uint8_t lengths[];
 };
 

@@ -93,7 +93,7 @@ static void leave_handler(struct ts_replay *replay, struct ts_replay_thread *thr
                           const struct ts_call_frame *frame)
 {
     struct ts_traced_block *last = replay->blocks.by_id[frame->resume >> INTERRUPTED_BLOCK_SHIFT];
-    thread->place = (struct ts_replay_place){last, frame->sp, last->sp_change};
+    thread->place = (struct ts_replay_place){last, frame->sp, TS_UNKNOWN_SP, last->sp_change};
     struct ts_edge edge = {.target = last->last_instruction, .to = last->last_function};
     ts_calls_signal_return(&thread->model, &edge, frame->sp);
 }
@@ -182,11 +182,30 @@ static void remember_call(const struct ts_ledger *ledger, struct ts_traced_block
 {
     const struct ts_entry *callee = ts_ledger_entry(ledger, exit->edge.to);
     if (ledger->limits.max_contexts || callee->flags & (TS_FUNCTION_STUB | TS_FUNCTION_TOGGLES) ||
-        exit->edge.flags != TS_EDGE_ENTERS || exit->to->is_handler || from->taken_sp_step)
+        exit->edge.flags != TS_EDGE_ENTERS || exit->to->is_handler || from->taken_sp_step ||
+        from->abandons_stack)
         return;
     from->callee = exit->to;
     from->callee_cell = callee->cell;
     from->arc_cell = ts_ledger_entry(ledger, exit->edge.arc)->cell;
+}
+
+static void call(struct ts_replay *replay, struct ts_replay_thread *thread,
+                 struct ts_traced_block *from, struct ts_block_exit *exit)
+{
+    struct ts_replay_place *place = &thread->place;
+    uint64_t frame_end = thread->model.tally->top->sp;
+    /* The end of a variable-length array's scope loads sp too, but stays inside the frame. */
+    bool starts_stack = from->abandons_stack && place->sp && place->earlier_sp && frame_end &&
+                        (place->sp < place->earlier_sp || place->sp > frame_end);
+    exit->edge.flags &= ~TS_EDGE_STARTS_STACK;
+    if (starts_stack) {
+        exit->edge.flags |= TS_EDGE_STARTS_STACK;
+        __atomic_store_n(&replay->channel->needs_sp, true, __ATOMIC_RELAXED);
+    }
+    ts_calls_call(&thread->model, &exit->edge, place->sp, from->return_address, 0);
+    remember_call(replay->blocks.ledger, from, exit);
+    place->sp_change = TS_SP_STEPPED;
 }
 
 static void take_exit(struct ts_replay *replay, struct ts_replay_thread *thread,
@@ -200,9 +219,7 @@ static void take_exit(struct ts_replay *replay, struct ts_replay_thread *thread,
     case TS_EXIT_LOCAL:
         break;
     case TS_EXIT_CALL:
-        ts_calls_call(&thread->model, &exit->edge, place->sp, from->return_address, 0);
-        remember_call(replay->blocks.ledger, from, exit);
-        place->sp_change = TS_SP_STEPPED;
+        call(replay, thread, from, exit);
         break;
     case TS_EXIT_AGAIN:
         go_again(thread, from, exit);
@@ -302,6 +319,7 @@ static bool replay_block(struct ts_replay *replay, struct ts_replay_thread *thre
     else
         arrive(thread, block, start_sp ?: stepped(rough_sp, ROOT_MARGIN));
     run_parts(thread, block);
+    place->earlier_sp = place->sp;
     place->sp = end_sp || !steps ? end_sp : stepped(place->sp, block->sp_step);
     place->sp_change = MAX(place->sp_change, block->sp_change);
     place->last = block;

@@ -19,6 +19,7 @@ struct ts_replay {
 struct ts_replay_place {
     struct ts_traced_block *last; /* NULL before the first, and where that is not known. */
     uint64_t sp;                  /* After it, or TS_UNKNOWN_SP. */
+    uint64_t earlier_sp;          /* Before it, if it loads sp. */
     uint8_t sp_change;            /* The greatest since the model last heard of a transfer. */
 };
 

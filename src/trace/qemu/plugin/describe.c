@@ -80,6 +80,7 @@ static bool is_access(const struct ts_op *op)
 
 /* An instruction's accesses, as far as they are plain words in a row, which QEMU makes in order. */
 struct accesses {
+    unsigned first_symbol; /* Those from here on are the instruction's own. */
     unsigned count;
     bool in_a_row;
     uint8_t kind;
@@ -103,6 +104,10 @@ static void note_access(struct tracker *tracker, const struct ts_op *op, struct 
                           !op->vector && op->size && op->size <= tracker->abi->word_size;
     if ((int64_t)(address.offset - accesses->lowest.offset) < 0)
         accesses->lowest = address;
+    /* PowerPC grows a frame by adding to sp and storing there at once: stdux r1, r1, r9. */
+    if (op->kind == TS_OP_STORE && address.symbol >= accesses->first_symbol &&
+        is_on_stack(tracker, address))
+        tracker->symbols[address.symbol].change = TS_SP_RESIZED;
     if (op->kind == TS_OP_STORE || op->target == TS_NO_REGISTER)
         return;
     tracker->values[op->target] = new_value(tracker, TS_SP_LOADED);
@@ -125,6 +130,7 @@ static void apply(struct tracker *tracker, const struct ts_instruction *instruct
 {
     struct accesses accesses;
     accesses.count = accesses.loaded_count = 0;
+    accesses.first_symbol = tracker->symbol_count;
     accesses.in_a_row = false;
     accesses.lowest = (struct value){0};
     for (const struct ts_op *op = instruction->ops; op < instruction->ops + instruction->op_count;
@@ -261,6 +267,36 @@ static void record_transfer(struct tracker *tracker, const struct ts_instruction
     }
 }
 
+static bool replaces_sp(const struct ts_abi *abi, const struct ts_instruction *instruction)
+{
+    for (const struct ts_op *op = instruction->ops; op < instruction->ops + instruction->op_count;
+         op++) {
+        bool steps = op->kind == TS_OP_ADD && op->a == abi->sp && op->b == TS_NO_REGISTER;
+        if (op->target == abi->sp && op->kind != TS_OP_STORE && op->kind != TS_OP_COMPARE && !steps)
+            return true;
+    }
+    return false;
+}
+
+/* Code that calls a function on another stack, and comes back, puts sp back at once. */
+static bool puts_sp_back(const struct ts_abi *abi, const uint8_t *code, struct ts_place place)
+{
+    /* Only the block's own page is sure to be readable. */
+    enum { PAGE = 4096 };
+    size_t left = -place.address % PAGE;
+    struct ts_instruction instruction;
+    while (abi->decode(abi, code, left, place, &instruction)) {
+        if (replaces_sp(abi, &instruction))
+            return true;
+        if (instruction.transfer)
+            return false;
+        code += instruction.length;
+        left -= instruction.length;
+        place = (struct ts_place){place.address + instruction.length, instruction.next_mode};
+    }
+    return left < abi->longest_instruction;
+}
+
 /* How well a block's bytes read in a mode. */
 enum fit { MISFIT, DECODES, ENDS_IN_TRANSFER, GOES_NEARBY };
 
@@ -297,6 +333,10 @@ static enum fit describe_in_mode(const struct ts_abi *abi, const uint8_t *code,
     }
     record_transfer(&tracker, last, place.address);
     record_sp(&tracker);
+    bool calls =
+        record->transfer == TS_TRANSFER_CALL || record->transfer == TS_TRANSFER_INDIRECT_CALL;
+    record->abandons_stack =
+        calls && record->sp_change == TS_SP_LOADED && !puts_sp_back(abi, code, place);
     record->head.size = (uint32_t)(offsetof(struct ts_block_record, lengths) + record->count);
     if (!fits || !last->transfer)
         return fits ? DECODES : MISFIT;
