@@ -161,14 +161,32 @@ static const struct ts_rule *host_rule(struct ts_walker *walker,
     return rule;
 }
 
-static bool runs_hotspot(const struct ts_mappings *mappings)
+static enum ts_jit_runtime find_runtime(const struct ts_mappings *mappings)
 {
+    bool is_program = true;
     for (uint32_t i = 0; i < mappings->items->len; i++) {
-        const struct ts_mapped_file *file = ts_mapping_at(mappings, i)->file;
-        if (file && g_str_has_suffix(file->path, "/libjvm.so"))
-            return true;
+        struct ts_mapped_file *file = ts_mapping_at(mappings, i)->file;
+        if (!file)
+            continue;
+        if (g_str_has_suffix(file->path, "/libjvm.so"))
+            return TS_JIT_HOTSPOT;
+        /* Opening every file to ask would cost too much. */
+        if ((is_program || strstr(file->path, "/libnode") || strstr(file->path, "/libv8")) &&
+            ts_mapped_file_open(file) && file->has_v8)
+            return TS_JIT_V8;
+        is_program = false;
     }
-    return false;
+    return TS_JIT_OTHER;
+}
+
+static enum ts_jit_runtime runtime_of(struct ts_walker *walker)
+{
+    struct ts_jit_frames *frames = &walker->jit;
+    if (frames->runtime_serial != walker->target.mappings->serial) {
+        frames->runtime_serial = walker->target.mappings->serial;
+        frames->runtime = find_runtime(walker->target.mappings);
+    }
+    return frames->runtime;
 }
 
 /* HotSpot's interpreter puts its locals above its frame record, and so keeps its caller's sp in the
@@ -178,7 +196,7 @@ static const struct ts_rule *frame_pointer_rule(struct ts_walker *walker)
     const struct ts_abi *abi = walker->space.abi;
     struct ts_rule_buffer *buffer = &walker->jit.rule;
     const struct ts_rule *rule = ts_frame_pointer_rule(abi, buffer);
-    if (runs_hotspot(walker->target.mappings))
+    if (runtime_of(walker) == TS_JIT_HOTSPOT)
         buffer->rule.cfa = ts_expression_load(abi->frame_pointer, -abi->word_size);
     return rule;
 }
@@ -189,9 +207,11 @@ static const struct ts_rule *generated_rule(struct ts_walker *walker,
     struct ts_range area = ((const struct ts_walker_module *)unwinder->module)->range;
     struct ts_way_out_request from = {.place = {unwinder->pc.address, unwinder->registers.mode},
                                       .is_return = unwinder->pc.is_return};
-    if (!walker->target.tid && !walker->target.bytes_at)
+    /* V8 makes a frame record before any call, and its callees change sp. */
+    if ((!walker->target.tid && !walker->target.bytes_at) ||
+        (from.is_return && runtime_of(walker) == TS_JIT_V8))
         return frame_pointer_rule(walker);
-    if (area_has_host(walker, area, unwinder->pc.address))
+    if (runtime_of(walker) == TS_JIT_OTHER && area_has_host(walker, area, unwinder->pc.address))
         return host_rule(walker, &unwinder->registers);
     const struct known_site *site = site_at(walker, area, &from);
     return site && site->has_rule ? &site->rule : frame_pointer_rule(walker);

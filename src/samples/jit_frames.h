@@ -15,9 +15,13 @@ struct ts_host_frame {
     uint64_t sp_mask;
 };
 
+enum ts_jit_runtime { TS_JIT_OTHER, TS_JIT_V8, TS_JIT_HOTSPOT };
+
 struct ts_jit_frames {
-    GHashTable *sites; /* By pc. */
-    GHashTable *areas; /* By the start of a mapping: whether its code has a host frame. */
+    enum ts_jit_runtime runtime;
+    uint64_t runtime_serial; /* Of the mappings that it was found in. */
+    GHashTable *sites;       /* By pc. */
+    GHashTable *areas;       /* By the start of a mapping: whether its code has a host frame. */
     struct ts_host_frame host;
     gint64 now; /* 0 until this walk has asked for the time. */
     uint8_t *window;
