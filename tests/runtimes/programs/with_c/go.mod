@@ -1,0 +1,3 @@
+module with_c
+
+go 1.19

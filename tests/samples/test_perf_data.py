@@ -1,0 +1,240 @@
+"""perf.data files that are made up here, so that each stack is known, and some that perf records."""
+
+import json
+import os
+import random
+import shutil
+import subprocess
+import unittest
+from pathlib import Path
+
+import perf_file
+from harness import NATIVE, SOURCE, TARGETS, Case, Target, folded, run, truestack
+from perf_file import CONTEXT_KERNEL, CONTEXT_USER, IP, TID, TIME, PerfFile
+
+PROGRAMS = SOURCE / "tests/samples/programs"
+BUILD_ID = bytes(range(20))
+BASE, TEXT = 0x7F0000000000, 0x1000
+WHOLE = ("_start", "outer", "middle")
+Stacks = dict[tuple[str, ...], int]
+
+
+class MadeUp(Case):
+    tiny: Path
+    at: dict[str, int]
+
+    @classmethod
+    def build(cls, name: str, base: int, *flags: str, target: Target = NATIVE) -> tuple[Path, dict[str, int]]:
+        path = cls.compile(name, PROGRAMS / "tiny.S", "-nostdlib", f"-Wl,--build-id=0x{BUILD_ID.hex()}", *flags,
+                           target=target)
+        symbols = map(str.split, run(target.tool("nm"), "--defined-only", path).stdout.splitlines())
+        return path, {name: base + int(address, 16) for address, _, name in symbols}
+
+    @classmethod
+    def setUpClass(cls) -> None:
+        super().setUpClass()
+        cls.tiny, cls.at = cls.build("tiny é", BASE, "-static-pie")
+
+    def started(self, recording: PerfFile | None = None) -> PerfFile:
+        recording = recording or PerfFile()
+        recording.map(self.tiny, BASE + TEXT, time=1, offset=TEXT)
+        return recording
+
+    def chain(self, *labels: str) -> list[int]:
+        return [CONTEXT_USER, *(self.at[label] for label in labels or ("in_middle", "in_outer", "in_start"))]
+
+    def report(self, data: bytes, *options: object, status: int = 0) -> "subprocess.CompletedProcess[str]":
+        path = self.folder / "perf.data"
+        path.write_bytes(data)
+        return truestack("report", path, *(options if "-f" in options else ("-f", "folded", *options)), status=status)
+
+    def stacks(self, data: bytes, *options: object) -> Stacks:
+        return folded(self.report(data, *options).stdout)
+
+    def test_every_container_gives_the_same_stacks(self) -> None:
+        recording = self.started()
+        for time in range(2, 12000):  # Several blocks of the reader's, with records across their ends.
+            recording.sample(self.chain(), time)
+        forms = [recording.as_file(), recording.as_pipe()]
+        recording.compress(piece=997)
+        for form in [*forms, recording.as_file(), recording.as_pipe()]:
+            self.assertEqual(self.stacks(form), {WHOLE: 11998})
+            with subprocess.Popen(["cat", self.folder / "perf.data"], stdout=subprocess.PIPE) as cat:
+                self.assertEqual(folded(truestack("report", "-", "-f", "folded", stdin=cat.stdout).stdout),
+                                 {WHOLE: 11998})
+
+    def test_big_endian_32_bit_copies_are_unwound_as_far_as_they_were_filled(self) -> None:
+        path, at = self.build("tiny-ppc", 0, "-static", target=TARGETS["ppc"])
+        recording = PerfFile("ppc", ">", 4, IP | TID | TIME | perf_file.REGS_USER | perf_file.STACK_USER,
+                             register_mask=1 << 1 | 1 << 32 | 1 << 36, build_ids={str(path): BUILD_ID})
+        recording.map(path, 0x10000000, time=1)
+        stack = recording.pack("6I", 0x7010, 0, 0, 0, 0, at["in_start"])
+        for time, filled in enumerate([stack, stack, stack[:20]], 2):
+            recording.sample([at["leaf"]], time, registers=(0x7000, at["leaf"], at["in_outer"]), stack=filled)
+        expected = {("_start", "outer", "leaf"): 2, ("[cut: stack not readable]", "outer", "leaf"): 1}
+        self.assertEqual(self.stacks(recording.as_file()), expected)
+        self.assertEqual(self.stacks(recording.as_pipe()), expected)
+        self.assertIn("--call-graph dwarf,65528", self.report(recording.as_file(), "-f", "text").stdout)
+
+    def test_a_sample_meets_the_mappings_of_its_own_time(self) -> None:
+        recording = PerfFile()
+        recording.sample(self.chain(), time=5)
+        recording.map("/nowhere/other", BASE + TEXT, time=6)
+        recording.end_round()
+        self.started(recording)  # From another CPU's ring, a round later.
+        recording.sample(self.chain("in_middle"), time=7)
+        recording.end_round()
+        offset = self.at["in_middle"] - BASE - TEXT
+        self.assertEqual(self.stacks(recording.as_file()),
+                         {WHOLE: 1, ("[cut: call chain ends]", f"other+{offset:#x}"): 1})
+
+    def test_a_fork_inherits_mappings_and_an_exec_drops_them(self) -> None:
+        recording = self.started()
+        recording.name("parent", time=1)
+        recording.fork(1, 2, time=2)
+        recording.sample(self.chain(), time=3, pid=2)
+        recording.name("child", time=4, pid=2, misc=perf_file.EXEC)
+        recording.sample(self.chain(), time=5, pid=2)
+        recording.sample(self.chain(), time=6, pid=1)
+        stacks = self.stacks(recording.as_file(), "--threads")
+        self.assertEqual(sum(n for stack, n in stacks.items() if "parent" in stack[0] and stack[1:] == WHOLE), 2)
+        self.assertEqual([stack[-1] for stack in stacks if "child" in stack[0]], ["[unknown]"])
+
+    def test_a_chain_is_cut_at_the_first_link_that_the_code_disproves(self) -> None:
+        cases = {
+            ("leaf", "in_outer", "in_start"): ("leaf",),  # A leaf makes no frame record.
+            ("leaf", "in_indirect", "in_start"): ("leaf",),  # So even this one is its caller's caller.
+            ("in_middle", "in_start"): ("middle",),
+            ("in_middle", "in_outer", "leaf"): ("outer", "middle"),
+        }
+        for labels, kept in cases.items():
+            recording = self.started()
+            recording.sample(self.chain(*labels), time=2)
+            self.assertEqual(self.stacks(recording.as_file()), {("[cut: broken call chain]", *kept): 1}, labels)
+        self.assertIn("--call-graph dwarf", self.report(recording.as_file(), "-f", "text").stdout)
+
+    def test_a_bare_pc_is_not_passed_off_as_a_whole_stack(self) -> None:
+        recording = self.started(PerfFile(fields=IP | TID | TIME))
+        recording.sample(self.chain(), time=2)
+        self.assertEqual(self.stacks(recording.as_file()), {("[cut: no call stack]", "middle"): 1})
+
+    def test_events_are_told_apart_by_either_kind_of_id(self) -> None:
+        for ids in (perf_file.ID | perf_file.CPU, perf_file.IDENTIFIER):
+            recording = self.started(PerfFile(fields=PerfFile.fields | ids, events=("cycles:u", "faults")))
+            for time, event in enumerate([0, 1, 0], 2):
+                recording.sample(self.chain(), time, event=event)
+            data = recording.as_file()
+            self.assertIn("2 of cycles:u, 1 of faults", self.report(data).stderr)
+            self.assertEqual(self.stacks(data), {WHOLE: 3})
+            self.assertEqual(self.stacks(data, "--event", "cycles"), {WHOLE: 2})
+            self.assertIn("cycles:u faults", self.report(data, "--event", "cycle", status=2).stderr)
+
+    def test_lost_samples_are_counted(self) -> None:
+        recording = self.started()
+        recording.sample(self.chain(), time=2)
+        recording.lose(300, time=3)
+        recording.lose(21, time=4)
+        self.assertRegex(self.report(recording.as_file(), "-f", "text").stdout, r"321.*lost|[Ll]ost.*321")
+
+    def test_kernel_frames_are_named_from_the_symbols_of_another_boot(self) -> None:
+        kernel, other = 0xFFFFFFFF81000000, 0xFFFFFFFFA5000000
+        names = self.folder / "kallsyms"
+        symbols = ["_text", "entry", "work", "next", "_etext"]
+        names.write_text("".join(f"{other + 0x100 * i:x} T {name}\n" for i, name in enumerate(symbols)))
+        recording = self.started()
+        recording.map("[kernel.kallsyms]_text", kernel, time=0, pid=-1, offset=kernel, misc=perf_file.KERNEL)
+        recording.sample([CONTEXT_KERNEL, kernel + 0x200, 0, kernel + 0x200, *self.chain()], time=2)
+        self.assertEqual(self.stacks(recording.as_file(), "--kallsyms", names, "--marks"),
+                         {(*WHOLE, "entry_[k]", "work_[k]"): 1})
+        self.assertEqual(self.stacks(recording.as_file()), {(*WHOLE, "[kernel]"): 1})
+
+    def test_a_binary_is_found_by_sysroot_or_cache_and_never_with_another_build_id(self) -> None:
+        cached = self.folder / f".debug/.build-id/00/{BUILD_ID.hex()[2:]}/elf"
+        for copy in (self.folder / "root/opt/tiny", cached):
+            copy.parent.mkdir(parents=True)
+            shutil.copy(self.tiny, copy)
+        recording = PerfFile(build_ids={"/opt/tiny": BUILD_ID})
+        recording.map("/opt/tiny", BASE + TEXT, time=1, offset=TEXT)
+        recording.sample(self.chain(), time=2)
+        self.assertEqual(self.stacks(recording.as_file(), "--sysroot", self.folder / "root"), {WHOLE: 1})
+        at_home = truestack("report", self.folder / "perf.data", "-f", "folded", env=os.environ | {"HOME": self.folder})
+        self.assertEqual(folded(at_home.stdout), {WHOLE: 1})
+
+        recording.build_ids["/opt/tiny"] = bytes(reversed(BUILD_ID))
+        refused = self.report(recording.as_file(), "--sysroot", self.folder / "root")
+        self.assertNotIn("middle", refused.stdout)
+        self.assertIn(str(self.folder / "root/opt/tiny"), refused.stderr)
+
+    def test_this_machines_file_does_not_stand_in_for_another_architectures(self) -> None:
+        recording = PerfFile("aarch64")
+        recording.map(self.tiny, 0x400000 + TEXT, time=1, offset=TEXT)
+        recording.sample([CONTEXT_USER, self.at["leaf"] - BASE + 0x400000], time=2)
+        result = self.report(recording.as_file())
+        self.assertNotIn("leaf", result.stdout)
+        self.assertIn("--sysroot", result.stderr)
+
+    def test_jit_code_is_named_from_its_map_and_keeps_its_native_callers(self) -> None:
+        (self.folder / "tmp").mkdir()
+        (self.folder / "tmp/perf-1.map").write_text("50000 20 compiled\n")
+        recording = self.started()
+        recording.map("//anon", 0x50000, time=1)
+        recording.sample([CONTEXT_USER, 0x50100, 0x50010, self.at["in_indirect"]], time=2)
+        self.assertEqual(self.stacks(recording.as_file(), "--sysroot", self.folder, "--marks"),
+                         {("[cut: call chain ends]", "indirect", "compiled_[j]", "[jit]_[j]"): 1})
+
+    def test_a_file_cut_anywhere_gives_its_whole_samples_and_a_warning(self) -> None:
+        recording = self.started()
+        ends = []
+        for time in range(2, 12):
+            recording.sample(self.chain(), time)
+            ends.append(len(recording.data))
+        for data in (recording.as_file(), recording.as_pipe()):
+            start = data.index(recording.data)
+            for size in [8, 20, *random.Random(3).sample(range(start + ends[0], len(data), 7), 4)]:
+                count = sum(start + end <= size for end in ends)
+                result = self.report(data[:size], status=0 if count else 2)
+                self.assertEqual(folded(result.stdout), {WHOLE: count} if count else {})
+                if size - start not in ends:
+                    self.assertRegex(result.stderr, "perf.data.*(truncated|cut short|ends before)")
+
+    def test_a_decompression_bomb_is_stopped(self) -> None:
+        recording = PerfFile()
+        recording.data = recording.frame(68, b"") * 4_000_000
+        recording.compress()
+        self.assertIn("more records than a recording can", self.report(recording.as_file(), status=2).stderr)
+
+
+class Recorded(Case):
+    def record(self, *options: object, flags: tuple[str, ...] = ()) -> Path:
+        program = self.compile("busy", PROGRAMS / "busy.c", "-O2", "-fno-asynchronous-unwind-tables", *flags)
+        data = self.folder / "perf.data"
+        command = ["perf", "record", "-q", "-N", "--no-bpf-event", "-e", "cpu-clock:u", "-F", 2000, *options, program]
+        with data.open("wb") as pipe:
+            if subprocess.run([str(word) for word in command], stdout=pipe, cwd=self.folder).returncode:
+                self.skip("perf cannot record here")
+        return data
+
+    def check(self, data: Path) -> None:
+        stacks = folded(truestack("report", data, "-f", "folded").stdout)
+        total = sum(stacks.values())
+        self.assertEqual(total, len(run("perf", "script", "-i", data, "-G", "-F", "tid").stdout.split()))
+        whole = {stack[stack.index("main"):]: n for stack, n in stacks.items() if "main" in stack}
+        self.assertGreater(sum(n for stack, n in stacks.items() if stack[0] == "_start"), 0.9 * total, stacks)
+        self.assertIn(("main", "outer", "inner"), whole)
+        self.assertTrue(any(stack[:3] == ("main", "outer", "read_clock") and len(stack) > 4 for stack in whole))
+
+    def test_stack_copies(self) -> None:
+        self.check(self.record("--call-graph", "dwarf", "-o", "perf.data"))
+
+    def test_compressed_pipe_with_no_build_ids(self) -> None:
+        self.check(self.record("--call-graph", "dwarf", "-z", "-o", "-"))
+
+    def test_frame_pointers(self) -> None:
+        data = self.record("-g", "-o", "perf.data", flags=("-O0",))
+        report = json.loads(truestack("report", data, "-f", "json").stdout)
+        self.assertEqual({arc["caller"] for arc in report["arcs"] if arc["callee"] == "inner"}
+                         - {"[cut: broken call chain]"}, {"outer"})
+
+
+if __name__ == "__main__":
+    unittest.main()

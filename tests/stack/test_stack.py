@@ -1,0 +1,148 @@
+"""truestack stack, on live processes and on cores from gdb and qemu-user."""
+
+import os
+import re
+import signal
+import struct
+import subprocess
+import unittest
+from pathlib import Path
+
+from harness import NATIVE, SOURCE, TARGETS, Case, Target, run, truestack
+from recording import is_traced, status_of, wait_until
+
+WAITER = SOURCE / "tests/stack/programs/waiter.c"
+WAITING = ["wait_for_input", "inlined", "leaf", "ping", "pong", "ping", "main"]
+CRASHED = WAITING[1:]
+
+
+def line_of(comment: str) -> int:
+    return next(n for n, line in enumerate(WAITER.read_text().splitlines(), 1) if f"/* {comment} */" in line)
+
+
+def threads(text: str) -> list[list[str]]:
+    """For each thread, the first word of each frame."""
+    return [re.findall(r"^#\d+ +(?:0x\w+ )?(\S+)", part, re.M) for part in text.split("\n\n")]
+
+
+class StackCase(Case):
+    def start(self, program: Path, *arguments: object) -> "subprocess.Popen[bytes]":
+        process = subprocess.Popen([program, *map(str, arguments)], stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+        self.addCleanup(process.communicate)
+        self.addCleanup(process.kill)
+        assert process.stdout
+        process.stdout.readline()
+        wait_until(lambda: status_of(process.pid, "State") == "S")
+        return process
+
+    def assert_holds(self, text: str, frames: list[str]) -> None:
+        self.assertIn(" ".join(frames), " ".join(threads(text)[0]), text)
+        self.assertNotRegex(text, r"\[cut|\[coroutine")
+
+
+class Live(StackCase):
+    def test_every_thread_is_shown_and_the_process_carries_on(self) -> None:
+        for level in ("-O2", "-O0"):
+            process = self.start(self.compile("waiter", WAITER, "-g", level), "threads", 1)
+            text = truestack("stack", "-p", process.pid).stdout
+            self.assert_holds(text, WAITING)
+            self.assertEqual(threads(text)[1][0], "spin")
+            self.assertRegex(text, rf"inlined \[inlined\] at \S*waiter.c:{line_of('the wait')}\n")
+            self.assertRegex(text, rf"leaf at \S*waiter.c:{line_of('the inlined call')} in waiter\n")
+            self.assertFalse(is_traced(process.pid))
+            process.communicate(b"")
+            self.assertEqual(process.returncode, 0, "its wait was interrupted")
+
+    def test_a_stopped_process_stays_stopped_and_a_deleted_program_is_read(self) -> None:
+        program = self.compile("gone", WAITER, "-g", "-O2")
+        process = self.start(program, "threads", 1)
+        program.unlink()
+        process.send_signal(signal.SIGSTOP)
+        os.waitpid(process.pid, os.WUNTRACED)
+        self.assert_holds(truestack("stack", "-p", process.pid).stdout, WAITING)
+        self.assertTrue(wait_until(lambda: status_of(process.pid, "State") == "T"))
+
+    def test_a_deep_recursion_is_folded_and_loses_no_frame(self) -> None:
+        process = self.start(self.compile("deep", WAITER, "-O2"), "wait", 50000)
+        text = truestack("stack", "-p", process.pid).stdout
+        self.assertIn("repeat 49999 more times", text)
+        self.assertLess(len(text.splitlines()), 20)
+        self.assertEqual(threads(truestack("stack", "-p", process.pid, "--no-fold").stdout)[0].count("pong"), 50000)
+
+    def test_bad_usage_says_what_is_wanted(self) -> None:
+        cases: dict[tuple[object, ...], str] = {
+            (): "-p PID",
+            ("-p", 2**22 + 1): "4194305",
+            (WAITER,): "waiter.c: is not a core file",
+            ("/bin/sh",): "--exe",
+        }
+        for arguments, words in cases.items():
+            self.assertIn(words, truestack("stack", *arguments, status=2).stderr)
+
+
+class Cores(StackCase):
+    def crash(self, target: Target, *flags: str) -> tuple[Path, Path]:
+        """Returns the program and its core. The limit leaves little room for the emulator's own."""
+        folder = self.folder / "".join((self._testMethodName, target.name, *flags))
+        folder.mkdir()
+        program = self.compile(f"{folder}/waiter", WAITER, "-g", "-O2", *flags, target=target)
+        run("prlimit", "--core=2000000", f"qemu-{target.qemu}", "-s", "64k", "-L", target.sysroot, program, "crash", 1,
+            cwd=folder, status=None)
+        return program, next(folder.glob("qemu_*.core"))
+
+    def test_cores_of_other_architectures(self) -> None:
+        for name in ("i386", "arm", "aarch64", "ppc", "ppc64", "ppc64le"):
+            with self.subTest(name):
+                _, core = self.crash(TARGETS[name])
+                text = truestack("stack", core, "--sysroot", TARGETS[name].sysroot).stdout
+                self.assert_holds(text, CRASHED)
+                self.assertIn("__libc_start_main", text)
+                self.assertRegex(text, rf"received SIGSEGV\n#0 .*waiter.c:{line_of('the crash')}\n")
+
+    def test_a_riscv_core(self) -> None:
+        """qemu-user writes none, so gdb does, through the emulator's stub."""
+        target, socket, core = TARGETS["riscv64"], self.folder / "stub", self.folder / "riscv.core"
+        program = self.compile("riscv", WAITER, "-g", "-O2", "-static", target=target)
+        with subprocess.Popen(["qemu-riscv64", "-s", "64k", "-g", socket, program, "crash", "1"]) as emulator:
+            self.addCleanup(emulator.kill)
+            wait_until(socket.exists)
+            run("gdb-multiarch", "-nx", "-batch", program, "-ex", f"target remote {socket}", "-ex", "continue",
+                "-ex", f"gcore {core}", "-ex", "kill")
+        self.assertIn(" ".join(CRASHED), " ".join(threads(truestack("stack", core, "--exe", program).stdout)[0]))
+
+    def test_a_truncated_core_gives_the_frames_that_it_holds(self) -> None:
+        _, core = self.crash(TARGETS["aarch64"], "-static")
+        whole = core.read_bytes()
+        core.write_bytes(whole[:8192])
+        result = truestack("stack", core, "--exe", core.parent / "waiter")
+        self.assertIn("truncated", result.stderr)
+        self.assertEqual(threads(result.stdout)[0][:2], CRASHED[:2])
+        self.assertTrue(result.stdout.endswith("[cut: stack not readable]\n"))
+        core.write_bytes(whole[:64 + 56 * struct.unpack_from("<H", whole, 56)[0] + 40])
+        self.assertIn("no thread's registers", truestack("stack", core, status=2).stderr)
+
+    def test_without_a_build_id_in_the_core_another_layout_is_refused(self) -> None:
+        _, core = self.crash(TARGETS["arm"])
+        other = self.compile("other", WAITER, "-O0", "-static", target=TARGETS["arm"])
+        self.assertIn("not laid out as", truestack("stack", core, "--exe", other, status=2).stderr)
+        self.assertIn("is a program for x86-64", truestack("stack", core, "--exe", "/bin/sh", status=2).stderr)
+
+    def test_a_native_core_wants_the_executable_with_its_build_id(self) -> None:
+        program, core = self.compile("native", WAITER, "-g", "-O2", target=NATIVE), self.folder / "native.core"
+        run("gdb", "-nx", "-batch", "--readnever", "-ex", "run", "-ex", f"gcore {core}", "--args", program, "abort", 1)
+        text = truestack("stack", core).stdout
+        self.assert_holds(text, ["abort", *CRASHED])
+        self.assertEqual(threads(text)[1][0], "spin")
+
+        moved = program.rename(self.folder / "moved")
+        self.assertIn(f"cannot find {program}", truestack("stack", core).stderr)
+        self.assert_holds(truestack("stack", core, "--exe", moved).stdout, CRASHED)
+        self.compile("native", WAITER, "-g", "-O2", "-Wl,--build-id=0x1234abcd")
+        for arguments in ((), ("--exe", program)):
+            refused = truestack("stack", core, *arguments, status=2)
+            self.assertIn("build-id 1234abcd", refused.stderr)
+            self.assertEqual(refused.stdout, "")
+
+
+if __name__ == "__main__":
+    unittest.main()
