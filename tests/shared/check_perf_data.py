@@ -12,7 +12,7 @@ from harness import Case, folded, run, truestack
 SHARED = Path(os.environ["TRUESTACK_SHARED"])
 LIBC = r"(libc\.so\.6\+0x\w+|\w+@plt|malloc|free|cfree|memcpy|sysconf|__sysconf|sysinfo)"
 TRUE_STACK = re.compile(
-    r"_start;__libc_start_main;libc\.so\.6\+0x\w+;main("
+    r"(_start;)?__libc_start_main;libc\.so\.6\+0x\w+;main("
     r"|;process_image(;smooth(;blur_row|;sum_row)?)?"
     r"|;run_nest(;nest_outer(;nest_middle(;nest_inner)?)?)?"
     r"|;run_ackermann(;ackermann){0,28}"

@@ -82,11 +82,11 @@ class Live(StackCase):
 
 class Cores(StackCase):
     def crash(self, target: Target, *flags: str) -> tuple[Path, Path]:
-        """Returns the program and its core. The limit leaves little room for the emulator's own."""
+        """Returns the program and its core."""
         folder = self.folder / "".join((self._testMethodName, target.name, *flags))
-        folder.mkdir()
+        (folder / "core").mkdir(parents=True)  # In the way of the emulator's own core.
         program = self.compile(f"{folder}/waiter", WAITER, "-g", "-O2", *flags, target=target)
-        run("prlimit", "--core=2000000", f"qemu-{target.qemu}", "-s", "64k", "-L", target.sysroot, program, "crash", 1,
+        run("prlimit", "--core=50000000", f"qemu-{target.qemu}", "-s", "64k", "-L", target.sysroot, program, "crash", 1,
             cwd=folder, status=None)
         return program, next(folder.glob("qemu_*.core"))
 

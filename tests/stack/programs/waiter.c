@@ -16,7 +16,7 @@ static const char *mode;
 static volatile int sink, spinning;
 static int *volatile nowhere;
 
-/* Ends when its input does, and fails if it was interrupted before. */
+/* Ends when its input does, and fails if it was interrupted before, unless it is to hold on. */
 KEEP static void wait_for_input(void)
 {
     struct epoll_event event = {.events = EPOLLIN};
@@ -24,7 +24,10 @@ KEEP static void wait_for_input(void)
     epoll_ctl(epoll, EPOLL_CTL_ADD, 0, &event);
     puts("ready");
     fflush(stdout);
-    exit(epoll_wait(epoll, &event, 1, -1) == 1 ? 0 : errno);
+    while (epoll_wait(epoll, &event, 1, -1) != 1)
+        if (strcmp(mode, "hold") != 0)
+            exit(errno);
+    exit(0);
 }
 
 static inline __attribute__((always_inline)) void inlined(void)
@@ -73,7 +76,7 @@ int main(int count, char **arguments)
     pthread_t thread;
     mode = arguments[1];
     prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY);
-    if (!strcmp(mode, "threads") || !strcmp(mode, "abort")) {
+    if (!strcmp(mode, "threads") || !strcmp(mode, "hold") || !strcmp(mode, "abort")) {
         pthread_create(&thread, NULL, spin, NULL);
         while (!spinning)
             poll(NULL, 0, 1);
