@@ -13,21 +13,18 @@ static const char *const marks[TS_LABEL_THREAD + 1] = {
     [TS_LOCATION_INLINED] = "_[i]",
 };
 
-char *ts_folded_name(const char *name)
+static char *folded_name(const char *name)
 {
     return g_strdelimit(ts_printable(*name ? name : "[unknown]"), ";", ':');
 }
 
-bool ts_write_folded(const struct ts_profile *profile, const struct ts_write_options *options,
-                     FILE *out, GError **error G_GNUC_UNUSED)
+static void write_stacks(const struct ts_profile *profile, struct ts_outline_options options,
+                         FILE *out)
 {
-    g_auto(ts_outline) outline =
-        ts_outline_of(profile, (struct ts_outline_options){.threads = options->threads,
-                                                           .by_name = true,
-                                                           .without_kinds = !options->marks});
+    g_auto(ts_outline) outline = ts_outline_of(profile, options);
     g_autoptr(GPtrArray) names = g_ptr_array_new_with_free_func(g_free);
     for (uint32_t i = 0; i < outline.labels.count; i++) {
-        g_autofree char *name = ts_folded_name(outline.labels.items[i].name);
+        g_autofree char *name = folded_name(outline.labels.items[i].name);
         g_ptr_array_add(names, g_strconcat(name, marks[outline.labels.items[i].kind], NULL));
     }
     ts_progress_clear();
@@ -39,12 +36,32 @@ bool ts_write_folded(const struct ts_profile *profile, const struct ts_write_opt
             g_string_append_c(line, ';');
         g_string_append(line, names->pdata[row->label]);
         lengths[row->depth + 1] = line->len;
-        if (row->self) {
-            fwrite(line->str, 1, line->len, out);
-            fprintf(out, " %" PRIu64 "\n", row->self);
-        }
+        if (!row->self)
+            continue;
+        uint64_t old = outline.baseline ? outline.baseline[row - outline.rows].self : 0;
+        fwrite(line->str, 1, line->len, out);
+        if (outline.baseline)
+            fprintf(out, " %" PRIu64, old);
+        fprintf(out, " %" PRIu64 "\n", row->self - old);
     }
+}
+
+bool ts_write_folded(const struct ts_profile *profile, const struct ts_write_options *options,
+                     FILE *out, GError **error G_GNUC_UNUSED)
+{
+    write_stacks(profile,
+                 (struct ts_outline_options){.threads = options->threads,
+                                             .by_name = true,
+                                             .without_kinds = !options->marks},
+                 out);
     return true;
+}
+
+/* Two counts a line, as flamegraph.pl takes them. */
+void ts_write_folded_difference(const struct ts_comparison *comparison,
+                                double min_percent G_GNUC_UNUSED, FILE *out)
+{
+    write_stacks(comparison->both, (struct ts_outline_options){.baseline = true}, out);
 }
 
 struct reader {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/output.h"
-#include "profile/profile.h"
+#include "profile/compare.h"
 
 struct ts_read_options {
     const char *sysroot;  /* Or NULL. */
@@ -20,17 +20,22 @@ struct ts_profile *ts_read_profiles(char *const *paths, const struct ts_read_opt
                                     GError **error);
 
 struct ts_write_options {
-    gboolean threads;      /* Stacks start with a frame for their thread. */
-    gboolean marks;        /* Folded frames end in _[k], _[i], _[t] or _[j]. */
-    gboolean no_source;    /* The page holds no source text. */
-    double min_percent;    /* Leave out what costs less. Negative for the format's own default. */
-    const char *sysroot;   /* Where binaries and sources are looked for. Or NULL. */
-    char **source_folders; /* Sources may be read from these: see source.h. Or NULL. */
+    gboolean threads;    /* Stacks start with a frame for their thread. */
+    gboolean marks;      /* Folded frames end in _[k], _[i], _[t] or _[j]. */
+    gboolean no_source;  /* The page holds no source text. */
+    double min_percent;  /* Leave out what costs less. Negative for the format's own default. */
+    const char *sysroot; /* Where binaries and sources are looked for. Or NULL. */
+    /* Where else sources may be read from: see source.h. Each ends with NULL, or is NULL. */
+    char **source_folders;
+    char **input_paths;
 };
 #define TS_DEFAULT_WRITE_OPTIONS ((struct ts_write_options){.min_percent = -1})
 
 typedef bool ts_writer(const struct ts_profile *profile, const struct ts_write_options *options,
                        FILE *out, GError **error);
+
+typedef void ts_difference_writer(const struct ts_comparison *comparison, double min_percent,
+                                  FILE *out);
 
 enum ts_format_trait {
     TS_FORMAT_NEEDS_STACKS = 1,
@@ -46,6 +51,7 @@ struct ts_format {
     unsigned traits;
     double min_percent; /* Its default. */
     ts_writer *write;
+    ts_difference_writer *write_difference; /* Or NULL. */
 };
 
 /* The format called `name`; if that is NULL, the one that the ending of `path` stands for; else the

@@ -1,7 +1,7 @@
 /* What the JSON report, the page and `diff` share. */
 #pragma once
 
-#include "profile/profile.h"
+#include "profile/compare.h"
 
 #include <jansson.h>
 
@@ -15,3 +15,6 @@ json_t *ts_json_texts(const GPtrArray *texts);
 
 /* An object with the unit, the total, the run's facts, its threads, its cut stacks and notes. */
 json_t *ts_json_overview(const struct ts_profile *profile);
+
+/* What `diff -f json` writes. */
+json_t *ts_json_comparison(const struct ts_comparison *comparison, double min_percent);

@@ -101,7 +101,8 @@ GPtrArray *ts_caveats(const struct ts_profile *profile)
         g_ptr_array_add(caveats,
                         g_strdup_printf("%s samples were lost. A lower rate (-F) loses fewer.",
                                         ts_grouped(run->lost_samples).text));
-    if (run->unsampled_ns)
+    /* Each thread leaves part of a period over, which is not worth a word. */
+    if (run->unsampled_ns > MAX(ts_profile_total(profile) / 50, 10) * run->period_ns)
         g_ptr_array_add(caveats,
                         g_strdup_printf("No sample stands for %.2f s of the program's CPU time.",
                                         (double)run->unsampled_ns / nanoseconds));
@@ -110,8 +111,7 @@ GPtrArray *ts_caveats(const struct ts_profile *profile)
     return caveats;
 }
 
-/* Writes a line. It is not wrapped, so that it can be searched for and its commands copied. */
-static void print_line(const struct ts_printer *printer, const char *before, const char *text)
+void ts_print_line(const struct ts_printer *printer, const char *before, const char *text)
 {
     fputs(before, printer->out);
     ts_print_text(printer, text);
@@ -132,7 +132,7 @@ static void print_wholeness(const struct ts_printer *printer)
         const struct ts_cut_share *cut = &g_array_index(wholeness.cuts, struct ts_cut_share, i);
         fprintf(printer->out, "  %5.2f%% [cut: ", ts_percent(cut->weight, wholeness.total));
         ts_print_text(printer, cut->reason);
-        print_line(printer, *cut->remedy ? "]  " : "]", cut->remedy);
+        ts_print_line(printer, *cut->remedy ? "]  " : "]", cut->remedy);
     }
 }
 
@@ -140,15 +140,20 @@ void ts_print_overview(const struct ts_printer *printer)
 {
     const struct ts_run *run = &printer->profile->run;
     if (*run->command)
-        print_line(printer, "Command: ", run->command);
+        ts_print_line(printer, "Command: ", run->command);
     g_autofree char *total = ts_describe_total(printer->profile);
-    print_line(printer, "Total: ", total);
+    ts_print_line(printer, "Total: ", total);
     if (*run->capture)
-        print_line(printer, "Capture: ", run->capture);
+        ts_print_line(printer, "Capture: ", run->capture);
     print_wholeness(printer);
+    ts_print_caveats(printer);
+}
+
+void ts_print_caveats(const struct ts_printer *printer)
+{
     g_autoptr(GPtrArray) caveats = ts_caveats(printer->profile);
     for (unsigned i = 0; i < caveats->len; i++)
-        print_line(printer, "Note: ", caveats->pdata[i]);
+        ts_print_line(printer, "Note: ", caveats->pdata[i]);
     fputc('\n', printer->out);
 }
 

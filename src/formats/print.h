@@ -1,6 +1,7 @@
 /* What the reports for a terminal share. */
 #pragma once
 
+#include "profile/compare.h"
 #include "profile/graph.h"
 
 #include <stdio.h>
@@ -29,6 +30,9 @@ struct ts_printer ts_printer_of(const struct ts_profile *profile, FILE *out);
 /* Writes text from a profile, made printable. */
 void ts_print_text(const struct ts_printer *printer, const char *text);
 
+/* Writes a line. It is not wrapped, so that it can be searched for and its commands copied. */
+void ts_print_line(const struct ts_printer *printer, const char *before, const char *text);
+
 /* Writes a share, coloured by its size, and its count: " 12.34%   1,234". Blank for 0. */
 void ts_print_cost(const struct ts_printer *printer, uint64_t cost);
 
@@ -40,6 +44,12 @@ void ts_print_function(const struct ts_printer *printer, uint32_t function);
 
 /* Writes the command, the total, the share of whole stacks with the remedies, and the notes. */
 void ts_print_overview(const struct ts_printer *printer);
+
+/* Writes the notes, and an empty line. */
+void ts_print_caveats(const struct ts_printer *printer);
+
+/* "1,000 -> 1,100 samples (+100, +10.00%)". The caller frees it. */
+char *ts_describe_change(const struct ts_comparison *comparison);
 
 /* "2,345 samples, 2.35 s of CPU time at 999 Hz". The caller frees it. */
 char *ts_describe_total(const struct ts_profile *profile);

@@ -32,7 +32,7 @@ struct ts_results *ts_results_create(const char *path, unsigned parts, GError **
     bool opened = path ? add_file(results, path, stacks ? "pprof" : "callgrind", error)
                        : (!graph || add_file(results, "truestack.callgrind", NULL, error)) &&
                              (!stacks || add_file(results, "truestack.pb.gz", NULL, error)) &&
-                             add_file(results, "truestack.html", "text", error);
+                             add_file(results, "truestack.html", NULL, error);
     return opened ? g_steal_pointer(&results) : NULL;
 }
 

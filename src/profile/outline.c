@@ -54,9 +54,7 @@ static void add_frame_steps(struct builder *builder, const struct ts_profile_fra
             return;
         kind = TS_LOCATION_INLINED;
     }
-    const char *const *names = builder->options.names;
-    add_step(builder,
-             names ? names[frame->function] : profile->functions.items[frame->function].name,
+    add_step(builder, profile->functions.items[frame->function].name,
              builder->options.without_kinds ? TS_LOCATION_NATIVE : kind, frame->function);
 }
 
@@ -112,7 +110,7 @@ static void push_roots(struct builder *builder)
     const struct ts_context *contexts = builder->tree.contexts;
     for (uint32_t root = 0; root < builder->tree.count; root = contexts[root].end) {
         builder->outline->total += contexts[root].total;
-        if (contexts[root].location < builder->options.baseline_threads)
+        if (builder->options.baseline && contexts[root].location == 0)
             builder->baseline_end = contexts[root].end;
         if (builder->options.threads) {
             uint32_t step = builder->steps->len;
@@ -184,7 +182,7 @@ struct ts_outline ts_outline_of(const struct ts_profile *profile, struct ts_outl
     size_t capacity = most_rows(profile, &tree);
     struct ts_outline outline = {
         .rows = g_new(struct ts_row, capacity),
-        .baseline = options.baseline_threads ? g_new(struct ts_baseline, capacity) : NULL,
+        .baseline = options.baseline ? g_new(struct ts_baseline, capacity) : NULL,
         .strings = g_string_chunk_new(1 << 16),
     };
     g_autoptr(GArray) steps = g_array_new(FALSE, FALSE, sizeof(uint32_t));
@@ -212,12 +210,4 @@ void ts_outline_deinit(struct ts_outline *outline)
     g_free(outline->rows);
     g_free(outline->baseline);
     g_string_chunk_free(outline->strings);
-}
-
-uint32_t ts_outline_skip(const struct ts_outline *outline, uint32_t row)
-{
-    uint32_t next = row + 1;
-    while (next < outline->count && outline->rows[next].depth > outline->rows[row].depth)
-        next++;
-    return next;
 }

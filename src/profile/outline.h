@@ -21,10 +21,7 @@ struct ts_outline_options {
     bool threads;       /* The rows at depth 0 are threads. */
     bool by_name;       /* Functions with one name are one. */
     bool without_kinds; /* Every function is native, so inlined and called copies are one. */
-    /* Optional: what to call each function, by its index. */
-    const char *const *names;
-    /* If not 0, the threads before this one make up a baseline, whose part of a row is kept. */
-    uint32_t baseline_threads;
+    bool baseline;      /* Also keep the first thread's part of each row. */
 };
 
 struct ts_outline {
@@ -45,6 +42,3 @@ void ts_outline_deinit(struct ts_outline *outline);
 
 typedef struct ts_outline ts_outline;
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(ts_outline, ts_outline_deinit)
-
-/* The first row after `row` that is not above it. */
-uint32_t ts_outline_skip(const struct ts_outline *outline, uint32_t row);

@@ -4,8 +4,6 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-static char **source_folders;
-
 static const GOptionEntry options[] = {
     TS_REPORT_OPTION_ENTRIES(
         "text, tree, graph, annotate, json, folded, html, svg, dot, pprof or callgrind"),
@@ -13,7 +11,7 @@ static const GOptionEntry options[] = {
      "Start each stack with its thread (folded, tree, svg)", NULL},
     {"marks", 0, 0, G_OPTION_ARG_NONE, &ts_report_options.write.marks,
      "Mark kernel, inlined, tail-calling and JIT frames (folded)", NULL},
-    {"source", 0, 0, G_OPTION_ARG_FILENAME_ARRAY, &source_folders,
+    {"source", 0, 0, G_OPTION_ARG_FILENAME_ARRAY, &ts_report_options.write.source_folders,
      "Also look for source files in DIR (html, annotate)", "DIR"},
     {"no-source", 0, 0, G_OPTION_ARG_NONE, &ts_report_options.write.no_source,
      "Show no source text (html, annotate)", NULL},
@@ -41,19 +39,7 @@ static const char *default_input(GError **error)
     return latest;
 }
 
-static char **folders_for_sources(char *const *inputs)
-{
-    g_autoptr(GStrvBuilder) folders = g_strv_builder_new();
-    if (source_folders)
-        g_strv_builder_addv(folders, (const char **)source_folders);
-    for (; *inputs; inputs++) {
-        g_autofree char *folder = g_path_get_dirname(*inputs);
-        g_strv_builder_add(folders, folder);
-    }
-    return g_strv_builder_end(folders);
-}
-
-static bool report(char *const *inputs, GError **error)
+static bool report(char **inputs, GError **error)
 {
     struct ts_report_options *chosen = &ts_report_options;
     const struct ts_format *format =
@@ -63,7 +49,7 @@ static bool report(char *const *inputs, GError **error)
         return false;
     if (format->traits & TS_FORMAT_BINARY && isatty(fileno(output->stream)))
         return ts_fail(error, "%s is not text; name a file for it with -o", format->name);
-    g_auto(GStrv) folders = chosen->write.source_folders = folders_for_sources(inputs);
+    chosen->write.input_paths = inputs;
     g_autoptr(ts_profile) profile = ts_read_profiles(inputs, &chosen->read, error);
     if (!profile || !ts_profile_filter(profile, &chosen->filters, error) ||
         !ts_write_profile(profile, format, &chosen->write, output, error))

@@ -1,0 +1,89 @@
+#include "cli/command.h"
+#include "cli/report_options.h"
+
+#include <math.h>
+
+static double limit_percent = INFINITY;
+
+static gboolean parse_limit(const char *option, const char *text, void *data G_GNUC_UNUSED,
+                            GError **error)
+{
+    return ts_parse_percent(option, text, &limit_percent, error);
+}
+
+static const GOptionEntry options[] = {
+    TS_REPORT_OPTION_ENTRIES("text, json, folded, or the two-colour flame graphs html and svg"),
+    {"fail-above", 0, 0, G_OPTION_ARG_CALLBACK, parse_limit,
+     "Exit with 1 if the total cost grew by more than this", "PERCENT"},
+    {0},
+};
+
+static struct ts_profile *read_side(const char *path, GError **error)
+{
+    g_autoptr(ts_profile) profile = ts_read_profile(path, &ts_report_options.read, error);
+    if (!profile)
+        return NULL;
+    if (!ts_profile_filter(profile, &ts_report_options.filters, error)) {
+        g_prefix_error(error, "%s: ", path);
+        return NULL;
+    }
+    /* A run that measured nothing must not pass for an improvement. */
+    if (isfinite(limit_percent) && !ts_profile_total(profile)) {
+        (void)ts_fail(error, "%s has no cost in it, so there is nothing to judge", path);
+        return NULL;
+    }
+    return g_steal_pointer(&profile);
+}
+
+static bool compare(char **paths, struct ts_comparison *comparison, GError **error)
+{
+    const struct ts_report_options *chosen = &ts_report_options;
+    const struct ts_format *format =
+        ts_choose_format(chosen->format, chosen->output, "text", error);
+    if (format && !format->write_difference)
+        return ts_fail(error, "diff cannot write %s; use text, json, folded, html or svg",
+                       format->name);
+    g_autoptr(ts_output) output = format ? ts_open_report(paths, error) : NULL;
+    g_autoptr(ts_profile) old = output ? read_side(paths[TS_OLD], error) : NULL;
+    g_autoptr(ts_profile) new = old ? read_side(paths[TS_NEW], error) : NULL;
+    if (!new)
+        return false;
+    if (!ts_compare((struct ts_profile *[]){old, new}, format->traits & TS_FORMAT_NEEDS_STACKS,
+                    comparison, error)) {
+        g_prefix_error(error, "cannot compare %s and %s: ", paths[TS_OLD], paths[TS_NEW]);
+        return false;
+    }
+    format->write_difference(comparison, MAX(chosen->write.min_percent, 0), output->stream);
+    if (!(format->traits & TS_FORMAT_SHOWS_NOTES) || chosen->output)
+        ts_warn_of_caveats(comparison->both);
+    return ts_output_commit(output, error);
+}
+
+static int run(int count, char **arguments, GError **error)
+{
+    g_auto(ts_comparison) comparison = {0};
+    if (count != TS_SIDES)
+        (void)ts_fail(error, "diff takes two profiles, the old and then the new");
+    if (count != TS_SIDES || !compare(arguments, &comparison, error))
+        return TS_EXIT_BAD_INPUT;
+    double growth = ts_growth_percent(comparison.totals[TS_OLD], comparison.totals[TS_NEW]);
+    if (growth <= limit_percent)
+        return 0;
+    (void)ts_fail(error, "the total cost grew by %.4g%%, which is above the limit of %g%%", growth,
+                  limit_percent);
+    return TS_EXIT_FINDING;
+}
+
+const struct ts_command ts_command_diff = {
+    .name = "diff",
+    .summary = "Compare two profiles",
+    .arguments = "OLD NEW",
+    .description =
+        "Shows which functions cost more or less, matching them by name across rebuilds.",
+    .examples = "  # What changed, as a flame graph in red and blue\n"
+                "  truestack diff before.pb.gz after.pb.gz -o change.html\n"
+                "  # In CI: fail if the parser runs over 2% more instructions\n"
+                "  truestack diff main.callgrind branch.callgrind --focus parse --fail-above 2\n",
+    .options = options,
+    .run = run,
+};

@@ -1,0 +1,43 @@
+/* Two profiles of different builds or runs, function by function. */
+#pragma once
+
+#include "profile/profile.h"
+
+enum ts_side { TS_OLD, TS_NEW, TS_SIDES };
+
+struct ts_change {
+    const char *name;
+
+    const char *module;
+    uint32_t kind; /* enum ts_location_kind */
+    struct ts_measure {
+        uint64_t self, inclusive, calls;
+    } sides[TS_SIDES];
+};
+
+struct ts_comparison {
+    /* Holds the strings and notes. With stacks, its thread TS_OLD has the old ones and its thread
+     * TS_NEW the new, over the same functions. */
+    struct ts_profile *both;
+    uint64_t totals[TS_SIDES];
+    bool has_calls;
+    GArray *changes; /* struct ts_change: the greatest change of self cost first. */
+};
+
+/* Functions are matched by name, whatever their module and address, and without the suffixes that
+ * compilers give to copies. One that has no name is matched by its place in the call graph. Both
+ * profiles are changed. Fails if they count different things. */
+bool ts_compare(struct ts_profile *const profiles[TS_SIDES], bool with_stacks,
+                struct ts_comparison *out, GError **error);
+void ts_comparison_deinit(struct ts_comparison *comparison);
+
+typedef struct ts_comparison ts_comparison;
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(ts_comparison, ts_comparison_deinit)
+
+/* By how many percent `after` exceeds `before`. Infinite if it came from nothing. */
+double ts_growth_percent(uint64_t before, uint64_t after);
+
+static inline uint64_t ts_distance(uint64_t a, uint64_t b)
+{
+    return a > b ? a - b : b - a;
+}

@@ -1,0 +1,121 @@
+// The header's summary, and the panel on whole and cut stacks and on the run.
+import { profile } from "./data.js";
+import { byId, counted, duration, grouped, growth, html, percent, signed } from "./dom.js";
+import { change, view } from "./state.js";
+
+const GOOD_SHARE = 0.99;
+
+/** The cut stacks of the chosen threads, by reason. */
+function cutsInScope() {
+  const cuts = profile.cuts.map(({ reason, remedy }) => {
+    const frame = `[cut: ${reason}]`;
+    return {
+      frame,
+      reason,
+      remedy,
+      weight: view.scope.inclusive[profile.functions.findIndex(([name]) => name === frame)],
+    };
+  });
+  const present = cuts.filter(({ weight }) => weight).sort((a, b) => b.weight - a.weight);
+  return { cuts: present, whole: present.reduce((rest, { weight }) => rest - weight, view.scope.total) };
+}
+
+function describeTotal() {
+  const { comparison, unit, period_ns: period, event } = profile;
+  if (comparison) {
+    const { old_total: before, new_total: after } = comparison;
+    return `${grouped(before)} → ${grouped(after)} ${unit} · ${signed(after - before)} · ${growth(before, after)}`;
+  }
+  const count = `${grouped(view.scope.total)} ${unit}`;
+  const time = `${duration(view.scope.total * period)} of ${event === "wall" ? "wall-clock" : "CPU"} time`;
+  return period ? `${count} · ${time}` : event ? `${count} of ${event}` : count;
+}
+
+export function drawSummary() {
+  const command = profile.command || (profile.comparison ? "Comparison" : "Profile");
+  document.title = `${command} – truestack`;
+  Object.assign(byId("command"), { textContent: command, title: command });
+  byId("summary").textContent = describeTotal();
+  const { whole } = cutsInScope();
+  Object.assign(byId("quality"), {
+    hidden: profile.whole === null,
+    textContent: `${percent(whole, view.scope.total)} whole stacks`,
+    className: whole >= GOOD_SHARE * view.scope.total ? "chip" : "chip warn",
+  });
+  Object.assign(byId("caveats"), {
+    hidden: !profile.notes.length,
+    textContent: counted(profile.notes.length, "note"),
+  });
+}
+
+/** @type {(title: string, ...parts: HTMLElement[]) => HTMLElement} */
+const section = (title, ...parts) => html("section", {}, html("h3", {}, title), ...parts);
+
+function drawWholeness() {
+  const { cuts, whole } = cutsInScope();
+  const { total } = view.scope;
+  /** @type {(weight: number, title: string, text: string, action?: HTMLElement) => HTMLElement} */
+  const row = (weight, title, text, action) =>
+    html(
+      "div",
+      { class: "reason" },
+      html("span", {}, percent(weight, total)),
+      html("div", {}, html("b", {}, title), html("p", { class: "faint" }, text)),
+      action ?? "",
+    );
+  const parts = [{ weight: whole, frame: "" }, ...cuts].filter(({ weight }) => weight);
+  const meter = parts.map(({ weight, frame }) =>
+    html("span", { class: frame ? undefined : "whole", style: `flex:${weight}` }),
+  );
+  const reasons = cuts.map(({ frame, reason, remedy, weight }) => {
+    const button = html("button", {}, "Show");
+    button.onclick = () => change({ search: frame, zoom: "", inverted: "" });
+    return row(weight, `Cut: ${reason}`, remedy, button);
+  });
+  const meaning =
+    "These reached their root. No frame is ever guessed: a stack that cannot be finished is marked as cut.";
+  return section(
+    "Whole and cut stacks",
+    html("div", { class: "meter" }, ...meter),
+    row(whole, "Whole", meaning),
+    ...reasons,
+  );
+}
+
+function drawRun() {
+  const { command, start_ns: start, duration_ns: elapsed, period_ns: period, threads, comparison } = profile;
+  const processes = new Set(threads.map(({ pid }) => pid)).size;
+  const facts = {
+    Command: command,
+    Total: describeTotal(),
+    Started:
+      start && new Date(start / 1e6).toLocaleString(undefined, { dateStyle: "medium", timeStyle: "long" }),
+    Elapsed: elapsed && duration(elapsed),
+    Rate: period && `${Math.round(1e9 / period)} Hz`,
+    Threads:
+      !comparison &&
+      threads.length > 1 &&
+      `${threads.length}${processes > 1 ? `, in ${processes} processes` : ""}`,
+    Capture: profile.capture,
+    Architecture: profile.architecture,
+  };
+  const known = Object.entries(facts).filter(([, value]) => value);
+  return section(
+    "Run",
+    html(
+      "dl",
+      {},
+      ...known.flatMap(([term, value]) => [html("dt", {}, term), html("dd", {}, String(value))]),
+    ),
+  );
+}
+
+export function drawOverview() {
+  byId("overview").replaceChildren(
+    profile.whole === null ? "" : drawWholeness(),
+    profile.notes.length
+      ? section("Notes", html("ul", {}, ...profile.notes.map((note) => html("li", {}, note))))
+      : "",
+    drawRun(),
+  );
+}
