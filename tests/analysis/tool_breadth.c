@@ -1,6 +1,7 @@
-/* tool_analysis_breadth FILE [-v]: derives rules with a file's unwind tables hidden, and compares them
- * with the tables at every instruction that those cover. Prints the counts of instructions, of those
- * with a rule, and of those whose rule agrees. With -v, first lists each run of the others. */
+/* tool_analysis_breadth FILE < ADDRESSES: derives rules with a file's unwind tables hidden, and
+ * compares them with the tables at each address that those cover. Lists each run of addresses that
+ * have no rule or a different one. Then prints the counts of addresses, of those with a rule, and
+ * of those that agree. */
 #include "base/reserve.h"
 #include "core/analysis/rules.h"
 #include "core/image/tables.h"
@@ -18,7 +19,8 @@ static bool claim(void *context, uint64_t address, struct ts_rule_buffer *out)
     return ts_tables_rule(tables, address, out);
 }
 
-static void judged(void *context, const struct ts_step *step, const struct ts_rule *table, struct ts_verdict verdict)
+static void judged(void *context, const struct ts_step *step, const struct ts_rule *table,
+                   struct ts_verdict verdict)
 {
     (void)context;
     (void)table;
@@ -27,20 +29,22 @@ static void judged(void *context, const struct ts_step *step, const struct ts_ru
 }
 
 /* Two rules can be right and look different, so the way in's are compared by their values. */
-static bool agrees(struct ts_code *code, uint64_t address, const struct ts_rule *ours, const struct ts_rule *theirs)
+static bool agrees(struct ts_code *code, uint64_t address, const struct ts_rule *ours,
+                   const struct ts_rule *theirs)
 {
     struct ts_function function;
     if (ours->kind != TS_RULE_CALLED || theirs->kind != TS_RULE_CALLED)
         return ours->kind == theirs->kind;
-    if (ts_expression_equal(&ours->cfa, &theirs->cfa) && ts_expression_equal(&ours->return_address, &theirs->return_address))
+    if (ts_expression_equal(&ours->cfa, &theirs->cfa) &&
+        ts_expression_equal(&ours->return_address, &theirs->return_address))
         return true;
-    if (ts_function_at(code, address, &function) && g_hash_table_add(audited, (void *)(uintptr_t)function.entry.address))
+    if (ts_function_at(code, address, &function) &&
+        g_hash_table_add(audited, (void *)(uintptr_t)function.entry.address))
         ts_audit_function(code, &function, &(struct ts_audit){.claim = claim, .judged = judged});
     return g_hash_table_lookup(verdicts, (void *)(uintptr_t)address) == ours;
 }
 
-/* Reads objdump's listing, so that what counts as an instruction is not our own choice. */
-static void survey(struct ts_code *code, bool verbose)
+static void survey(struct ts_code *code)
 {
     uint64_t address, instructions = 0, with_rule = 0, agreeing = 0, run_start = 0, run_length = 0;
     const char *run = NULL;
@@ -49,14 +53,17 @@ static void survey(struct ts_code *code, bool verbose)
         address = g_ascii_strtoull(line, NULL, 16);
         if (!ts_tables_rule(tables, address, &theirs))
             continue;
-        const struct ts_site *site = ts_site_at(code, (struct ts_pc){address, false}, code->image->abi->has_modes ? TS_MODE_UNKNOWN : 0);
+        const struct ts_site *site = ts_site_at(code, (struct ts_pc){address, false},
+                                                code->image->abi->has_modes ? TS_MODE_UNKNOWN : 0);
         const struct ts_rule *ours = site && !site->needs_proof ? site->rule : NULL;
-        const char *outcome = !ours ? "none" : agrees(code, address, ours, &theirs.rule) ? NULL : "differs";
+        const char *outcome = !ours                                       ? "none"
+                              : agrees(code, address, ours, &theirs.rule) ? NULL
+                                                                          : "differs";
         instructions++;
         with_rule += ours != NULL;
         agreeing += !outcome;
         if (outcome != run) {
-            if (run && verbose)
+            if (run)
                 printf("%s %" PRIu64 " %#" PRIx64 "\n", run, run_length, run_start);
             run = outcome;
             run_start = address;
@@ -87,7 +94,7 @@ int main(int count, char **arguments)
     ts_tables_open(&whole->image, &arenas.cache, &arenas.scratch, &tables);
     verdicts = g_hash_table_new(NULL, NULL);
     audited = g_hash_table_new(NULL, NULL);
-    survey(&code, count > 2);
+    survey(&code);
     ts_arenas_deinit(&arenas);
     return 0;
 }

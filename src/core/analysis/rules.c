@@ -90,16 +90,39 @@ static const struct ts_rule *weigh_code(struct hearing *hearing)
         return rule_after_clone(hearing);
     if (way_in && (hearing->function.certain || walked->confirmed)) {
         site->confirmed = walked->confirmed;
+        site->needs_proof = hearing->row->flags & TS_STEP_EXPOSED;
         return way_in;
     }
     enum ts_way_out way_out = try_way_out(hearing);
     if (way_out == TS_WAY_OUT_FOUND)
         return &hearing->other.rule;
-    if (hearing->has_table)
+    /* Tables rarely follow a switch of stacks, and one that does counts from something other than
+     * sp. */
+    const struct ts_expression *cfa = &hearing->table.rule.cfa;
+    bool has_switched = site->switches && hearing->row && !hearing->row->rule;
+    if (hearing->has_table &&
+        !(has_switched && cfa->base == hearing->code->image->abi->sp && !cfa->loads))
         return &hearing->table.rule;
     site->disputed = way_out == TS_WAY_OUT_AMBIGUOUS;
     site->needs_proof = true;
     return site->disputed ? NULL : way_in;
+}
+
+/* Whether makecontext may have put a return address on the stack. Its trampoline follows no call,
+ * or starts with one, or follows a call that only serves to take its address. */
+static bool may_be_planted(const struct hearing *hearing)
+{
+    const struct ts_site *site = hearing->site;
+    const struct ts_abi *abi = hearing->code->image->abi;
+    if (!site->follows_call)
+        return true;
+    if (!site->function || abi->link == TS_NO_REGISTER ||
+        ts_function_starts_at(hearing->code, hearing->pc.address))
+        return false;
+    return site->callee
+               ? ts_range_holds(hearing->function.part, site->callee) &&
+                     site->callee > hearing->pc.address
+               : hearing->pc.address - site->function <= 2 * (uint64_t)abi->longest_instruction;
 }
 
 static const struct ts_rule *weigh(struct hearing *hearing)
@@ -128,7 +151,7 @@ static const struct ts_rule *weigh(struct hearing *hearing)
         return &hearing->other.rule;
     hearing->has_table = ts_tables_open(image, code->cache, code->scratch, &code->tables) &&
                          ts_tables_rule(code->tables, inside, &hearing->table);
-    if (hearing->pc.is_return && !site->follows_call &&
+    if (hearing->pc.is_return && may_be_planted(hearing) &&
         !(hearing->has_table && hearing->table.rule.kind == TS_RULE_INTERRUPTED)) {
         site->starts_coroutine = ts_ends_coroutine(code, hearing->place);
         if (site->starts_coroutine)

@@ -27,7 +27,7 @@ struct ts_site {
     bool certain, stub; /* As in ts_function. */
     bool confirmed; /* The way in from `function` gave the rule, and the function's returns fit. */
     bool switches;  /* `function` may leave on another stack. */
-    bool starts_coroutine;  /* For a return address that follows no call: one was planted there. */
+    bool starts_coroutine;  /* For a return address: it was planted under a coroutine. */
     bool may_be_new_thread; /* Just after `clone`: in the child, the rule does not hold. */
     bool disputed;          /* There is no rule because the witnesses disagree. */
 };

@@ -156,6 +156,18 @@ static bool learn_callee(struct ts_flow *flow, const struct ts_state *state, str
            (!walked.pops_frame || !is_own_frame(flow, state, walked.summary.pops));
 }
 
+/* The entry's sp, and the return address as both lr and pc: ARM's _Unwind_RaiseException. */
+static bool holds_context(const struct ts_machine *machine, const struct ts_state *state)
+{
+    unsigned links = 0;
+    bool has_sp = false;
+    for (uint32_t i = 0; i < state->slot_count; i++) {
+        links += ts_same(state->slots[i].value, machine->return_address);
+        has_sp |= ts_same(state->slots[i].value, ts_initial(machine->abi->sp));
+    }
+    return links > 1 && has_sp && !machine->abi->frame_record.chains_sp;
+}
+
 /* The operations that leave the return address have not run. */
 static bool call(struct ts_flow *flow, struct ts_node *node, struct ts_state *state,
                  struct ts_place callee)
@@ -164,13 +176,13 @@ static bool call(struct ts_flow *flow, struct ts_node *node, struct ts_state *st
     struct ts_summary summary = {.kept = machine->abi->preserved, .returns = true};
     if (callee.address == node->step.address + node->step.length) {
         run_link(flow, node, state); /* Only reads the pc: `bcl 20, 31, 1f; 1: mflr r30`. */
-        node->step.flags &= (uint8_t)~TS_STEP_NO_RETURN;
+        node->step.flags &= (uint16_t)~TS_STEP_NO_RETURN;
         return true;
     }
     if (callee.address) {
         if (node->is_jump || !learn_callee(flow, state, callee, node->step.address, &summary)) {
             node->is_jump = true;
-            node->step.flags &= (uint8_t)~TS_STEP_NO_RETURN;
+            node->step.flags &= (uint16_t)~TS_STEP_NO_RETURN;
             run_link(flow, node, state);
             jump(flow, node, state, callee);
             return false;
@@ -183,6 +195,8 @@ static bool call(struct ts_flow *flow, struct ts_node *node, struct ts_state *st
     }
     set_destination(node, TS_STEP_CALL, callee);
     node->visit.kept = summary.kept &= ~link_registers(node->instruction);
+    if (!flow->outward && machine->abi->link != TS_NO_REGISTER && holds_context(machine, state))
+        node->step.flags |= TS_STEP_EXPOSED;
     if (node->no_return || !summary.returns || flow->calls == TS_CALLS_END_PATHS)
         node->step.flags |= TS_STEP_NO_RETURN;
     if (node->step.flags & TS_STEP_NO_RETURN)

@@ -35,6 +35,7 @@ enum ts_step_flag {
     TS_STEP_FALLS_OUT = 8, /* Runs on into another function's entry. */
     TS_STEP_PADDING = 16,
     TS_STEP_OVERWRITTEN = 128, /* A throw is putting the catcher's registers in the frame. */
+    TS_STEP_EXPOSED = 256,     /* The frame holds a context, which a callee may rewrite. */
     TS_STEP_IN_PLACE = 64,    /* A call of a save routine or a pc thunk, which certainly returns. */
     TS_STEP_AFTER_CLONE = 32, /* May be running on a new thread's stack. */
 };
@@ -46,8 +47,8 @@ struct ts_step {
     int32_t depth;              /* Entry sp minus sp before it runs, or TS_DEPTH_UNKNOWN. */
     uint16_t mode, destination_mode;
     uint8_t length;
-    uint8_t kind;  /* enum ts_step_kind */
-    uint8_t flags; /* enum ts_step_flag */
+    uint8_t kind;   /* enum ts_step_kind */
+    uint16_t flags; /* enum ts_step_flag */
 };
 enum { TS_DEPTH_UNKNOWN = INT32_MIN };
 

@@ -4,7 +4,7 @@
 #include "core/analysis/way_in.h"
 #include "core/base/sort.h"
 
-enum { ROW_FLAGS = TS_STEP_AFTER_CLONE | TS_STEP_OVERWRITTEN };
+enum { ROW_FLAGS = TS_STEP_AFTER_CLONE | TS_STEP_OVERWRITTEN | TS_STEP_EXPOSED };
 
 bool ts_walk_function(struct ts_code *code, const struct ts_function *function, struct ts_walk *out)
 {

@@ -9,7 +9,7 @@ struct ts_row {
     const struct ts_rule *rule; /* Or NULL. */
     uint32_t size;
     uint16_t mode;
-    uint8_t flags; /* Those of the steps that bear on the rule. */
+    uint16_t flags; /* Those of the steps that bear on the rule. */
 };
 
 struct ts_walked {

@@ -98,9 +98,9 @@ static enum ts_stack_end locate(struct ts_unwinder *unwinder)
 {
     struct ts_space *space = unwinder->space;
     struct ts_pc pc = unwinder->pc;
-    const struct ts_module *module = space->module_at(space->context, ts_pc_inside(pc));
-    if (!module && pc.is_return) /* A signal trampoline may be the first thing in its page. */
-        module = space->module_at(space->context, pc.address);
+    const struct ts_module *module = space->module_at(space->context, pc.address);
+    if (!module && pc.is_return) /* The call was the last thing in its module. */
+        module = space->module_at(space->context, ts_pc_inside(pc));
     unwinder->module = module;
     unwinder->site = NULL;
     if (!module || !module->code)

@@ -114,6 +114,10 @@ static void compare(const struct ts_registers *registers)
         }
     }
     bool whole = unwinder.end == TS_END_ROOT || unwinder.end == TS_END_COROUTINE;
+    /* Some of makecontext's trampolines call the body. They are not shown. */
+    if (unwinder.end == TS_END_COROUTINE && truth && !truth->parent &&
+        truth->return_address == unwinder.pc.address)
+        truth = NULL;
     if (fault || (whole && truth)) {
         defer(returns, count, at, fault ? fault : "false root");
     } else if (whole) {

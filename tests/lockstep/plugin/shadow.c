@@ -32,6 +32,7 @@ static struct shadow_frame *push(struct shadow *shadow, uint64_t return_address,
                                    shadow_hash(shadow->top ? shadow->top->hash : 0, return_address),
                                    false};
     g_hash_table_insert(shadow->resumable, resume_key(return_address, caller_sp), frame);
+    g_hash_table_insert(shadow->resumable, resume_key(0, caller_sp), frame);
     shadow->top = frame;
     return frame;
 }
@@ -56,6 +57,7 @@ static bool transfer(struct shadow *shadow, const struct shadow_moment *now)
     if (now->is_handler) {
         push(shadow, before->pc + (before->faults ? 0 : before->length), before->sp);
         push(shadow, now->link, now->sp + shadow->pushed);
+        shadow->leaving = 0;
         return false;
     }
     if (top && now->pc == top->return_address &&
@@ -78,8 +80,11 @@ static bool transfer(struct shadow *shadow, const struct shadow_moment *now)
         shadow->top = resumed->parent;
     } else if (now->pc - before->pc + 256 < 512 && !popped) { /* A branch within the switch. */
         return false;
-    } else if (top && is_far(now->sp, top->caller_sp)) { /* A coroutine starts. */
-        shadow->top = NULL;
+    } else if (top && is_far(now->sp,
+                             top->caller_sp)) { /* A coroutine starts, or goes on in mid-switch. */
+        shadow->top = g_hash_table_lookup(shadow->resumable, resume_key(0, now->sp));
+        while (shadow->top && shadow->top->parent && shadow->top->parent->caller_sp == now->sp)
+            shadow->top = shadow->top->parent;
     } else { /* A catch. */
         while (shadow->top && shadow->top->caller_sp <= now->sp)
             shadow->top = shadow->top->parent;

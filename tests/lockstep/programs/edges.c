@@ -83,7 +83,10 @@ int main(void)
     static const int *volatile nowhere;
     pthread_t thread;
     sigaltstack(&(stack_t){.ss_sp = signal_stack, .ss_size = sizeof signal_stack}, NULL);
-    sigaction(SIGUSR1, &(struct sigaction){.sa_sigaction = handler_outer, .sa_flags = SA_ONSTACK | SA_SIGINFO}, NULL);
+    sigaction(
+        SIGUSR1,
+        &(struct sigaction){.sa_sigaction = handler_outer, .sa_flags = SA_ONSTACK | SA_SIGINFO},
+        NULL);
     sigaction(SIGUSR2, &(struct sigaction){.sa_handler = handler_inner}, NULL);
     sigaction(SIGSEGV, &(struct sigaction){.sa_handler = handler_escaping}, NULL);
     raise(SIGUSR2);
@@ -95,5 +98,10 @@ int main(void)
 #ifdef __GLIBC__
     switch_stacks();
 #endif
+#ifdef __i386__
+    (void)thread; /* QEMU 7.2 hangs on threads. */
+    return thread_body(NULL) != NULL;
+#else
     return pthread_create(&thread, NULL, thread_body, NULL) || pthread_join(thread, NULL);
+#endif
 }
