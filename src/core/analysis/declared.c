@@ -151,19 +151,15 @@ static void describe_symbol(const struct ts_code *code, const struct ts_symbol *
         piece->mode = ts_declared_mode(code->image, symbol->address) == TS_MODE_POINTER_BIT;
 }
 
-static uint16_t guess_mode(struct ts_code *code, struct ts_range range)
+/* Where every word is an instruction, nearly all of them start with the same condition. */
+bool ts_looks_wide(const struct ts_image *image, struct ts_range range)
 {
-    enum { ARM_ALIGNMENT = 4, ALWAYS = 14, SAMPLED = 8 };
-    const struct ts_image *image = code->image;
-    uint16_t mode = ts_declared_mode(image, range.start);
-    if (mode != TS_MODE_UNKNOWN)
-        return mode;
-    /* Where every word is an instruction, nearly all of them start with the same condition. */
+    enum { WORD = 4, ALWAYS = 14, SAMPLED = 6 };
     unsigned words = 0, unconditional = 0;
     for (uint64_t at = range.start, word;
-         words < SAMPLED && at < range.end && ts_image_read(image, at, 4, &word); at += 4, words++)
+         words < SAMPLED && at < range.end && ts_image_read(image, at, WORD, &word); at += WORD, words++)
         unconditional += word >> 28 == ALWAYS;
-    return (range.start | range.end) % ARM_ALIGNMENT || unconditional * 2 < words;
+    return range.start % WORD == 0 && unconditional * 2 > words;
 }
 
 static void describe_fde(struct ts_code *code, struct ts_piece *piece)
@@ -176,7 +172,9 @@ static void describe_fde(struct ts_code *code, struct ts_piece *piece)
         return;
     }
     piece->source = TS_FROM_TABLES;
-    piece->mode = guess_mode(code, piece->range);
+    piece->mode = ts_declared_mode(image, start);
+    if (piece->mode == TS_MODE_UNKNOWN)
+        piece->mode = !ts_looks_wide(image, piece->range);
     piece->local_entry = (uint8_t)ts_local_entry_offset(image, start);
     piece->certain = start == image->entry.address ||
                      (image->abi->decode && starts_in_entry_state(code, start) &&

@@ -105,6 +105,10 @@ static void note_call(void *context, const struct ts_branch *call)
     /* A call of the next instruction only reads the pc. One of itself is yet to be relocated. */
     if (!segment || !segment->executable || to - call->from.address <= LONGEST_CALL)
         return;
+    if (call->only_points) {
+        ts_map_put(&code->extents->pointers, code->cache, to, (uintptr_t)call->from.address);
+        return;
+    }
     struct callee *callee = callee_at(code, to);
     if (!callee) {
         if (!(callee = TS_NEW(code->cache, struct callee, 1)))
@@ -116,6 +120,12 @@ static void note_call(void *context, const struct ts_branch *call)
     }
     if (callee->caller_count < TS_COUNT(callee->callers))
         callee->callers[callee->caller_count++] = call->from.address | call->from.mode;
+}
+
+uint64_t ts_pointer_to(const struct ts_code *code, uint64_t address)
+{
+    uint64_t from = ts_map_get(&code->extents->pointers, address);
+    return from && is_instruction(code->image, (struct ts_place){from, 0}) ? from : 0;
 }
 
 static void search_districts(struct ts_code *code, uint64_t first, uint64_t last)

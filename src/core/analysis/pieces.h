@@ -2,7 +2,9 @@
  *
  *   declared.c    those that a symbol's size or an FDE gives
  *   landmarks.c   in the gaps between those, the places that calls and bare symbols point to
- *   outline.c     how far the code that starts at one place reaches, and what it looks like
+ *   shape.c       whether the code that starts at one place behaves as a function does
+ *   outline.c     how far it reaches
+ *   filler.c      the padding and literals after it
  *   sweep.c       the pieces of a gap, one after another from the nearest landmark
  *   extents.c     which function each piece belongs to */
 #pragma once
@@ -33,7 +35,8 @@ struct ts_extents {
     struct ts_map declared; /* Pieces, by their starts. */
     struct ts_map swept;    /* For each page, a list of the pieces that touch it. */
     struct ts_map called;   /* For each page, a list of the places that calls lead to. */
-    struct ts_map searched; /* The districts whose calls have been looked at. */
+    struct ts_map pointers; /* For an address, an instruction that seems to take it. */
+ struct ts_map searched; /* The districts whose calls have been looked at. */
     TS_LIST(struct ts_far_jump) far_jumps;
     bool has_far_jumps, thorough;
     /* The latest answers, since a walk asks about one instruction after another. */
@@ -57,6 +60,9 @@ uint64_t ts_declared_data_end(const struct ts_image *image, uint64_t address);
 
 /* The mode that the nearest symbols give, or TS_MODE_UNKNOWN. */
 uint16_t ts_declared_mode(const struct ts_image *image, uint64_t address);
+
+/* Whether the first words of `range` read well in the mode that pointers have no bit for. */
+bool ts_looks_wide(const struct ts_image *image, struct ts_range range);
 
 /* How many bytes at `address` only set the table pointer, for callers that do not share it. */
 unsigned ts_local_entry_offset(const struct ts_image *image, uint64_t address);
@@ -85,6 +91,9 @@ bool ts_gap_is_minor(const struct ts_image *image, struct ts_range gap);
 
 struct ts_landmark ts_landmark_at(struct ts_code *code, uint64_t address);
 
+/* An instruction that takes `address`, as of a function or a label. Or 0. */
+uint64_t ts_pointer_to(const struct ts_code *code, uint64_t address);
+
 /* The first sure landmark in `range`, or else its end. Likewise the last, or else its start. */
 uint64_t ts_first_landmark(struct ts_code *code, struct ts_range range);
 uint64_t ts_last_landmark(struct ts_code *code, struct ts_range range);
@@ -100,7 +109,7 @@ uint64_t ts_jump_from(struct ts_code *code, const struct ts_jump_query *query,
                       struct ts_range within);
 uint64_t ts_jump_from_anywhere(struct ts_code *code, const struct ts_jump_query *query);
 
-/* outline.c */
+/* shape.c, outline.c and filler.c */
 
 enum ts_shape {
     TS_SHAPE_JUNK,     /* Not code. */
@@ -114,7 +123,9 @@ struct ts_outline {
     uint64_t end;
     uint32_t instructions;
     uint8_t shape;     /* enum ts_shape */
-    bool rejoins;      /* It jumps into the middle of the function before. */
+    uint8_t last_kind; /* enum ts_step_kind */
+ bool returns, is_system_call_stub;
+ bool rejoins;      /* It jumps into the middle of the function before. */
     bool jumps_inside; /* As in ts_piece. */
     bool loses_track;  /* It has a frame and jumps to who knows where. */
 };

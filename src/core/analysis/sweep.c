@@ -6,6 +6,7 @@ enum {
     MAX_SWEEP = 1 << 16, /* From further off than this, get in step with the code afresh. */
     MAX_STUB = 16,       /* Instructions. */
     FUNCTION_ALIGNMENT = 16,
+ MAX_APPENDAGES = 2048, /* Bytes of them that jump among themselves. */
     FEWEST_AFTER_DATA = 4, /* Instructions that it takes to tell a function from more data. */
 };
 
@@ -96,7 +97,7 @@ static struct candidate examine(struct sweep *sweep, uint64_t address, struct ts
         mode = ts_declared_mode(code->image, address);
     bool may_be_either = mode == TS_MODE_UNKNOWN && address % 4 == 0;
     if (mode == TS_MODE_UNKNOWN)
-        mode = may_be_either ? sweep->mode : TS_MODE_POINTER_BIT;
+        mode = !ts_looks_wide(code->image, (struct ts_range){address, sweep->limit});
     found.place = (struct ts_place){address, mode};
     found.outline = ts_outline(code, found.place, sweep->limit, before);
     if (may_be_either && found.outline.shape < TS_SHAPE_FRAMED && !found.outline.rejoins) {
@@ -110,23 +111,37 @@ static struct candidate examine(struct sweep *sweep, uint64_t address, struct ts
     return sweep->next = found;
 }
 
+/* Compilers and macros leave a return that nothing reaches after some functions. */
+static bool is_dead_return(const struct candidate *function, const struct candidate *next)
+{
+    const struct ts_outline *outline = &function->outline;
+    uint64_t address = next->place.address;
+    return next->outline.instructions == 1 && next->outline.last_kind == TS_STEP_RETURN &&
+           address == outline->end &&
+           (next->outline.end - address == 1
+                ? address % FUNCTION_ALIGNMENT && function->place.address % FUNCTION_ALIGNMENT == 0
+                : outline->last_kind != TS_STEP_RETURN && outline->last_kind != TS_STEP_CALL &&
+                      outline->is_system_call_stub);
+}
+
 /* Whether code that follows a function, and that its walk did not reach, is part of it: a landing
  * pad, a case of a table that was not understood, or what follows a call that never returns. */
 static bool is_appendage(struct sweep *sweep, const struct candidate *next, struct ts_range body,
                          bool loses_track)
 {
     const struct ts_outline *outline = &next->outline;
-    if (next->landmark.trust || outline->shape == TS_SHAPE_JUNK ||
-        outline->shape == TS_SHAPE_FRAMED)
+    uint64_t address = next->place.address, pointer = ts_pointer_to(sweep->code, address);
+    if (outline->shape == TS_SHAPE_JUNK || outline->shape == TS_SHAPE_FRAMED ||
+        (pointer && !ts_range_holds((struct ts_range){body.start, outline->end}, pointer)))
         return false;
-    if (outline->rejoins || (loses_track && outline->shape != TS_SHAPE_RETURNS))
+    if (pointer || outline->rejoins || (loses_track && outline->shape != TS_SHAPE_RETURNS))
         return true;
     if (outline->shape == TS_SHAPE_RETURNS || next->landmark.source == TS_FROM_SYMBOL ||
-        (next->place.address != body.end && next->place.address % FUNCTION_ALIGNMENT == 0 &&
-         outline->shape == TS_SHAPE_UNCLEAR))
+        (address != body.end && address % FUNCTION_ALIGNMENT == 0 && outline->shape == TS_SHAPE_UNCLEAR))
         return false;
-    struct ts_jump_query query = {.into = {next->place.address, outline->end},
-                                  .except = {body.start, outline->end}};
+    /* It is a cold part if another function jumps to it. More appendages may follow, and do so. */
+    uint64_t horizon = sweep->limit - outline->end < MAX_APPENDAGES ? sweep->limit : outline->end + MAX_APPENDAGES;
+    struct ts_jump_query query = {.into = {address, outline->end}, .except = {body.start, horizon}};
     return !ts_jump_from_anywhere(sweep->code, &query);
 }
 
@@ -141,7 +156,7 @@ static uint64_t take_appendages(struct sweep *sweep, const struct candidate *fun
         if (at == sweep->limit || ts_landmark_at(sweep->code, at).trust)
             return body.end;
         struct candidate next = examine(sweep, at, body);
-        if (!is_appendage(sweep, &next, body, loses_track))
+        if (!is_dead_return(function, &next) && !is_appendage(sweep, &next, body, loses_track))
             return body.end;
         body.end = next.outline.end;
         loses_track |= next.outline.loses_track;
@@ -163,12 +178,13 @@ static struct ts_piece piece_of(struct sweep *sweep, const struct candidate *fou
         piece.kind = TS_PIECE_FUNCTION;
         piece.certain = landmark->trust == TS_TRUST_SURE || shape >= TS_SHAPE_UNCLEAR;
     } else if (!landmark->is_cold_part && shape >= TS_SHAPE_UNCLEAR) {
-        piece.kind = shape == TS_SHAPE_FRAMED ? TS_PIECE_FUNCTION : TS_PIECE_INFERRED;
+        bool is_whole = (shape == TS_SHAPE_FRAMED && found->outline.returns) ||
+                        ts_pointer_to(sweep->code, found->place.address);
+        piece.kind = is_whole ? TS_PIECE_FUNCTION : TS_PIECE_INFERRED;
         piece.certain =
             shape == TS_SHAPE_FRAMED || (shape == TS_SHAPE_RETURNS && !sweep->after_data);
     }
-    if (piece.kind != TS_PIECE_FRAGMENT)
-        piece.range.end = take_appendages(sweep, found);
+    piece.range.end = take_appendages(sweep, found);
     return piece;
 }
 

@@ -28,22 +28,45 @@ static uint32_t word_at(const struct finder *finder, size_t offset)
     return (uint32_t)ts_load(finder->search->bytes + offset, 4, finder->abi->big_endian);
 }
 
+enum { X86_CALL = 0xe8, X86_JUMP = 0xe9, X86_ESCAPE = 0x0f, X86_LEA = 0x8d, X86_LENGTH = 5 };
+
+/* What starts with `bytes[at]`, where one more byte than a call's can be read. */
+static void try_x86(const struct finder *finder, size_t at)
+{
+    enum { JUMP_IF = 0x8, REX_W = 0x9, RIP_MASK = 0xc7, RIP = 0x05 };
+    const uint8_t *bytes = finder->search->bytes + at;
+    int64_t plain = (int32_t)word_at(finder, at + 1), longer = (int32_t)word_at(finder, at + 2);
+    if (*bytes == X86_CALL || *bytes == X86_JUMP)
+        report(finder, at, (struct ts_branch){.is_call = *bytes == X86_CALL}, plain + X86_LENGTH);
+    else if (*bytes == X86_ESCAPE && bytes[1] >> 4 == JUMP_IF)
+        report(finder, at, (struct ts_branch){.conditional = true}, longer + X86_LENGTH + 1);
+    else if (*bytes == X86_LEA && finder->abi->word_size == 8 && at && bytes[-1] >> 3 == REX_W &&
+             (bytes[1] & RIP_MASK) == RIP)
+        report(finder, at - 1, (struct ts_branch){.is_call = true, .only_points = true},
+               longer + X86_LENGTH + 2);
+}
+
+/* A bit in each byte of `word` that may equal `byte`. It misses none. */
+static uint64_t bytes_like(uint64_t word, uint8_t byte)
+{
+    const uint64_t ones = UINT64_MAX / UINT8_MAX;
+    word ^= ones * byte;
+    return (word - ones) & ~word & ones << 7;
+}
+
 static void find_x86(const struct finder *finder)
 {
-    enum { CALL = 0xe8, JUMP = 0xe9, ESCAPE = 0x0f, JUMP_IF = 0x80, LENGTH = 5 };
     const struct ts_branch_search *search = finder->search;
-    const uint8_t *bytes = search->bytes, wanted = search->calls ? CALL : JUMP;
-    const int escape = search->calls ? -1 : ESCAPE;
-    const size_t end = search->readable < LENGTH ? 0 : search->readable - LENGTH + 1;
-    for (size_t at = 0, stop = end < search->size ? end : search->size; at < stop; at++) {
-        bool conditional = bytes[at] == escape;
-        if (bytes[at] != wanted &&
-            !(conditional && bytes[at + 1] >> 4 == JUMP_IF >> 4 && at + 1 < end))
-            continue;
-        int32_t distance = (int32_t)word_at(finder, at + 1 + conditional);
-        report(finder, at, (struct ts_branch){.is_call = search->calls, .conditional = conditional},
-               (int64_t)distance + LENGTH + conditional);
+    uint8_t first = search->calls ? X86_CALL : X86_JUMP, second = search->calls ? X86_LEA : X86_ESCAPE;
+    size_t end = search->readable > X86_LENGTH ? search->readable - X86_LENGTH : 0, at = 0;
+    end = end < search->size ? end : search->size;
+    for (; at + 8 <= end; at += 8) {
+        uint64_t word = ts_load(search->bytes + at, 8, false);
+        TS_EACH_BIT (bit, bytes_like(word, first) | bytes_like(word, second))
+            try_x86(finder, at + bit / 8);
     }
+    for (; at < end; at++)
+        try_x86(finder, at);
 }
 
 static void find_aarch64(const struct finder *finder)

@@ -9,6 +9,7 @@
 struct ts_branch {
     struct ts_place from, to;
     bool is_call, conditional;
+    bool only_points; /* Found with the calls: it puts the address in a register. */
 };
 
 struct ts_branch_search {

@@ -1,5 +1,7 @@
 #include "core/isa/linkage.h"
 
+#include "core/base/reader.h"
+
 #include <elf.h>
 
 enum { TOC_BIAS = 0x8000 };
@@ -12,7 +14,7 @@ static const struct ts_linkage linkages[] = {
     {EM_AARCH64, R_AARCH64_RELATIVE, R_AARCH64_IRELATIVE, .mapping_symbols = true},
     {EM_PPC, R_PPC_RELATIVE, R_PPC_IRELATIVE, .table_section = NULL},
     {EM_PPC64, R_PPC64_RELATIVE, R_PPC64_IRELATIVE, .local_entries = true, .table_section = ".got",
-     .table_offset = TOC_BIAS, .traceback_size = 12, .nop_after_call = true},
+     .table_offset = TOC_BIAS, .traceback_tables = true, .nop_after_call = true},
     {EM_RISCV, R_RISCV_RELATIVE, R_RISCV_IRELATIVE, .mapping_symbols = true},
     {.elf_machine = EM_NONE},
 };
@@ -28,4 +30,25 @@ const struct ts_linkage *ts_linkage_of(const struct ts_abi *abi)
 unsigned ts_linkage_local_entry(const struct ts_linkage *linkage, uint8_t symbol_other)
 {
     return linkage->local_entries ? PPC64_LOCAL_ENTRY_OFFSET(symbol_other) : 0;
+}
+
+/* A traceback table: a word of zeroes, a version of 0, and flags that say which fields follow. */
+size_t ts_linkage_trailer_size(const struct ts_abi *abi, const uint8_t *bytes, size_t size)
+{
+    enum { START = 5, FLAGS = 7, HAS_OFFSET = 0x20, HAS_NAME = 0x40, HAS_ALLOCA = 0x20 };
+    struct ts_reader in = ts_reader_of(bytes, size, abi->big_endian);
+    if (!ts_linkage_of(abi)->traceback_tables || ts_read(&in, START))
+        return 0;
+    const uint8_t *flags = ts_read_bytes(&in, FLAGS);
+    if (in.failed)
+        return 0;
+    /* Without an offset, compilers write none of the fields, whatever the other flags say. */
+    if (flags[1] & HAS_OFFSET) {
+        bool has_parameters = flags[5] || flags[6] >> 1;
+        ts_read_bytes(&in, has_parameters ? 8 : 4);
+        ts_read_bytes(&in, flags[2] & HAS_NAME ? ts_read(&in, 2) : 0);
+        ts_read_bytes(&in, flags[2] & HAS_ALLOCA ? 1 : 0);
+        ts_read_bytes(&in, (size_t)(bytes - in.at) % 4);
+    }
+    return in.failed ? 0 : (size_t)(in.at - bytes);
 }

@@ -12,7 +12,7 @@ struct ts_linkage {
     bool table_is_plt_got;        /* The table pointer's value is DT_PLTGOT. */
     const char *table_section;    /* Or it is `table_offset` into this section. */
     uint32_t table_offset;
-    uint8_t traceback_size; /* Of the table that ends a function, and starts with five zeroes. */
+    bool traceback_tables; /* A table follows each function, and counts in its size. */
     bool nop_after_call;    /* A call leaves room for the linker to restore the table pointer. */
 };
 
@@ -21,3 +21,6 @@ const struct ts_linkage *ts_linkage_of(const struct ts_abi *abi);
 
 /* The distance from a function's global entry to its local one. */
 unsigned ts_linkage_local_entry(const struct ts_linkage *linkage, uint8_t symbol_other);
+
+/* The size of the table that ends a function, if `bytes` start with one. Otherwise 0. */
+size_t ts_linkage_trailer_size(const struct ts_abi *abi, const uint8_t *bytes, size_t size);

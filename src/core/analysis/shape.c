@@ -1,0 +1,132 @@
+/* Whether the code that starts at a place behaves as a function does. */
+#include "core/analysis/callees.h"
+#include "core/analysis/subject.h"
+#include "core/base/sort.h"
+
+enum { CALL_ALIGNMENT = 16, MAX_LEAF_SCAN = 96 };
+
+struct signs {
+    /* Calls with the stack as a function's own calls have it, and as its blocks would see it. */
+    unsigned framed_calls, bare_calls;
+    bool pushes, pops_others;
+};
+
+/* Stopping at the function before keeps its many unreached cases from each walking all of it. */
+static bool stops_walk(void *context, uint64_t address)
+{
+    const struct ts_subject *subject = context;
+    return ts_range_holds(subject->before, address) ||
+           (address != subject->local_entry && ts_function_starts_at(subject->code, address));
+}
+
+/* Compilers and assembly both call a leaf of their own without aligning the stack. */
+static bool needs_aligned_stack(struct ts_code *code, const struct ts_step *call)
+{
+    struct ts_place place = {call->destination, call->destination_mode};
+    struct ts_instruction instruction;
+    uint64_t slot, furthest = 0;
+    if (!place.address || ts_stub_slot(code, place, &slot))
+        return place.address;
+    for (unsigned count = 0; count < MAX_LEAF_SCAN; count++) {
+        if (!ts_image_decode(code->image, place, &instruction) || ts_is_call(&instruction))
+            return true;
+        place = ts_place_after(place, &instruction);
+        if (instruction.transfer == TS_TRANSFER_JUMP && instruction.destination > furthest)
+            furthest = instruction.destination;
+        if (instruction.transfer == TS_TRANSFER_RETURN && place.address > furthest)
+            break;
+    }
+    return false;
+}
+
+static void note_call(struct ts_subject *subject, const struct ts_step *step, struct signs *signs)
+{
+    unsigned pushed = ts_abi_pushed_by_call(subject->code->image->abi);
+    if (step->depth == TS_DEPTH_UNKNOWN)
+        return;
+    if (step->depth > 0 && (!pushed || (step->depth + pushed) % CALL_ALIGNMENT == 0)) {
+        signs->framed_calls++;
+    } else if (step->depth <= 0 || step->depth % CALL_ALIGNMENT == 0) {
+        signs->bare_calls++;
+        if (pushed && step->depth <= 0 && !subject->calls_bare)
+            subject->calls_bare = needs_aligned_stack(subject->code, step);
+    }
+}
+
+static struct signs read_signs(struct ts_subject *subject)
+{
+    const struct ts_walk *walk = &subject->walk;
+    struct ts_range before = subject->before;
+    struct signs signs = {0};
+    for (const struct ts_step *step = walk->steps; step < walk->steps + walk->step_count; step++) {
+        bool rejoins = step->kind != TS_STEP_CALL && ts_range_holds(before, step->destination) &&
+                       step->destination > before.start + TS_LOCAL_ENTRY;
+        subject->rejoins |= rejoins;
+        subject->returns |= (step->kind == TS_STEP_RETURN && walk->confirmed) ||
+                            (step->kind == TS_STEP_TAIL_CALL && !rejoins);
+        signs.pops_others |= step->depth < 0 && step->depth != TS_DEPTH_UNKNOWN;
+        signs.pushes |= step->depth > 0;
+        if (step->kind == TS_STEP_CALL)
+            note_call(subject, step, &signs);
+    }
+    return signs;
+}
+
+/* A call with no frame comes first in what follows a call that never returns. If the walk went past
+ * such a call, what it says of returns is about the next function. */
+static bool starts_with_bare_call(const struct ts_subject *subject)
+{
+    for (uint32_t i = 0; subject->calls_bare && i < subject->count && !subject->steps[i].depth; i++)
+        if (subject->steps[i].kind == TS_STEP_CALL)
+            return true;
+    return false;
+}
+
+static enum ts_shape shape_of(struct ts_subject *subject)
+{
+    const struct ts_walk *walk = &subject->walk;
+    struct signs signs = read_signs(subject);
+    bool is_framed = signs.framed_calls > signs.bare_calls;
+    if (walk->undecodable && !subject->returns && !is_framed)
+        return TS_SHAPE_JUNK;
+    if (subject->rejoins || starts_with_bare_call(subject) || (subject->calls_bare && !is_framed))
+        return TS_SHAPE_FRAGMENT;
+    if (subject->returns && !walk->contradicted && !walk->undecodable)
+        return signs.pushes ? TS_SHAPE_FRAMED : TS_SHAPE_RETURNS;
+    if (is_framed && (!signs.pops_others || subject->returns))
+        return TS_SHAPE_FRAMED;
+    return walk->contradicted || signs.pops_others || signs.bare_calls ? TS_SHAPE_FRAGMENT
+                                                                       : TS_SHAPE_UNCLEAR;
+}
+
+bool ts_subject_walk(struct ts_subject *subject)
+{
+    struct ts_walk *walk = &subject->walk;
+    uint64_t start = subject->start.address;
+    struct ts_walk_request request = {.entry = subject->start,
+                                      .bounds = {start, subject->limit},
+                                      .is_entry = stops_walk,
+                                      .context = subject,
+                                      .check_callees = true};
+    subject->local_entry = start + ts_local_entry_offset(subject->code->image, start);
+    if (!ts_walk(subject->code, &request, walk) || !(subject->steps = ts_walk_step_at(walk, start)))
+        return false;
+    size_t end = ts_count_up_to(walk->steps, walk->step_count, sizeof *walk->steps, subject->limit - 1);
+    subject->count = (uint32_t)(walk->steps + end - subject->steps);
+    subject->shape = shape_of(subject);
+    return true;
+}
+
+enum ts_shape ts_shape_at(const struct ts_subject *outer, struct ts_place place, uint32_t *size)
+{
+    struct ts_code *code = outer->code;
+    size_t mark = code->scratch->used;
+    struct ts_subject subject = {.code = code,
+                                 .start = place,
+                                 .limit = outer->limit,
+                                 .before = {outer->start.address, place.address}};
+    ts_subject_walk(&subject);
+    code->scratch->used = mark;
+    *size = subject.count;
+    return subject.shape;
+}
