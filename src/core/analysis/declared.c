@@ -114,9 +114,15 @@ static uint64_t next_sized_symbol(const struct ts_image *image, uint64_t address
     return limit;
 }
 
-static bool starts_in_entry_state(const struct ts_code *code, uint64_t address)
+/* A landing pad cannot be at offset 0, so gcc may start a cold part with a nop that has no rule. */
+static bool starts_in_entry_state(const struct ts_code *code, const struct ts_piece *piece)
 {
     const struct ts_abi *abi = code->image->abi;
+    struct ts_instruction first;
+    uint64_t address = piece->range.start;
+    if (ts_image_decode(code->image, (struct ts_place){address, piece->mode}, &first) &&
+        first.flags & TS_PADDING && address + first.length < piece->range.end)
+        address += first.length;
     size_t mark = code->scratch->used;
     struct ts_rule_buffer *buffer = ts_arena_take(code->scratch, 1, sizeof *buffer);
     struct ts_expression cfa = ts_expression_sum(abi->sp, (int32_t)ts_abi_pushed_by_call(abi));
@@ -177,7 +183,7 @@ static void describe_fde(struct ts_code *code, struct ts_piece *piece)
         piece->mode = !ts_looks_wide(image, piece->range);
     piece->local_entry = (uint8_t)ts_local_entry_offset(image, start);
     piece->certain = start == image->entry.address ||
-                     (image->abi->decode && starts_in_entry_state(code, start) &&
+                     (image->abi->decode && starts_in_entry_state(code, piece) &&
                       !is_frameless_cold_part(code, piece->range));
     piece->kind = piece->certain ? TS_PIECE_FUNCTION : TS_PIECE_FRAGMENT;
 }

@@ -12,9 +12,18 @@ enum {
 
 static bool open_extents(struct ts_code *code)
 {
-    return code->extents ||
-           (ts_tables_open(code->image, code->cache, code->scratch, &code->tables) &&
-            (code->extents = TS_NEW(code->cache, struct ts_extents, 1)));
+    const struct ts_image *image = code->image;
+    if (code->extents)
+        return true;
+    if (!ts_tables_open(image, code->cache, code->scratch, &code->tables) ||
+        !(code->extents = TS_NEW(code->cache, struct ts_extents, 1)))
+        return false;
+    struct ts_place *roots = code->extents->roots, place;
+    roots[0] = image->entry;
+    for (unsigned i = 0; i < TS_COUNT(image->initializers); i++)
+        if (image->initializers[i] && ts_image_function_pointer(image, image->initializers[i], &place))
+            roots[i + 1] = place;
+    return true;
 }
 
 static struct ts_piece *piece_at(struct ts_code *code, uint64_t address)
@@ -75,10 +84,17 @@ static struct ts_piece *neighbour_that_jumps(struct ts_code *code, const struct 
     return NULL;
 }
 
+/* Compilers call what never returns, and jump only to their own `push %rax; call abort`. */
+static bool only_aborts(const struct ts_piece *piece)
+{
+    enum { LONGEST = 8 };
+    return !piece->returns && piece->range.end - piece->range.start < LONGEST;
+}
+
 /* A piece that jumps to `piece`, and so is of the same function. */
 static struct ts_piece *find_jumper(struct ts_code *code, const struct ts_piece *piece)
 {
-    struct ts_jump_query query = {piece->range, piece->range, piece->kind == TS_PIECE_INFERRED};
+    struct ts_jump_query query = {piece->range, piece->range, piece->kind == TS_PIECE_INFERRED && !only_aborts(piece)};
     struct ts_table_entry before;
     uint64_t from = 0;
     if (ts_tables_entry_written_before(code->tables, piece->range.start, &before) &&
@@ -92,7 +108,12 @@ static struct ts_piece *find_jumper(struct ts_code *code, const struct ts_piece 
     if (!jumper && (worth_search || code->extents->thorough) &&
         (from = ts_jump_from_anywhere(code, &query)))
         jumper = piece_at(code, from);
-    return jumper;
+    if (!from || !jumper || !query.conditional)
+        return jumper;
+    /* What several functions branch to is one that they tail call, such as __syscall_error. */
+    query.except = jumper->range;
+    from = ts_jump_from_anywhere(code, &query);
+    return from && !ts_range_holds(piece->range, from) ? NULL : jumper;
 }
 
 static const struct ts_piece *body_of(struct ts_code *code, struct ts_piece *piece, unsigned hops)
@@ -161,12 +182,8 @@ bool ts_function_starts_at(struct ts_code *code, uint64_t address)
     if ((piece = ts_swept_at(code, address)))
         return is_entry_of(piece, address);
     struct ts_code_range section;
-    bool is_stub = ts_image_code_range(code->image, address, &section) && section.stubs;
-    if (is_stub) {
-        uint64_t slot;
-        return ts_stub_slot(code, (struct ts_place){address, 0}, &slot) &&
-               ts_image_import(code->image, slot);
-    }
+    if (ts_image_code_range(code->image, address, &section) && section.stubs)
+        return ts_is_bound_stub(code, (struct ts_place){address, 0});
     if (!ts_gap_is_minor(code->image, gap))
         ts_search_calls(code, address, gap);
     struct ts_landmark landmark = ts_landmark_at(code, address);

@@ -19,6 +19,12 @@ static unsigned zeroes_at(const struct ts_image *image, uint64_t address)
     return ts_image_read(image, address, size, &value) && !value ? size : 0;
 }
 
+/* At least as well, that is. Less than 8 bytes counts for nothing, and more than 16 as 16. */
+static bool is_better_aligned(uint64_t address, uint64_t other)
+{
+    return address % ALIGNMENT == 0 || (address % (ALIGNMENT / 2) == 0 && (!other || other % ALIGNMENT));
+}
+
 /* Padding ends at an aligned address. So nops after the best aligned one start a function: room for
  * a patch, a `bti` that was assembled away, or TOC code that the linker made needless. */
 static uint64_t skip_nops(struct ts_code *code, struct ts_place place, uint64_t limit,
@@ -34,11 +40,11 @@ static uint64_t skip_nops(struct ts_code *code, struct ts_place place, uint64_t 
         if (next != place.address) {
             aligned = 0;
         } else if (ts_image_decode(code->image, place, instruction) && instruction->flags & TS_PADDING) {
-            aligned = place.address % ALIGNMENT ? aligned : place.address;
+            aligned = is_better_aligned(place.address, aligned) ? place.address : aligned;
             aligned = instruction->transfer ? 0 : aligned;
             next += instruction->length;
         } else {
-            return aligned && place.address % ALIGNMENT ? aligned : place.address;
+            return aligned && !is_better_aligned(place.address, aligned) ? aligned : place.address;
         }
         place.address = next;
     }
@@ -48,6 +54,11 @@ static uint64_t skip_nops(struct ts_code *code, struct ts_place place, uint64_t 
 uint64_t ts_skip_filler(struct ts_code *code, struct ts_place place, uint64_t limit)
 {
     struct ts_instruction instruction;
+    struct ts_code_range section;
+    if (ts_image_code_range(code->image, place.address, &section) && code->image->code_range_count &&
+        section.start == place.address && !zeroes_at(code->image, place.address) &&
+        ts_declared_data_end(code->image, place.address) == place.address)
+        return place.address;
     place.address = skip_nops(code, place, limit, &instruction);
     /* Long padding starts with a jump over the rest. A function that is one jump is aligned. */
     if (place.address == limit || place.address % ALIGNMENT == 0 ||

@@ -218,6 +218,17 @@ static bool exidx_starts_at(const struct ts_image *image, uint64_t address)
     return entry.range.start == address && entry.can_unwind;
 }
 
+static bool is_named_by_headers(const struct ts_code *code, uint64_t address, struct ts_place *out)
+{
+    for (unsigned i = 0; i < TS_COUNT(code->extents->roots); i++) {
+        if (address && address == code->extents->roots[i].address) {
+            *out = code->extents->roots[i];
+            return true;
+        }
+    }
+    return false;
+}
+
 struct ts_landmark ts_landmark_at(struct ts_code *code, uint64_t address)
 {
     const struct ts_image *image = code->image;
@@ -233,8 +244,7 @@ struct ts_landmark ts_landmark_at(struct ts_code *code, uint64_t address)
                                     TS_FROM_SYMBOL,
                                     symbol->kind == TS_SYMBOL_COLD_PART};
     struct ts_landmark landmark = called_at(code, address);
-    if (address && address == image->entry.address) {
-        landmark.place = image->entry;
+    if (is_named_by_headers(code, address, &landmark.place)) {
         landmark.trust = TS_TRUST_SURE;
     } else if (exidx_starts_at(image, address)) {
         landmark.trust = TS_TRUST_SURE;
@@ -311,7 +321,8 @@ static struct ts_range narrow(struct ts_code *code, struct ts_range range, bool 
 {
     struct nearest nearest = {code, range, backwards};
     if (range.start < range.end) {
-        consider(&nearest, code->image->entry.address);
+        for (unsigned i = 0; i < TS_COUNT(code->extents->roots); i++)
+ consider(&nearest, code->extents->roots[i].address);
         consider_symbols(&nearest);
         consider_exidx(&nearest);
         consider_callees(&nearest);

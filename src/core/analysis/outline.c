@@ -8,6 +8,8 @@
 
 enum {
     ALIGNMENT = 16,
+ WIDEST_HOLE = 512, /* Of unreached code in a function that has no frame, */
+ WIDEST_SWITCH = 8192, /* and in one that has an indirect jump too. */
     MODE_SWITCH = 4,   /* bx pc; nop */
     LONGEST_CASE = 16, /* Steps in a case of a switch that could be taken for a function. */
 };
@@ -55,7 +57,8 @@ static uint32_t index_of_destination(const struct ts_subject *subject, const str
 static bool must_be_tie(const struct ts_step *jump)
 {
     return jump->flags & TS_STEP_CONDITIONAL || !(jump->flags & TS_STEP_FRAMELESS) ||
-           (jump->destination_mode != jump->mode && jump->destination - jump->address == MODE_SWITCH);
+           
+ (jump->destination_mode != jump->mode && jump->destination - jump->address == MODE_SWITCH);
 }
 
 static void tie(struct outliner *outliner, uint32_t a, uint32_t b)
@@ -84,6 +87,7 @@ static bool is_indirect_jump(const struct ts_step *step)
            (step->kind == TS_STEP_TAIL_CALL && !step->destination);
 }
 
+
 static void find_ties(struct outliner *outliner)
 {
     const struct ts_subject *subject = outliner->subject;
@@ -95,12 +99,28 @@ static void find_ties(struct outliner *outliner)
     }
     for (uint32_t from = 0; from < subject->count; from++) {
         uint32_t to = index_of_destination(subject, &outliner->steps[from]);
-        if (to && (outliner->joints[to].tied_to || is_run_into(outliner, to)))
+        if (to && (outliner->joints[to].tied_to || is_run_into(outliner, to) ))
             tie(outliner, from, to);
     }
     tie_cases(outliner);
     for (uint32_t i = 1; i < subject->count; i++)
         outliner->joints[i].ties += outliner->joints[i - 1].ties;
+}
+
+/* Alignment never ends just past a well aligned nop, so that is a function's: see filler.c. */
+static bool is_leading_nop(const struct ts_subject *subject, struct ts_place place)
+{
+    struct ts_instruction instruction;
+    return place.address % (2 * ALIGNMENT) == 0 &&
+           ts_image_decode(subject->code->image, place, &instruction) &&
+           instruction.flags & TS_PADDING &&
+           ts_skip_filler(subject->code, place, subject->limit) == place.address;
+}
+
+static bool is_pointed_to(const struct ts_subject *subject, uint64_t address)
+{
+    uint64_t pointer = ts_pointer_to(subject->code, address);
+    return pointer && !ts_walk_step_at(&subject->walk, pointer);
 }
 
 /* Whether another function lies in the unreached code before `step`. */
@@ -112,6 +132,9 @@ static bool hole_holds_function(const struct outliner *outliner, const struct ts
     place.address = ts_skip_filler(subject->code, place, step->address);
     if (place.address == step->address)
         return false;
+    bool is_wide = step->address - place.address > (outliner->jumps_indirectly ? WIDEST_SWITCH : WIDEST_HOLE);
+    if (is_pointed_to(subject, place.address) || (!step->depth && (is_wide || is_leading_nop(subject, place))))
+        return true;
     uint32_t size;
     enum ts_shape shape = ts_shape_at(subject, place, &size);
     return shape == TS_SHAPE_FRAMED ||
@@ -139,9 +162,35 @@ static bool follows_last_call(const struct outliner *outliner, uint32_t index, u
     bool is_suspect = subject->shape == TS_SHAPE_FRAGMENT || subject->walk.contradicted ||
                       !subject->walk.confirmed || (last + 1 < index && step->address % ALIGNMENT == 0);
     uint32_t size;
-    return call->kind == TS_STEP_CALL && (call->depth || subject->shape == TS_SHAPE_FRAGMENT) &&
+    return call->kind == TS_STEP_CALL && !(call->flags & TS_STEP_IN_PLACE) && (call->depth || subject->shape == TS_SHAPE_FRAGMENT) &&
            !(step->flags & TS_STEP_PADDING) && is_suspect && may_start_afresh(outliner, index) &&
            ts_shape_at(subject, (struct ts_place){step->address, step->mode}, &size) >= TS_SHAPE_RETURNS;
+}
+
+static bool is_read_as_data(const struct ts_walk *walk, uint64_t address)
+{
+    for (uint32_t i = 0; i < walk->reference_count; i++)
+        if (walk->references[i].address == address && walk->references[i].kind == TS_REFERENCE_DATA)
+            return true;
+    return false;
+}
+
+/* Assembly may run on into the next function. So does code whose tail call of an undefined weak
+ * function the linker made into a nop, though it never gets there. */
+static bool runs_out_by_padding(const struct outliner *outliner, uint32_t index, uint32_t last)
+{
+    const struct ts_subject *subject = outliner->subject;
+    const struct ts_step *step = &outliner->steps[index], *before = &outliner->steps[last];
+    if (step->depth)
+        return false;
+    if (step->flags & TS_STEP_PADDING)
+        return last + 2 < index && is_leading_nop(subject, (struct ts_place){step->address, step->mode});
+    uint32_t size;
+    return !outliner->joints[index].ties &&
+           (is_read_as_data(&subject->walk, step->address) ||
+            (before->depth > 0 && before->kind == TS_STEP_PLAIN && !outliner->joints[index].jumped_to &&
+             may_start_afresh(outliner, index) &&
+             ts_shape_at(subject, (struct ts_place){step->address, step->mode}, &size) == TS_SHAPE_FRAMED));
 }
 
 /* `last` is the latest step before `index` that is no padding. */
@@ -150,8 +199,9 @@ static bool starts_another(const struct outliner *outliner, uint32_t index, uint
     const struct ts_subject *subject = outliner->subject;
     const struct ts_step *step = &outliner->steps[index];
     const struct joint *joint = &outliner->joints[index];
-    uint64_t pointer = step->depth ? 0 : ts_pointer_to(subject->code, step->address);
-    if (pointer && !ts_walk_step_at(&subject->walk, pointer))
+    if (!step->depth && is_pointed_to(subject, step->address))
+        return true;
+    if (step[-1].flags & TS_STEP_PADDING && is_run_into(outliner, index) && runs_out_by_padding(outliner, index, last))
         return true;
     if (!is_run_into(outliner, index))
         return (!joint->ties && !joint->tied_to) ||
@@ -165,18 +215,20 @@ static bool starts_another(const struct outliner *outliner, uint32_t index, uint
     return follows_last_call(outliner, index, last);
 }
 
-/* The index of the function's last step that is no padding. */
+/* The index of the function's last step. Padding counts only if it is run through. */
 static uint32_t find_last_step(struct outliner *outliner)
 {
-    uint32_t last = 0;
-    for (uint32_t i = 1; i < outliner->subject->count; i++) {
-        outliner->jumps_indirectly |= is_indirect_jump(&outliner->steps[i - 1]);
-        if (starts_another(outliner, i, last))
-            break;
-        if (!(outliner->steps[i].flags & TS_STEP_PADDING))
+    const struct ts_step *steps = outliner->steps;
+    uint32_t last = 0, i = 1;
+    outliner->jumps_indirectly = is_indirect_jump(steps);
+    for (; i < outliner->subject->count && !starts_another(outliner, i, last); i++) {
+        outliner->jumps_indirectly |= is_indirect_jump(&steps[i]);
+        if (!(steps[i].flags & TS_STEP_PADDING))
             last = i;
     }
-    return last;
+    if (steps[last].kind == TS_STEP_CALL || !goes_on(&steps[last]) || i == last + 1)
+        return last;
+    return steps[last].depth > 0 ? last + 1 : i - 1;
 }
 
 /* What an ABI puts after a function's last instruction, and counts in its size. */
@@ -222,7 +274,7 @@ static void measure(const struct ts_subject *subject, struct ts_outline *out)
                                .instructions = (uint32_t)(last - subject->steps) + 1,
                                .shape = subject->shape,
                                .last_kind = last->kind,
-                               .returns = subject->returns,
+                               .returns = subject->returns, .jumps_indirectly = outliner.jumps_indirectly,
                                .rejoins = subject->rejoins};
     struct ts_range body = {subject->start.address, out->end};
     out->is_system_call_stub = is_system_call_stub(subject, last);

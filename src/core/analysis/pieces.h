@@ -27,7 +27,7 @@ struct ts_piece {
     uint8_t kind;   /* enum ts_piece_kind */
     uint8_t source; /* enum ts_function_source */
     uint8_t local_entry;
-    bool certain, placed;
+    bool certain, placed, returns;
     bool jumps_inside; /* It jumps to code elsewhere that is not known as an entry. */
 };
 
@@ -38,6 +38,7 @@ struct ts_extents {
     struct ts_map pointers; /* For an address, an instruction that seems to take it. */
  struct ts_map searched; /* The districts whose calls have been looked at. */
     TS_LIST(struct ts_far_jump) far_jumps;
+ struct ts_place roots[3]; /* The entry point, DT_INIT and DT_FINI. */
     bool has_far_jumps, thorough;
     /* The latest answers, since a walk asks about one instruction after another. */
     struct ts_range no_entries, gap, no_symbols;
@@ -124,7 +125,7 @@ struct ts_outline {
     uint32_t instructions;
     uint8_t shape;     /* enum ts_shape */
     uint8_t last_kind; /* enum ts_step_kind */
- bool returns, is_system_call_stub;
+ bool returns, jumps_indirectly, is_system_call_stub;
  bool rejoins;      /* It jumps into the middle of the function before. */
     bool jumps_inside; /* As in ts_piece. */
     bool loses_track;  /* It has a frame and jumps to who knows where. */
@@ -145,3 +146,6 @@ struct ts_piece *ts_sweep_to(struct ts_code *code, uint64_t address, struct ts_r
 
 /* Likewise, but only among those already found, and only one that holds it. */
 struct ts_piece *ts_swept_at(const struct ts_code *code, uint64_t address);
+
+/* Whether the code at `place` only jumps through a word that is bound to a symbol or an IFUNC. */
+bool ts_is_bound_stub(struct ts_code *code, struct ts_place place);

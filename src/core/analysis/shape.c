@@ -42,15 +42,26 @@ static bool needs_aligned_stack(struct ts_code *code, const struct ts_step *call
 static void note_call(struct ts_subject *subject, const struct ts_step *step, struct signs *signs)
 {
     unsigned pushed = ts_abi_pushed_by_call(subject->code->image->abi);
-    if (step->depth == TS_DEPTH_UNKNOWN)
+    if (step->depth == TS_DEPTH_UNKNOWN || step->flags & TS_STEP_IN_PLACE)
         return;
     if (step->depth > 0 && (!pushed || (step->depth + pushed) % CALL_ALIGNMENT == 0)) {
         signs->framed_calls++;
     } else if (step->depth <= 0 || step->depth % CALL_ALIGNMENT == 0) {
         signs->bare_calls++;
-        if (pushed && step->depth <= 0 && !subject->calls_bare)
-            subject->calls_bare = needs_aligned_stack(subject->code, step);
+        if (step->depth <= 0 && !subject->calls_bare && !subject->is_landmark)
+            subject->calls_bare =
+                pushed ? needs_aligned_stack(subject->code, step) : !subject->walk.confirmed;
     }
+}
+
+/* and $-16, %esp */
+static bool realigns_stack(const struct ts_subject *subject, const struct ts_step *step)
+{
+    const struct ts_image *image = subject->code->image;
+    struct ts_instruction instruction;
+    return ts_image_decode(image, (struct ts_place){step->address, step->mode}, &instruction) &&
+           instruction.op_count && instruction.ops[0].kind == TS_OP_AND &&
+           instruction.ops[0].target == image->abi->sp;
 }
 
 static struct signs read_signs(struct ts_subject *subject)
@@ -68,6 +79,8 @@ static struct signs read_signs(struct ts_subject *subject)
         signs.pushes |= step->depth > 0;
         if (step->kind == TS_STEP_CALL)
             note_call(subject, step, &signs);
+        else if (step > walk->steps && step->depth == TS_DEPTH_UNKNOWN && step[-1].depth >= 0)
+            signs.framed_calls += realigns_stack(subject, step - 1);
     }
     return signs;
 }
@@ -77,7 +90,7 @@ static struct signs read_signs(struct ts_subject *subject)
 static bool starts_with_bare_call(const struct ts_subject *subject)
 {
     for (uint32_t i = 0; subject->calls_bare && i < subject->count && !subject->steps[i].depth; i++)
-        if (subject->steps[i].kind == TS_STEP_CALL)
+        if (subject->steps[i].kind == TS_STEP_CALL && !(subject->steps[i].flags & TS_STEP_IN_PLACE))
             return true;
     return false;
 }
@@ -87,7 +100,7 @@ static enum ts_shape shape_of(struct ts_subject *subject)
     const struct ts_walk *walk = &subject->walk;
     struct signs signs = read_signs(subject);
     bool is_framed = signs.framed_calls > signs.bare_calls;
-    if (walk->undecodable && !subject->returns && !is_framed)
+    if (walk->undecodable && !subject->returns && !subject->rejoins && !is_framed)
         return TS_SHAPE_JUNK;
     if (subject->rejoins || starts_with_bare_call(subject) || (subject->calls_bare && !is_framed))
         return TS_SHAPE_FRAGMENT;
@@ -113,7 +126,8 @@ bool ts_subject_walk(struct ts_subject *subject)
         return false;
     size_t end = ts_count_up_to(walk->steps, walk->step_count, sizeof *walk->steps, subject->limit - 1);
     subject->count = (uint32_t)(walk->steps + end - subject->steps);
-    subject->shape = shape_of(subject);
+    subject->is_landmark = ts_landmark_at(subject->code, start).trust;
+ subject->shape = shape_of(subject);
     return true;
 }
 

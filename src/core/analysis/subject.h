@@ -16,7 +16,7 @@ struct ts_subject {
     uint32_t count;
     uint64_t local_entry;
     enum ts_shape shape;
-    bool returns, rejoins;
+    bool is_landmark, returns, rejoins;
     bool calls_bare; /* It calls as only a block in the middle of a function would. */
 };
 

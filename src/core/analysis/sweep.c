@@ -6,6 +6,7 @@ enum {
     MAX_SWEEP = 1 << 16, /* From further off than this, get in step with the code afresh. */
     MAX_STUB = 16,       /* Instructions. */
     FUNCTION_ALIGNMENT = 16,
+ STEPS_PER_BYTE = 16, /* The most that may be spent on looking for code among data. */
  MAX_APPENDAGES = 2048, /* Bytes of them that jump among themselves. */
     FEWEST_AFTER_DATA = 4, /* Instructions that it takes to tell a function from more data. */
 };
@@ -95,12 +96,14 @@ static struct candidate examine(struct sweep *sweep, uint64_t address, struct ts
     uint16_t mode = found.landmark.place.mode;
     if (mode == TS_MODE_UNKNOWN)
         mode = ts_declared_mode(code->image, address);
-    bool may_be_either = mode == TS_MODE_UNKNOWN && address % 4 == 0;
-    if (mode == TS_MODE_UNKNOWN)
+    bool may_be_either = false;
+    if (mode == TS_MODE_UNKNOWN) {
         mode = !ts_looks_wide(code->image, (struct ts_range){address, sweep->limit});
+        may_be_either = address % 4 == 0;
+    }
     found.place = (struct ts_place){address, mode};
     found.outline = ts_outline(code, found.place, sweep->limit, before);
-    if (may_be_either && found.outline.shape < TS_SHAPE_FRAMED && !found.outline.rejoins) {
+    if (may_be_either && found.outline.shape < (mode ? TS_SHAPE_FRAMED : TS_SHAPE_RETURNS) && !found.outline.rejoins) {
         struct ts_place other = {address, mode ^ TS_MODE_POINTER_BIT};
         struct ts_outline outline = ts_outline(code, other, sweep->limit, before);
         if (outline.shape > found.outline.shape && outline.shape >= TS_SHAPE_RETURNS) {
@@ -126,15 +129,17 @@ static bool is_dead_return(const struct candidate *function, const struct candid
 
 /* Whether code that follows a function, and that its walk did not reach, is part of it: a landing
  * pad, a case of a table that was not understood, or what follows a call that never returns. */
-static bool is_appendage(struct sweep *sweep, const struct candidate *next, struct ts_range body,
-                         bool loses_track)
+static bool is_appendage(struct sweep *sweep, const struct candidate *next, struct ts_range body, const struct ts_outline *so_far)
 {
     const struct ts_outline *outline = &next->outline;
     uint64_t address = next->place.address, pointer = ts_pointer_to(sweep->code, address);
     if (outline->shape == TS_SHAPE_JUNK || outline->shape == TS_SHAPE_FRAMED ||
         (pointer && !ts_range_holds((struct ts_range){body.start, outline->end}, pointer)))
         return false;
-    if (pointer || outline->rejoins || (loses_track && outline->shape != TS_SHAPE_RETURNS))
+    bool is_less_aligned = address % FUNCTION_ALIGNMENT && body.start % FUNCTION_ALIGNMENT == 0 &&
+                           sweep->code->image->abi->instruction_alignment == 1;
+    if (outline->rejoins || (so_far->loses_track && outline->shape != TS_SHAPE_RETURNS) ||
+        (so_far->jumps_indirectly && (pointer || is_less_aligned)))
         return true;
     if (outline->shape == TS_SHAPE_RETURNS || next->landmark.source == TS_FROM_SYMBOL ||
         (address != body.end && address % FUNCTION_ALIGNMENT == 0 && outline->shape == TS_SHAPE_UNCLEAR))
@@ -148,7 +153,7 @@ static bool is_appendage(struct sweep *sweep, const struct candidate *next, stru
 static uint64_t take_appendages(struct sweep *sweep, const struct candidate *function)
 {
     struct ts_range body = {function->place.address, function->outline.end};
-    bool loses_track = function->outline.loses_track;
+    struct ts_outline so_far = function->outline;
     sweep->mode = function->place.mode;
     while (true) {
         uint64_t at =
@@ -156,10 +161,10 @@ static uint64_t take_appendages(struct sweep *sweep, const struct candidate *fun
         if (at == sweep->limit || ts_landmark_at(sweep->code, at).trust)
             return body.end;
         struct candidate next = examine(sweep, at, body);
-        if (!is_dead_return(function, &next) && !is_appendage(sweep, &next, body, loses_track))
+        if (!is_dead_return(function, &next) && !is_appendage(sweep, &next, body, &so_far))
             return body.end;
         body.end = next.outline.end;
-        loses_track |= next.outline.loses_track;
+        so_far.loses_track |= next.outline.loses_track;
     }
 }
 
@@ -173,7 +178,7 @@ static struct ts_piece piece_of(struct sweep *sweep, const struct candidate *fou
                              .source = landmark->source,
                              .local_entry =
                                  ts_local_entry_offset(sweep->code->image, found->place.address),
-                             .jumps_inside = found->outline.jumps_inside};
+                             .returns = found->outline.returns, .jumps_inside = found->outline.jumps_inside};
     if (landmark->trust && !landmark->is_cold_part) {
         piece.kind = TS_PIECE_FUNCTION;
         piece.certain = landmark->trust == TS_TRUST_SURE || shape >= TS_SHAPE_UNCLEAR;
@@ -204,6 +209,7 @@ static uint64_t skip_junk(struct sweep *sweep, uint64_t at)
         struct candidate found = examine(sweep, at, (struct ts_range){0});
         if (is_convincing(&found) || sweep->code->cache->exhausted)
             break;
+        at += found.outline.instructions / STEPS_PER_BYTE;
     }
     return at;
 }
@@ -218,11 +224,22 @@ static bool continues_stub(struct sweep *sweep, struct ts_place start, uint64_t 
            first_value == address;
 }
 
+bool ts_is_bound_stub(struct ts_code *code, struct ts_place place)
+{
+    uint64_t slot;
+ struct ts_binding binding;
+    return ts_stub_slot(code, place, &slot) && ts_image_binding(code->image, slot, &binding) && (binding.name || binding.resolver);
+}
+
 static struct ts_piece stub_at(struct sweep *sweep, uint64_t address)
 {
     struct ts_code *code = sweep->code;
     struct ts_landmark landmark = ts_landmark_at(code, address);
-    struct ts_place start = {address, landmark.place.mode == TS_MODE_POINTER_BIT}, place = start;
+    struct ts_place start = {address, 0}, other = {address, TS_MODE_POINTER_BIT};
+    bool is_bound = ts_is_bound_stub(code, start);
+    if (!is_bound && code->image->abi->has_modes && (is_bound = ts_is_bound_stub(code, other)))
+        start = other;
+    struct ts_place place = start;
     struct ts_instruction instruction;
     for (unsigned count = 0; count < MAX_STUB && place.address < sweep->limit; count++) {
         if (!ts_image_decode(code->image, place, &instruction)) {
@@ -234,14 +251,12 @@ static struct ts_piece stub_at(struct sweep *sweep, uint64_t address)
             !continues_stub(sweep, start, place.address))
             break;
     }
-    uint64_t slot;
     return (struct ts_piece){
         .range = {address, place.address < sweep->limit ? place.address : sweep->limit},
         .mode = start.mode,
         .kind = TS_PIECE_STUB,
         .source = TS_FROM_CODE,
-        .certain = landmark.trust ||
-                   (ts_stub_slot(code, start, &slot) && ts_image_import(code->image, slot))};
+        .certain = landmark.trust || is_bound};
 }
 
 static void find_limit(struct sweep *sweep, uint64_t start)
@@ -310,12 +325,29 @@ static void skip_ahead(struct sweep *sweep, uint64_t goal)
     sweep->limit = 0;
 }
 
+/* In a long PLT, starts instead at a stub just before the goal. */
+static void skip_stubs(struct sweep *sweep, uint64_t goal)
+{
+    enum { STEP = 4, RUN_UP = 64 };
+    if (goal - sweep->at <= RUN_UP)
+        return;
+    for (uint64_t at = goal - goal % STEP - RUN_UP + STEP; at <= goal; at += STEP) {
+        if (ts_is_bound_stub(sweep->code, (struct ts_place){at, 0}) &&
+            !ts_is_bound_stub(sweep->code, (struct ts_place){at - STEP, 0})) {
+            sweep->at = at;
+            return;
+        }
+    }
+}
+
 struct ts_piece *ts_sweep_to(struct ts_code *code, uint64_t address, struct ts_range gap)
 {
     struct ts_piece *piece = ts_swept_at(code, address);
     if (piece || !code->image->abi->decode)
         return piece;
-    ts_search_calls(code, address, gap);
+    struct ts_code_range section;
+    if (!ts_image_code_range(code->image, address, &section) || !section.stubs)
+        ts_search_calls(code, address, gap);
     struct sweep sweep = {.code = code, .gap = gap, .mode = code->image->abi->has_modes};
     /* Going through a gap in order, the piece before is at hand. */
     if (address == gap.start || !(piece = ts_swept_at(code, address - 1))) {
@@ -327,7 +359,9 @@ struct ts_piece *ts_sweep_to(struct ts_code *code, uint64_t address, struct ts_r
         sweep.mode = piece->mode;
         sweep.after_data = piece->kind == TS_PIECE_DATA;
     }
-    if (address - sweep.at > MAX_SWEEP)
+    if (section.stubs)
+        skip_stubs(&sweep, address);
+    else if (address - sweep.at > MAX_SWEEP)
         skip_ahead(&sweep, address);
     while ((piece = next_piece(&sweep)) && piece->range.end <= address) {}
     return piece;

@@ -84,7 +84,7 @@ bool ts_relocation_binding(const struct ts_image *image, const struct ts_relocat
     return out->resolver || (type && type == linkage->relative);
 }
 
-static bool find_binding(const struct ts_image *image, uint64_t slot, struct ts_binding *out)
+bool ts_image_binding(const struct ts_image *image, uint64_t slot, struct ts_binding *out)
 {
     size_t before =
         ts_count_up_to(image->bindings, image->binding_count, sizeof *image->bindings, slot);
@@ -127,7 +127,7 @@ bool ts_image_pointer(const struct ts_image *image, uint64_t address, uint64_t *
         return true;
     if (find_relative(image, address, out))
         return true;
-    if (find_binding(image, address, &binding)) {
+    if (ts_image_binding(image, address, &binding)) {
         *out = binding.value;
         return !binding.name && !binding.resolver;
     }
@@ -139,7 +139,7 @@ bool ts_image_pointer(const struct ts_image *image, uint64_t address, uint64_t *
 const char *ts_image_import(const struct ts_image *image, uint64_t slot)
 {
     struct ts_binding binding;
-    return find_binding(image, slot, &binding) ? binding.name : NULL;
+    return ts_image_binding(image, slot, &binding) ? binding.name : NULL;
 }
 
 static bool is_executable(const struct ts_image *image, uint64_t address)

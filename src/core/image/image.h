@@ -130,6 +130,9 @@ bool ts_image_read(const struct ts_image *image, uint64_t address, unsigned size
  * not there, or if it is bound to a symbol when the program is loaded. */
 bool ts_image_pointer(const struct ts_image *image, uint64_t address, uint64_t *out);
 
+/* What the loader stores at `slot`, unless it only adds the bias. */
+bool ts_image_binding(const struct ts_image *image, uint64_t slot, struct ts_binding *out);
+
 /* The name of the symbol that the loader binds the word at `slot` to, or NULL. */
 const char *ts_image_import(const struct ts_image *image, uint64_t slot);
 

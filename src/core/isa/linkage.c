@@ -35,19 +35,21 @@ unsigned ts_linkage_local_entry(const struct ts_linkage *linkage, uint8_t symbol
 /* A traceback table: a word of zeroes, a version of 0, and flags that say which fields follow. */
 size_t ts_linkage_trailer_size(const struct ts_abi *abi, const uint8_t *bytes, size_t size)
 {
-    enum { START = 5, FLAGS = 7, HAS_OFFSET = 0x20, HAS_NAME = 0x40, HAS_ALLOCA = 0x20 };
+    enum { HAS_OFFSET = 45, HAS_NAME = 38, HAS_ALLOCA = 37, VERSION = 56 };
     struct ts_reader in = ts_reader_of(bytes, size, abi->big_endian);
-    if (!ts_linkage_of(abi)->traceback_tables || ts_read(&in, START))
+    if (!ts_linkage_of(abi)->traceback_tables || ts_read(&in, 4))
         return 0;
-    const uint8_t *flags = ts_read_bytes(&in, FLAGS);
-    if (in.failed)
+    const uint8_t *fixed = ts_read_bytes(&in, 8);
+    /* Compilers write the flags as bytes, and glibc's assembly as one number. */
+    uint64_t flags = fixed ? ts_load(fixed, 8, abi->big_endian || ts_load(fixed, 4, true)) : 0;
+    if (flags >> VERSION)
         return 0;
     /* Without an offset, compilers write none of the fields, whatever the other flags say. */
-    if (flags[1] & HAS_OFFSET) {
-        bool has_parameters = flags[5] || flags[6] >> 1;
+    if (flags & TS_BIT(HAS_OFFSET)) {
+        bool has_parameters = flags & TS_BITS(1, 15);
         ts_read_bytes(&in, has_parameters ? 8 : 4);
-        ts_read_bytes(&in, flags[2] & HAS_NAME ? ts_read(&in, 2) : 0);
-        ts_read_bytes(&in, flags[2] & HAS_ALLOCA ? 1 : 0);
+        ts_read_bytes(&in, flags & TS_BIT(HAS_NAME) ? ts_read(&in, 2) : 0);
+        ts_read_bytes(&in, flags & TS_BIT(HAS_ALLOCA) ? 1 : 0);
         ts_read_bytes(&in, (size_t)(bytes - in.at) % 4);
     }
     return in.failed ? 0 : (size_t)(in.at - bytes);
