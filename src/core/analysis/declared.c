@@ -163,7 +163,8 @@ bool ts_looks_wide(const struct ts_image *image, struct ts_range range)
     enum { WORD = 4, ALWAYS = 14, SAMPLED = 6 };
     unsigned words = 0, unconditional = 0;
     for (uint64_t at = range.start, word;
-         words < SAMPLED && at < range.end && ts_image_read(image, at, WORD, &word); at += WORD, words++)
+         words < SAMPLED && at < range.end && ts_image_read(image, at, WORD, &word);
+         at += WORD, words++)
         unconditional += word >> 28 == ALWAYS;
     return range.start % WORD == 0 && unconditional * 2 > words;
 }

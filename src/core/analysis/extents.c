@@ -21,7 +21,8 @@ static bool open_extents(struct ts_code *code)
     struct ts_place *roots = code->extents->roots, place;
     roots[0] = image->entry;
     for (unsigned i = 0; i < TS_COUNT(image->initializers); i++)
-        if (image->initializers[i] && ts_image_function_pointer(image, image->initializers[i], &place))
+        if (image->initializers[i] &&
+            ts_image_function_pointer(image, image->initializers[i], &place))
             roots[i + 1] = place;
     return true;
 }
@@ -94,7 +95,8 @@ static bool only_aborts(const struct ts_piece *piece)
 /* A piece that jumps to `piece`, and so is of the same function. */
 static struct ts_piece *find_jumper(struct ts_code *code, const struct ts_piece *piece)
 {
-    struct ts_jump_query query = {piece->range, piece->range, piece->kind == TS_PIECE_INFERRED && !only_aborts(piece)};
+    struct ts_jump_query query = {piece->range, piece->range,
+                                  piece->kind == TS_PIECE_INFERRED && !only_aborts(piece)};
     struct ts_table_entry before;
     uint64_t from = 0;
     if (ts_tables_entry_written_before(code->tables, piece->range.start, &before) &&

@@ -22,7 +22,8 @@ static unsigned zeroes_at(const struct ts_image *image, uint64_t address)
 /* At least as well, that is. Less than 8 bytes counts for nothing, and more than 16 as 16. */
 static bool is_better_aligned(uint64_t address, uint64_t other)
 {
-    return address % ALIGNMENT == 0 || (address % (ALIGNMENT / 2) == 0 && (!other || other % ALIGNMENT));
+    return address % ALIGNMENT == 0 ||
+           (address % (ALIGNMENT / 2) == 0 && (!other || other % ALIGNMENT));
 }
 
 /* Padding ends at an aligned address. So nops after the best aligned one start a function: room for
@@ -39,7 +40,8 @@ static uint64_t skip_nops(struct ts_code *code, struct ts_place place, uint64_t 
             next += zeroes_at(code->image, place.address);
         if (next != place.address) {
             aligned = 0;
-        } else if (ts_image_decode(code->image, place, instruction) && instruction->flags & TS_PADDING) {
+        } else if (ts_image_decode(code->image, place, instruction) &&
+                   instruction->flags & TS_PADDING) {
             aligned = is_better_aligned(place.address, aligned) ? place.address : aligned;
             aligned = instruction->transfer ? 0 : aligned;
             next += instruction->length;
@@ -55,8 +57,9 @@ uint64_t ts_skip_filler(struct ts_code *code, struct ts_place place, uint64_t li
 {
     struct ts_instruction instruction;
     struct ts_code_range section;
-    if (ts_image_code_range(code->image, place.address, &section) && code->image->code_range_count &&
-        section.start == place.address && !zeroes_at(code->image, place.address) &&
+    if (ts_image_code_range(code->image, place.address, &section) &&
+        code->image->code_range_count && section.start == place.address &&
+        !zeroes_at(code->image, place.address) &&
         ts_declared_data_end(code->image, place.address) == place.address)
         return place.address;
     place.address = skip_nops(code, place, limit, &instruction);
@@ -110,10 +113,11 @@ static uint64_t mark_strays(const struct ts_subject *subject, struct ts_place pl
             place.mode = subject->start.mode;
             continue;
         }
-        for (const struct ts_op *op = instruction.ops; op < instruction.ops + instruction.op_count; op++) {
+        for (const struct ts_op *op = instruction.ops; op < instruction.ops + instruction.op_count;
+             op++) {
             uint64_t word = ((uint64_t)op->immediate - end) / LITERAL;
-            if (op->kind == TS_OP_LOAD && op->flags & TS_OP_PC_RELATIVE && op->a == TS_NO_REGISTER &&
-                word < MAX_STRAYS - 1)
+            if (op->kind == TS_OP_LOAD && op->flags & TS_OP_PC_RELATIVE &&
+                op->a == TS_NO_REGISTER && word < MAX_STRAYS - 1)
                 strays |= (op->size > LITERAL ? TS_BITS(0, 1) : 1) << word;
         }
         place = ts_place_after(place, &instruction);
@@ -139,7 +143,8 @@ uint64_t ts_pool_end(const struct ts_subject *subject, struct ts_place place, ui
         return place.address;
     uint64_t from = pool.start - subject->start.address < POOL_REACH ? subject->start.address
                                                                      : pool.start - POOL_REACH;
-    uint64_t strays = mark_strays(subject, (struct ts_place){from, place.mode}, pool.start, pool.end);
+    uint64_t strays =
+        mark_strays(subject, (struct ts_place){from, place.mode}, pool.start, pool.end);
     for (; strays & 1 && pool.end + LITERAL <= limit; strays >>= 1)
         pool.end += LITERAL;
     return pool.end;

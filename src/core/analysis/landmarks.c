@@ -322,7 +322,7 @@ static struct ts_range narrow(struct ts_code *code, struct ts_range range, bool 
     struct nearest nearest = {code, range, backwards};
     if (range.start < range.end) {
         for (unsigned i = 0; i < TS_COUNT(code->extents->roots); i++)
- consider(&nearest, code->extents->roots[i].address);
+            consider(&nearest, code->extents->roots[i].address);
         consider_symbols(&nearest);
         consider_exidx(&nearest);
         consider_callees(&nearest);

@@ -8,10 +8,10 @@
 
 enum {
     ALIGNMENT = 16,
- WIDEST_HOLE = 512, /* Of unreached code in a function that has no frame, */
- WIDEST_SWITCH = 8192, /* and in one that has an indirect jump too. */
-    MODE_SWITCH = 4,   /* bx pc; nop */
-    LONGEST_CASE = 16, /* Steps in a case of a switch that could be taken for a function. */
+    WIDEST_HOLE = 512,    /* Of unreached code in a function that has no frame, */
+    WIDEST_SWITCH = 8192, /* and in one that has an indirect jump too. */
+    MODE_SWITCH = 4,      /* bx pc; nop */
+    LONGEST_CASE = 16,    /* Steps in a case of a switch that could be taken for a function. */
 };
 
 /* The place before a step. A tie is an edge that can be no tail call: it is conditional, or has a
@@ -45,20 +45,23 @@ static bool is_run_into(const struct outliner *outliner, uint32_t index)
     return index && goes_on(step - 1) && ts_step_end(step - 1) >= step->address;
 }
 
-/* The index of the step that `jump` leads to, or 0 if that is the first or none of the subject's. */
+/* The index of the step that `jump` leads to, or 0 if that is the first or none of the subject's.
+ */
 static uint32_t index_of_destination(const struct ts_subject *subject, const struct ts_step *jump)
 {
     if (jump->kind != TS_STEP_JUMP)
         return 0;
     size_t count = ts_count_up_to(subject->steps, subject->count, sizeof *jump, jump->destination);
-    return count && subject->steps[count - 1].address == jump->destination ? (uint32_t)count - 1 : 0;
+    return count && subject->steps[count - 1].address == jump->destination ? (uint32_t)count - 1
+                                                                           : 0;
 }
 
 static bool must_be_tie(const struct ts_step *jump)
 {
     return jump->flags & TS_STEP_CONDITIONAL || !(jump->flags & TS_STEP_FRAMELESS) ||
-           
- (jump->destination_mode != jump->mode && jump->destination - jump->address == MODE_SWITCH);
+
+           (jump->destination_mode != jump->mode &&
+            jump->destination - jump->address == MODE_SWITCH);
 }
 
 static void tie(struct outliner *outliner, uint32_t a, uint32_t b)
@@ -87,7 +90,6 @@ static bool is_indirect_jump(const struct ts_step *step)
            (step->kind == TS_STEP_TAIL_CALL && !step->destination);
 }
 
-
 static void find_ties(struct outliner *outliner)
 {
     const struct ts_subject *subject = outliner->subject;
@@ -99,7 +101,7 @@ static void find_ties(struct outliner *outliner)
     }
     for (uint32_t from = 0; from < subject->count; from++) {
         uint32_t to = index_of_destination(subject, &outliner->steps[from]);
-        if (to && (outliner->joints[to].tied_to || is_run_into(outliner, to) ))
+        if (to && (outliner->joints[to].tied_to || is_run_into(outliner, to)))
             tie(outliner, from, to);
     }
     tie_cases(outliner);
@@ -132,8 +134,10 @@ static bool hole_holds_function(const struct outliner *outliner, const struct ts
     place.address = ts_skip_filler(subject->code, place, step->address);
     if (place.address == step->address)
         return false;
-    bool is_wide = step->address - place.address > (outliner->jumps_indirectly ? WIDEST_SWITCH : WIDEST_HOLE);
-    if (is_pointed_to(subject, place.address) || (!step->depth && (is_wide || is_leading_nop(subject, place))))
+    bool is_wide =
+        step->address - place.address > (outliner->jumps_indirectly ? WIDEST_SWITCH : WIDEST_HOLE);
+    if (is_pointed_to(subject, place.address) ||
+        (!step->depth && (is_wide || is_leading_nop(subject, place))))
         return true;
     uint32_t size;
     enum ts_shape shape = ts_shape_at(subject, place, &size);
@@ -151,7 +155,8 @@ static bool may_start_afresh(const struct outliner *outliner, uint32_t index)
     int32_t depth = step->depth;
     while (step + 1 < end && step->kind == TS_STEP_PLAIN && step[1].depth == depth)
         step++;
-    return step->kind != TS_STEP_CALL && (step->kind != TS_STEP_PLAIN || step + 1 == end || step[1].depth > depth);
+    return step->kind != TS_STEP_CALL &&
+           (step->kind != TS_STEP_PLAIN || step + 1 == end || step[1].depth > depth);
 }
 
 /* A call of what returns only sometimes, such as error(), may be a function's last. */
@@ -160,11 +165,14 @@ static bool follows_last_call(const struct outliner *outliner, uint32_t index, u
     const struct ts_subject *subject = outliner->subject;
     const struct ts_step *step = &outliner->steps[index], *call = &outliner->steps[last];
     bool is_suspect = subject->shape == TS_SHAPE_FRAGMENT || subject->walk.contradicted ||
-                      !subject->walk.confirmed || (last + 1 < index && step->address % ALIGNMENT == 0);
+                      !subject->walk.confirmed ||
+                      (last + 1 < index && step->address % ALIGNMENT == 0);
     uint32_t size;
-    return call->kind == TS_STEP_CALL && !(call->flags & TS_STEP_IN_PLACE) && (call->depth || subject->shape == TS_SHAPE_FRAGMENT) &&
+    return call->kind == TS_STEP_CALL && !(call->flags & TS_STEP_IN_PLACE) &&
+           (call->depth || subject->shape == TS_SHAPE_FRAGMENT) &&
            !(step->flags & TS_STEP_PADDING) && is_suspect && may_start_afresh(outliner, index) &&
-           ts_shape_at(subject, (struct ts_place){step->address, step->mode}, &size) >= TS_SHAPE_RETURNS;
+           ts_shape_at(subject, (struct ts_place){step->address, step->mode}, &size) >=
+               TS_SHAPE_RETURNS;
 }
 
 static bool is_read_as_data(const struct ts_walk *walk, uint64_t address)
@@ -184,13 +192,15 @@ static bool runs_out_by_padding(const struct outliner *outliner, uint32_t index,
     if (step->depth)
         return false;
     if (step->flags & TS_STEP_PADDING)
-        return last + 2 < index && is_leading_nop(subject, (struct ts_place){step->address, step->mode});
+        return last + 2 < index &&
+               is_leading_nop(subject, (struct ts_place){step->address, step->mode});
     uint32_t size;
     return !outliner->joints[index].ties &&
            (is_read_as_data(&subject->walk, step->address) ||
-            (before->depth > 0 && before->kind == TS_STEP_PLAIN && !outliner->joints[index].jumped_to &&
-             may_start_afresh(outliner, index) &&
-             ts_shape_at(subject, (struct ts_place){step->address, step->mode}, &size) == TS_SHAPE_FRAMED));
+            (before->depth > 0 && before->kind == TS_STEP_PLAIN &&
+             !outliner->joints[index].jumped_to && may_start_afresh(outliner, index) &&
+             ts_shape_at(subject, (struct ts_place){step->address, step->mode}, &size) ==
+                 TS_SHAPE_FRAMED));
 }
 
 /* `last` is the latest step before `index` that is no padding. */
@@ -201,7 +211,8 @@ static bool starts_another(const struct outliner *outliner, uint32_t index, uint
     const struct joint *joint = &outliner->joints[index];
     if (!step->depth && is_pointed_to(subject, step->address))
         return true;
-    if (step[-1].flags & TS_STEP_PADDING && is_run_into(outliner, index) && runs_out_by_padding(outliner, index, last))
+    if (step[-1].flags & TS_STEP_PADDING && is_run_into(outliner, index) &&
+        runs_out_by_padding(outliner, index, last))
         return true;
     if (!is_run_into(outliner, index))
         return (!joint->ties && !joint->tied_to) ||
@@ -210,8 +221,8 @@ static bool starts_another(const struct outliner *outliner, uint32_t index, uint
         return false;
     uint32_t size;
     if (ts_landmark_at(subject->code, step->address).trust)
-        return !step->depth ||
-               ts_shape_at(subject, (struct ts_place){step->address, step->mode}, &size) == TS_SHAPE_FRAMED;
+        return !step->depth || ts_shape_at(subject, (struct ts_place){step->address, step->mode},
+                                           &size) == TS_SHAPE_FRAMED;
     return follows_last_call(outliner, index, last);
 }
 
@@ -255,8 +266,10 @@ static bool is_system_call_stub(const struct ts_subject *subject, const struct t
 {
     enum { LONGEST_STUB = 8 };
     struct ts_instruction instruction;
-    for (const struct ts_step *step = subject->steps; step < last && last - step < LONGEST_STUB; step++)
-        if (ts_image_decode(subject->code->image, (struct ts_place){step->address, step->mode}, &instruction) &&
+    for (const struct ts_step *step = subject->steps; step < last && last - step < LONGEST_STUB;
+         step++)
+        if (ts_image_decode(subject->code->image, (struct ts_place){step->address, step->mode},
+                            &instruction) &&
             instruction.transfer == TS_TRANSFER_SYSTEM_CALL)
             return true;
     return false;
@@ -274,7 +287,8 @@ static void measure(const struct ts_subject *subject, struct ts_outline *out)
                                .instructions = (uint32_t)(last - subject->steps) + 1,
                                .shape = subject->shape,
                                .last_kind = last->kind,
-                               .returns = subject->returns, .jumps_indirectly = outliner.jumps_indirectly,
+                               .returns = subject->returns,
+                               .jumps_indirectly = outliner.jumps_indirectly,
                                .rejoins = subject->rejoins};
     struct ts_range body = {subject->start.address, out->end};
     out->is_system_call_stub = is_system_call_stub(subject, last);

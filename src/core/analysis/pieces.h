@@ -36,9 +36,9 @@ struct ts_extents {
     struct ts_map swept;    /* For each page, a list of the pieces that touch it. */
     struct ts_map called;   /* For each page, a list of the places that calls lead to. */
     struct ts_map pointers; /* For an address, an instruction that seems to take it. */
- struct ts_map searched; /* The districts whose calls have been looked at. */
+    struct ts_map searched; /* The districts whose calls have been looked at. */
     TS_LIST(struct ts_far_jump) far_jumps;
- struct ts_place roots[3]; /* The entry point, DT_INIT and DT_FINI. */
+    struct ts_place roots[3]; /* The entry point, DT_INIT and DT_FINI. */
     bool has_far_jumps, thorough;
     /* The latest answers, since a walk asks about one instruction after another. */
     struct ts_range no_entries, gap, no_symbols;
@@ -125,8 +125,8 @@ struct ts_outline {
     uint32_t instructions;
     uint8_t shape;     /* enum ts_shape */
     uint8_t last_kind; /* enum ts_step_kind */
- bool returns, jumps_indirectly, is_system_call_stub;
- bool rejoins;      /* It jumps into the middle of the function before. */
+    bool returns, jumps_indirectly, is_system_call_stub;
+    bool rejoins;      /* It jumps into the middle of the function before. */
     bool jumps_inside; /* As in ts_piece. */
     bool loses_track;  /* It has a frame and jumps to who knows where. */
 };

@@ -124,10 +124,11 @@ bool ts_subject_walk(struct ts_subject *subject)
     subject->local_entry = start + ts_local_entry_offset(subject->code->image, start);
     if (!ts_walk(subject->code, &request, walk) || !(subject->steps = ts_walk_step_at(walk, start)))
         return false;
-    size_t end = ts_count_up_to(walk->steps, walk->step_count, sizeof *walk->steps, subject->limit - 1);
+    size_t end =
+        ts_count_up_to(walk->steps, walk->step_count, sizeof *walk->steps, subject->limit - 1);
     subject->count = (uint32_t)(walk->steps + end - subject->steps);
     subject->is_landmark = ts_landmark_at(subject->code, start).trust;
- subject->shape = shape_of(subject);
+    subject->shape = shape_of(subject);
     return true;
 }
 

@@ -6,8 +6,8 @@ enum {
     MAX_SWEEP = 1 << 16, /* From further off than this, get in step with the code afresh. */
     MAX_STUB = 16,       /* Instructions. */
     FUNCTION_ALIGNMENT = 16,
- STEPS_PER_BYTE = 16, /* The most that may be spent on looking for code among data. */
- MAX_APPENDAGES = 2048, /* Bytes of them that jump among themselves. */
+    STEPS_PER_BYTE = 16,   /* The most that may be spent on looking for code among data. */
+    MAX_APPENDAGES = 2048, /* Bytes of them that jump among themselves. */
     FEWEST_AFTER_DATA = 4, /* Instructions that it takes to tell a function from more data. */
 };
 
@@ -103,7 +103,8 @@ static struct candidate examine(struct sweep *sweep, uint64_t address, struct ts
     }
     found.place = (struct ts_place){address, mode};
     found.outline = ts_outline(code, found.place, sweep->limit, before);
-    if (may_be_either && found.outline.shape < (mode ? TS_SHAPE_FRAMED : TS_SHAPE_RETURNS) && !found.outline.rejoins) {
+    if (may_be_either && found.outline.shape < (mode ? TS_SHAPE_FRAMED : TS_SHAPE_RETURNS) &&
+        !found.outline.rejoins && (mode || found.outline.instructions < FEWEST_AFTER_DATA)) {
         struct ts_place other = {address, mode ^ TS_MODE_POINTER_BIT};
         struct ts_outline outline = ts_outline(code, other, sweep->limit, before);
         if (outline.shape > found.outline.shape && outline.shape >= TS_SHAPE_RETURNS) {
@@ -129,7 +130,8 @@ static bool is_dead_return(const struct candidate *function, const struct candid
 
 /* Whether code that follows a function, and that its walk did not reach, is part of it: a landing
  * pad, a case of a table that was not understood, or what follows a call that never returns. */
-static bool is_appendage(struct sweep *sweep, const struct candidate *next, struct ts_range body, const struct ts_outline *so_far)
+static bool is_appendage(struct sweep *sweep, const struct candidate *next, struct ts_range body,
+                         const struct ts_outline *so_far)
 {
     const struct ts_outline *outline = &next->outline;
     uint64_t address = next->place.address, pointer = ts_pointer_to(sweep->code, address);
@@ -142,10 +144,12 @@ static bool is_appendage(struct sweep *sweep, const struct candidate *next, stru
         (so_far->jumps_indirectly && (pointer || is_less_aligned)))
         return true;
     if (outline->shape == TS_SHAPE_RETURNS || next->landmark.source == TS_FROM_SYMBOL ||
-        (address != body.end && address % FUNCTION_ALIGNMENT == 0 && outline->shape == TS_SHAPE_UNCLEAR))
+        (address != body.end && address % FUNCTION_ALIGNMENT == 0 &&
+         outline->shape == TS_SHAPE_UNCLEAR))
         return false;
     /* It is a cold part if another function jumps to it. More appendages may follow, and do so. */
-    uint64_t horizon = sweep->limit - outline->end < MAX_APPENDAGES ? sweep->limit : outline->end + MAX_APPENDAGES;
+    uint64_t horizon =
+        sweep->limit - outline->end < MAX_APPENDAGES ? sweep->limit : outline->end + MAX_APPENDAGES;
     struct ts_jump_query query = {.into = {address, outline->end}, .except = {body.start, horizon}};
     return !ts_jump_from_anywhere(sweep->code, &query);
 }
@@ -178,7 +182,8 @@ static struct ts_piece piece_of(struct sweep *sweep, const struct candidate *fou
                              .source = landmark->source,
                              .local_entry =
                                  ts_local_entry_offset(sweep->code->image, found->place.address),
-                             .returns = found->outline.returns, .jumps_inside = found->outline.jumps_inside};
+                             .returns = found->outline.returns,
+                             .jumps_inside = found->outline.jumps_inside};
     if (landmark->trust && !landmark->is_cold_part) {
         piece.kind = TS_PIECE_FUNCTION;
         piece.certain = landmark->trust == TS_TRUST_SURE || shape >= TS_SHAPE_UNCLEAR;
@@ -227,8 +232,9 @@ static bool continues_stub(struct sweep *sweep, struct ts_place start, uint64_t 
 bool ts_is_bound_stub(struct ts_code *code, struct ts_place place)
 {
     uint64_t slot;
- struct ts_binding binding;
-    return ts_stub_slot(code, place, &slot) && ts_image_binding(code->image, slot, &binding) && (binding.name || binding.resolver);
+    struct ts_binding binding;
+    return ts_stub_slot(code, place, &slot) && ts_image_binding(code->image, slot, &binding) &&
+           (binding.name || binding.resolver);
 }
 
 static struct ts_piece stub_at(struct sweep *sweep, uint64_t address)
@@ -265,7 +271,14 @@ static void find_limit(struct sweep *sweep, uint64_t start)
         ts_first_landmark(sweep->code, (struct ts_range){start + 1, sweep->gap.end});
     const struct ts_piece *piece =
         outermost_piece(sweep->code, (struct ts_range){start, landmark}, false);
-    sweep->limit = piece ? piece->range.start : landmark;
+    struct ts_range room = {start, piece ? piece->range.start : landmark};
+    /* A function takes the addresses only of its own labels, so one taken from afar is an entry. */
+    uint64_t at = start - start % FUNCTION_ALIGNMENT + FUNCTION_ALIGNMENT, pointer;
+    for (; at < room.end && at - start < MAX_SWEEP && sweep->code->extents->pointers.count;
+         at += FUNCTION_ALIGNMENT)
+        if ((pointer = ts_pointer_to(sweep->code, at)) && !ts_range_holds(room, pointer))
+            room.end = at;
+    sweep->limit = room.end;
 }
 
 /* NULL at the end of the gap. */
@@ -293,7 +306,10 @@ static struct ts_piece *next_piece(struct sweep *sweep)
         return add_piece(sweep, stub_at(sweep, start));
 
     struct candidate found = examine(sweep, start, (struct ts_range){0});
-    if (found.outline.end > start && (found.outline.shape != TS_SHAPE_JUNK || found.landmark.trust))
+    bool is_shown = found.landmark.trust;
+    if (found.outline.end == start && is_shown)
+        found.outline.end = sweep->limit; /* It is too much for a walk, or is not understood. */
+    if (found.outline.end > start && (found.outline.shape != TS_SHAPE_JUNK || is_shown))
         return add_piece(sweep, piece_of(sweep, &found));
     return add_piece(sweep, (struct ts_piece){.range = {start, skip_junk(sweep, start)},
                                               .mode = sweep->mode,

@@ -57,7 +57,8 @@ static uint64_t bytes_like(uint64_t word, uint8_t byte)
 static void find_x86(const struct finder *finder)
 {
     const struct ts_branch_search *search = finder->search;
-    uint8_t first = search->calls ? X86_CALL : X86_JUMP, second = search->calls ? X86_LEA : X86_ESCAPE;
+    uint8_t first = search->calls ? X86_CALL : X86_JUMP,
+            second = search->calls ? X86_LEA : X86_ESCAPE;
     size_t end = search->readable > X86_LENGTH ? search->readable - X86_LENGTH : 0, at = 0;
     end = end < search->size ? end : search->size;
     for (; at + 8 <= end; at += 8) {

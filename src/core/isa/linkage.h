@@ -13,7 +13,7 @@ struct ts_linkage {
     const char *table_section;    /* Or it is `table_offset` into this section. */
     uint32_t table_offset;
     bool traceback_tables; /* A table follows each function, and counts in its size. */
-    bool nop_after_call;    /* A call leaves room for the linker to restore the table pointer. */
+    bool nop_after_call;   /* A call leaves room for the linker to restore the table pointer. */
 };
 
 /* All zeroes for a machine that we do not know. */
