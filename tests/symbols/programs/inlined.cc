@@ -1,6 +1,7 @@
 // Templates, lambdas and local classes, which -O2 inlines several levels deep.
 #include <algorithm>
 #include <cstdio>
+#include <cstdlib>
 #include <vector>
 
 namespace shapes {
@@ -20,10 +21,12 @@ template <typename Number> struct Point {
 }
 } // namespace shapes
 
-int main(int count, char **)
+int main(int count, char **arguments)
 {
-    std::vector<shapes::Point<long>> points;
-    for (long i = 0; i < count * 100; i++)
-        points.push_back({i % 13, i % 7});
-    std::printf("%ld\n", shapes::order(points));
+    for (long rounds = count > 1 ? std::atol(arguments[1]) : 1; rounds > 0; rounds--) {
+        std::vector<shapes::Point<long>> points;
+        for (long i = 0; i < 100000; i++)
+            points.push_back({i * 7919 % 10007, i % 7});
+        std::printf("%ld\n", shapes::order(points));
+    }
 }
