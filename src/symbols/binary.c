@@ -184,6 +184,8 @@ void ts_binary_destroy(struct ts_binary *binary)
     if (!binary)
         return;
     struct ts_binary_parts *parts = binary->parts;
+    if (parts->loader)
+        g_thread_join(parts->loader);
     g_clear_pointer(&parts->dwarf, ts_dwarf_destroy);
     g_clear_pointer(&parts->exports, g_hash_table_unref);
     if (parts->runtime.destroy)

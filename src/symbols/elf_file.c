@@ -6,6 +6,7 @@
 #include <elf.h>
 #include <libdeflate.h>
 #include <lzma.h>
+#include <sys/mman.h>
 #include <zstd.h>
 
 enum {
@@ -83,6 +84,20 @@ static bool inflate_into(uint32_t method, struct ts_reader packed, uint8_t *out,
     return inflated;
 }
 
+/* Page faults would otherwise add a quarter to the time that inflating takes. */
+static uint8_t *allocate_large(size_t size)
+{
+    enum { HUGE_PAGE = 2 << 20 };
+    void *bytes = NULL;
+    if (size < HUGE_PAGE / 2)
+        return g_try_malloc(size + 1);
+    size += -size % HUGE_PAGE;
+    if (posix_memalign(&bytes, HUGE_PAGE, size) != 0)
+        return NULL;
+    madvise(bytes, size, MADV_HUGEPAGE);
+    return bytes;
+}
+
 /* Empty, after a warning, if it cannot be done. */
 static GBytes *inflate_section(const struct ts_elf_file *file, const struct ts_elf_section *section)
 {
@@ -100,7 +115,7 @@ static GBytes *inflate_section(const struct ts_elf_file *file, const struct ts_e
         ts_read_bytes(&packed, strlen("ZLIB"));
         size = ts_read(&packed, 8);
     }
-    g_autofree uint8_t *bytes = size >> 20 < MAX_SECTION_MIB ? g_try_malloc(size + 1) : NULL;
+    g_autofree uint8_t *bytes = size >> 20 < MAX_SECTION_MIB ? allocate_large(size) : NULL;
     if (!bytes)
         ts_warn("%s: leaving out %s, which inflates to %" G_GUINT64_FORMAT
                 " MiB; the limit is %d MiB, or the memory that is free",

@@ -2,6 +2,7 @@
 
 #include "core/analysis/walk.h"
 #include "core/base/sort.h"
+#include "core/base/text.h"
 #include "symbols/object.h"
 #include "symbols/parts.h"
 
@@ -37,21 +38,30 @@ static bool demangle(const char *symbol, GString *text)
     return cplus_demangle_v3_callback(symbol, DMGL_NO_OPTS, append_piece, &demangling);
 }
 
-/* Cuts off `suffix` if only dots and digits follow it. */
-static void cut_suffix(char *name, const char *suffix)
+/* Cuts off what compilers add to the name of a copy of a function, or of its cold part. NAME.part.0
+ * stays: NAME calls it, which would otherwise read as recursion. */
+static void cut_suffixes(char *name)
 {
-    char *at = g_strrstr(name, suffix);
-    const char *rest = at ? at + strlen(suffix) : NULL;
-    if (at && at != name && !rest[strspn(rest, ".0123456789")])
-        *at = '\0';
+    static const char *const suffixes[] = {".cold", ".isra",   ".constprop",  ".lto_priv",
+                                           ".llvm", ".__uniq", ".specialized"};
+    for (char *dot = name + (*name != '\0'); (dot = strchr(dot, '.'));) {
+        const char *rest = NULL;
+        for (unsigned i = 0; !rest && i < TS_COUNT(suffixes); i++)
+            rest = ts_text_after(dot, suffixes[i]);
+        while (rest && rest[0] == '.' && g_ascii_isdigit(rest[1]))
+            rest += 1 + strspn(rest + 1, G_CSET_DIGITS);
+        if (rest && (!*rest || *rest == '.'))
+            memmove(dot, rest, strlen(rest) + 1);
+        else
+            dot++;
+    }
 }
 
 char *ts_plain_name(const char *symbol)
 {
     const char *version = *symbol ? strchr(symbol + 1, '@') : NULL;
     g_autofree char *name = version ? g_strndup(symbol, version - symbol) : g_strdup(symbol);
-    cut_suffix(name, ".cold");
-    cut_suffix(name, ".llvm.");
+    cut_suffixes(name);
     if (name[0] != '_')
         return g_steal_pointer(&name);
     g_autoptr(GString) text = g_string_new(NULL);
@@ -125,6 +135,23 @@ struct ts_name ts_name_at(const struct ts_binary *binary, struct ts_code *code, 
     return ts_name_of(binary, code, &function);
 }
 
+static void *load_sources(void *context)
+{
+    const struct ts_binary *binary = context;
+    struct ts_binary_parts *parts = binary->parts;
+    if (g_once_init_enter(&parts->dwarf))
+        g_once_init_leave(&parts->dwarf, ts_dwarf_create(binary));
+    return parts->dwarf;
+}
+
+void ts_source_prepare(struct ts_binary *binary)
+{
+    struct ts_binary_parts *parts = binary->parts;
+    if (!parts->loader && !parts->runtime.source_at &&
+        ts_elf_file_has(parts->debug ? parts->debug : parts->file, ".debug_info"))
+        parts->loader = g_thread_try_new("dwarf", load_sources, binary, NULL);
+}
+
 unsigned ts_source_at(const struct ts_binary *binary, uint64_t address,
                       struct ts_source_frame out[TS_MAX_SOURCE_FRAMES])
 {
@@ -133,11 +160,8 @@ unsigned ts_source_at(const struct ts_binary *binary, uint64_t address,
     /* A runtime's own tables are there in a stripped file too, and cost far less to read. */
     const struct ts_runtime *runtime = &parts->runtime;
     unsigned count = runtime->source_at ? runtime->source_at(runtime->state, address, out) : 0;
-    if (!count) {
-        if (!parts->dwarf)
-            parts->dwarf = ts_dwarf_create(binary);
-        count = ts_dwarf_source_at(parts->dwarf, address, out);
-    }
+    if (!count)
+        count = ts_dwarf_source_at(load_sources((void *)binary), address, out);
     g_mutex_unlock(&parts->lock);
     if (!count)
         out[count++] = (struct ts_source_frame){0};

@@ -24,8 +24,8 @@ const struct ts_symbol *ts_symbol_at(const struct ts_image *image, uint64_t addr
 /* Whether a user who asks for `wanted` means this symbol, by its raw or its plain name. */
 bool ts_symbol_is_called(const struct ts_symbol *symbol, const char *wanted);
 
-/* A symbol's name as frames show it: demangled, and without parameters, a version or .cold.
- * The caller frees it. */
+/* A symbol's name as frames show it: demangled, and without parameters, a version, or a
+ * suffix such as .cold or .isra.0. The caller frees it. */
 char *ts_plain_name(const char *symbol);
 
 /* Its strings last as long as the binary. */
@@ -36,6 +36,10 @@ struct ts_source_frame {
 };
 
 enum { TS_MAX_SOURCE_FRAMES = 128 };
+
+/* Starts to load the DWARF on another thread, so that the first ts_source_at need not wait for it.
+ */
+void ts_source_prepare(struct ts_binary *binary);
 
 /* The frames at `address`, innermost first, as `addr2line -i` lists them: the inlined ones, and
  * then the function that ts_name_at names. Returns how many, which is at least 1. The first call

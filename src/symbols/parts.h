@@ -13,9 +13,10 @@ struct ts_binary_parts {
     GArray *symbols;
     struct ts_runtime runtime;
 
-    GMutex lock; /* For what is built on first use. */
+    GMutex lock; /* For queries of the DWARF. */
     GHashTable *exports;
     struct ts_dwarf *dwarf;
+    GThread *loader; /* Of the DWARF, or NULL. */
 };
 
 /* Takes `file`, which may be NULL as for ts_elf_file_create. */

@@ -19,7 +19,8 @@ TEST(names_are_plain)
 {
     assert_plain("memcpy@@GLIBC_2.14", "memcpy");
     assert_plain("work.cold.12", "work");
-    assert_plain("work.isra.0", "work.isra.0");
+    assert_plain("work.constprop.0.isra.0.cold", "work");
+    assert_plain("work.part.0.isra.0", "work.part.0");
     assert_plain("main.coldStart", "main.coldStart");
     assert_plain("_ZNSt6vectorIiSaIiEE9push_backERKi.cold",
                  "std::vector<int, std::allocator<int> >::push_back");

@@ -4,16 +4,23 @@
 #include <cstdlib>
 #include <vector>
 
-namespace shapes {
+namespace shapes
+{
 template <typename Number> struct Point {
     Number x, y;
-    Number norm() const { return x * x + y * y; }
+    Number norm() const
+    {
+        return x * x + y * y;
+    }
 };
 
 [[gnu::noinline]] long order(std::vector<Point<long>> &points)
 {
     struct Weigher {
-        [[gnu::noinline]] static long weigh(const Point<long> &point) { return point.norm() % 7; }
+        [[gnu::noinline]] static long weigh(const Point<long> &point)
+        {
+            return point.norm() % 7;
+        }
     };
     std::sort(points.begin(), points.end(),
               [](const auto &a, const auto &b) { return a.norm() < b.norm(); });
