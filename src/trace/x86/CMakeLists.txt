@@ -19,7 +19,7 @@ add_custom_command(
   COMMAND ${CMAKE_C_COMPILER} -std=gnu17 -O2 -g -Wall -Wextra -Werror -D_GNU_SOURCE -U_FORTIFY_SOURCE
           -I${PROJECT_SOURCE_DIR}/src -ffreestanding -fPIE -fvisibility=hidden -mgeneral-regs-only
           -fno-stack-protector -fcf-protection=none -fno-asynchronous-unwind-tables
-          ${whole_program} -nostdlib -static-pie -Wl,-T,${script},--build-id=none
+          ${whole_program} -nostdlib -static-pie -Wl,-T,${script},--build-id=none,-e,0
           ${runtime_sources} -o runtime.elf
   COMMAND ${CMAKE_OBJCOPY} -O binary -j .text runtime.elf ${image}
   DEPENDS ${runtime_sources} ${runtime_headers} ${script})

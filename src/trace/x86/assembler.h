@@ -6,7 +6,7 @@
 
 #include <string.h>
 
-enum ts_register { RAX, RCX, RDX, RBX, RSP, RBP, RSI, RDI, R8, R9, R10, R11, NO_REGISTER = 16 };
+enum ts_register { RAX, RCX, RDX, RBX, RSP, RBP, RSI, RDI, R8, R9, R10, R11, NO_REGISTER = 16, VIA_EIP };
 
 enum ts_width { BITS_32, BITS_64, BITS_16 };
 
@@ -22,6 +22,7 @@ enum ts_opcode {
     OP_FS = 0x64,
     OP_GS = 0x65,
     OP_OPERAND_SIZE = 0x66,
+    OP_ADDRESS_SIZE = 0x67,
     OP_JUMP_IF_SHORT = 0x70,
     OP_ARITHMETIC_BYTE = 0x80,
     OP_ARITHMETIC = 0x81,
@@ -57,6 +58,7 @@ enum { JUMP_SIZE = 5, SHORT_JUMP_SIZE = 2 };
 struct ts_assembler {
     uint8_t *code;
     uint32_t at;
+    uint32_t origin; /* The low half of the address that position 0 has in the program. */
 };
 
 struct ts_memory {
@@ -80,9 +82,12 @@ static inline struct ts_memory gs_based(unsigned base, int32_t offset)
     return (struct ts_memory){base, NO_REGISTER, 0, OP_GS, offset};
 }
 
-static inline struct ts_memory gs(int32_t offset)
+/* This is encoded as gs:[eip + distance], where the sum wraps round to the offset. It is no longer
+ * than gs:[offset], but AMD processors pass a value from a store to a load in one cycle with it,
+ * and in seven with that. */
+static inline struct ts_memory gs(uint32_t offset)
 {
-    return gs_based(NO_REGISTER, offset);
+    return gs_based(VIA_EIP, (int32_t)offset);
 }
 
 static inline bool fits_8(int64_t value)
@@ -130,8 +135,8 @@ static inline void put_prefixes(struct ts_assembler *a, enum ts_width width, uns
 }
 
 /* An instruction with a register, or an opcode extension, and a memory operand. */
-static inline void emit(struct ts_assembler *a, unsigned opcode, enum ts_width width, unsigned reg,
-                        struct ts_memory memory)
+static inline void emit_before_constant(struct ts_assembler *a, unsigned opcode, enum ts_width width, unsigned reg,
+                        struct ts_memory memory, unsigned constant_size)
 {
     bool has_base = memory.base != NO_REGISTER;
     unsigned mode = !has_base || (!memory.offset && (memory.base & 7) != RBP) ? MODE_NO_OFFSET
@@ -139,8 +144,15 @@ static inline void emit(struct ts_assembler *a, unsigned opcode, enum ts_width w
                                                                               : MODE_LONG_OFFSET;
     if (memory.segment)
         put_opcode(a, memory.segment);
+    if (memory.base == VIA_EIP)
+        put_opcode(a, OP_ADDRESS_SIZE);
     put_prefixes(a, width, reg, memory.index, memory.base);
     put_opcode(a, opcode);
+    if (memory.base == VIA_EIP) {
+        put_number(a, fields(MODE_NO_OFFSET, reg, RBP), 1);
+        put_number(a, memory.offset - (a->origin + a->at + 4 + constant_size), 4);
+        return;
+    }
     /* In these fields rsp stands for "a SIB byte follows" and "no index", and rbp for "no base". */
     if (has_base && memory.index == NO_REGISTER && (memory.base & 7) != RSP) {
         put_number(a, fields(mode, reg, memory.base), 1);
@@ -153,6 +165,19 @@ static inline void emit(struct ts_assembler *a, unsigned opcode, enum ts_width w
         put_number(a, memory.offset, 1);
     else if (mode == MODE_LONG_OFFSET || !has_base)
         put_number(a, memory.offset, 4);
+}
+
+static inline void emit(struct ts_assembler *a, unsigned opcode, enum ts_width width, unsigned reg,
+                        struct ts_memory memory)
+{
+    emit_before_constant(a, opcode, width, reg, memory, 0);
+}
+
+static inline void emit_with_constant(struct ts_assembler *a, unsigned opcode, unsigned extension,
+                                      struct ts_memory memory, uint32_t value, unsigned size)
+{
+    emit_before_constant(a, opcode, BITS_32, extension, memory, size);
+    put_number(a, value, size);
 }
 
 static inline void emit_between_registers(struct ts_assembler *a, unsigned opcode,
@@ -203,23 +228,19 @@ static inline void move_constant(struct ts_assembler *a, unsigned reg, uint64_t 
 static inline void store_constant_32(struct ts_assembler *a, struct ts_memory memory,
                                      uint32_t value)
 {
-    emit(a, OP_STORE_CONSTANT, BITS_32, 0, memory);
-    put_number(a, value, 4);
+    emit_with_constant(a, OP_STORE_CONSTANT, 0, memory, value, 4);
 }
 
 static inline void compare_constant_32(struct ts_assembler *a, struct ts_memory memory,
                                        int32_t value)
 {
-    emit(a, fits_8(value) ? OP_ARITHMETIC_SHORT : OP_ARITHMETIC, BITS_32, ARITHMETIC_COMPARE,
-         memory);
-    put_number(a, value, fits_8(value) ? 1 : 4);
+    emit_with_constant(a, fits_8(value) ? OP_ARITHMETIC_SHORT : OP_ARITHMETIC, ARITHMETIC_COMPARE, memory, value, fits_8(value) ? 1 : 4);
 }
 
 static inline void compare_constant_8(struct ts_assembler *a, struct ts_memory memory,
                                       uint8_t value)
 {
-    emit(a, OP_ARITHMETIC_BYTE, BITS_32, ARITHMETIC_COMPARE, memory);
-    put_number(a, value, 1);
+    emit_with_constant(a, OP_ARITHMETIC_BYTE, ARITHMETIC_COMPARE, memory, value, 1);
 }
 
 /* Leaves the carry flag alone, but not the others. */

@@ -132,7 +132,7 @@ bool ts_task_start_program(struct ts_task *task, struct ts_event *other, GError 
 
     /* Its first instruction is a system call for a moment. */
     uint8_t saved[SYSTEM_CALL_SIZE], call[SYSTEM_CALL_SIZE];
-    put_opcode(&(struct ts_assembler){call, 0}, OP_SYSCALL);
+    put_opcode(&(struct ts_assembler){.code = call}, OP_SYSCALL);
     helper.instruction = helper.registers.rip;
     if (ts_remote_peek(task->tid, helper.instruction, saved, sizeof saved) != sizeof saved ||
         !ts_remote_poke(task->tid, helper.instruction, call, sizeof call))

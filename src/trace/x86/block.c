@@ -348,11 +348,14 @@ static void emit_return(struct ts_region *region, const struct ts_x86_step *step
     current_block(region)->site = add_site(region, TS_SITE_RETURN, step, 0);
     store(a, gs(TS_GS_R10), R10);
     ts_add_mark(region, 0);
-    load(a, R10, based(RSP, 0));
-    if (step->instruction.popped)
-        lea(a, RSP, based(RSP, step->instruction.popped));
-    store_constant_32(a, gs(TS_GS_OPERAND), cell + TS_RETURN_KEY);
+    load(a, R10, based(RSP, 0)); /* If sp is bad, the fault is here. */
     bool slow = step->instruction.popped || space->request->limits.max_contexts;
+    if (slow) {
+        store(a, gs(TS_GS_TARGET), R10);
+        lea(a, RSP, based(RSP, step->instruction.popped + (int32_t)sizeof(uint64_t)));
+    }
+    uint64_t function = ts_space_entry(space, region->function.id)->cell;
+    move_constant(a, R10, function << 32 | (cell + TS_RETURN_KEY));
     jump(a, slow ? space->routines.slow_return : space->routines.quick_return);
 }
 
@@ -461,7 +464,7 @@ static void emit_count(struct ts_region *region, const struct ts_x86_step *step,
     if (step->flags_live & TS_OTHER_FLAGS)
         ts_emit_flagless_count(assembler(region), cell);
     else
-        increment(assembler(region), gs((int32_t)cell));
+        increment(assembler(region), gs(TS_GS_TALLY + cell));
     region->state |= TS_COUNTED;
 }
 

@@ -105,7 +105,7 @@ void ts_snapshot_abandon(struct ts_task *task, struct ts_snapshot *snapshot)
 void ts_task_send(struct ts_task *task, struct user_regs_struct own, uint64_t clock, uint64_t code)
 {
     task->own_gs = own.gs_base;
-    own.gs_base = (uintptr_t)task->area->thread->model.tally;
+    own.gs_base = (uintptr_t)task->area->thread->model.tally - TS_GS_TALLY;
     ts_area_bank(task->area, own.gs_base)->r11 = own.r11;
     own.r11 = clock;
     own.rip = code;

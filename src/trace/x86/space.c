@@ -88,7 +88,7 @@ struct ts_x86_space *ts_space_create(const struct ts_trace_request *request, pid
                          : ts_task_status(pid, &status) ? status.name
                                                         : "the program"),
         .region = region,
-        .assembler = {region.local, JUMP_SIZE}, /* No position is 0. */
+        .assembler = {.code = region.local, .at = JUMP_SIZE}, /* No position is 0. */
         .code_size = code_size,
         .links_used = sizeof(struct ts_runtime_process),
         .links_size = links_size,
@@ -153,6 +153,13 @@ static struct ts_watched_range remote_range(const struct ts_segment_pair *segmen
 
 void ts_space_attached(struct ts_x86_space *space)
 {
+    struct ts_assembler *a = &space->assembler;
+    a->origin = (uint32_t)space->region.remote;
+    for (uint32_t at = space->routines.relocations; at < space->routines.relocations_end; at += 4) {
+        uint8_t *place = a->code + space->code_size + ts_load(a->code + at, 4, false);
+        uint32_t distance = ts_load(place, 4, false) - (a->origin + space->code_size);
+        memcpy(place, &distance, sizeof distance);
+    }
     struct ts_runtime_process *process = space->process;
     process->ledger = (void *)ts_remote(&space->region, space->ledger);
     process->own = remote_range(&space->region);
@@ -195,9 +202,9 @@ void ts_area_attached(const struct ts_x86_space *space, struct ts_area *area)
     area->kept->thread = area->discarded->thread = (void *)ts_remote(&area->segment, thread);
 }
 
-struct ts_bank *ts_area_bank(const struct ts_area *area, uint64_t tally)
+struct ts_bank *ts_area_bank(const struct ts_area *area, uint64_t address)
 {
-    return tally == ts_remote(&area->segment, &area->kept->tally) ? area->kept : area->discarded;
+    return address < ts_remote(&area->segment, area->discarded) ? area->kept : area->discarded;
 }
 
 void ts_area_inherit(struct ts_area *area, const struct ts_area *parent)

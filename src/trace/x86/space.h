@@ -183,8 +183,8 @@ void ts_area_attached(const struct ts_x86_space *space, struct ts_area *area);
 /* Readies a new area to be attached in place of `parent`, in a child that its thread forked. */
 void ts_area_inherit(struct ts_area *area, const struct ts_area *parent);
 
-/* The bank whose tally is at this address in the program. */
-struct ts_bank *ts_area_bank(const struct ts_area *area, uint64_t tally);
+/* The bank that holds this address in the program. */
+struct ts_bank *ts_area_bank(const struct ts_area *area, uint64_t address);
 
 /* modules.c */
 

@@ -1,24 +1,25 @@
-/* For assembly. gs points to a thread's struct ts_tally, which ends its struct ts_bank.
+/* For assembly. gs points to a thread's struct ts_bank, which ends with its tally.
  * shared.h checks these against the structures. */
 #pragma once
 
-#define TS_GS_SYSTEM_CALLS (-352)
-#define TS_GS_R11 (-96)
-#define TS_GS_R10 (-88)
-#define TS_GS_RCX (-80)
-#define TS_GS_RAX (-72)
-#define TS_GS_BORROWED (-64)
-#define TS_GS_FLAGS (-56)
-#define TS_GS_OPERAND (-52)
-#define TS_GS_KEY (-48)
-#define TS_GS_TARGET (-40)
-#define TS_GS_NEXT (-32)
-#define TS_GS_THREAD (-24)
-#define TS_GS_RSEQ (-16)
-#define TS_GS_CLOCK 0
-#define TS_GS_TOP 8
-#define TS_GS_LIMIT 16
-#define TS_GS_NEWEST 24
+#define TS_GS_SYSTEM_CALLS 0
+#define TS_GS_R11 256
+#define TS_GS_R10 264
+#define TS_GS_RCX 272
+#define TS_GS_RAX 280
+#define TS_GS_BORROWED 288
+#define TS_GS_RDX 296
+#define TS_GS_KEY 304
+#define TS_GS_TARGET 312
+#define TS_GS_NEXT 320
+#define TS_GS_THREAD 328
+#define TS_GS_RSEQ 336
+#define TS_GS_OPERAND 344
+#define TS_GS_TALLY 352
+#define TS_GS_CLOCK 352
+#define TS_GS_TOP 360
+#define TS_GS_LIMIT 368
+#define TS_GS_NEWEST 376
 
 #define TS_THREAD_STOP_WANTED 0
 

@@ -6,20 +6,41 @@
 #define DIRECTION_BIT 10
 #define OVERFLOW_BIT 11
 
+        .section .rodata.relocations, "a"
+        .balign 4
+relocations:
+
         .section .text.routines, "ax", @progbits
-        .globl  routines
 routines:
-        .irp    label, end_of_runtime, leave_site, missed_target, unlinked_call, grow_stack, obey, \
-                quick_return, slow_return, stopped, brief_start, brief_end
+        .irp    label, end_of_runtime, relocations, relocations_end, leave_site, missed_target, \
+                unlinked_call, grow_stack, obey, quick_return, slow_return, stopped, \
+                brief_start, brief_end
         .long   \label - routines
         .endr
 
-/* Calls `handler(bank, context)` on the runtime's stack, and goes where it says. Each use has its
+/* A field of the bank, addressed as gs() in assembler.h does, and for the same reason. */
+        .macro  relocated
+9:      .pushsection .rodata.relocations, "a"
+        .long   9b - 4 - routines
+        .popsection
+        .endm
+
+        .macro  get field, register
+        mov     %gs:routines + \field(%eip), \register
+        relocated
+        .endm
+
+        .macro  put register, field
+        mov     \register, %gs:routines + \field(%eip)
+        relocated
+        .endm
+
+/* Calls `handler(thread, context)` on the runtime's stack, and goes where it says. Each use has its
  * own copy of the way in, so that nothing needs to be told apart at run time. */
         .macro  enter handler
-        mov     %r11, %gs:TS_GS_CLOCK
+        put     %r11, TS_GS_CLOCK
         mov     %rsp, %r11
-        mov     %gs:TS_GS_THREAD, %rsp
+        get     TS_GS_THREAD, %rsp
         push    %r11
         pushfq
         push    %rax
@@ -31,51 +52,43 @@ routines:
         push    %r9
         push    %r10
         cld
-        mov     %gs:TS_GS_THREAD, %rdi
+        get     TS_GS_THREAD, %rdi
         mov     %rsp, %rsi
         call    \handler
         jmp     leave
         .endm
 
-/* Both need rcx to be free. The moves cost nothing, where a spill would delay a result in rax. */
-        .macro  save_flags
-        mov     %rax, %rcx
-        lahf
-        seto    %al
-        mov     %eax, %gs:TS_GS_FLAGS
-        mov     %rcx, %rax
-        .endm
-
-        .macro  restore_flags
-        mov     %rax, %rcx
-        mov     %gs:TS_GS_FLAGS, %eax
+        .macro  restore_after_return
         add     $0x7f, %al
         sahf
-        mov     %rcx, %rax
+        get     TS_GS_RAX, %rax
+        get     TS_GS_RCX, %rcx
+        get     TS_GS_RDX, %rdx
+        get     TS_GS_R10, %r10
         .endm
 
 /* The operand is the site's key. */
 leave_site:
-        mov     %r10, %gs:TS_GS_R10
-        mov     %gs:TS_GS_OPERAND, %r10d
+        put     %r10, TS_GS_R10
+        get     TS_GS_OPERAND, %r10d
         jmp     1f
 
 /* From a direct call, with r10 spilled. */
 unlinked_call:
         mov     (%rsp), %r10
-1:      mov     %r10, %gs:TS_GS_KEY
+1:      put     %r10, TS_GS_KEY
         movq    $0, %gs:TS_GS_TARGET
         jmp     2f
 
 /* From a jump table, with r10 and rcx spilled. r10 is the target, and rcx the slot over 8. The site
  * added the target's low 16 bits to its key to get that. */
 missed_target:
-        mov     %r10, %gs:TS_GS_TARGET
+        put     %r10, TS_GS_TARGET
         not     %r10
         lea     1(%rcx, %r10), %cx
-        mov     %rcx, %gs:TS_GS_KEY
-        mov     %gs:TS_GS_RCX, %rcx
-2:      mov     %gs:TS_GS_R10, %r10
+        put     %rcx, TS_GS_KEY
+        get     TS_GS_RCX, %rcx
+2:      get     TS_GS_R10, %r10
         enter   ts_runtime_follow
 
 /* From a function's entry, which is tried again at the address in rcx. */
@@ -87,10 +100,8 @@ obey:
         enter   ts_runtime_obey
 
 mismatched_return:
-        mov     %r10, %gs:TS_GS_TARGET
-        restore_flags
-        mov     %gs:TS_GS_RCX, %rcx
-        mov     %gs:TS_GS_R10, %r10
+        put     %rdx, TS_GS_TARGET
+        restore_after_return
         enter   ts_runtime_return
 
 /* _Noreturn void ts_runtime_sigreturn(uint64_t sp) */
@@ -136,7 +147,7 @@ memset:
         pop     %rcx
         pop     %rax
         mov     8(%rsp), %rsp
-        mov     %gs:TS_GS_CLOCK, %r11
+        get     TS_GS_CLOCK, %r11
         .endm
 
 stop:
@@ -146,8 +157,8 @@ stopped:
         ud2
 
 leave:
-        mov     %rax, %gs:TS_GS_NEXT
-        mov     %gs:TS_GS_THREAD, %rax
+        put     %rax, TS_GS_NEXT
+        get     TS_GS_THREAD, %rax
         cmpl    $0, TS_THREAD_STOP_WANTED(%rax)
 brief_start:
         jne     stop
@@ -157,54 +168,81 @@ brief_start:
 /* Where a signal frame leads, with all registers the program's. */
         .globl  ts_runtime_resumed
 ts_runtime_resumed:
-        mov     %r11, %gs:TS_GS_R11
-        mov     %gs:TS_GS_CLOCK, %r11
+        put     %r11, TS_GS_R11
+        get     TS_GS_CLOCK, %r11
         jmp     *%gs:TS_GS_NEXT
 
-/* With r10 spilled, and holding the return address that is on top of the stack. The operand is the
- * site's key. It counts the site's block. */
+/* r10 is spilled. Its low half is the site's key, and its high half the cell of the site's function.
+ * This counts the site's block. */
         .macro  begin_return
-        mov     %rcx, %gs:TS_GS_RCX
-        save_flags
-        mov     %gs:TS_GS_OPERAND, %ecx
-        incq    %gs:-TS_RETURN_KEY(%rcx)
-        add     $8, %rsp
+        put     %rax, TS_GS_RAX
+        put     %rcx, TS_GS_RCX
+        put     %rdx, TS_GS_RDX
+        lahf
+        seto    %al
+        mov     %r10d, %ecx
+        put     %ecx, TS_GS_OPERAND
+        incq    %gs:TS_GS_TALLY - TS_RETURN_KEY(%rcx)
         .endm
 
+/* The site has popped the return address into the target. */
 slow_return:
         begin_return
+        get     TS_GS_TARGET, %rdx
         jmp     mismatched_return
 
-/* ts_calls_return. It ends in a real ret, which the processor pairs with the call. */
+/* After tail calls: closes activations from the one in edx back to the one in ecx. */
+close_several:
+        mov     %edx, %r10d
+1:      mov     %gs:TS_GS_TALLY + TS_ACTIVATION_START(%r10), %rdx
+        sub     %r11, %rdx
+        put     %rdx, TS_GS_TARGET
+        mov     %gs:TS_GS_TALLY + TS_ACTIVATION_ARC(%r10), %edx
+        movl    $0, %gs:TS_GS_TALLY + TS_ACTIVATION_ARC(%r10)
+        mov     %gs:TS_GS_TALLY + TS_ACTIVATION_OLDER(%r10), %r10d
+        put     %r10d, TS_GS_NEWEST
+        get     TS_GS_TARGET, %r10
+        sub     %r10, %gs:TS_GS_TALLY + TS_ARC_INCLUSIVE(%rdx)
+        get     TS_GS_NEWEST, %r10d
+        cmp     %ecx, %r10d
+        jne     1b
+        restore_after_return
+        ret
+
+/* ts_calls_return. It ends in a real ret, which the processor pairs with the call. Loads may have
+ * to wait until the addresses of all earlier stores are known, so few of those depend on a load. */
         .balign 64
 quick_return:
         begin_return
-        mov     %gs:TS_GS_TOP, %rcx
-        cmp     TS_FRAME_RETURN_ADDRESS(%rcx), %r10
+        shr     $32, %r10
+        get     TS_GS_TOP, %rcx
+        pop     %rdx
+        cmp     TS_FRAME_RETURN_ADDRESS(%rcx), %rdx
         jne     mismatched_return
         cmp     TS_FRAME_SP(%rcx), %rsp
         jne     mismatched_return
         push    TS_FRAME_RESUME(%rcx)
-        mov     %gs:TS_GS_NEWEST, %r10d
-        cmp     TS_FRAME_NEWEST(%rcx), %r10d
-        je      2f
-1:      mov     %gs:TS_ACTIVATION_OLDER(%r10), %ecx
-        mov     %ecx, %gs:TS_GS_NEWEST
-        mov     %gs:TS_ACTIVATION_ARC(%r10), %ecx
-        movl    $0, %gs:TS_ACTIVATION_ARC(%r10)
-        mov     %gs:TS_ACTIVATION_START(%r10), %r10
-        sub     %r11, %r10
-        sub     %r10, %gs:TS_ARC_INCLUSIVE(%rcx)
-        mov     %gs:TS_GS_TOP, %rcx
-        mov     %gs:TS_GS_NEWEST, %r10d
-        cmp     TS_FRAME_NEWEST(%rcx), %r10d
-        jne     1b
-2:      sub     $TS_FRAME_SIZE, %rcx
-        mov     %rcx, %gs:TS_GS_TOP
-        restore_flags
-        mov     %gs:TS_GS_RCX, %rcx
-        mov     %gs:TS_GS_R10, %r10
+        lea     -TS_FRAME_SIZE(%rcx), %rdx
+        put     %rdx, TS_GS_TOP
+        mov     TS_FRAME_NEWEST(%rcx), %ecx
+        get     TS_GS_NEWEST, %edx
+        cmp     %ecx, %edx
+        je      1f
+        cmp     %edx, %r10d
+        jne     close_several
+        cmp     %gs:TS_GS_TALLY + TS_ACTIVATION_OLDER(%r10), %ecx
+        jne     close_several
+        put     %ecx, TS_GS_NEWEST
+        mov     %gs:TS_GS_TALLY + TS_ACTIVATION_ARC(%r10), %edx
+        mov     %gs:TS_GS_TALLY + TS_ACTIVATION_START(%r10), %rcx
+        movl    $0, %gs:TS_GS_TALLY + TS_ACTIVATION_ARC(%r10)
+        sub     %r11, %rcx
+        sub     %rcx, %gs:TS_GS_TALLY + TS_ARC_INCLUSIVE(%rdx)
+1:      restore_after_return
         ret
 brief_end:
+
+        .section .rodata.relocations, "a"
+relocations_end:
 
         .section .note.GNU-stack, "", @progbits

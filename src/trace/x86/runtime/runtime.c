@@ -102,9 +102,9 @@ static void follow_tally(struct ts_runtime_thread *thread, struct ts_tally *old)
     __builtin_memcpy(&bank_of(tally)->r11, &bank_of(old)->r11,
                      offsetof(struct ts_bank, tally) - offsetof(struct ts_bank, r11));
     if (thread->process->can_write_gs)
-        __asm__ volatile("wrgsbase %0" : : "r"(tally) : "memory");
+        __asm__ volatile("wrgsbase %0" : : "r"(bank_of(tally)) : "memory");
     else
-        system_call(SYS_arch_prctl, ARCH_SET_GS, (uintptr_t)tally, 0, 0, 0, 0);
+        system_call(SYS_arch_prctl, ARCH_SET_GS, (uintptr_t)bank_of(tally), 0, 0, 0, 0);
 }
 
 static struct ts_link *find_link(struct ts_runtime_thread *thread, uint64_t key, uint64_t target)

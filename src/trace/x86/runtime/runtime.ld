@@ -1,4 +1,3 @@
-ENTRY(routines)
 PHDRS { code PT_LOAD FLAGS(5); }
 SECTIONS {
     . = 0;

@@ -1,7 +1,7 @@
 /* What the supervisor and the runtime inside a traced program share.
  *
  * Translated code runs with the program's own registers, flags and stack, except that r11 holds the
- * clock and gs points to the thread's tally. Pointers here are the program's. */
+ * clock and gs points to the thread's bank. Pointers here are the program's. */
 #pragma once
 
 #include "core/calls/calls.h"
@@ -12,6 +12,8 @@
 /* Offsets into the runtime of the routines in routines.S, which says what each expects. */
 struct ts_routines {
     uint32_t size;
+    /* A list of the places from which the runtime's own address is to be subtracted. */
+    uint32_t relocations, relocations_end;
     uint32_t leave_site, missed_target, unlinked_call, grow_stack, obey;
     uint32_t quick_return, slow_return;
     uint32_t stopped; /* Where a thread is once it has honoured stop_wanted. */
@@ -23,14 +25,12 @@ struct ts_routines {
 struct ts_bank {
     uint8_t system_calls[256]; /* By the low byte of its number: whether the runtime sees a call. */
     uint64_t r11;              /* The program's. */
-    uint64_t r10, rcx, rax, borrowed; /* The program's, while translated code uses the register. */
-    uint32_t flags;                   /* From lahf and seto. */
-    uint32_t operand;                 /* An arc's cell or a site's key. */
+    uint64_t r10, rcx, rax, borrowed, rdx; /* The program's, while we use the register. */
     uint64_t key, target;             /* Of the link that is wanted. */
     uint64_t next;                    /* Where the runtime leaves to. */
     struct ts_runtime_thread *thread;
     uint64_t rseq; /* The thread's struct rseq. */
-    uint64_t unused;
+    uint32_t operand; /* An arc's cell or a site's key. */
     struct ts_tally tally;
 };
 
@@ -145,16 +145,16 @@ enum { TS_RUNTIME_STACK_SIZE = 32 << 10 };
     (TS_BIT(SIGSEGV - 1) | TS_BIT(SIGBUS - 1) | TS_BIT(SIGILL - 1) | TS_BIT(SIGFPE - 1) |          \
      TS_BIT(SIGSYS - 1) | TS_BIT(SIGTRAP - 1))
 
-#define TS_CHECK_GS(member, offset)                                                                \
-    _Static_assert(offsetof(struct ts_bank, member) == offsetof(struct ts_bank, tally) + (offset), \
-                   #member)
+#define TS_CHECK_OFFSET(type, member, offset) _Static_assert(offsetof(struct type, member) == (offset), #member)
+#define TS_CHECK_GS(member, offset) TS_CHECK_OFFSET(ts_bank, member, offset)
+TS_CHECK_GS(tally, TS_GS_TALLY);
 TS_CHECK_GS(system_calls, TS_GS_SYSTEM_CALLS);
 TS_CHECK_GS(r11, TS_GS_R11);
 TS_CHECK_GS(r10, TS_GS_R10);
 TS_CHECK_GS(rcx, TS_GS_RCX);
 TS_CHECK_GS(rax, TS_GS_RAX);
 TS_CHECK_GS(borrowed, TS_GS_BORROWED);
-TS_CHECK_GS(flags, TS_GS_FLAGS);
+TS_CHECK_GS(rdx, TS_GS_RDX);
 TS_CHECK_GS(operand, TS_GS_OPERAND);
 TS_CHECK_GS(key, TS_GS_KEY);
 TS_CHECK_GS(target, TS_GS_TARGET);
@@ -165,9 +165,6 @@ TS_CHECK_GS(tally.clock, TS_GS_CLOCK);
 TS_CHECK_GS(tally.top, TS_GS_TOP);
 TS_CHECK_GS(tally.limit, TS_GS_LIMIT);
 TS_CHECK_GS(tally.newest, TS_GS_NEWEST);
-
-#define TS_CHECK_OFFSET(type, member, offset)                                                      \
-    _Static_assert(offsetof(struct type, member) == (offset), #member)
 TS_CHECK_OFFSET(ts_runtime_thread, stop_wanted, TS_THREAD_STOP_WANTED);
 TS_CHECK_OFFSET(ts_call_frame, sp, TS_FRAME_SP);
 TS_CHECK_OFFSET(ts_call_frame, return_address, TS_FRAME_RETURN_ADDRESS);
