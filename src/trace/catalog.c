@@ -185,13 +185,10 @@ static unsigned flags_of(struct ts_catalog *catalog, struct ts_catalog_file *fil
         file->is_loader && !(symbol && ts_binary_export(file->binary, symbol->name, &export))
             ? TS_FUNCTION_LOADER
             : 0;
-    if (symbol && symbol->kind == TS_SYMBOL_FUNCTION && !catalog->toggles->len)
-        return flags;
+    if (function->stub || !catalog->toggles->len)
+        return flags | (function->stub ? TS_FUNCTION_STUB : 0);
     struct ts_name name = ts_name_of(file->binary, &file->code, function);
-    if (name.is_stub)
-        flags |= TS_FUNCTION_STUB;
-    else if (toggles(catalog, name.text, symbol, image))
-        flags |= TS_FUNCTION_TOGGLES;
+    flags |= toggles(catalog, name.text, symbol, image) ? TS_FUNCTION_TOGGLES : 0;
     g_free(name.text);
     return flags;
 }

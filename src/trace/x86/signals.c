@@ -189,7 +189,8 @@ static void on_program_signal(struct ts_task *task, const struct ts_event *event
 {
     /* Untraced, an ignored signal would not have woken it. */
     bool in_call = (int64_t)registers->orig_rax >= 0 || ts_restart_busy(&task->restart);
-    if (in_call && !is_fault(&event->info) && !is_in_runtime(task, registers) &&
+    bool from_call = event->signal == SIGPIPE || event->signal == SIGXFSZ;
+    if (in_call && !from_call && !is_fault(&event->info) && !is_in_runtime(task, registers) &&
         ts_restart_is_harmless(event)) {
         ts_restart_pass(&task->restart, event, true);
         return;
