@@ -8,6 +8,8 @@
 #include <sys/syscall.h>
 #include <sys/uio.h>
 
+enum { STOPS_TO_WATCH = 256 };
+
 enum shape {
     PLAIN,
     MILLISECONDS, /* The argument is a timeout. */
@@ -166,30 +168,47 @@ static bool same_wait(const struct ts_task_wait *wait, const struct ts_call_stat
            wait->sp == state->words[ts_kernel_call.sp];
 }
 
-/* Where the result has replaced the first argument for good, the last look at the thread must do.
- */
-static bool restore_first_argument(const struct ts_restart *restart, struct ts_call_state *state)
+/* Whether the call that was interrupted is the one in which the thread was last seen waiting. */
+static bool was_seen_waiting(const struct ts_restart *restart, pid_t tid)
 {
-    if (ts_kernel_call.kept_first != TS_NO_WORD) {
-        *ts_call_argument(state, 0) = state->words[ts_kernel_call.kept_first];
-        return true;
-    }
-    bool same = same_wait(&restart->wait, state);
-    for (unsigned i = 1; i < TS_CALL_ARGUMENTS; i++)
-        same &= restart->wait.arguments[i] == *ts_call_argument(state, i);
-    *ts_call_argument(state, 0) = restart->wait.arguments[0];
-    return same;
+    uint64_t runs;
+    return restart->waiting_since && same_wait(&restart->wait, &restart->interrupted) &&
+           ts_task_runs(tid, &runs) && runs <= restart->wait_runs + 1;
+}
+
+/* On some machines the result replaces the first argument for good, so we must have seen it before.
+ * Lest a thread that gets such signals often be caught unawares again, its next calls are watched.
+ */
+static bool restore_first_argument(const struct ts_restart *restart, pid_t tid,
+                                   struct ts_call_state *state)
+{
+    unsigned long *first = ts_call_argument(state, 0);
+    if (ts_kernel_call.kept_first != TS_NO_WORD)
+        *first = state->words[ts_kernel_call.kept_first];
+    else if (restart->first_is_watched)
+        *first = restart->watched_first;
+    else if (was_seen_waiting(restart, tid))
+        *first = restart->wait.arguments[0];
+    else
+        return false;
+    return true;
+}
+
+static void watch_call(struct ts_restart *restart, pid_t tid)
+{
+    struct ts_task_wait call;
+    restart->stops_to_watch -= restart->stops_to_watch > 0;
+    restart->first_is_watched = restart->stops_to_watch && ts_task_wait(tid, &call);
+    if (restart->first_is_watched)
+        restart->watched_first = call.arguments[0];
 }
 
 /* Never too early: a timeout may pass late, but must not pass before its time. */
 static int64_t when_it_began(const struct ts_restart *restart, pid_t tid, int64_t now)
 {
-    uint64_t runs;
     if (restart->cut_again)
         return restart->began;
-    bool woken_once = restart->waiting_since && same_wait(&restart->wait, &restart->interrupted) &&
-                      ts_task_runs(tid, &runs) && runs <= restart->wait_runs + 1;
-    return woken_once ? restart->waiting_since : now;
+    return was_seen_waiting(restart, tid) ? restart->waiting_since : now;
 }
 
 /* Sets the thread back to the call, if it is leaving one that was cut short. Unless we stay to
@@ -205,7 +224,7 @@ static bool rewind_call(struct ts_restart *restart, pid_t tid, bool watch)
         return false;
     const struct ts_call_instruction *instruction = ts_call_just_made(tid, &state);
     restart->interrupted = state;
-    if (!instruction || !restore_first_argument(restart, &state))
+    if (!instruction || !restore_first_argument(restart, tid, &state))
         return false;
 
     restart->done = MAX(result, 0);
@@ -247,28 +266,37 @@ void ts_restart_abandon(struct ts_restart *restart, pid_t tid)
     if (restart->stage == TS_RESTART_REWOUND)
         ts_call_state_write(tid, &restart->interrupted);
     restart->stage = TS_RESTART_IDLE;
-    restart->cut_again = false;
+    restart->cut_again = restart->first_is_watched = false;
+    restart->stops_to_watch = 0;
+}
+
+void ts_restart_resume(const struct ts_restart *restart, pid_t tid, int signal)
+{
+    bool watch = ts_restart_busy(restart) || restart->stops_to_watch;
+    ts_tracee_resume(tid, watch ? TS_RUN_TO_SYSTEM_CALL : TS_RUN_FREELY, signal);
 }
 
 void ts_restart_pass(struct ts_restart *restart, const struct ts_event *event, bool ours)
 {
     pid_t tid = event->tid;
     if (event->kind == TS_EVENT_SYSTEM_CALL) {
+        watch_call(restart, tid);
         if (restart->stage == TS_RESTART_REWOUND)
             restart->stage = TS_RESTART_RUNNING;
-        else
+        else if (restart->stage == TS_RESTART_RUNNING)
             finish_call(restart, tid);
     } else if (is_harmless(event, ours)) {
         if (restart->stage == TS_RESTART_IDLE && rewind_call(restart, tid, true))
             restart->stage = TS_RESTART_REWOUND;
         restart->cut_again = false;
+        if (ts_kernel_call.kept_first == TS_NO_WORD && event->kind == TS_EVENT_SIGNAL && !ours)
+            restart->stops_to_watch = STOPS_TO_WATCH;
     } else {
         ts_restart_abandon(restart, tid); /* This would have interrupted the call anyway. */
         ts_tracee_pass(event);
         return;
     }
-    int signal = event->kind == TS_EVENT_SIGNAL && !ours ? event->signal : 0;
-    ts_tracee_resume(tid, ts_restart_busy(restart) ? TS_RUN_TO_SYSTEM_CALL : TS_RUN_FREELY, signal);
+    ts_restart_resume(restart, tid, event->kind == TS_EVENT_SIGNAL && !ours ? event->signal : 0);
 }
 
 void ts_restart_detach(struct ts_restart *restart, const struct ts_event *event, bool ours)

@@ -26,7 +26,9 @@ struct ts_restart {
     struct ts_call_state interrupted;
     int64_t began;
     long done;
-    bool cut_again;
+    bool cut_again, first_is_watched;
+    unsigned stops_to_watch;
+    unsigned long watched_first;
 };
 
 /* As ts_tracee_pass, for every event of the thread. If `ours`, the event's signal is dropped. */
@@ -35,8 +37,12 @@ void ts_restart_pass(struct ts_restart *restart, const struct ts_event *event, b
 /* Whether an untraced thread would have slept through the event. */
 bool ts_restart_is_harmless(const struct ts_event *event);
 
-/* For an event that is not, if the caller resumes the thread itself: lets the call fail after all. */
+/* For an event that is not, if the caller resumes the thread itself: lets the call fail after all.
+ */
 void ts_restart_abandon(struct ts_restart *restart, pid_t tid);
+
+/* A quicker way on from a stop that is known not to be in a system call. */
+void ts_restart_resume(const struct ts_restart *restart, pid_t tid, int signal);
 
 /* Whether a call of ours is under way, so that the thread must be resumed through
  * ts_restart_pass, and must not be detached or have calls injected. */

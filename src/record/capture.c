@@ -85,9 +85,8 @@ void ts_capture_stopped(struct ts_thread *thread, uint64_t amount)
     if (!abi)
         return;
     uint64_t sp = registers.values[abi->sp];
-    thread->stop_pc = registers.pc;
-    thread->stop_sp = sp;
-    thread->stops++;
+    thread->latest_stops[thread->stops++ % G_N_ELEMENTS(thread->latest_stops)] =
+        (struct ts_stop_place){registers.pc, sp};
     ts_copies_drain(recorder); /* For the mappings. */
 
     uint64_t depth = ts_thread_depth(thread, sp);

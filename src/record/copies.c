@@ -61,14 +61,19 @@ static uint64_t user_register(const struct ts_perf_record *record, unsigned want
 }
 
 /* While a thread is on stops, only its own work in the kernel is left to copies. A sample with the
- * registers of the latest stop fell in the work of stopping it. */
+ * registers of the stop before or after it fell in our work of stopping the thread. */
 static bool left_to_stops(const struct ts_thread *thread, const struct ts_perf_record *record,
                           uint64_t sp)
 {
     if (record->time < thread->stops_from || record->time >= thread->stops_until)
         return false;
-    return !ts_perf_record_in_kernel(record) ||
-           (sp == thread->stop_sp && user_register(record, TS_SLOT_PC) == thread->stop_pc);
+    if (!ts_perf_record_in_kernel(record))
+        return true;
+    for (size_t i = 0; i < G_N_ELEMENTS(thread->latest_stops); i++)
+        if (thread->latest_stops[i].sp == sp &&
+            thread->latest_stops[i].pc == user_register(record, TS_SLOT_PC))
+            return true;
+    return false;
 }
 
 static uint8_t *keep(struct ts_reader *reader, uint8_t *room)
@@ -80,9 +85,14 @@ static uint8_t *keep(struct ts_reader *reader, uint8_t *room)
     return room + size;
 }
 
-static struct ts_job *job_of_copy(struct ts_recorder *recorder, const struct ts_perf_record *record)
+/* The kernel copies on past the thread's frames, which end at `depth` if that is not 0. */
+static struct ts_job *job_of_copy(struct ts_recorder *recorder, const struct ts_perf_record *whole,
+                                  uint64_t depth)
 {
-    const struct ts_perf_sample *sample = &record->sample;
+    struct ts_perf_record record = *whole;
+    struct ts_perf_sample *sample = &record.sample;
+    if (depth && depth + sizeof(uint64_t) < ts_reader_left(&sample->stack))
+        sample->stack.end = sample->stack.at + depth + sizeof(uint64_t);
     struct ts_job *job = ts_unwinders_new_job(
         recorder->unwinders, ts_reader_left(&sample->chain) + ts_reader_left(&sample->registers) +
                                  ts_reader_left(&sample->stack));
@@ -90,9 +100,8 @@ static struct ts_job *job_of_copy(struct ts_recorder *recorder, const struct ts_
         return NULL;
     job->kind = TS_JOB_COPY;
     job->weight = 1;
-    job->record = *record;
-    struct ts_perf_sample *kept = &job->record.sample;
-    keep(&kept->stack, keep(&kept->registers, keep(&kept->chain, job->bytes)));
+    keep(&sample->stack, keep(&sample->registers, keep(&sample->chain, job->bytes)));
+    job->record = record;
     return job;
 }
 
@@ -112,7 +121,8 @@ static void take_sample(struct ts_recorder *recorder, const struct ts_perf_recor
     if ((recorder->events_may_repeat && is_repeat(thread, origin)) ||
         left_to_stops(thread, record, sp))
         return;
-    struct ts_job *job = job_of_copy(recorder, record);
+    uint64_t depth = sp ? ts_thread_depth(thread, sp) : 0;
+    struct ts_job *job = job_of_copy(recorder, record, depth);
     recorder->running_weight += job != NULL;
     recorder->dropped += job == NULL;
 
@@ -120,7 +130,6 @@ static void take_sample(struct ts_recorder *recorder, const struct ts_perf_recor
      * its verdict would be cut. But that a stack is too deep shows without unwinding it. */
     const struct ts_program *program = &thread->process->program;
     size_t copied = ts_reader_left(&record->sample.stack);
-    uint64_t depth = sp ? ts_thread_depth(thread, sp) : 0;
     bool too_deep = depth > TS_COPY_SIZE && !program->depth_misleads;
     if (job) {
         job->looked_deep = too_deep;

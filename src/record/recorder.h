@@ -59,7 +59,9 @@ struct ts_thread {
     int stop_event, stop_number; /* The number is kept after the descriptor is closed. */
     bool copy_failed, failure_confirmed, for_depth_only, demote;
     uint64_t stops_from, stops_until; /* When its user-mode samples come from stops. */
-    uint64_t stop_pc, stop_sp;        /* At the latest stop. */
+    struct ts_stop_place {
+        uint64_t pc, sp;
+    } latest_stops[2];
     unsigned shallow_stops;
 
     int timer;

@@ -94,8 +94,8 @@ static void resume(struct ts_thread *thread, struct ts_event *event)
         ts_restart_detach(&thread->restart, event, is_ours(thread, event));
         lose(thread);
     } else if (!thread->recorder->on_timers && thread->recorder->event.is_clock &&
-               is_ours(thread, event) && !ts_restart_busy(&thread->restart)) {
-        ts_tracee_resume(thread->tid, TS_RUN_FREELY, 0); /* It cannot be in a system call. */
+               is_ours(thread, event)) {
+        ts_restart_resume(&thread->restart, thread->tid, 0);
     } else {
         ts_restart_pass(&thread->restart, event, is_ours(thread, event));
     }

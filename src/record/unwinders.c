@@ -6,7 +6,7 @@
 /* Each unwinder learns the code for itself, so another starts only when those before it are this
  * many jobs behind. */
 enum { MAX_UNWINDERS = 8, JOBS_FOR_EACH = 1000 };
-enum { MAX_BACKLOG_BYTES = 40 << 20, MAX_SPARE_BYTES = 6 << 20, SMALLEST_JOB = 16 << 10 };
+enum { MAX_BACKLOG_BYTES = 40 << 20, MAX_SPARE_BYTES = 6 << 20, SMALLEST_SPARE = 32 << 10 };
 
 struct unwinder {
     struct ts_unwinders *pool;
@@ -154,7 +154,7 @@ void ts_unwinders_destroy(struct ts_unwinders *pool)
     g_free(pool);
 }
 
-/* Jobs are used again, since fresh memory would cost a page fault for every 4 KB of stack. */
+/* Large jobs are used again, since fresh memory would cost a page fault for every 4 KB of stack. */
 static struct ts_job *take_spare(struct ts_unwinders *pool, size_t capacity)
 {
     for (GList *link = pool->spare.head; link; link = link->next) {
@@ -170,14 +170,15 @@ static struct ts_job *take_spare(struct ts_unwinders *pool, size_t capacity)
 
 struct ts_job *ts_unwinders_new_job(struct ts_unwinders *pool, size_t size)
 {
-    size_t capacity = size ? (size_t)1 << g_bit_storage(MAX(size, SMALLEST_JOB) - 1) : 0;
+    size_t step = (size_t)1 << g_bit_storage(size / 8);
+    size_t capacity = size < SMALLEST_SPARE ? size : (size + step - 1) / step * step;
     if (size && pool->backlog_bytes && pool->backlog_bytes + capacity > MAX_BACKLOG_BYTES)
         return NULL;
-    struct ts_job *job = take_spare(pool, capacity);
+    struct ts_job *job = size < SMALLEST_SPARE ? NULL : take_spare(pool, capacity);
     if (!job)
         job = g_malloc(sizeof *job + capacity);
     *job = (struct ts_job){.link.data = job, .capacity = capacity};
-    pool->backlog_bytes += capacity;
+    pool->backlog_bytes += sizeof *job + capacity;
     return job;
 }
 
@@ -185,7 +186,11 @@ void ts_unwinders_release(struct ts_unwinders *pool, struct ts_job *job)
 {
     if (job->task)
         ts_task_release(job->task);
-    pool->backlog_bytes -= job->capacity;
+    pool->backlog_bytes -= sizeof *job + job->capacity;
+    if (job->capacity < SMALLEST_SPARE) {
+        g_free(job);
+        return;
+    }
     pool->spare_bytes += job->capacity;
     g_queue_push_head_link(&pool->spare, &job->link);
     while (pool->spare_bytes > MAX_SPARE_BYTES) {
