@@ -32,7 +32,8 @@ def is_whole():
 gdb.execute("catch load {name}")
 gdb.execute("run")
 gdb.execute("delete")
-base = min(int(line.split("-")[0], 16) for line in open(f"/proc/{{gdb.selected_inferior().pid}}/maps") if "{name}" in line)
+maps = open(f"/proc/{{gdb.selected_inferior().pid}}/maps")
+base = min(int(line.split("-")[0], 16) for line in maps if "{name}" in line)
 for address in {addresses}:
     gdb.Breakpoint(f"*{{base + address}}", temporary=True)
 while gdb.execute("continue", to_string=True) is not None and gdb.selected_inferior().pid:

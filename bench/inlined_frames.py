@@ -40,7 +40,8 @@ def beside_perf(program: Path) -> None:
     run("perf", "record", "-qN", "-e", "cpu-clock:u", "-F", 999, "--call-graph", "dwarf", "-o", data, program, 1500)
     ours = seconds(lambda: truestack("report", data, "-f", "folded"))
     theirs = seconds(lambda: run("perf", "script", "-i", data))
-    print(f"report of {data.stat().st_size >> 20} MiB: {ours * 1000:.0f} ms; perf script takes {theirs / ours:.1f} times as long")
+    size = data.stat().st_size >> 20
+    print(f"report of {size} MiB: {ours * 1000:.0f} ms; perf script takes {theirs / ours:.1f} times as long")
 
 
 def main() -> None:

@@ -89,30 +89,52 @@ static const char *stub_destination(struct ts_code *code, struct ts_place entry)
 {
     const struct ts_image *image = code->image;
     uint64_t slot;
-    if (!image->abi->decode || !ts_stub_slot(code, entry, &slot))
-        return NULL;
-    size_t count =
-        ts_count_up_to(image->bindings, image->binding_count, sizeof *image->bindings, slot);
-    const struct ts_binding *binding = count ? &image->bindings[count - 1] : NULL;
-    if (!binding || binding->slot != slot)
-        return NULL;
+    struct ts_binding binding;
     struct ts_place resolver;
-    if (binding->name || !ts_image_function_pointer(image, binding->value, &resolver))
-        return binding->name;
+    if (!image->abi->decode || !ts_stub_slot(code, entry, &slot) ||
+        !ts_image_binding(image, slot, &binding))
+        return NULL;
+    if (binding.name || !ts_image_function_pointer(image, binding.value, &resolver))
+        return binding.name;
     const struct ts_symbol *symbol = ts_symbol_at(image, resolver.address);
     return symbol ? symbol->name : NULL;
+}
+
+/* Where .plt holds only the slots, the linker puts the stubs among the code. A function that only
+ * jumps to one of them leads to the same slot, but is no stub. */
+static bool is_stub_among_code(const struct ts_binary *binary, struct ts_code *code,
+                               const struct ts_function *function)
+{
+    struct ts_instruction instruction = {.transfer = TS_TRANSFER_NONE};
+    if (!binary->parts->slots_in_plt)
+        return false;
+    for (struct ts_place at = function->entry; !instruction.transfer;
+         at.address += instruction.length)
+        if (!ts_image_decode(code->image, at, &instruction))
+            return false;
+    return instruction.transfer != TS_TRANSFER_JUMP;
+}
+
+static const char *import_of(const struct ts_binary *binary, struct ts_code *code,
+                             const struct ts_function *function, const struct ts_symbol *symbol)
+{
+    /* Linkers label those: 00008000.got2.plt_pic32.malloc@@GLIBC_2.0 */
+    const char *label =
+        symbol && symbol->kind == TS_SYMBOL_LABEL ? strstr(symbol->name, ".plt_") : NULL;
+    if (label && strchr(label + 1, '.'))
+        return strchr(label + 1, '.') + 1;
+    return function->stub || (!symbol && is_stub_among_code(binary, code, function))
+               ? stub_destination(code, function->entry)
+               : NULL;
 }
 
 struct ts_name ts_name_of(const struct ts_binary *binary, struct ts_code *code,
                           const struct ts_function *function)
 {
     const struct ts_image *image = &binary->image;
-    struct ts_name name = {.entry = function->entry.address};
-    const struct ts_symbol *symbol = ts_symbol_at(image, name.entry);
-    /* Some linkers label their stubs: 00000017.plt_call.malloc. */
-    bool may_be_stub = !symbol || (symbol->kind == TS_SYMBOL_LABEL && !symbol->global);
-    const char *import = may_be_stub ? stub_destination(code, function->entry) : NULL;
-    name.is_stub = import || function->stub;
+    const struct ts_symbol *symbol = ts_symbol_at(image, function->entry.address);
+    const char *import = import_of(binary, code, function, symbol);
+    struct ts_name name = {.entry = function->entry.address, .is_stub = import || function->stub};
     if (import) {
         g_autofree char *plain = ts_plain_name(import);
         name.text = g_strconcat(plain, "@plt", NULL);

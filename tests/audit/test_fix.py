@@ -22,8 +22,7 @@ FRAMES_CALLERS = {
     "all_frames": {"main"},
     "leaf": {"by_table"},
     "shrink_wrapped": {"all_frames", "shrink_wrapped"},
-    **dict.fromkeys("many_registers variable_frame aligned_frame large_frame floating by_table".split(), {"all_frames"}),
-}
+} | dict.fromkeys("many_registers variable_frame aligned_frame large_frame floating by_table".split(), {"all_frames"})
 NO_TABLES = ["-fno-asynchronous-unwind-tables", "-fno-unwind-tables"]
 
 

@@ -2,6 +2,7 @@
 
 import re
 from pathlib import Path
+from typing import Any
 
 from harness import BUILD, NATIVE, Target, run
 
@@ -25,7 +26,7 @@ def build_id(path: Path) -> str:
     return str(re.findall(r"Build ID: (\w+)", run("readelf", "-n", path).stdout)[0])
 
 
-def our_frames(path: object, addresses: list[int], *more: object, **options: object) -> list[list[Frame]]:
+def our_frames(path: object, addresses: list[int], *more: object, **options: Any) -> list[list[Frame]]:
     text = "".join(f"{address:x}\n" for address in addresses)
     lines = run(LOOKUP, path, *more, input=text, **options).stdout.splitlines()
     pieces = [[frame.rpartition(" ") for frame in line.split("\t")] for line in lines]

@@ -2,13 +2,14 @@
 
 import http.server
 import os
+import re
 import shutil
 import struct
 import threading
 import unittest
 from pathlib import Path
 
-from harness import NATIVE, TARGETS, Case, run, truestack
+from harness import TARGETS, Case, run, truestack
 from frame_oracles import LOOKUP, addr2line_frames, build_id, instructions, our_frames, symbols
 
 PROGRAMS = Path(__file__).parent / "programs"
@@ -205,12 +206,24 @@ class Names(Case):
         self.assertEqual(our_frames(program, [symbols(program)["with_alloca.cold"]])[0][0][0], "with_alloca")
 
     def test_stubs_are_named_for_their_imports(self):
-        for target in NATIVE, TARGETS["aarch64"], TARGETS["arm"], TARGETS["riscv64"], TARGETS["i386"]:
+        for target in TARGETS.values():
             with self.subTest(target.name):
-                program = self.compile("stubs", "-O2", SHAPES, target=target)
+                # A position-independent stub for 32-bit PowerPC counts from a register of its caller's.
+                flags = ["-fno-pic", "-no-pie"] if target.name == "ppc" else []
+                program = self.compile("stubs", "-O2", *flags, SHAPES, target=target)
                 listing = run(target.tool("objdump"), "-d", program).stdout
-                stub = next(int(line.split()[0], 16) for line in listing.splitlines() if "<fgets@plt>:" in line)
-                self.assertEqual(our_frames(program, [stub])[0][0][0], "fgets@plt")
+                stub = int(re.findall(r"[\s,]([0-9a-f]+) <\S*(?:fgets@plt|plt_\w+\.fgets)\S*>\n", listing)[0], 16)
+                run(target.tool("strip"), "-o", self.folder / "stripped", program)
+                for path in program, self.folder / "stripped":
+                    self.assertEqual(our_frames(path, [stub])[0][0][0], "fgets@plt")
+
+    def test_a_function_that_only_jumps_to_a_stub_is_no_stub(self):
+        source = self.folder / "wrapper.c"
+        source.write_text("int rand(void);\nint wrapper(void) { return rand(); }\nint main(void) {}\n")
+        program = self.compile("wrapper", "-O2", source)
+        address = symbols(program)["wrapper"]
+        run("strip", program)
+        self.assertEqual(our_frames(program, [address])[0][0][0], f"wrapper+{address:#x}")
 
 
 class Objects(Case):
