@@ -32,5 +32,5 @@ static inline void *ts_draft_key(const struct ts_subject *subject,
     return GSIZE_TO_POINTER(function->entry.address - subject->image->segments[0].address);
 }
 
-/* A visitor for ts_subject_visit. */
-void ts_draft_function(void *draft, const struct ts_body *body);
+/* A visitor for ts_subject_visit, whose context is a struct ts_draft. */
+void ts_draft_function(void *context, const struct ts_body *body);

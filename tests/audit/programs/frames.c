@@ -21,7 +21,7 @@ APART long many_registers(long a, long b, long c)
 
 APART long variable_frame(long size)
 {
-    volatile char bytes[size];
+    volatile char bytes[(size & 255) + 1];
     bytes[0] = (char)observe(size);
     return observe(bytes[0]) + size;
 }
