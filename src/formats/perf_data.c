@@ -173,8 +173,9 @@ static bool describe(struct ts_perf_reader *reader, GError **error)
     profile->run.duration_ns = reader->last_sample - reader->first_sample;
     profile->run.lost_samples += MAX(reader->lost_in_rings, reader->lost_in_all);
     if (profile->run.lost_samples)
-        ts_profile_note(profile, "perf lost samples. Record with a larger ring (-m 1024), a lower "
-                                 "rate (-F) or a smaller stack copy.");
+        ts_profile_note(
+            profile,
+            "perf loses fewer samples with a larger ring (-m 1024) or a smaller stack copy.");
     advise(profile, event);
     return true;
 }
@@ -201,9 +202,7 @@ struct ts_profile *ts_perf_data_read(int descriptor, const void *head, size_t he
                                     .samples = ts_samples_create(&samples, profile),
                                     .events = g_ptr_array_new_with_free_func(destroy_event),
                                     .queue = ts_record_queue_create()};
-    reader.collector = ts_collector_create(reader.samples);
     bool done = read_all(&reader, descriptor, start, error) && describe(&reader, error);
-    ts_collector_destroy(reader.collector);
     ts_record_queue_destroy(reader.queue);
     ts_intern_deinit(&reader.ids.table);
     g_ptr_array_unref(reader.events);

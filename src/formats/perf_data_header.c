@@ -226,7 +226,8 @@ static void read_feature(struct ts_perf_reader *reader, uint64_t feature, struct
         [FEATURE_DIRECTORY] = read_directory, [FEATURE_HOSTNAME] = read_hostname,
         [FEATURE_RELEASE] = read_release,
     };
-    if (feature < G_N_ELEMENTS(readers) && readers[feature] && !bytes.failed)
+    /* Once samples are being unwound, other threads rely on what the features have said. */
+    if (feature < G_N_ELEMENTS(readers) && readers[feature] && !bytes.failed && !reader->pool)
         readers[feature](reader, bytes);
 }
 

@@ -15,7 +15,7 @@ enum {
 
     /* Past either of these, the earliest records go on before their round has ended. */
     MOST_WAITING_RECORDS = 1 << 18,
-    MOST_HELD_BYTES = 96 << 20,
+    MOST_HELD_BYTES = 112 << 20,
     /* Each real record has a time of its own, which no compressor gets into less than a byte. */
     FREE_INFLATED_RECORDS = 1 << 16,
 };
@@ -41,36 +41,43 @@ struct ts_perf_block {
     uint8_t bytes[BLOCK_SIZE];
 };
 
-static void release_block(struct ts_perf_reader *reader, struct ts_perf_block *block)
+static void release_block(void *context, void *owner)
 {
+    struct ts_perf_reader *reader = context;
+    struct ts_perf_block *block = owner;
     if (block && !--block->references) {
         reader->held_bytes -= sizeof *block;
         g_free(block);
     }
 }
 
-static void use_sample(struct ts_perf_reader *reader, const struct ts_perf_record *record)
+static void use_sample(struct ts_perf_reader *reader, const struct ts_perf_record *record,
+                       struct ts_perf_block *block)
 {
-    struct ts_task *task = ts_samples_task(reader->samples, record->pid, record->tid);
-    ts_collector_unwind_record(reader->collector, task, record);
-    ts_collector_add(reader->collector, 1);
-    ts_task_release(task);
+    if (!reader->pool)
+        reader->pool = ts_sample_pool_create(reader->samples, release_block, reader);
+    ts_sample_pool_add(reader->pool, record, block);
     reader->first_sample = reader->first_sample ?: record->time;
     reader->last_sample = MAX(reader->last_sample, record->time);
 }
 
-static void use_record(struct ts_perf_reader *reader, const struct ts_perf_record *record)
+/* It takes over a reference to the block. */
+static void use_record(struct ts_perf_reader *reader, const struct ts_perf_record *record,
+                       struct ts_perf_block *block)
 {
+    if (record->type == PERF_RECORD_SAMPLE) {
+        use_sample(reader, record, block);
+        return;
+    }
     /* As it ends, perf adds up what each ring lost, which the rings have reported already. */
     bool is_sum = record->layout->read_format & PERF_FORMAT_LOST && !record->time;
-    if (record->type == PERF_RECORD_SAMPLE)
-        use_sample(reader, record);
-    else if (record->type == PERF_RECORD_LOST)
+    if (record->type == PERF_RECORD_LOST)
         reader->lost_in_rings += record->lost;
     else if (record->type == PERF_RECORD_LOST_SAMPLES && is_sum)
         reader->lost_in_all += record->lost;
     else
         ts_samples_note(reader->samples, record);
+    release_block(reader, block);
 }
 
 static bool use_earliest(struct ts_perf_reader *reader, uint64_t until)
@@ -79,8 +86,7 @@ static bool use_earliest(struct ts_perf_reader *reader, uint64_t until)
     void *block;
     if (!ts_record_queue_pop(reader->queue, until, &record, &block))
         return false;
-    use_record(reader, &record);
-    release_block(reader, block);
+    use_record(reader, &record, block);
     return true;
 }
 
@@ -99,12 +105,12 @@ static void take_kernel_record(struct ts_perf_reader *reader, uint32_t type, str
     if (type == PERF_RECORD_SAMPLE && !ts_perf_event_is_wanted(reader, event))
         return;
     event->samples += type == PERF_RECORD_SAMPLE;
-    if (!record.time || record.time == UINT64_MAX) {
-        use_record(reader, &record);
-        return;
-    }
     if (block)
         block->references++;
+    if (!record.time || record.time == UINT64_MAX) {
+        use_record(reader, &record, block);
+        return;
+    }
     ts_record_queue_push(reader->queue, &record, block);
     reader->latest = MAX(reader->latest, record.time);
     while ((ts_record_queue_length(reader->queue) > MOST_WAITING_RECORDS ||
@@ -271,6 +277,7 @@ bool ts_perf_read_pipe(struct ts_perf_reader *reader, struct ts_reader head, int
 void ts_perf_finish_records(struct ts_perf_reader *reader)
 {
     while (use_earliest(reader, UINT64_MAX)) {}
+    g_clear_pointer(&reader->pool, ts_sample_pool_destroy);
     release_block(reader, g_steal_pointer(&reader->inflated.block));
     ZSTD_freeDCtx(g_steal_pointer(&reader->decompressor));
     ts_progress_clear();

@@ -30,7 +30,7 @@ struct ts_collector *ts_collector_create(struct ts_samples *samples)
 {
     struct ts_collector *collector = g_new0(struct ts_collector, 1);
     collector->samples = samples;
-    collector->walker = ts_walker_create();
+    collector->walker = ts_walker_create(samples->walks);
     collector->kernel = g_array_new(false, false, sizeof(uint64_t));
     for (unsigned i = 0; i < REMEMBERED_STACKS; i++)
         collector->remembered[i].nodes = g_array_new(false, false, sizeof(uint32_t));

@@ -78,6 +78,7 @@ struct ts_samples *ts_samples_create(const struct ts_samples_options *options,
     if (options->live)
         ts_samples_set_machine(samples, ts_abi_native());
     samples->files = ts_mapped_files_create(options->sysroot);
+    samples->walks = ts_shared_walks_create();
     samples->processes = g_hash_table_new(NULL, NULL);
     samples->threads = g_hash_table_new_full(NULL, NULL, NULL, forget_thread);
     samples->build_ids = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
@@ -98,6 +99,7 @@ void ts_samples_destroy(struct ts_samples *samples)
     g_array_unref(samples->file_modules);
     g_array_unref(samples->unnamed);
     ts_intern_deinit(&samples->named.table);
+    ts_shared_walks_destroy(samples->walks);
     ts_mapped_files_destroy(samples->files);
     g_clear_pointer(&samples->kallsyms, ts_kallsyms_destroy);
     g_mutex_clear(&samples->lock);
@@ -249,7 +251,7 @@ static void note_mapping(struct ts_samples *samples, const struct ts_perf_record
     if (ts_perf_record_in_kernel(record)) {
         /* The name ends with a symbol, and the offset is that symbol's address. */
         if (g_str_has_prefix(mapping->path, KERNEL_MAPPING) && mapping->offset &&
-            !samples->kernel_anchor) {
+            !samples->has_tasks && !samples->kernel_anchor) {
             samples->kernel_anchor = g_strdup(mapping->path + strlen(KERNEL_MAPPING));
             samples->kernel_anchor_address = mapping->offset;
         }
@@ -370,6 +372,7 @@ struct ts_task *ts_samples_task(struct ts_samples *samples, int pid, int tid)
     struct ts_followed_thread *thread = thread_of(samples, pid, tid);
     struct ts_jit_names *names = thread->process->jit_names;
     struct ts_task *task = g_new(struct ts_task, 1);
+    samples->has_tasks = true;
     *task = (struct ts_task){g_atomic_rc_box_acquire(thread),
                              ts_mappings_hold(thread->process->mappings),
                              names ? ts_jit_names_hold(names) : NULL};

@@ -40,6 +40,7 @@ struct ts_samples {
     bool live;
     char *kallsyms_path, *sysroot;
     const struct ts_abi *abi;
+    struct ts_shared_walks *walks;
 
     /* For the thread that follows processes. */
     struct ts_mapped_files *files;
@@ -48,6 +49,7 @@ struct ts_samples {
     GQueue ended;                    /* Threads that may still have samples to come. */
     char *kernel_anchor;             /* A symbol, and where the recorded kernel had it. */
     uint64_t kernel_anchor_address;
+    bool has_tasks; /* Collectors may be reading the anchor. */
 
     gsize kallsyms_read;
     struct ts_kallsyms *kallsyms;

@@ -23,14 +23,25 @@ struct ts_code *ts_walker_code(struct ts_walker *walker, const struct ts_mapped_
     if (!*code) {
         *code = g_new(struct ts_code, 1);
         ts_code_init(*code, &file->binary->image, &walker->arenas.cache, &walker->arenas.scratch);
+        if (walker->shared)
+            (*code)->exchange = ts_shared_walks_of(walker->shared, &file->binary->image);
     }
     return *code;
 }
 
-/* Forgets all that was learnt, to make room. */
+static void give_up_arenas(struct ts_walker *walker)
+{
+    if (walker->shared)
+        ts_shared_walks_keep(walker->shared, &walker->arenas);
+    else
+        ts_arenas_deinit(&walker->arenas);
+}
+
+/* Forgets all that was learnt, to make room. It shares no more, or memory would have no bound. */
 static void start_afresh(struct ts_walker *walker)
 {
-    ts_arenas_deinit(&walker->arenas);
+    give_up_arenas(walker);
+    walker->shared = NULL;
     ts_arenas_init(&walker->arenas);
     for (guint i = 0; i < walker->codes->len; i++) {
         struct ts_code *code = walker->codes->pdata[i];
@@ -109,13 +120,14 @@ size_t ts_walker_read_lasting(struct ts_walker *walker, uint64_t address, void *
     return read_at_hand(&walker->target, address, out, size, &run);
 }
 
-struct ts_walker *ts_walker_create(void)
+struct ts_walker *ts_walker_create(struct ts_shared_walks *shared)
 {
     struct ts_walker *walker = g_new0(struct ts_walker, 1);
     walker->space = (struct ts_space){.context = walker,
                                       .module_at = module_at,
                                       .read = read_stack,
                                       .bound_to = ts_walker_bound_to};
+    walker->shared = shared;
     ts_remote_stack_init(&walker->remote);
     ts_jit_frames_init(&walker->jit);
     ts_arenas_init(&walker->arenas);
@@ -128,7 +140,7 @@ void ts_walker_destroy(struct ts_walker *walker)
 {
     ts_jit_frames_deinit(&walker->jit);
     ts_remote_stack_deinit(&walker->remote);
-    ts_arenas_deinit(&walker->arenas);
+    give_up_arenas(walker);
     g_ptr_array_unref(walker->codes);
     g_array_unref(walker->modules);
     g_free(walker);

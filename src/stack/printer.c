@@ -22,7 +22,7 @@ void ts_stack_printer_init(struct ts_stack_printer *printer, const struct ts_abi
                            FILE *out)
 {
     *printer =
-        (struct ts_stack_printer){.walker = ts_walker_create(),
+        (struct ts_stack_printer){.walker = ts_walker_create(NULL),
                                   .out = out,
                                   .abi = abi,
                                   .every_frame = options->every_frame,

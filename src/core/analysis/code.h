@@ -5,10 +5,21 @@
 #include "core/base/map.h"
 #include "core/image/image.h"
 
+struct ts_walked;
+
+/* Lets the threads that analyse one image use each other's walks, which never change. Their cache
+ * arenas must then all last as long as any of them is used. */
+struct ts_exchange {
+    const struct ts_walked *(*get)(struct ts_exchange *exchange, uint64_t key); /* Or NULL. */
+    void (*put)(struct ts_exchange *exchange, uint64_t key, const struct ts_walked *walked);
+};
+
 struct ts_code {
     const struct ts_image *image;
     struct ts_arena *cache;   /* Holds what is learnt. To start afresh, empty it and init again. */
     struct ts_arena *scratch; /* Working memory. Each query releases what it took. */
+
+    struct ts_exchange *exchange; /* Optional. */
 
     struct ts_tables *tables;   /* The index of the unwind tables. */
     struct ts_extents *extents; /* Private to the search for functions. */

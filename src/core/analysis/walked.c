@@ -64,23 +64,34 @@ static bool digest(struct ts_code *code, const struct ts_walk *walk, struct ts_w
     return out->rows && out->tail_callees;
 }
 
-const struct ts_walked *ts_walked(struct ts_code *code, const struct ts_function *function)
+static const struct ts_walked *walk_anew(struct ts_code *code, const struct ts_function *function,
+                                         uint64_t key)
 {
-    uint64_t key = ts_place_key(function->entry);
-    struct ts_walked *walked = (void *)ts_map_get(&code->functions, key);
-    if (walked)
-        return walked;
     size_t mark = code->scratch->used;
     struct ts_walk walk;
-    if (!(walked = ts_arena_take(code->cache, 1, sizeof *walked)))
+    struct ts_walked *walked = ts_arena_take(code->cache, 1, sizeof *walked);
+    if (!walked)
         return NULL;
     if (!ts_walk_function(code, function, &walk) || !digest(code, &walk, walked))
         *walked = (struct ts_walked){.jumps_away = true};
     code->scratch->used = mark;
-    return !code->cache->exhausted &&
-                   ts_map_put(&code->functions, code->cache, key, (uintptr_t)walked)
-               ? walked
-               : NULL;
+    if (code->cache->exhausted)
+        return NULL;
+    if (code->exchange)
+        code->exchange->put(code->exchange, key, walked);
+    return walked;
+}
+
+const struct ts_walked *ts_walked(struct ts_code *code, const struct ts_function *function)
+{
+    uint64_t key = ts_place_key(function->entry);
+    const struct ts_walked *walked = (void *)ts_map_get(&code->functions, key);
+    if (walked)
+        return walked;
+    if (!code->exchange || !(walked = code->exchange->get(code->exchange, key)))
+        walked = walk_anew(code, function, key);
+    return walked && ts_map_put(&code->functions, code->cache, key, (uintptr_t)walked) ? walked
+                                                                                       : NULL;
 }
 
 const struct ts_row *ts_walked_row(const struct ts_walked *walked, uint64_t address)

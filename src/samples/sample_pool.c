@@ -1,0 +1,132 @@
+#include "samples/sample_pool.h"
+
+#include <sys/resource.h>
+
+enum {
+    BATCH_SIZE = 128,
+    BATCHES_FOR_EACH = 3,
+    MOST_HELPERS = 3,
+    BATCHES_BEFORE_HELP = 16, /* A small recording is done before threads would pay. */
+};
+
+struct job {
+    struct ts_perf_record record;
+    struct ts_task *task;
+    void *owner;
+};
+
+struct batch {
+    unsigned count;
+    struct job jobs[BATCH_SIZE];
+};
+
+struct ts_sample_pool {
+    struct ts_samples *samples;
+    void (*release)(void *context, void *owner);
+    void *context;
+    struct ts_collector
+        *collector; /* The caller's thread works too, when the helpers have enough. */
+    struct batch *filling;
+    uint64_t batches;
+    GAsyncQueue *waiting, *done; /* A helper ends when it is given the pool itself. */
+    GThread *helpers[MOST_HELPERS];
+    unsigned helper_count;
+};
+
+static void unwind_batch(struct ts_collector *collector, const struct batch *batch)
+{
+    for (const struct job *job = batch->jobs; job < batch->jobs + batch->count; job++) {
+        ts_collector_unwind_record(collector, job->task, &job->record);
+        ts_collector_add(collector, 1);
+    }
+}
+
+static void *help(void *data)
+{
+    struct ts_sample_pool *pool = data;
+    struct ts_collector *collector = ts_collector_create(pool->samples);
+    for (void *batch; (batch = g_async_queue_pop(pool->waiting)) != pool;) {
+        unwind_batch(collector, batch);
+        g_async_queue_push(pool->done, batch);
+    }
+    ts_collector_destroy(collector);
+    return NULL;
+}
+
+static void start_helpers(struct ts_sample_pool *pool)
+{
+    /* Each reserves much address space, so where that is scarce one thread does it all. */
+    struct rlimit limit;
+    if (sizeof(void *) < 8 || getrlimit(RLIMIT_AS, &limit) || limit.rlim_cur != RLIM_INFINITY)
+        return;
+    unsigned wanted = MIN(g_get_num_processors() - 1, MOST_HELPERS);
+    while (pool->helper_count < wanted &&
+           (pool->helpers[pool->helper_count] = g_thread_try_new("unwinder", help, pool, NULL)))
+        pool->helper_count++;
+}
+
+static void release_done(struct ts_sample_pool *pool)
+{
+    for (struct batch *batch; (batch = g_async_queue_try_pop(pool->done)); g_free(batch)) {
+        for (unsigned i = 0; i < batch->count; i++) {
+            ts_task_release(batch->jobs[i].task);
+            pool->release(pool->context, batch->jobs[i].owner);
+        }
+    }
+}
+
+static void work_on(struct ts_sample_pool *pool, struct batch *batch)
+{
+    unwind_batch(pool->collector, batch);
+    g_async_queue_push(pool->done, batch);
+}
+
+struct ts_sample_pool *ts_sample_pool_create(struct ts_samples *samples,
+                                             void (*release)(void *context, void *owner),
+                                             void *context)
+{
+    struct ts_sample_pool *pool = g_new(struct ts_sample_pool, 1);
+    *pool = (struct ts_sample_pool){.samples = samples,
+                                    .release = release,
+                                    .context = context,
+                                    .collector = ts_collector_create(samples),
+                                    .waiting = g_async_queue_new(),
+                                    .done = g_async_queue_new()};
+    return pool;
+}
+
+void ts_sample_pool_add(struct ts_sample_pool *pool, const struct ts_perf_record *record,
+                        void *owner)
+{
+    if (!pool->filling) {
+        pool->filling = g_new(struct batch, 1);
+        pool->filling->count = 0;
+    }
+    pool->filling->jobs[pool->filling->count++] =
+        (struct job){*record, ts_samples_task(pool->samples, record->pid, record->tid), owner};
+    if (pool->filling->count < BATCH_SIZE)
+        return;
+    if (++pool->batches == BATCHES_BEFORE_HELP)
+        start_helpers(pool);
+    if (pool->helper_count &&
+        g_async_queue_length(pool->waiting) < (gint)(BATCHES_FOR_EACH * pool->helper_count))
+        g_async_queue_push(pool->waiting, g_steal_pointer(&pool->filling));
+    else
+        work_on(pool, g_steal_pointer(&pool->filling));
+    release_done(pool);
+}
+
+void ts_sample_pool_destroy(struct ts_sample_pool *pool)
+{
+    for (struct batch *batch = pool->filling; batch; batch = g_async_queue_try_pop(pool->waiting))
+        work_on(pool, batch);
+    for (unsigned i = 0; i < pool->helper_count; i++)
+        g_async_queue_push(pool->waiting, pool);
+    for (unsigned i = 0; i < pool->helper_count; i++)
+        g_thread_join(pool->helpers[i]);
+    release_done(pool);
+    ts_collector_destroy(pool->collector);
+    g_async_queue_unref(pool->waiting);
+    g_async_queue_unref(pool->done);
+    g_free(pool);
+}
