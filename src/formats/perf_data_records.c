@@ -10,8 +10,9 @@
 enum {
     HEADER_SIZE = 8,
     WORD = 8,
-    BLOCK_SIZE = 512 << 10, /* Several times the longest record. */
-    SLICE_SIZE = 8 << 20,   /* Of a mapped file, between reports of progress. */
+    BLOCK_SIZE = 512 << 10,     /* Several times the longest record. */
+    KEPT_PAGES_SIZE = 48 << 20, /* Of a mapped file, behind the reader. */
+    SLICE_SIZE = 8 << 20,       /* Of a mapped file, between reports of progress. */
 
     /* Past either of these, the earliest records go on before their round has ended. */
     MOST_WAITING_RECORDS = 1 << 18,
@@ -227,11 +228,11 @@ static void note_truncation(struct ts_perf_reader *reader, bool has_leftover)
         reader->damage = "it is truncated in the middle of a record";
 }
 
-/* Lets the pages of a mapped file go. Those that are wanted again are simply read again. */
-static void drop_pages(const uint8_t *start, const uint8_t *end)
+/* Pages of a mapped file that are wanted again after all are simply mapped again. */
+static void drop_pages(const uint8_t *start, size_t size)
 {
-    uintptr_t page = (uintptr_t)sysconf(_SC_PAGESIZE), first = (uintptr_t)start / page * page;
-    madvise((void *)first, (uintptr_t)end / page * page - first, MADV_DONTNEED);
+    size_t before = (uintptr_t)start % (uintptr_t)sysconf(_SC_PAGESIZE);
+    madvise((void *)(start - before), before + size, MADV_DONTNEED);
 }
 
 void ts_perf_read_records(struct ts_perf_reader *reader, struct ts_reader records)
@@ -241,9 +242,9 @@ void ts_perf_read_records(struct ts_perf_reader *reader, struct ts_reader record
     for (size_t taken = 1; taken && done < size; done += taken) {
         ts_progress(reader->task, done, size);
         taken = take_records(reader, &stream, records.at + done, MIN(size - done, SLICE_SIZE));
-        if (done - dropped > MOST_HELD_BYTES / 2) {
-            drop_pages(records.at, records.at + done);
-            dropped = done;
+        if (done - dropped > 2 * KEPT_PAGES_SIZE) {
+            drop_pages(records.at, done - KEPT_PAGES_SIZE);
+            dropped = done - KEPT_PAGES_SIZE;
         }
     }
     note_truncation(reader, done < size);

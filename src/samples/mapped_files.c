@@ -1,6 +1,7 @@
 #include "samples/mapped_files.h"
 
 #include "process/memory.h"
+#include "symbols/names.h"
 
 #include <inttypes.h>
 #include <sys/auxv.h>
@@ -204,6 +205,7 @@ struct ts_binary *ts_mapped_file_open(struct ts_mapped_file *file)
         if (!file->binary)
             file->binary = file->pid ? open_live(file, &error) : open_recorded(file, &error);
         if (file->binary) {
+            ts_source_prepare(file->binary);
             file->build_id = file->binary->build_id;
             file->is_loader = ts_binary_export(file->binary, "_dl_debug_state", &unused);
             file->has_v8 = ts_binary_export(file->binary, "_ZN2v82V810GetVersionEv", &unused);

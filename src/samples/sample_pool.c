@@ -6,6 +6,8 @@ enum {
     BATCH_SIZE = 128,
     BATCHES_FOR_EACH = 3,
     MOST_HELPERS = 3,
+    PREFETCHED_BYTES = 2048,
+    CACHE_LINE = 64,
     BATCHES_BEFORE_HELP = 16, /* A small recording is done before threads would pay. */
 };
 
@@ -33,9 +35,18 @@ struct ts_sample_pool {
     unsigned helper_count;
 };
 
+/* A copy has not been in any cache since it was recorded. */
+static void prefetch(const struct ts_reader *stack)
+{
+    for (size_t at = 0; at < MIN(ts_reader_left(stack), PREFETCHED_BYTES); at += CACHE_LINE)
+        __builtin_prefetch(stack->at + at);
+}
+
 static void unwind_batch(struct ts_collector *collector, const struct batch *batch)
 {
     for (const struct job *job = batch->jobs; job < batch->jobs + batch->count; job++) {
+        if (job + 1 < batch->jobs + batch->count)
+            prefetch(&job[1].record.sample.stack);
         ts_collector_unwind_record(collector, job->task, &job->record);
         ts_collector_add(collector, 1);
     }

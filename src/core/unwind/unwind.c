@@ -22,6 +22,22 @@ const char *ts_stack_end_name(enum ts_stack_end end)
     return names[end];
 }
 
+/* Nearly all that a rule loads is a plain word of the frame, and is in the window. */
+static inline bool load_from_frame(const struct ts_space *space,
+                                   const struct ts_expression *expression, uint64_t cfa,
+                                   uint64_t *out)
+{
+    const struct ts_abi *abi = space->abi;
+    uint64_t offset = cfa + (uint64_t)expression->offsets[0] - space->window.address;
+    if (expression->base != TS_CFA || expression->loads != 1 ||
+        expression->scale | expression->offsets[1] || offset >= space->window.size ||
+        space->window.size - offset < abi->word_size)
+        return false;
+    *out = abi->word_size == 8 ? ts_load(space->window.bytes + offset, 8, abi->big_endian)
+                               : ts_load(space->window.bytes + offset, 4, abi->big_endian);
+    return true;
+}
+
 static bool read_word(struct ts_unwinder *unwinder, uint64_t address, uint64_t *out)
 {
     struct ts_space *space = unwinder->space;
@@ -40,9 +56,9 @@ static bool read_word(struct ts_unwinder *unwinder, uint64_t address, uint64_t *
 }
 
 /* TS_END_NOT_YET if it has a value. */
-static inline enum ts_stack_end evaluate(struct ts_unwinder *unwinder,
-                                         const struct ts_expression *expression, uint64_t cfa,
-                                         uint64_t *out)
+static enum ts_stack_end evaluate_in_full(struct ts_unwinder *unwinder,
+                                          const struct ts_expression *expression, uint64_t cfa,
+                                          uint64_t *out)
 {
     const struct ts_registers *registers = &unwinder->registers;
     uint64_t mask = ts_zero_extend(UINT64_MAX, unwinder->space->abi->word_size * 8), value = cfa;
@@ -65,6 +81,15 @@ static inline enum ts_stack_end evaluate(struct ts_unwinder *unwinder,
     }
     *out = value;
     return TS_END_NOT_YET;
+}
+
+__attribute__((always_inline)) static inline enum ts_stack_end
+evaluate(struct ts_unwinder *unwinder, const struct ts_expression *expression, uint64_t cfa,
+         uint64_t *out)
+{
+    return load_from_frame(unwinder->space, expression, cfa, out)
+               ? TS_END_NOT_YET
+               : evaluate_in_full(unwinder, expression, cfa, out);
 }
 
 /* Makes the registers the caller's, but for the pc. */
