@@ -51,11 +51,12 @@ static void survey(struct ts_code *code)
     struct ts_rule_buffer theirs;
     for (char line[32]; fgets(line, sizeof line, stdin);) {
         address = g_ascii_strtoull(line, NULL, 16);
-        if (!ts_tables_rule(tables, address, &theirs))
+        if (!ts_tables_rule(tables, address, &theirs) || theirs.rule.witness != TS_WITNESS_CFI)
             continue;
         const struct ts_site *site = ts_site_at(code, (struct ts_pc){address, false},
                                                 code->image->abi->has_modes ? TS_MODE_UNKNOWN : 0);
-        const struct ts_rule *ours = site && !site->needs_proof ? site->rule : NULL;
+        const struct ts_rule *ours =
+            site && (!site->needs_proof || site->certain) ? site->rule : NULL;
         const char *outcome = !ours                                       ? "none"
                               : agrees(code, address, ours, &theirs.rule) ? NULL
                                                                           : "differs";

@@ -4,6 +4,8 @@
  * must prefer what the callee leaves alone. Samples may lack the red zone. */
 enum tier { PRESERVED_REGISTER, LIVE_SLOT, ANY_REGISTER, RED_ZONE_SLOT, TIERS };
 
+enum { LOADS = 2 };
+
 static bool add_offset(struct ts_expression *expression, int64_t offset)
 {
     int32_t *last = &expression->offsets[expression->loads];
@@ -45,9 +47,11 @@ static unsigned register_with(const struct finder *finder, uint32_t term, uint64
 {
     const struct ts_abi *abi = finder->machine->abi;
     const struct ts_value *registers = finder->state->registers;
-    if (registers[abi->sp].term == term)
+    bool in_frame_pointer = registers[abi->frame_pointer].term == term;
+    /* Where an unseen callee may pop its arguments, sp is the less sure of the two. */
+    if (registers[abi->sp].term == term && !(abi->callee_may_pop && in_frame_pointer))
         return abi->sp;
-    if (registers[abi->frame_pointer].term == term)
+    if (in_frame_pointer)
         return abi->frame_pointer;
     TS_EACH_BIT (reg, candidates & (TS_BIT(abi->register_count) - 1))
         if (registers[reg].term == term)
@@ -125,10 +129,17 @@ static bool find(const struct finder *finder, struct ts_value value, unsigned lo
     return false;
 }
 
+bool ts_finds_frame(const struct ts_machine *machine, const struct ts_state *state)
+{
+    struct ts_expression where;
+    return find(&(struct finder){machine, state, 0, false}, ts_initial(machine->abi->sp), LOADS,
+                &where);
+}
+
 bool ts_derive_from_entry(const struct ts_machine *machine, const struct ts_state *state,
                           uint64_t wanted, uint64_t lasting, struct ts_rule_buffer *out)
 {
-    enum { LOADS = 2 };
+
     const struct ts_abi *abi = machine->abi;
     struct finder finder = {machine, state, lasting, false};
     struct ts_value cfa = ts_plus(&machine->terms, ts_initial(abi->sp), ts_abi_pushed_by_call(abi));
@@ -222,6 +233,19 @@ bool ts_derive_from_return(const struct ts_machine *machine, const struct ts_sta
             ts_rule_save(out, reg, where);
     }
     return true;
+}
+
+void ts_rule_keep_common(struct ts_rule_buffer *rule, const struct ts_rule *other)
+{
+    unsigned kept = 0;
+    rule->rule.same &= other->same;
+    for (unsigned i = 0; i < rule->rule.saved_count; i++)
+        for (unsigned j = 0; j < other->saved_count; j++)
+            if (ts_expression_equal(&rule->saved[i], &other->saved[j])) {
+                rule->saved[kept++] = rule->saved[i];
+                break;
+            }
+    rule->rule.saved_count = (uint8_t)kept;
 }
 
 uint64_t ts_rule_inputs(const struct ts_rule *rule)

@@ -1,6 +1,8 @@
 #include "core/analysis/flow.h"
 
-enum { MAX_PASSES = 12, RUNS_PER_NODE = 64, MAX_PADDING = 64 };
+#include "core/analysis/derive.h"
+
+enum { MAX_PASSES = 12, RUNS_PER_NODE = 64, MAX_PADDING = 64, RECENT_CALLS = 6 };
 
 struct ts_flow *ts_flow_create(struct ts_code *code, const struct ts_walk_request *request,
                                bool outward, uint32_t node_limit)
@@ -112,9 +114,9 @@ static struct ts_node *dequeue(struct ts_flow *flow)
  * search for a common one is cut short: blame only ever falls on a recent call. */
 static uint32_t common_call(const struct ts_flow *flow, uint32_t a, uint32_t b)
 {
-    enum { RECENT = 6 };
-    for (unsigned i = 0; a && i < RECENT; i++, a = numbered(flow, a)->visit.call_before)
-        for (uint32_t other = b, j = 0; other && j < RECENT; j++) {
+
+    for (unsigned i = 0; a && i < RECENT_CALLS; i++, a = numbered(flow, a)->visit.call_before)
+        for (uint32_t other = b, j = 0; other && j < RECENT_CALLS; j++) {
             if (other == a)
                 return a;
             other = numbered(flow, other)->visit.call_before;
@@ -162,11 +164,49 @@ static bool is_false_return(struct ts_flow *flow, const struct ts_state *suspect
            callee_never_returns(flow, numbered(flow, call));
 }
 
+/* A loop may move sp a fixed number of times and then put it back, which dataflow cannot see. Code
+ * that such a path rejoins finds its frame as it did before, or it could not return. */
+static bool only_blurs_frame(struct ts_flow *flow, const struct ts_state *old,
+                             const struct ts_state *state)
+{
+    struct ts_machine *machine = &flow->machine;
+    if (flow->outward || !ts_is_blurred(ts_state_sp(machine, state)) ||
+        ts_is_blurred(ts_state_sp(machine, old)) || !ts_finds_frame(machine, old) ||
+        !ts_finds_frame(machine, state))
+        return false;
+    ts_state_copy(machine, old, flow->merged);
+    ts_state_merge(machine, flow->merged, state, 0, true);
+    return !ts_finds_frame(machine, flow->merged);
+}
+
 static void blame(struct ts_flow *flow, struct ts_node *call, bool has_spread)
 {
     call->no_return = true;
     call->step.flags |= TS_STEP_NO_RETURN;
     flow->must_restart |= has_spread;
+}
+
+bool ts_flow_blame_pop(struct ts_flow *flow, const struct ts_state *state)
+{
+    uint32_t number = flow->machine.abi->callee_may_pop && !flow->outward && !flow->observer
+                          ? state->facts.last_call
+                          : 0;
+    for (unsigned i = 0; number && i < RECENT_CALLS && !numbered(flow, number)->visit.unseen; i++)
+        number = numbered(flow, number)->visit.call_before;
+    struct ts_node *call = number ? numbered(flow, number) : NULL;
+    if (!call || !call->visit.unseen || call->pops_word)
+        return false;
+    call->pops_word = flow->must_restart = true;
+    return true;
+}
+
+static bool blames_pop_at_join(struct ts_flow *flow, const struct ts_state *a,
+                               const struct ts_state *b)
+{
+    const struct ts_machine *machine = &flow->machine;
+    return ts_same(ts_plus(&machine->terms, ts_state_sp(machine, a), machine->abi->word_size),
+                   ts_state_sp(machine, b)) &&
+           ts_flow_blame_pop(flow, a);
 }
 
 static void flow_into(struct ts_flow *flow, struct ts_node *from, const struct ts_state *state,
@@ -177,11 +217,15 @@ static void flow_into(struct ts_flow *flow, struct ts_node *from, const struct t
     if (flow->observer)
         return;
     if (old && visit->only_edge != from) {
+        if (blames_pop_at_join(flow, state, old) || blames_pop_at_join(flow, old, state))
+            return;
         if (is_false_return(flow, state, old)) {
             blame(flow, numbered(flow, state->facts.last_call),
                   visit->leader && visit->leader != node);
             return;
         }
+        if (only_blurs_frame(flow, old, state))
+            return;
         if (!is_false_return(flow, old, state)) {
             uint32_t call = common_call(flow, old->facts.last_call, state->facts.last_call);
             bool changed = ts_state_merge(&flow->machine, old, state, node->number, true);

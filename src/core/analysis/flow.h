@@ -11,6 +11,7 @@ struct ts_node {
     struct ts_value table; /* The destination by which a jump's table was found. */
     uint32_t number;       /* From 1. */
     bool no_return;        /* A call that is known, or blamed, not to. */
+    bool pops_word;        /* A call of unseen code that must have popped an argument. */
     bool is_jump;          /* A call that is none. */
 
     /* Set afresh by each pass. */
@@ -23,6 +24,7 @@ struct ts_node {
         uint32_t call_before; /* At a call: ts_facts.last_call before it. */
         uint32_t return_call; /* At a return that contradicts: likewise. */
         int32_t sp_after;     /* At a return: relative to the CFA. */
+        bool unseen;          /* A call through a pointer or a stub. */
         bool queued, confirms, contradicts, doubtful;
     } visit;
 };
@@ -60,6 +62,8 @@ struct ts_flow {
 
     /* Private to flow.c and transfers.c. */
     struct ts_map by_place, data;
+    struct ts_map swept; /* Where instructions start, by decoding in a row up to `swept_to`. */
+    uint64_t swept_to;
     TS_LIST(struct ts_node *) queue;
     struct ts_state *state, *taken, *merged;
     struct ts_instruction buffer;
@@ -87,6 +91,10 @@ void ts_flow_edge(struct ts_flow *flow, struct ts_node *from, const struct ts_st
 
 /* Records data that a node reads, which no call returns into and no other table runs into. */
 void ts_flow_refer(struct ts_flow *flow, struct ts_node *node, struct ts_reference reference);
+
+/* Where sp is found one word too low: blames the latest call of unseen code, which must have been
+ * of a function that returns a structure. False if there is none to blame. */
+bool ts_flow_blame_pop(struct ts_flow *flow, const struct ts_state *state);
 
 static inline bool ts_flow_is_entry(const struct ts_flow *flow, uint64_t address)
 {

@@ -8,7 +8,15 @@ static bool is_closed(const struct ts_terms *terms, uint32_t number)
     const struct ts_term *term = ts_compound(terms, number);
     if (!term)
         return number <= TS_TERM_ADDRESS;
-    return is_closed(terms, term->base) && is_closed(terms, term->operand.term);
+    if (term->operand.bound || !is_closed(terms, term->base) ||
+        !is_closed(terms, term->operand.term))
+        return false;
+    /* A word that the loader fills may lead to a table. Any other variable is an index. */
+    uint64_t pointer;
+    return term->kind != TS_OP_LOAD || !ts_is_constant(term->operand) ||
+           (term->size * 8U == terms->word_bits &&
+            ts_image_pointer(terms->image, ts_address_of(terms, term->operand), &pointer) &&
+            ts_image_segment(terms->image, pointer));
 }
 
 /* Whether a term is a loaded word, but for a mode bit. */
@@ -29,11 +37,13 @@ bool ts_jump_table_open(const struct ts_terms *terms, struct ts_value destinatio
         return false;
     while ((term = ts_compound(terms, value.term))) {
         bool is_load = term->kind == TS_OP_LOAD;
+        if (is_load && ts_is_constant(term->operand))
+            break;
         if (loaded ? is_load || value.bound : value.bound && !(value.bound & TS_LOOSE_BOUND))
             break;
         loaded |= is_load;
         if (!is_closed(terms, term->base)) {
-            if (!is_closed(terms, term->operand.term))
+            if (term->operand.bound || !is_closed(terms, term->operand.term))
                 return false;
             value = (struct ts_value){.term = term->base};
             continue;

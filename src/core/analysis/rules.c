@@ -105,7 +105,9 @@ static const struct ts_rule *weigh_code(struct hearing *hearing)
         return &hearing->table.rule;
     site->disputed = way_out == TS_WAY_OUT_AMBIGUOUS;
     site->needs_proof = true;
-    return site->disputed ? NULL : way_in;
+    if (site->disputed || !walked)
+        return NULL;
+    return hearing->row || !hearing->function.certain ? way_in : walked->body_rule;
 }
 
 /* Whether makecontext may have put a return address on the stack. Its trampoline follows no call,

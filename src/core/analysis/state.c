@@ -117,6 +117,41 @@ static bool merge_facts(struct ts_facts *into, const struct ts_facts *other)
     return changed;
 }
 
+static bool holds(const struct ts_state *state, uint32_t likely_index, struct ts_value address,
+                  struct ts_value value)
+{
+    const struct ts_slot *slot =
+        likely_index < state->slot_count ? &state->slots[likely_index] : NULL;
+    if (!slot || slot->offset != address.offset || slot->term != address.term)
+        slot = ts_state_slot(state, address);
+    return slot && ts_same(slot->value, value);
+}
+
+/* Where sp differs, a slot lasts too if it is as far from sp on both sides. */
+static bool merge_slots(struct ts_state *into, const struct ts_state *other, struct ts_value our_sp,
+                        struct ts_value their_sp, struct ts_value merged_sp)
+{
+    uint32_t kept = 0;
+    for (uint32_t i = 0; i < into->slot_count; i++) {
+        struct ts_slot slot = into->slots[i];
+        int32_t above;
+        if (holds(other, i, (struct ts_value){.offset = slot.offset, .term = slot.term},
+                  slot.value))
+            into->slots[kept++] = slot;
+        else if (slot.term == our_sp.term && !merged_sp.offset &&
+                 !__builtin_sub_overflow(slot.offset, our_sp.offset, &above) &&
+                 holds(other, i,
+                       (struct ts_value){.offset =
+                                             (int64_t)((uint64_t)their_sp.offset + (uint64_t)above),
+                                         .term = their_sp.term},
+                       slot.value))
+            into->slots[kept++] = (struct ts_slot){slot.value, merged_sp.term, above};
+    }
+    bool changed = kept != into->slot_count;
+    into->slot_count = kept;
+    return changed;
+}
+
 /* A callee's result may be 0, so it stands for both. That keeps in view the amount by which an
  * epilogue that is shared with a throw moves sp. */
 static struct ts_value join(struct ts_value a, struct ts_value b, struct ts_value otherwise)
@@ -130,6 +165,7 @@ bool ts_state_merge(struct ts_machine *machine, struct ts_state *into, const str
                     uint32_t site, bool at_join)
 {
     enum cause cause = at_join ? JOINED : PREDICATED;
+    struct ts_value our_sp = ts_state_sp(machine, into);
     bool changed = merge_facts(&into->facts, &other->facts);
     for (unsigned reg = 0; reg < machine->abi->register_count; reg++) {
         struct ts_value *ours = &into->registers[reg], theirs = other->registers[reg];
@@ -140,20 +176,9 @@ bool ts_state_merge(struct ts_machine *machine, struct ts_state *into, const str
                    merged.bound != ours->bound;
         *ours = merged;
     }
-    uint32_t kept = 0;
-    for (uint32_t i = 0; i < into->slot_count; i++) {
-        struct ts_slot slot = into->slots[i];
-        const struct ts_slot *theirs =
-            i < other->slot_count && other->slots[i].offset == slot.offset &&
-                    other->slots[i].term == slot.term
-                ? &other->slots[i]
-                : ts_state_slot(other, (struct ts_value){.offset = slot.offset, .term = slot.term});
-        if (theirs && ts_same(theirs->value, slot.value))
-            into->slots[kept++] = slot;
-    }
-    changed |= kept != into->slot_count;
-    into->slot_count = kept;
-    return changed;
+    return merge_slots(into, other, our_sp, ts_state_sp(machine, other),
+                       ts_state_sp(machine, into)) ||
+           changed;
 }
 
 static struct ts_value get(const struct ts_machine *machine, const struct ts_state *state,

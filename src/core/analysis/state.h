@@ -28,6 +28,7 @@ struct ts_state {
         struct ts_value bounded_address; /* Its bound is that of the number stored there. */
         uint32_t last_call;              /* The latest call on every path here, or 0. */
         bool just_called;                /* Only padding has run since that call. */
+        bool called_aligned;             /* The latest call of unseen code had sp aligned. */
         bool cloned;                     /* Some path here made a thread. */
     } facts;
 };

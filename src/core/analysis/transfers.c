@@ -168,6 +168,22 @@ static bool holds_context(const struct ts_machine *machine, const struct ts_stat
     return links > 1 && has_sp && !machine->abi->frame_record.chains_sp;
 }
 
+/* Compilers align sp for every call of unseen code, so one that is a word off after another that
+ * was not shows that the other popped it. */
+static void check_alignment(struct ts_flow *flow, struct ts_node *node, struct ts_state *state)
+{
+    enum { CALL_ALIGNMENT = 16 };
+    struct ts_machine *machine = &flow->machine;
+    struct ts_value *sp = &state->registers[machine->abi->sp];
+    unsigned word = machine->abi->word_size;
+    if (state->facts.called_aligned && ts_is_in_first_frame(machine, *sp) &&
+        sp->offset % CALL_ALIGNMENT == 0 && ts_flow_blame_pop(flow, state))
+        *sp = ts_plus(&machine->terms, *sp, word);
+    state->facts.called_aligned =
+        ts_is_in_first_frame(machine, *sp) && ((uint64_t)sp->offset - word) % CALL_ALIGNMENT == 0;
+    node->visit.unseen = true;
+}
+
 /* The operations that leave the return address have not run. */
 static bool call(struct ts_flow *flow, struct ts_node *node, struct ts_state *state,
                  struct ts_place callee)
@@ -195,6 +211,12 @@ static bool call(struct ts_flow *flow, struct ts_node *node, struct ts_state *st
     }
     set_destination(node, TS_STEP_CALL, callee);
     node->visit.kept = summary.kept &= ~link_registers(node->instruction);
+    uint64_t slot;
+    if (machine->abi->callee_may_pop &&
+        (!callee.address || ts_stub_slot(flow->code, callee, &slot))) {
+        check_alignment(flow, node, state);
+        summary.pops = node->pops_word ? machine->abi->word_size : 0;
+    }
     if (!flow->outward && machine->abi->link != TS_NO_REGISTER && holds_context(machine, state))
         node->step.flags |= TS_STEP_EXPOSED;
     if (node->no_return || !summary.returns || flow->calls == TS_CALLS_END_PATHS)
@@ -227,6 +249,23 @@ static bool is_likely_case(const struct ts_flow *flow, const struct ts_node *nod
     return ts_range_holds(bounds, address) && !ts_flow_is_entry(flow, address);
 }
 
+/* What follows a table may read as more entries. Where instructions differ in length, few of those
+ * lead to the start of one. */
+static bool is_inside_instruction(struct ts_flow *flow, uint64_t address)
+{
+    struct ts_range bounds = flow->request.bounds;
+    if (flow->machine.abi->instruction_alignment > 1 || !ts_range_holds(bounds, address) ||
+        address - bounds.start > 4 * (uint64_t)LIKELY_SIZE)
+        return false;
+    for (uint64_t *at = &flow->swept_to; *at <= address; *at += flow->buffer.length) {
+        *at = *at ? *at : bounds.start;
+        if (!ts_image_decode(flow->code->image, (struct ts_place){*at, 0}, &flow->buffer) ||
+            !ts_map_put(&flow->swept, flow->code->scratch, *at, true))
+            return false;
+    }
+    return !ts_map_get(&flow->swept, address);
+}
+
 static bool jump_through_table(struct ts_flow *flow, struct ts_node *node, struct ts_state *state,
                                struct ts_value destination, bool frameless)
 {
@@ -249,7 +288,8 @@ static bool jump_through_table(struct ts_flow *flow, struct ts_node *node, struc
             (table.entry_address >= first_case ||
              (!table.proved && ts_map_get(&flow->data, table.entry_address))))
             break;
-        if (!is_code(flow, to.address)) {
+        if (!is_code(flow, to.address) ||
+            (!table.proved && i && table.entry_size && is_inside_instruction(flow, to.address))) {
             if (table.proved)
                 continue;
             break;
@@ -336,6 +376,8 @@ static void judge_return(struct ts_flow *flow, struct ts_node *node, const struc
     int64_t surplus = sp.offset - ts_abi_pushed_by_call(abi);
     bool by_second_link =
         abi->second_link != TS_NO_REGISTER && ts_same(destination, ts_initial(abi->second_link));
+    if (surplus == -abi->word_size)
+        ts_flow_blame_pop(flow, state);
     node->visit.sp_after = (int32_t)surplus;
     node->visit.confirms =
         to_caller && (!surplus || by_second_link || (surplus > 0 && ts_abi_pushed_by_call(abi)));

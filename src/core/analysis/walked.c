@@ -1,5 +1,6 @@
 #include "core/analysis/walked.h"
 
+#include "core/analysis/derive.h"
 #include "core/analysis/rules.h"
 #include "core/analysis/way_in.h"
 #include "core/base/sort.h"
@@ -24,6 +25,32 @@ static void *keep(struct ts_code *code, const void *items, uint32_t count, size_
 {
     void *copy = ts_arena_take(code->cache, count, size);
     return copy && count ? __builtin_memcpy(copy, items, count * size) : copy;
+}
+
+static const struct ts_rule *find_body_rule(struct ts_code *code, const struct ts_walk *walk)
+{
+    struct ts_rule_buffer *common = NULL;
+    for (const struct ts_step *step = walk->steps; step < walk->steps + walk->step_count; step++) {
+        const struct ts_rule *rule = step->rule;
+        if ((step->kind != TS_STEP_CALL && step->kind != TS_STEP_LOST_JUMP) ||
+            step->flags & TS_STEP_IN_PLACE)
+            continue;
+        if (!rule)
+            return NULL;
+        if (!common) {
+            if (!(common = ts_arena_take(code->scratch, 1, sizeof *common)))
+                return NULL;
+            common->rule = *rule;
+            common->rule.same &= code->image->abi->preserved;
+            common->rule.saved = __builtin_memcpy(common->saved, rule->saved,
+                                                  rule->saved_count * sizeof *rule->saved);
+        }
+        if (!ts_expression_equal(&rule->cfa, &common->rule.cfa) ||
+            !ts_expression_equal(&rule->return_address, &common->rule.return_address))
+            return NULL;
+        ts_rule_keep_common(common, rule);
+    }
+    return common ? ts_rule_intern(code, &common->rule) : NULL;
 }
 
 static bool digest(struct ts_code *code, const struct ts_walk *walk, struct ts_walked *out)
@@ -59,6 +86,7 @@ static bool digest(struct ts_code *code, const struct ts_walk *walk, struct ts_w
         out->switches |= step->kind == TS_STEP_SWITCH;
         out->starts_thread |= after_clone && step->kind == TS_STEP_CALL && !step->destination;
     }
+    out->body_rule = walk->contradicted ? NULL : find_body_rule(code, walk);
     out->rows = keep(code, rows, out->row_count, sizeof *rows);
     out->tail_callees = keep(code, callees, out->tail_callee_count, sizeof *callees);
     return out->rows && out->tail_callees;

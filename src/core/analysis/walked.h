@@ -16,6 +16,9 @@ struct ts_walked {
     const struct ts_row *rows; /* By address. None if the walk failed. */
     const struct ts_place *tail_callees;
     uint32_t row_count, tail_callee_count;
+    /* The rule that all its calls and lost jumps share, and so that of its landing pads and of the
+     * cases that were not found. Or NULL. */
+    const struct ts_rule *body_rule;
     uint64_t tail_jump;  /* A tail call with sp above the entry's, as in the lazy resolver, or 0. */
     uint64_t falls_into; /* The entry of a function that it runs on into, or 0. */
     bool confirmed, contradicted; /* As in ts_walk. */

@@ -12,20 +12,6 @@ struct exits {
     bool disagree;
 };
 
-/* Keeps in `rule` only the registers on which `other` agrees. */
-static void keep_common(struct ts_rule_buffer *rule, const struct ts_rule *other)
-{
-    unsigned kept = 0;
-    rule->rule.same &= other->same;
-    for (unsigned i = 0; i < rule->rule.saved_count; i++)
-        for (unsigned j = 0; j < other->saved_count; j++)
-            if (ts_expression_equal(&rule->saved[i], &other->saved[j])) {
-                rule->saved[kept++] = rule->saved[i];
-                break;
-            }
-    rule->rule.saved_count = (uint8_t)kept;
-}
-
 /* `leave; ret` and `add $8, %rsp; pop %rbp; ret` may both be right. */
 static bool are_comparable(const struct ts_expression *a, const struct ts_expression *b)
 {
@@ -55,7 +41,7 @@ static void leaving(void *context, struct ts_node *node, const struct ts_state *
     exits->disagree |= !ts_expression_equal(&first->cfa, &other->cfa) ||
                        (are_comparable(&first->return_address, &other->return_address) &&
                         !ts_expression_equal(&first->return_address, &other->return_address));
-    keep_common(exits->first, other);
+    ts_rule_keep_common(exits->first, other);
 }
 
 enum ts_way_out ts_way_out(struct ts_code *code, const struct ts_way_out_request *from,

@@ -1,7 +1,9 @@
 /* Hand-written assembly in GMP and OpenSSL. */
+#define OPENSSL_SUPPRESS_DEPRECATED
 #include <gmp.h>
+#include <openssl/aes.h>
 #include <openssl/bn.h>
-#include <openssl/evp.h>
+#include <openssl/sha.h>
 #include <stdlib.h>
 
 static void use_gmp(void)
@@ -16,23 +18,22 @@ static void use_gmp(void)
     mpz_clears(factorial, root, divisor, NULL);
 }
 
+/* The old interfaces, since starting the new ones takes millions of instructions of plain C. */
 static int use_openssl(void)
 {
-    static unsigned char text[1 << 13], out[sizeof text + 64];
-    const EVP_MD *digests[] = {EVP_sha1(), EVP_sha256(), EVP_sha512(), EVP_sha3_256(), EVP_md5()};
-    const EVP_CIPHER *ciphers[] = {EVP_aes_128_cbc(), EVP_aes_256_gcm(), EVP_chacha20_poly1305()};
-    int good = 1, size;
-    for (size_t i = 0; i < 5; i++)
-        good &= EVP_Digest(text, sizeof text, out, NULL, digests[i], NULL);
-    for (size_t i = 0; i < 3; i++) {
-        EVP_CIPHER_CTX *cipher = EVP_CIPHER_CTX_new();
-        good &= EVP_EncryptInit(cipher, ciphers[i], out, out + 32);
-        good &= EVP_EncryptUpdate(cipher, out, &size, text, sizeof text);
-        EVP_CIPHER_CTX_free(cipher);
-    }
+    static unsigned char text[1 << 12], out[sizeof text], iv[AES_BLOCK_SIZE];
+    SHA_CTX sha1;
+    SHA256_CTX sha256;
+    SHA512_CTX sha512;
+    AES_KEY key;
+    int good = SHA1_Init(&sha1) && SHA1_Update(&sha1, text, sizeof text) && SHA256_Init(&sha256) &&
+               SHA256_Update(&sha256, text, sizeof text) && SHA512_Init(&sha512) &&
+               SHA512_Update(&sha512, text, sizeof text) && SHA512_Final(out, &sha512) &&
+               !AES_set_encrypt_key(out, 128, &key);
+    AES_cbc_encrypt(text, out, sizeof text, &key, iv, AES_ENCRYPT);
     BN_CTX *scratch = BN_CTX_new();
     BIGNUM *modulus = BN_get_rfc2409_prime_1024(NULL), *base = BN_bin2bn(out, 100, NULL);
-    BIGNUM *exponent = BN_bin2bn(out, 8, NULL), *power = BN_new();
+    BIGNUM *exponent = BN_bin2bn(out, 3, NULL), *power = BN_new();
     return good && BN_mod_exp(power, base, exponent, modulus, scratch) &&
            BN_mod_exp_mont_consttime(power, base, exponent, modulus, scratch, NULL);
 }
