@@ -31,6 +31,8 @@ class Survey:
 def survey(target: Target, library: Path) -> Survey:
     """objdump says where the instructions are."""
     listing = run(target.tool("objdump"), "-d", "-j", ".text", "--no-show-raw-insn", library).stdout
+    # The last word of PowerPC's traceback table reads as an instruction.
+    listing = re.sub(r"(\t\.long 0x0\n.*\t\.long .*\n).*\n", r"\1", listing)
     found = re.findall(r"^ *([0-9a-f]+):\t(.*)", listing, re.MULTILINE)
     addresses = "".join(f"{address}\n" for address, text in found if not NOT_RUN.match(text))
     *runs, totals = run(BUILD / "tests/tool_analysis_breadth", library, input=addresses).stdout.splitlines()

@@ -171,8 +171,7 @@ static bool only_blurs_frame(struct ts_flow *flow, const struct ts_state *old,
 {
     struct ts_machine *machine = &flow->machine;
     if (flow->outward || !ts_is_blurred(ts_state_sp(machine, state)) ||
-        ts_is_blurred(ts_state_sp(machine, old)) || !ts_finds_frame(machine, old) ||
-        !ts_finds_frame(machine, state))
+        ts_is_blurred(ts_state_sp(machine, old)) || !ts_finds_frame(machine, old))
         return false;
     ts_state_copy(machine, old, flow->merged);
     ts_state_merge(machine, flow->merged, state, 0, true);
