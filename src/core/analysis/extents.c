@@ -3,6 +3,7 @@
 #include "core/analysis/way_in.h"
 #include "core/base/sort.h"
 #include "core/image/tables.h"
+#include "core/isa/linkage.h"
 
 enum {
     MAX_HOPS = 3,          /* From a part to the part that jumps to it, and so on. */
@@ -133,6 +134,20 @@ static const struct ts_piece *body_of(struct ts_code *code, struct ts_piece *pie
     return piece->parent ? piece->parent : piece;
 }
 
+/* Where stubs lie among the code, only a linker loads a bound word for nothing but a jump. */
+static bool is_stub(struct ts_code *code, const struct ts_piece *body)
+{
+    enum { LONGEST_STUB = 48 };
+    uint64_t next;
+    if (body->kind == TS_PIECE_STUB)
+        return true;
+    if (body->source == TS_FROM_SYMBOL)
+        return ts_symbol_exactly_at(code->image, body->range.start, &next)->stub;
+    return ts_linkage_of(code->image->abi)->stubs_among_code &&
+           body->range.end - body->range.start <= LONGEST_STUB &&
+           ts_is_bound_stub(code, (struct ts_place){body->range.start, body->mode});
+}
+
 static void describe(struct ts_code *code, struct ts_piece *piece, struct ts_function *out)
 {
     const struct ts_piece *body = body_of(code, piece, 0);
@@ -141,7 +156,7 @@ static void describe(struct ts_code *code, struct ts_piece *piece, struct ts_fun
                                 .part = piece->range,
                                 .source = body->source,
                                 .certain = body->certain,
-                                .stub = body->kind == TS_PIECE_STUB};
+                                .stub = is_stub(code, body)};
 }
 
 bool ts_function_at(struct ts_code *code, uint64_t address, struct ts_function *out)

@@ -14,7 +14,7 @@ struct ts_function {
      * call, or code that builds a frame or returns as a function does. Otherwise it is only where
      * unclaimed code begins. */
     bool certain;
-    bool stub; /* It lies in a PLT. */
+    bool stub; /* The linker made it: a PLT entry, or a veneer. */
 };
 
 /* Looks at no more code than it needs to, and remembers what it finds. For a cold part, `entry` is

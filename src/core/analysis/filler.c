@@ -1,6 +1,6 @@
 /* What lies between functions' instructions: padding, and pools of literals. */
 #include "core/analysis/callees.h"
-#include "core/analysis/subject.h"
+#include "core/analysis/trial.h"
 #include "core/base/sort.h"
 
 enum {
@@ -77,19 +77,19 @@ uint64_t ts_skip_filler(struct ts_code *code, struct ts_place place, uint64_t li
     return jumps_over ? destination : place.address;
 }
 
-/* The span of the data in `room` that the subject's steps before it read. */
-static struct ts_range span_of_data(const struct ts_subject *subject, struct ts_range room)
+/* The span of the data in `room` that the trial's steps before it read. */
+static struct ts_range span_of_data(const struct ts_trial *trial, struct ts_range room)
 {
-    const struct ts_walk *walk = &subject->walk;
+    const struct ts_walk *walk = &trial->walk;
     struct ts_range span = {room.end, 0};
     for (uint32_t i = 0; i < walk->reference_count; i++) {
         const struct ts_reference *reference = &walk->references[i];
         /* Where code pointers are odd, an even address is of data: adr r3, 1f; ldrd r2, [r3] */
         bool is_data = reference->kind != TS_REFERENCE_ADDRESS ||
-                       (subject->start.mode && reference->address % LITERAL == 0 &&
+                       (trial->start.mode && reference->address % LITERAL == 0 &&
                         reference->address - room.start < POOL_REACH / 4);
         if (!is_data || !ts_range_holds(room, reference->address) ||
-            reference->from < subject->start.address || reference->from >= room.start)
+            reference->from < trial->start.address || reference->from >= room.start)
             continue;
         uint64_t end = reference->address + (reference->size ? reference->size : LITERAL);
         span.start = reference->address < span.start ? reference->address : span.start;
@@ -100,17 +100,17 @@ static struct ts_range span_of_data(const struct ts_subject *subject, struct ts_
 }
 
 /* Marks which of the words from `end` on are loaded by the code from `place` to `stop`. */
-static uint64_t mark_strays(const struct ts_subject *subject, struct ts_place place, uint64_t stop,
+static uint64_t mark_strays(const struct ts_trial *trial, struct ts_place place, uint64_t stop,
                             uint64_t end)
 {
     struct ts_instruction instruction;
     uint64_t strays = 0;
     while (place.address < stop) {
-        const struct ts_step *step = ts_walk_step_at(&subject->walk, place.address);
-        if (step || !ts_image_decode(subject->code->image, place, &instruction)) {
+        const struct ts_step *step = ts_walk_step_at(&trial->walk, place.address);
+        if (step || !ts_image_decode(trial->code->image, place, &instruction)) {
             place.address = step ? ts_step_end(step)
-                                 : place.address + subject->code->image->abi->instruction_alignment;
-            place.mode = subject->start.mode;
+                                 : place.address + trial->code->image->abi->instruction_alignment;
+            place.mode = trial->start.mode;
             continue;
         }
         for (const struct ts_op *op = instruction.ops; op < instruction.ops + instruction.op_count;
@@ -127,10 +127,10 @@ static uint64_t mark_strays(const struct ts_subject *subject, struct ts_place pl
 
 /* A pool follows all of its function's code, so what lies before it is the function's too, such as
  * landing pads. But in assembly, several functions may share one. */
-uint64_t ts_pool_end(const struct ts_subject *subject, struct ts_place place, uint64_t limit)
+uint64_t ts_pool_end(const struct ts_trial *trial, struct ts_place place, uint64_t limit)
 {
-    struct ts_code *code = subject->code;
-    struct ts_range pool = span_of_data(subject, (struct ts_range){place.address, limit});
+    struct ts_code *code = trial->code;
+    struct ts_range pool = span_of_data(trial, (struct ts_range){place.address, limit});
     if (!pool.end)
         return place.address;
     uint32_t size;
@@ -138,13 +138,12 @@ uint64_t ts_pool_end(const struct ts_subject *subject, struct ts_place place, ui
     if (pool.start - place.address > POOL_REACH ||
         (hole.address < pool.start &&
          (ts_landmark_at(code, hole.address).trust ||
-          (ts_shape_at(subject, hole, &size) >= TS_SHAPE_RETURNS &&
+          (ts_shape_at(trial, hole, &size) >= TS_SHAPE_RETURNS &&
            size * code->image->abi->instruction_alignment <= pool.start - hole.address))))
         return place.address;
-    uint64_t from = pool.start - subject->start.address < POOL_REACH ? subject->start.address
-                                                                     : pool.start - POOL_REACH;
-    uint64_t strays =
-        mark_strays(subject, (struct ts_place){from, place.mode}, pool.start, pool.end);
+    uint64_t from = pool.start - trial->start.address < POOL_REACH ? trial->start.address
+                                                                   : pool.start - POOL_REACH;
+    uint64_t strays = mark_strays(trial, (struct ts_place){from, place.mode}, pool.start, pool.end);
     for (; strays & 1 && pool.end + LITERAL <= limit; strays >>= 1)
         pool.end += LITERAL;
     return pool.end;

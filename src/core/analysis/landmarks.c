@@ -7,6 +7,8 @@ enum {
     DISTRICT_BITS = 17,
     SEARCH_RADIUS = 1 << 20,
     MINOR_GAP = 1024,
+    NEAR_LINK = 256,
+    MAX_MAPPING_SYMBOLS = 8,
     RUN_UP = 40,    /* Bytes after which decoding from anywhere has nearly always got in step. */
     NEAR = 1 << 12, /* Jumps shorter than this are looked for only when they are asked about. */
     MAX_JUMP_SEARCH = 1 << 26,
@@ -19,6 +21,7 @@ struct callee {
     uint64_t callers[2]; /* With their modes in bit 0, where there are modes. */
     uint8_t mode, caller_count;
     uint8_t trust, callers_checked;
+    bool is_described;
 };
 
 struct ts_far_jump {
@@ -96,6 +99,33 @@ static struct callee *callee_at(const struct ts_code *code, uint64_t address)
     return callee;
 }
 
+static struct callee *add_callee(struct ts_code *code, struct ts_place place)
+{
+    uint64_t page = place.address >> TS_PAGE_BITS;
+    struct callee *callee = callee_at(code, place.address);
+    if (callee || !(callee = TS_NEW(code->cache, struct callee, 1)))
+        return callee;
+    *callee = (struct callee){
+        .next = callees_in_page(code, page), .address = place.address, .mode = (uint8_t)place.mode};
+    ts_map_put(&code->extents->called, code->cache, page, (uintptr_t)callee);
+    return callee;
+}
+
+/* Where functions have descriptors, each one has. */
+static void note_descriptors(struct ts_code *code)
+{
+    const struct ts_image *image = code->image;
+    struct ts_place place;
+    struct callee *callee;
+    for (uint64_t at = image->descriptors.start;
+         at < image->descriptors.end && ts_image_segment(image, at); at += image->abi->word_size) {
+        if (ts_image_function_pointer(image, at, &place) && (callee = add_callee(code, place))) {
+            callee->is_described = true;
+            callee->trust = TS_TRUST_SURE;
+        }
+    }
+}
+
 static void note_call(void *context, const struct ts_branch *call)
 {
     enum { LONGEST_CALL = 5 };
@@ -109,16 +139,8 @@ static void note_call(void *context, const struct ts_branch *call)
         ts_map_put(&code->extents->pointers, code->cache, to, (uintptr_t)call->from.address);
         return;
     }
-    struct callee *callee = callee_at(code, to);
-    if (!callee) {
-        if (!(callee = TS_NEW(code->cache, struct callee, 1)))
-            return;
-        callee->next = callees_in_page(code, to >> TS_PAGE_BITS);
-        callee->address = to;
-        callee->mode = (uint8_t)call->to.mode;
-        ts_map_put(&code->extents->called, code->cache, to >> TS_PAGE_BITS, (uintptr_t)callee);
-    }
-    if (callee->caller_count < TS_COUNT(callee->callers))
+    struct callee *callee = add_callee(code, call->to);
+    if (callee && !callee->is_described && callee->caller_count < TS_COUNT(callee->callers))
         callee->callers[callee->caller_count++] = call->from.address | call->from.mode;
 }
 
@@ -131,6 +153,8 @@ uint64_t ts_pointer_to(const struct ts_code *code, uint64_t address)
 static void search_districts(struct ts_code *code, uint64_t first, uint64_t last)
 {
     struct ts_map *searched = &code->extents->searched;
+    if (!searched->count)
+        note_descriptors(code);
     for (uint64_t district = first >> DISTRICT_BITS; district <= last >> DISTRICT_BITS;
          district++) {
         if (ts_map_get(searched, district) || !ts_map_put(searched, code->cache, district, true))
@@ -195,6 +219,35 @@ static uint64_t start_of_callee(const struct ts_image *image, uint64_t address)
     return address - ts_local_entry_offset(image, address - TS_LOCAL_ENTRY);
 }
 
+bool ts_names_every_function(const struct ts_image *image)
+{
+    enum { SAMPLED = 64 };
+    for (size_t i = 0; i < image->symbol_count && i < SAMPLED; i++)
+        if (!image->symbols[i].global)
+            return true;
+    return false;
+}
+
+/* bl 1f; ...; 1: in a function that has a type but no size. Were it a function, it would be named.
+ */
+static bool is_link_within_symbol(const struct ts_image *image, const struct callee *callee)
+{
+    const struct ts_symbol *symbols = image->symbols;
+    size_t after = ts_count_up_to(symbols, image->symbol_count, sizeof *symbols, callee->address),
+           before = after;
+    while (before && symbols[before - 1].kind > TS_SYMBOL_LABEL &&
+           after - before < MAX_MAPPING_SYMBOLS)
+        before--;
+    const struct ts_symbol *symbol = before ? &symbols[before - 1] : NULL;
+    if (!symbol || symbol->kind != TS_SYMBOL_FUNCTION || symbol->size || callee->is_described)
+        return false;
+    struct ts_range own = {symbol->address,
+                           after < image->symbol_count ? symbols[after].address : UINT64_MAX};
+    return callee->caller_count == 1 && ts_range_holds(own, callee->callers[0]) &&
+           callee->address - callee->callers[0] + NEAR_LINK < 2 * (uint64_t)NEAR_LINK &&
+           ts_names_every_function(image);
+}
+
 static struct ts_landmark called_at(const struct ts_code *code, uint64_t address)
 {
     const struct ts_image *image = code->image;
@@ -204,7 +257,8 @@ static struct ts_landmark called_at(const struct ts_code *code, uint64_t address
         (callee = callee_at(code, address + TS_LOCAL_ENTRY)) &&
         !ts_local_entry_offset(image, address))
         callee = NULL;
-    if (callee && (landmark.trust = trust_in(image, callee)))
+    if (callee && !is_link_within_symbol(image, callee) &&
+        (landmark.trust = trust_in(image, callee)))
         landmark.place.mode = callee->mode;
     return landmark;
 }
@@ -238,7 +292,7 @@ struct ts_landmark ts_landmark_at(struct ts_code *code, uint64_t address)
         symbol = ts_symbol_exactly_at(image, address, &no_symbols->end);
         no_symbols->start = address + (symbol != NULL);
     }
-    if (symbol && symbol->kind <= TS_SYMBOL_COLD_PART)
+    if (symbol && (symbol->kind <= TS_SYMBOL_COLD_PART || symbol->stub))
         return (struct ts_landmark){{address, symbol->mode},
                                     TS_TRUST_SURE,
                                     TS_FROM_SYMBOL,
@@ -286,7 +340,7 @@ static void consider_symbols(struct nearest *nearest)
              : 0;
     for (i -= nearest->backwards; i < image->symbol_count; i = nearest->backwards ? i - 1 : i + 1)
         if (!ts_range_holds(nearest->range, image->symbols[i].address) ||
-            (image->symbols[i].kind <= TS_SYMBOL_COLD_PART &&
+            (image->symbols[i].kind <= TS_SYMBOL_LABEL &&
              consider(nearest, image->symbols[i].address)))
             return;
 }

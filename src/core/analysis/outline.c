@@ -2,7 +2,7 @@
  *
  * The walk follows every jump that it cannot tell is a tail call. So a function is the run of steps
  * from its entry up to the first place that only a tail call could have led past. */
-#include "core/analysis/subject.h"
+#include "core/analysis/trial.h"
 #include "core/base/sort.h"
 #include "core/isa/linkage.h"
 
@@ -22,7 +22,7 @@ struct joint {
 };
 
 struct outliner {
-    const struct ts_subject *subject;
+    const struct ts_trial *trial;
     const struct ts_step *steps;
     struct joint *joints;
     bool jumps_indirectly;
@@ -45,15 +45,14 @@ static bool is_run_into(const struct outliner *outliner, uint32_t index)
     return index && goes_on(step - 1) && ts_step_end(step - 1) >= step->address;
 }
 
-/* The index of the step that `jump` leads to, or 0 if that is the first or none of the subject's.
+/* The index of the step that `jump` leads to, or 0 if that is the first or none of the trial's.
  */
-static uint32_t index_of_destination(const struct ts_subject *subject, const struct ts_step *jump)
+static uint32_t index_of_destination(const struct ts_trial *trial, const struct ts_step *jump)
 {
     if (jump->kind != TS_STEP_JUMP)
         return 0;
-    size_t count = ts_count_up_to(subject->steps, subject->count, sizeof *jump, jump->destination);
-    return count && subject->steps[count - 1].address == jump->destination ? (uint32_t)count - 1
-                                                                           : 0;
+    size_t count = ts_count_up_to(trial->steps, trial->count, sizeof *jump, jump->destination);
+    return count && trial->steps[count - 1].address == jump->destination ? (uint32_t)count - 1 : 0;
 }
 
 static bool must_be_tie(const struct ts_step *jump)
@@ -73,7 +72,7 @@ static void tie(struct outliner *outliner, uint32_t a, uint32_t b)
 /* A step that nothing else leads to is a case of a jump table. */
 static void tie_cases(struct outliner *outliner)
 {
-    uint32_t table = 0, count = outliner->subject->count;
+    uint32_t table = 0, count = outliner->trial->count;
     while (table < count && outliner->steps[table].kind != TS_STEP_TABLE_JUMP)
         table++;
     for (uint32_t i = 1; i < count && table < count; i++) {
@@ -92,55 +91,55 @@ static bool is_indirect_jump(const struct ts_step *step)
 
 static void find_ties(struct outliner *outliner)
 {
-    const struct ts_subject *subject = outliner->subject;
-    const struct ts_walk *walk = &subject->walk;
+    const struct ts_trial *trial = outliner->trial;
+    const struct ts_walk *walk = &trial->walk;
     for (const struct ts_step *step = walk->steps; step < walk->steps + walk->step_count; step++) {
-        struct joint *joint = &outliner->joints[index_of_destination(subject, step)];
+        struct joint *joint = &outliner->joints[index_of_destination(trial, step)];
         joint->jumped_to = true;
         joint->tied_to |= must_be_tie(step);
     }
-    for (uint32_t from = 0; from < subject->count; from++) {
-        uint32_t to = index_of_destination(subject, &outliner->steps[from]);
+    for (uint32_t from = 0; from < trial->count; from++) {
+        uint32_t to = index_of_destination(trial, &outliner->steps[from]);
         if (to && (outliner->joints[to].tied_to || is_run_into(outliner, to)))
             tie(outliner, from, to);
     }
     tie_cases(outliner);
-    for (uint32_t i = 1; i < subject->count; i++)
+    for (uint32_t i = 1; i < trial->count; i++)
         outliner->joints[i].ties += outliner->joints[i - 1].ties;
 }
 
 /* Alignment never ends just past a well aligned nop, so that is a function's: see filler.c. */
-static bool is_leading_nop(const struct ts_subject *subject, struct ts_place place)
+static bool is_leading_nop(const struct ts_trial *trial, struct ts_place place)
 {
     struct ts_instruction instruction;
     return place.address % (2 * ALIGNMENT) == 0 &&
-           ts_image_decode(subject->code->image, place, &instruction) &&
+           ts_image_decode(trial->code->image, place, &instruction) &&
            instruction.flags & TS_PADDING &&
-           ts_skip_filler(subject->code, place, subject->limit) == place.address;
+           ts_skip_filler(trial->code, place, trial->limit) == place.address;
 }
 
-static bool is_pointed_to(const struct ts_subject *subject, uint64_t address)
+static bool is_pointed_to(const struct ts_trial *trial, uint64_t address)
 {
-    uint64_t pointer = ts_pointer_to(subject->code, address);
-    return pointer && !ts_walk_step_at(&subject->walk, pointer);
+    uint64_t pointer = ts_pointer_to(trial->code, address);
+    return pointer && !ts_walk_step_at(&trial->walk, pointer);
 }
 
 /* Whether another function lies in the unreached code before `step`. */
 static bool hole_holds_function(const struct outliner *outliner, const struct ts_step *step)
 {
-    const struct ts_subject *subject = outliner->subject;
+    const struct ts_trial *trial = outliner->trial;
     struct ts_place place = place_after(step - 1);
-    place.address = ts_pool_end(subject, place, step->address);
-    place.address = ts_skip_filler(subject->code, place, step->address);
+    place.address = ts_pool_end(trial, place, step->address);
+    place.address = ts_skip_filler(trial->code, place, step->address);
     if (place.address == step->address)
         return false;
     bool is_wide =
         step->address - place.address > (outliner->jumps_indirectly ? WIDEST_SWITCH : WIDEST_HOLE);
-    if (is_pointed_to(subject, place.address) ||
-        (!step->depth && (is_wide || is_leading_nop(subject, place))))
+    if (is_pointed_to(trial, place.address) ||
+        (!step->depth && (is_wide || is_leading_nop(trial, place))))
         return true;
     uint32_t size;
-    enum ts_shape shape = ts_shape_at(subject, place, &size);
+    enum ts_shape shape = ts_shape_at(trial, place, &size);
     return shape == TS_SHAPE_FRAMED ||
            (shape == TS_SHAPE_RETURNS && place.address % ALIGNMENT == 0 &&
             (!outliner->jumps_indirectly || size > LONGEST_CASE) &&
@@ -151,7 +150,7 @@ static bool hole_holds_function(const struct outliner *outliner, const struct ts
 static bool may_start_afresh(const struct outliner *outliner, uint32_t index)
 {
     const struct ts_step *step = &outliner->steps[index];
-    const struct ts_step *end = outliner->steps + outliner->subject->count;
+    const struct ts_step *end = outliner->steps + outliner->trial->count;
     int32_t depth = step->depth;
     while (step + 1 < end && step->kind == TS_STEP_PLAIN && step[1].depth == depth)
         step++;
@@ -162,16 +161,16 @@ static bool may_start_afresh(const struct outliner *outliner, uint32_t index)
 /* A call of what returns only sometimes, such as error(), may be a function's last. */
 static bool follows_last_call(const struct outliner *outliner, uint32_t index, uint32_t last)
 {
-    const struct ts_subject *subject = outliner->subject;
+    const struct ts_trial *trial = outliner->trial;
     const struct ts_step *step = &outliner->steps[index], *call = &outliner->steps[last];
-    bool is_suspect = subject->shape == TS_SHAPE_FRAGMENT || subject->walk.contradicted ||
-                      !subject->walk.confirmed ||
+    bool is_suspect = trial->shape == TS_SHAPE_FRAGMENT || trial->walk.contradicted ||
+                      !trial->walk.confirmed ||
                       (last + 1 < index && step->address % ALIGNMENT == 0);
     uint32_t size;
     return call->kind == TS_STEP_CALL && !(call->flags & TS_STEP_IN_PLACE) &&
-           (call->depth || subject->shape == TS_SHAPE_FRAGMENT) &&
-           !(step->flags & TS_STEP_PADDING) && is_suspect && may_start_afresh(outliner, index) &&
-           ts_shape_at(subject, (struct ts_place){step->address, step->mode}, &size) >=
+           (call->depth || trial->shape == TS_SHAPE_FRAGMENT) && !(step->flags & TS_STEP_PADDING) &&
+           is_suspect && may_start_afresh(outliner, index) &&
+           ts_shape_at(trial, (struct ts_place){step->address, step->mode}, &size) >=
                TS_SHAPE_RETURNS;
 }
 
@@ -187,29 +186,29 @@ static bool is_read_as_data(const struct ts_walk *walk, uint64_t address)
  * function the linker made into a nop, though it never gets there. */
 static bool runs_out_by_padding(const struct outliner *outliner, uint32_t index, uint32_t last)
 {
-    const struct ts_subject *subject = outliner->subject;
+    const struct ts_trial *trial = outliner->trial;
     const struct ts_step *step = &outliner->steps[index], *before = &outliner->steps[last];
     if (step->depth)
         return false;
     if (step->flags & TS_STEP_PADDING)
         return last + 2 < index &&
-               is_leading_nop(subject, (struct ts_place){step->address, step->mode});
+               is_leading_nop(trial, (struct ts_place){step->address, step->mode});
     uint32_t size;
     return !outliner->joints[index].ties &&
-           (is_read_as_data(&subject->walk, step->address) ||
+           (is_read_as_data(&trial->walk, step->address) ||
             (before->depth > 0 && before->kind == TS_STEP_PLAIN &&
              !outliner->joints[index].jumped_to && may_start_afresh(outliner, index) &&
-             ts_shape_at(subject, (struct ts_place){step->address, step->mode}, &size) ==
+             ts_shape_at(trial, (struct ts_place){step->address, step->mode}, &size) ==
                  TS_SHAPE_FRAMED));
 }
 
 /* `last` is the latest step before `index` that is no padding. */
 static bool starts_another(const struct outliner *outliner, uint32_t index, uint32_t last)
 {
-    const struct ts_subject *subject = outliner->subject;
+    const struct ts_trial *trial = outliner->trial;
     const struct ts_step *step = &outliner->steps[index];
     const struct joint *joint = &outliner->joints[index];
-    if (!step->depth && is_pointed_to(subject, step->address))
+    if (!step->depth && is_pointed_to(trial, step->address))
         return true;
     if (step[-1].flags & TS_STEP_PADDING && is_run_into(outliner, index) &&
         runs_out_by_padding(outliner, index, last))
@@ -217,11 +216,11 @@ static bool starts_another(const struct outliner *outliner, uint32_t index, uint
     if (!is_run_into(outliner, index))
         return (!joint->ties && !joint->tied_to) ||
                (ts_step_end(step - 1) < step->address && hole_holds_function(outliner, step));
-    if (joint->ties || step->address == subject->local_entry)
+    if (joint->ties || step->address == trial->local_entry)
         return false;
     uint32_t size;
-    if (ts_landmark_at(subject->code, step->address).trust)
-        return !step->depth || ts_shape_at(subject, (struct ts_place){step->address, step->mode},
+    if (ts_landmark_at(trial->code, step->address).trust)
+        return !step->depth || ts_shape_at(trial, (struct ts_place){step->address, step->mode},
                                            &size) == TS_SHAPE_FRAMED;
     return follows_last_call(outliner, index, last);
 }
@@ -232,7 +231,7 @@ static uint32_t find_last_step(struct outliner *outliner)
     const struct ts_step *steps = outliner->steps;
     uint32_t last = 0, i = 1;
     outliner->jumps_indirectly = is_indirect_jump(steps);
-    for (; i < outliner->subject->count && !starts_another(outliner, i, last); i++) {
+    for (; i < outliner->trial->count && !starts_another(outliner, i, last); i++) {
         outliner->jumps_indirectly |= is_indirect_jump(&steps[i]);
         if (!(steps[i].flags & TS_STEP_PADDING))
             last = i;
@@ -243,56 +242,56 @@ static uint32_t find_last_step(struct outliner *outliner)
 }
 
 /* What an ABI puts after a function's last instruction, and counts in its size. */
-static uint64_t skip_trailer(const struct ts_subject *subject, const struct ts_step *last)
+static uint64_t skip_trailer(const struct ts_trial *trial, const struct ts_step *last)
 {
-    const struct ts_image *image = subject->code->image;
+    const struct ts_image *image = trial->code->image;
     const struct ts_linkage *linkage = ts_linkage_of(image->abi);
     struct ts_instruction instruction;
     struct ts_place place = place_after(last);
-    if (linkage->nop_after_call && last->kind == TS_STEP_CALL && place.address < subject->limit &&
+    if (linkage->nop_after_call && last->kind == TS_STEP_CALL && place.address < trial->limit &&
         ts_image_decode(image, place, &instruction) && !instruction.transfer &&
         (instruction.flags & TS_PADDING ||
          (instruction.op_count == 1 && instruction.ops[0].kind == TS_OP_LOAD &&
           instruction.ops[0].target == image->abi->table_pointer)))
         place.address += instruction.length;
-    place.address = ts_pool_end(subject, place, subject->limit);
+    place.address = ts_pool_end(trial, place, trial->limit);
     struct ts_table rest = ts_image_bytes_from(image, place.address);
-    if (place.address < subject->limit && rest.size > subject->limit - place.address)
-        rest.size = subject->limit - place.address;
+    if (place.address < trial->limit && rest.size > trial->limit - place.address)
+        rest.size = trial->limit - place.address;
     return place.address + ts_linkage_trailer_size(image->abi, rest.bytes, (size_t)rest.size);
 }
 
-static bool is_system_call_stub(const struct ts_subject *subject, const struct ts_step *last)
+static bool is_system_call_stub(const struct ts_trial *trial, const struct ts_step *last)
 {
     enum { LONGEST_STUB = 8 };
     struct ts_instruction instruction;
-    for (const struct ts_step *step = subject->steps; step < last && last - step < LONGEST_STUB;
+    for (const struct ts_step *step = trial->steps; step < last && last - step < LONGEST_STUB;
          step++)
-        if (ts_image_decode(subject->code->image, (struct ts_place){step->address, step->mode},
+        if (ts_image_decode(trial->code->image, (struct ts_place){step->address, step->mode},
                             &instruction) &&
             instruction.transfer == TS_TRANSFER_SYSTEM_CALL)
             return true;
     return false;
 }
 
-static void measure(const struct ts_subject *subject, struct ts_outline *out)
+static void measure(const struct ts_trial *trial, struct ts_outline *out)
 {
-    struct outliner outliner = {.subject = subject, .steps = subject->steps};
-    if (!(outliner.joints = TS_NEW(subject->code->scratch, struct joint, subject->count + 1)))
+    struct outliner outliner = {.trial = trial, .steps = trial->steps};
+    if (!(outliner.joints = TS_NEW(trial->code->scratch, struct joint, trial->count + 1)))
         return;
     find_ties(&outliner);
-    const struct ts_step *last = &subject->steps[find_last_step(&outliner)];
-    uint64_t end = skip_trailer(subject, last);
-    *out = (struct ts_outline){.end = end < subject->limit ? end : subject->limit,
-                               .instructions = (uint32_t)(last - subject->steps) + 1,
-                               .shape = subject->shape,
+    const struct ts_step *last = &trial->steps[find_last_step(&outliner)];
+    uint64_t end = skip_trailer(trial, last);
+    *out = (struct ts_outline){.end = end < trial->limit ? end : trial->limit,
+                               .instructions = (uint32_t)(last - trial->steps) + 1,
+                               .shape = trial->shape,
                                .last_kind = last->kind,
-                               .returns = subject->returns,
+                               .returns = trial->returns,
                                .jumps_indirectly = outliner.jumps_indirectly,
-                               .rejoins = subject->rejoins};
-    struct ts_range body = {subject->start.address, out->end};
-    out->is_system_call_stub = is_system_call_stub(subject, last);
-    for (const struct ts_step *step = subject->steps; step <= last; step++) {
+                               .rejoins = trial->rejoins};
+    struct ts_range body = {trial->start.address, out->end};
+    out->is_system_call_stub = is_system_call_stub(trial, last);
+    for (const struct ts_step *step = trial->steps; step <= last; step++) {
         out->loses_track |= step->kind == TS_STEP_LOST_JUMP;
         out->jumps_inside |= step->kind == TS_STEP_JUMP && !ts_range_holds(body, step->destination);
     }
@@ -302,10 +301,10 @@ struct ts_outline ts_outline(struct ts_code *code, struct ts_place start, uint64
                              struct ts_range before)
 {
     size_t mark = code->scratch->used;
-    struct ts_subject subject = {.code = code, .start = start, .limit = limit, .before = before};
+    struct ts_trial trial = {.code = code, .start = start, .limit = limit, .before = before};
     struct ts_outline outline = {.end = start.address, .shape = TS_SHAPE_JUNK};
-    if (ts_subject_walk(&subject))
-        measure(&subject, &outline);
+    if (ts_trial_walk(&trial))
+        measure(&trial, &outline);
     code->scratch->used = mark;
     return outline;
 }

@@ -90,6 +90,9 @@ void ts_search_all_calls(struct ts_code *code);
 /* Whether a gap is so small, in code that otherwise has tables, that few calls matter to it. */
 bool ts_gap_is_minor(const struct ts_image *image, struct ts_range gap);
 
+/* Whether the image has local symbols too, so that a function with no name is unlikely. */
+bool ts_names_every_function(const struct ts_image *image);
+
 struct ts_landmark ts_landmark_at(struct ts_code *code, uint64_t address);
 
 /* An instruction that takes `address`, as of a function or a label. Or 0. */

@@ -1,6 +1,6 @@
 /* Whether the code that starts at a place behaves as a function does. */
 #include "core/analysis/callees.h"
-#include "core/analysis/subject.h"
+#include "core/analysis/trial.h"
 #include "core/base/sort.h"
 
 enum { CALL_ALIGNMENT = 16, MAX_LEAF_SCAN = 96 };
@@ -14,9 +14,9 @@ struct signs {
 /* Stopping at the function before keeps its many unreached cases from each walking all of it. */
 static bool stops_walk(void *context, uint64_t address)
 {
-    const struct ts_subject *subject = context;
-    return ts_range_holds(subject->before, address) ||
-           (address != subject->local_entry && ts_function_starts_at(subject->code, address));
+    const struct ts_trial *trial = context;
+    return ts_range_holds(trial->before, address) ||
+           (address != trial->local_entry && ts_function_starts_at(trial->code, address));
 }
 
 /* Compilers and assembly both call a leaf of their own without aligning the stack. */
@@ -39,109 +39,109 @@ static bool needs_aligned_stack(struct ts_code *code, const struct ts_step *call
     return false;
 }
 
-static void note_call(struct ts_subject *subject, const struct ts_step *step, struct signs *signs)
+static void note_call(struct ts_trial *trial, const struct ts_step *step, struct signs *signs)
 {
-    unsigned pushed = ts_abi_pushed_by_call(subject->code->image->abi);
+    unsigned pushed = ts_abi_pushed_by_call(trial->code->image->abi);
     if (step->depth == TS_DEPTH_UNKNOWN || step->flags & TS_STEP_IN_PLACE)
         return;
     if (step->depth > 0 && (!pushed || (step->depth + pushed) % CALL_ALIGNMENT == 0)) {
         signs->framed_calls++;
     } else if (step->depth <= 0 || step->depth % CALL_ALIGNMENT == 0) {
         signs->bare_calls++;
-        if (step->depth <= 0 && !subject->calls_bare && !subject->is_landmark)
-            subject->calls_bare =
-                pushed ? needs_aligned_stack(subject->code, step) : !subject->walk.confirmed;
+        if (step->depth <= 0 && !trial->calls_bare && !trial->is_landmark)
+            trial->calls_bare =
+                pushed ? needs_aligned_stack(trial->code, step) : !trial->walk.confirmed;
     }
 }
 
 /* and $-16, %esp */
-static bool realigns_stack(const struct ts_subject *subject, const struct ts_step *step)
+static bool realigns_stack(const struct ts_trial *trial, const struct ts_step *step)
 {
-    const struct ts_image *image = subject->code->image;
+    const struct ts_image *image = trial->code->image;
     struct ts_instruction instruction;
     return ts_image_decode(image, (struct ts_place){step->address, step->mode}, &instruction) &&
            instruction.op_count && instruction.ops[0].kind == TS_OP_AND &&
            instruction.ops[0].target == image->abi->sp;
 }
 
-static struct signs read_signs(struct ts_subject *subject)
+static struct signs read_signs(struct ts_trial *trial)
 {
-    const struct ts_walk *walk = &subject->walk;
-    struct ts_range before = subject->before;
+    const struct ts_walk *walk = &trial->walk;
+    struct ts_range before = trial->before;
     struct signs signs = {0};
     for (const struct ts_step *step = walk->steps; step < walk->steps + walk->step_count; step++) {
         bool rejoins = step->kind != TS_STEP_CALL && ts_range_holds(before, step->destination) &&
                        step->destination > before.start + TS_LOCAL_ENTRY;
-        subject->rejoins |= rejoins;
-        subject->returns |= (step->kind == TS_STEP_RETURN && walk->confirmed) ||
-                            (step->kind == TS_STEP_TAIL_CALL && !rejoins);
+        trial->rejoins |= rejoins;
+        trial->returns |= (step->kind == TS_STEP_RETURN && walk->confirmed) ||
+                          (step->kind == TS_STEP_TAIL_CALL && !rejoins);
         signs.pops_others |= step->depth < 0 && step->depth != TS_DEPTH_UNKNOWN;
         signs.pushes |= step->depth > 0;
         if (step->kind == TS_STEP_CALL)
-            note_call(subject, step, &signs);
+            note_call(trial, step, &signs);
         else if (step > walk->steps && step->depth == TS_DEPTH_UNKNOWN && step[-1].depth >= 0)
-            signs.framed_calls += realigns_stack(subject, step - 1);
+            signs.framed_calls += realigns_stack(trial, step - 1);
     }
     return signs;
 }
 
 /* A call with no frame comes first in what follows a call that never returns. If the walk went past
  * such a call, what it says of returns is about the next function. */
-static bool starts_with_bare_call(const struct ts_subject *subject)
+static bool starts_with_bare_call(const struct ts_trial *trial)
 {
-    for (uint32_t i = 0; subject->calls_bare && i < subject->count && !subject->steps[i].depth; i++)
-        if (subject->steps[i].kind == TS_STEP_CALL && !(subject->steps[i].flags & TS_STEP_IN_PLACE))
+    for (uint32_t i = 0; trial->calls_bare && i < trial->count && !trial->steps[i].depth; i++)
+        if (trial->steps[i].kind == TS_STEP_CALL && !(trial->steps[i].flags & TS_STEP_IN_PLACE))
             return true;
     return false;
 }
 
-static enum ts_shape shape_of(struct ts_subject *subject)
+static enum ts_shape shape_of(struct ts_trial *trial)
 {
-    const struct ts_walk *walk = &subject->walk;
-    struct signs signs = read_signs(subject);
+    const struct ts_walk *walk = &trial->walk;
+    struct signs signs = read_signs(trial);
     bool is_framed = signs.framed_calls > signs.bare_calls;
-    if (walk->undecodable && !subject->returns && !subject->rejoins && !is_framed)
+    if (walk->undecodable && !trial->returns && !trial->rejoins && !is_framed)
         return TS_SHAPE_JUNK;
-    if (subject->rejoins || starts_with_bare_call(subject) || (subject->calls_bare && !is_framed))
+    if (trial->rejoins || starts_with_bare_call(trial) || (trial->calls_bare && !is_framed))
         return TS_SHAPE_FRAGMENT;
-    if (subject->returns && !walk->contradicted && !walk->undecodable)
+    if (trial->returns && !walk->contradicted && !walk->undecodable)
         return signs.pushes ? TS_SHAPE_FRAMED : TS_SHAPE_RETURNS;
-    if (is_framed && (!signs.pops_others || subject->returns))
+    if (is_framed && (!signs.pops_others || trial->returns))
         return TS_SHAPE_FRAMED;
     return walk->contradicted || signs.pops_others || signs.bare_calls ? TS_SHAPE_FRAGMENT
                                                                        : TS_SHAPE_UNCLEAR;
 }
 
-bool ts_subject_walk(struct ts_subject *subject)
+bool ts_trial_walk(struct ts_trial *trial)
 {
-    struct ts_walk *walk = &subject->walk;
-    uint64_t start = subject->start.address;
-    struct ts_walk_request request = {.entry = subject->start,
-                                      .bounds = {start, subject->limit},
+    struct ts_walk *walk = &trial->walk;
+    uint64_t start = trial->start.address;
+    struct ts_walk_request request = {.entry = trial->start,
+                                      .bounds = {start, trial->limit},
                                       .is_entry = stops_walk,
-                                      .context = subject,
+                                      .context = trial,
                                       .check_callees = true};
-    subject->local_entry = start + ts_local_entry_offset(subject->code->image, start);
-    if (!ts_walk(subject->code, &request, walk) || !(subject->steps = ts_walk_step_at(walk, start)))
+    trial->local_entry = start + ts_local_entry_offset(trial->code->image, start);
+    if (!ts_walk(trial->code, &request, walk) || !(trial->steps = ts_walk_step_at(walk, start)))
         return false;
     size_t end =
-        ts_count_up_to(walk->steps, walk->step_count, sizeof *walk->steps, subject->limit - 1);
-    subject->count = (uint32_t)(walk->steps + end - subject->steps);
-    subject->is_landmark = ts_landmark_at(subject->code, start).trust;
-    subject->shape = shape_of(subject);
+        ts_count_up_to(walk->steps, walk->step_count, sizeof *walk->steps, trial->limit - 1);
+    trial->count = (uint32_t)(walk->steps + end - trial->steps);
+    trial->is_landmark = ts_landmark_at(trial->code, start).trust;
+    trial->shape = shape_of(trial);
     return true;
 }
 
-enum ts_shape ts_shape_at(const struct ts_subject *outer, struct ts_place place, uint32_t *size)
+enum ts_shape ts_shape_at(const struct ts_trial *outer, struct ts_place place, uint32_t *size)
 {
     struct ts_code *code = outer->code;
     size_t mark = code->scratch->used;
-    struct ts_subject subject = {.code = code,
-                                 .start = place,
-                                 .limit = outer->limit,
-                                 .before = {outer->start.address, place.address}};
-    ts_subject_walk(&subject);
+    struct ts_trial trial = {.code = code,
+                             .start = place,
+                             .limit = outer->limit,
+                             .before = {outer->start.address, place.address}};
+    ts_trial_walk(&trial);
     code->scratch->used = mark;
-    *size = subject.count;
-    return subject.shape;
+    *size = trial.count;
+    return trial.shape;
 }

@@ -154,6 +154,14 @@ static bool is_appendage(struct sweep *sweep, const struct candidate *next, stru
     return !ts_jump_from_anywhere(sweep->code, &query);
 }
 
+static bool is_nameless_after_symbol(const struct sweep *sweep, const struct candidate *function,
+                                     const struct candidate *next)
+{
+    return function->landmark.source == TS_FROM_SYMBOL && next->landmark.source != TS_FROM_SYMBOL &&
+           next->outline.shape != TS_SHAPE_JUNK && next->outline.shape != TS_SHAPE_FRAMED &&
+           ts_names_every_function(sweep->code->image);
+}
+
 static uint64_t take_appendages(struct sweep *sweep, const struct candidate *function)
 {
     struct ts_range body = {function->place.address, function->outline.end};
@@ -165,7 +173,8 @@ static uint64_t take_appendages(struct sweep *sweep, const struct candidate *fun
         if (at == sweep->limit || ts_landmark_at(sweep->code, at).trust)
             return body.end;
         struct candidate next = examine(sweep, at, body);
-        if (!is_dead_return(function, &next) && !is_appendage(sweep, &next, body, &so_far))
+        if (!is_dead_return(function, &next) && !is_nameless_after_symbol(sweep, function, &next) &&
+            !is_appendage(sweep, &next, body, &so_far))
             return body.end;
         body.end = next.outline.end;
         so_far.loses_track |= next.outline.loses_track;

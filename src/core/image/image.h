@@ -36,6 +36,7 @@ struct ts_symbol {
     uint8_t kind;        /* enum ts_symbol_kind */
     uint8_t local_entry; /* How far past the address callers that share its TOC enter. */
     bool global;
+    bool stub; /* Its name says that the linker made it: a veneer, or a call through the PLT. */
 };
 
 /* A table's bytes, and the address that its pc-relative fields count from. */

@@ -46,6 +46,24 @@ static bool names_cold_part(const char *name)
     return false;
 }
 
+/* __f_from_thumb, __f_veneer, __ThumbV7PILongThunk_f, 00000017.plt_call.f, __glink */
+static bool names_stub(const char *name)
+{
+    static const char *const ends[] = {"_from_thumb", "_from_arm", "_veneer"};
+    static const char *const marks[] = {".plt_", ".long_branch", "Thunk_"};
+    bool is_reserved = ts_text_after(name, "__");
+    if (!is_reserved && (*name < '0' || *name > '9'))
+        return false;
+    if (ts_text_after(name, "__glink") || ts_text_after(name, "__plt_") ||
+        ts_text_after(name, "__long_branch_"))
+        return true;
+    for (; *name; name++)
+        for (size_t i = 0; i < TS_COUNT(ends); i++)
+            if (ts_text_equal(name, ends[i]) || ts_text_after(name, marks[i]))
+                return true;
+    return false;
+}
+
 static bool read_mapping_symbol(const char *name, struct ts_symbol *out)
 {
     if (name[0] != '$' || !name[1] || (name[2] && name[2] != '.' && name[1] != 'x'))
@@ -79,7 +97,8 @@ bool ts_symbol_in_code(const struct ts_image *image, const struct ts_elf_symbol 
                               .name = symbol->name,
                               .mode = image->abi->has_modes ? TS_MODE_UNKNOWN : 0,
                               .kind = symbol->type == STT_OBJECT ? TS_SYMBOL_DATA : TS_SYMBOL_LABEL,
-                              .global = symbol->binding != STB_LOCAL};
+                              .global = symbol->binding != STB_LOCAL,
+                              .stub = symbol->binding == STB_LOCAL && names_stub(symbol->name)};
     if (symbol->type == STT_FUNC || symbol->type == STT_GNU_IFUNC)
         return read_function(image, symbol, out);
     if ((symbol->type != STT_NOTYPE && symbol->type != STT_OBJECT) || symbol->section == SHN_ABS ||

@@ -12,9 +12,10 @@ static const struct ts_linkage linkages[] = {
      .table_section = ".got.plt"},
     {EM_ARM, R_ARM_RELATIVE, R_ARM_IRELATIVE, .mode_in_symbols = true, .mapping_symbols = true},
     {EM_AARCH64, R_AARCH64_RELATIVE, R_AARCH64_IRELATIVE, .mapping_symbols = true},
-    {EM_PPC, R_PPC_RELATIVE, R_PPC_IRELATIVE, .table_section = NULL},
+    {EM_PPC, R_PPC_RELATIVE, R_PPC_IRELATIVE, .stubs_among_code = true},
     {EM_PPC64, R_PPC64_RELATIVE, R_PPC64_IRELATIVE, .local_entries = true, .table_section = ".got",
-     .table_offset = TOC_BIAS, .traceback_tables = true, .nop_after_call = true},
+     .table_offset = TOC_BIAS, .stubs_among_code = true, .traceback_tables = true,
+     .nop_after_call = true},
     {EM_RISCV, R_RISCV_RELATIVE, R_RISCV_IRELATIVE, .mapping_symbols = true},
     {.elf_machine = EM_NONE},
 };

@@ -13,6 +13,7 @@ struct ts_linkage {
     const char *table_section;    /* Or it is `table_offset` into this section. */
     uint32_t table_offset;
     bool traceback_tables; /* A table follows each function, and counts in its size. */
+    bool stubs_among_code; /* Calls through the PLT go by way of stubs in .text. */
     bool nop_after_call;   /* A call leaves room for the linker to restore the table pointer. */
 };
 

@@ -4,13 +4,13 @@
 #include "core/analysis/pieces.h"
 #include "core/analysis/walk.h"
 
-struct ts_subject {
+struct ts_trial {
     struct ts_code *code;
     struct ts_place start;
     uint64_t limit;
     struct ts_range before; /* As for ts_outline. */
 
-    /* Set by ts_subject_walk. */
+    /* Set by ts_trial_walk. */
     struct ts_walk walk;
     const struct ts_step *steps; /* Those from the start to the limit. */
     uint32_t count;
@@ -21,14 +21,14 @@ struct ts_subject {
 };
 
 /* False if there is no code at the start. The caller releases code->scratch. */
-bool ts_subject_walk(struct ts_subject *subject);
+bool ts_trial_walk(struct ts_trial *trial);
 
-/* The shape of what starts at `place`, in the midst of a subject. `size` gets its steps' number. */
-enum ts_shape ts_shape_at(const struct ts_subject *outer, struct ts_place place, uint32_t *size);
+/* The shape of what starts at `place`, in the midst of a trial. `size` gets its steps' number. */
+enum ts_shape ts_shape_at(const struct ts_trial *outer, struct ts_place place, uint32_t *size);
 
-/* The end of the literals and tables that belong after `place`, which follows the subject's last
+/* The end of the literals and tables that belong after `place`, which follows the trial's last
  * instruction or lies in a hole before `limit`. If there are none, `place` itself. */
-uint64_t ts_pool_end(const struct ts_subject *subject, struct ts_place place, uint64_t limit);
+uint64_t ts_pool_end(const struct ts_trial *trial, struct ts_place place, uint64_t limit);
 
 static inline uint64_t ts_step_end(const struct ts_step *step)
 {
