@@ -114,6 +114,22 @@ if (profile.comparison) {
 /** @param {number} id */
 export const nameOf = (id) => profile.functions[id][0];
 
+/** @type {string[]} */
+const briefNames = [];
+
+/** A long C++ or Rust name without its template arguments, which would hide its last part. @param {number} id */
+export function briefNameOf(id) {
+  const name = nameOf(id);
+  if (name.length <= 40 || id in briefNames) return briefNames[id] ?? name;
+  let [brief, depth] = ["", 0];
+  for (const part of name.split(/(operator ?(?:<=>|<<?=?|>>?=?)|->|[<>])/)) {
+    if (part === "<" && (depth || /(\w|operator\S+ ?)$/.test(brief))) brief += depth++ ? "" : "<…>";
+    else if (!depth) brief += part;
+    else if (part === ">") depth--;
+  }
+  return (briefNames[id] = depth ? name : brief);
+}
+
 /** Empty where the name says it already. @param {number} id */
 export function moduleOf(id) {
   const [name, module] = profile.functions[id];

@@ -82,6 +82,7 @@ export function shareCell(part, total, full = total) {
  * @param {CanvasRenderingContext2D} pen
  * @param {string} text
  * @param {number} width
+ * @returns {string}
  */
 export function fitted(pen, text, width) {
   const longest = Math.floor(width / 3);

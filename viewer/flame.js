@@ -1,6 +1,19 @@
 // Draws the flame graph on a canvas, and handles its mouse and keys.
 import { changeColour, functionColour, palette } from "./colours.js";
-import { CUT, INLINED, JIT, KERNEL, KINDS, NATIVE, TAIL, labels, moduleOf, nameOf, profile } from "./data.js";
+import {
+  CUT,
+  INLINED,
+  JIT,
+  KERNEL,
+  KINDS,
+  NATIVE,
+  TAIL,
+  briefNameOf,
+  labels,
+  moduleOf,
+  nameOf,
+  profile,
+} from "./data.js";
 import { byId, duration, faint, fitted, grouped, growth, html, percent, swatch } from "./dom.js";
 import { Frame, Layout } from "./flame_tree.js";
 import { change, functionKey, onChange, state, view } from "./state.js";
@@ -36,14 +49,14 @@ function frameColour(frame) {
 }
 
 /** @param {Frame} frame */
-const frameName = (frame) => (frame.parent ? nameOf(labels.id[frame.label]) : "all");
+const frameName = (frame, naming = briefNameOf) => (frame.parent ? naming(labels.id[frame.label]) : "all");
 
 /** @type {(box: import("./flame_tree.js").Box, y: number) => void} */
 function drawBox({ frame, x, width }, y) {
   const id = frame ? labels.id[frame.label] : -1;
   const inner = width > 3 ? width - 1 : width - 0.4;
   const subdued = frame && (frame.depth < layout.zoomed.depth || (view.matches && !view.matches[id]));
-  flamePen.globalAlpha = subdued ? 0.4 : 1;
+  flamePen.globalAlpha = subdued ? 0.35 : 1;
   flamePen.fillStyle = frame ? frameColour(frame) : palette.line;
   flamePen.beginPath();
   if (width > 6) flamePen.roundRect(x, y, inner, LEVEL_HEIGHT - 1, 2.5);
@@ -61,7 +74,7 @@ function drawBox({ frame, x, width }, y) {
   if (width < 26) return;
   const [name, baseline] = [frameName(frame), y + LEVEL_HEIGHT - 6];
   flamePen.globalAlpha = subdued ? 0.7 : 1;
-  flamePen.fillStyle = palette["frame-ink"];
+  flamePen.fillStyle = subdued ? palette.ink : palette["frame-ink"];
   flamePen.fillText(fitted(flamePen, name, width - 8), x + 4, baseline);
   const share = profile.comparison
     ? growth(frame.old, frame.total - frame.old)
@@ -115,8 +128,10 @@ function describeFrame(frame) {
         faint(` · ${grouped(frame.old)} → ${grouped(after)} ${profile.unit}`),
       )
     : html("dl", {}, ...cost("Total", frame.total), ...(frame.inverted ? [] : cost("Self", self)));
-  const name = html("h3", {}, frameName(frame).slice(0, 1000));
-  return [name, html("p", { class: "faint" }, origin.filter(Boolean).join(" · ")), figures];
+  const name = html("h3", {}, frameName(frame));
+  const whole = frameName(frame, nameOf);
+  const full = whole === name.textContent ? "" : html("p", { class: "faint signature" }, whole);
+  return [name, full, html("p", { class: "faint" }, origin.filter(Boolean).join(" · ")), figures];
 }
 
 /** @type {(frame: Frame | null, x?: number, y?: number) => void} */

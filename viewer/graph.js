@@ -1,6 +1,6 @@
 // The call graph around one function: callers to its left, callees to its right.
 import { functionColour } from "./colours.js";
-import { moduleOf, nameOf } from "./data.js";
+import { briefNameOf, moduleOf, nameOf } from "./data.js";
 import { byId, counted, fitted, grouped, html, percent, svg } from "./dom.js";
 import { change, functionKey, view } from "./state.js";
 
@@ -114,7 +114,7 @@ function drawNode(id, x, y, width, column) {
       rx: 1.5,
       fill: functionColour(id),
     }),
-    svg("text", { x: 15, y: 17 }, fitted(ruler, nameOf(id), width - 22)),
+    svg("text", { x: 15, y: 17 }, fitted(ruler, briefNameOf(id), width - 22)),
     svg("text", { x: 15, y: 32, class: "faint" }, costs),
     cycle[id]
       ? svg("text", { x: width - 16, y: 33, class: "loop" }, "↻", svg("title", {}, "In a cycle"))

@@ -1,6 +1,6 @@
 // The header's controls, the panes and the keys that work everywhere.
 import { readPalette } from "./colours.js";
-import { moduleOf, nameOf, profile } from "./data.js";
+import { briefNameOf, moduleOf, profile } from "./data.js";
 import { byId, html, percent, svg } from "./dom.js";
 import { startFlame } from "./flame.js";
 import { drawGraph } from "./graph.js";
@@ -67,7 +67,7 @@ function drawDetail() {
     });
   }
   const subject =
-    current === "overview" || view.subject < 0 ? [] : [nameOf(view.subject), moduleOf(view.subject)];
+    current === "overview" || view.subject < 0 ? [] : [briefNameOf(view.subject), moduleOf(view.subject)];
   byId("subject").textContent = subject.filter(Boolean).join(" · ");
   if (byId(current).offsetWidth) TABS[current]();
 }
@@ -160,6 +160,7 @@ onChange((changed) => {
   if (changed("thread", "function", "tab", "theme")) drawDetail();
   threadBox.value = state.thread;
 });
+if (profile.comparison) byId("overview-tab").textContent = "Details";
 listThreads();
 startControls();
 startFlame();

@@ -1,5 +1,5 @@
 // The header's summary, and the panel on whole and cut stacks and on the run.
-import { profile } from "./data.js";
+import { briefNameOf, changes, profile } from "./data.js";
 import { byId, counted, duration, grouped, growth, html, percent, signed } from "./dom.js";
 import { change, view } from "./state.js";
 
@@ -110,8 +110,30 @@ function drawRun() {
   );
 }
 
+/** The selected function of a comparison, on both sides. */
+function drawChange() {
+  const sides = changes[view.selected];
+  if (!sides)
+    return section("Function", html("p", { class: "faint" }, "Select one to see its costs on both sides."));
+  const keys = /** @type {const} */ (["self", "inclusive", "calls"]).filter((key) => sides.new[key] !== null);
+  const facts = keys.flatMap((key) => {
+    const [before, after] = [Number(sides.old[key]), Number(sides.new[key])];
+    const verdict = html(
+      "span",
+      { class: after > before ? "grew" : after < before ? "shrank" : "faint" },
+      growth(before, after),
+    );
+    return [
+      html("dt", {}, key[0].toUpperCase() + key.slice(1)),
+      html("dd", {}, `${grouped(before)} → ${grouped(after)} · `, verdict),
+    ];
+  });
+  return section(briefNameOf(view.selected), html("dl", {}, ...facts));
+}
+
 export function drawOverview() {
   byId("overview").replaceChildren(
+    profile.comparison ? drawChange() : "",
     profile.whole === null ? "" : drawWholeness(),
     profile.notes.length
       ? section("Notes", html("ul", {}, ...profile.notes.map((note) => html("li", {}, note))))

@@ -1,5 +1,5 @@
 // The source lines of one function, with their costs.
-import { exactGraph, nameOf, profile, spotsOf } from "./data.js";
+import { briefNameOf, exactGraph, profile, spotsOf } from "./data.js";
 import { byId, html, shareCell } from "./dom.js";
 import { view } from "./state.js";
 
@@ -60,7 +60,7 @@ function drawFile(file, costs, greatest) {
 export function drawSource() {
   const files = [...costsByFile()];
   if (!files.length) {
-    const name = view.subject < 0 ? "this profile" : nameOf(view.subject);
+    const name = view.subject < 0 ? "this profile" : briefNameOf(view.subject);
     const advice =
       "Build with -g, or install the debug symbols, and run truestack report --sysroot / on the profile.";
     return sourcePort.replaceChildren(

@@ -1,6 +1,6 @@
 // The sortable table of functions. Only the rows in sight are elements.
 import { functionColour } from "./colours.js";
-import { changes, moduleOf, nameOf, profile } from "./data.js";
+import { briefNameOf, changes, moduleOf, nameOf, profile } from "./data.js";
 import { byId, compact, faint, grouped, growth, html, shareCell, signed, swatch } from "./dom.js";
 import { change, functionKey, onChange, state, view } from "./state.js";
 
@@ -32,7 +32,7 @@ const nameColumn = {
       "td",
       { class: "name", title: `${nameOf(id)}\n${moduleOf(id)}` },
       mark,
-      nameOf(id),
+      briefNameOf(id),
       faint(moduleOf(id)),
     );
   },
@@ -81,15 +81,18 @@ function comparisonColumns() {
   });
   const relative = changeColumn(
     "growth",
-    "In percent",
+    "Growth",
     (id) => difference("self", id) / (changes[id].old.self || Number.EPSILON),
-    (id) => growth(changes[id].old.self, changes[id].new.self),
+    (id) =>
+      changes[id].old.self || !changes[id].old.inclusive
+        ? growth(changes[id].old.self, changes[id].new.self)
+        : "",
   );
   const sides = [selfColumn("old", "Old self"), selfColumn("new", "New self")];
   return [
     nameColumn,
     ...sides,
-    column("self", "Change"),
+    { ...column("self", "Change"), value: (id) => Math.abs(difference("self", id)) },
     { ...relative, width: 96 },
     column("inclusive", "Inclusive"),
   ];

@@ -10,7 +10,7 @@ enum { LINE_CHARACTERS = 60, MAX_CHARACTERS = 600, EDGE_SHARE_OF_NODE_LIMIT = 5 
 /* In a label Graphviz also reads entities such as &lt;, and escapes such as \N. */
 static void put_text(FILE *out, const char *text)
 {
-    g_autofree char *printable = ts_printable(text);
+    g_autofree char *printable = ts_drawable(text);
     unsigned count = 0;
     const char *at = printable;
     for (; *at && count < MAX_CHARACTERS; at = g_utf8_next_char(at), count++) {

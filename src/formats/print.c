@@ -7,7 +7,7 @@
 #include <inttypes.h>
 #include <math.h>
 
-enum { SHARE_WIDTH = 8, LEAST_COUNT_WIDTH = 5 };
+enum { SHARE_WIDTH = 8, LEAST_COUNT_WIDTH = 5, BRIEF_LENGTH = 60 };
 static const double hot_percent = 5, warm_percent = 0.5, nanoseconds = 1e9;
 
 static const struct ts_palette no_colours = {"", "", "", "", "", "", ""};
@@ -32,7 +32,18 @@ struct ts_printer ts_printer_of(const struct ts_profile *profile, FILE *out)
     ts_progress_clear();
     uint64_t total = ts_profile_total(profile);
     return (struct ts_printer){out, profile, ts_wants_colour(out) ? &colours : &no_colours, total,
-                               MAX((int)strlen(ts_grouped(total).text), LEAST_COUNT_WIDTH)};
+                               .count_width =
+                                   MAX((int)strlen(ts_grouped(total).text), LEAST_COUNT_WIDTH)};
+}
+
+char *ts_drawable(const char *text)
+{
+    enum { LAST_NONCHARACTER = 0xffff, REPLACEMENT = 0xfffd };
+    char *printable = ts_printable(text);
+    for (char *at = printable; *at; at = g_utf8_next_char(at))
+        if ((g_utf8_get_char(at) | 1) == LAST_NONCHARACTER)
+            g_unichar_to_utf8(REPLACEMENT, at);
+    return printable;
 }
 
 void ts_print_text(const struct ts_printer *printer, const char *text)
@@ -60,11 +71,21 @@ void ts_print_cost_heading(const struct ts_printer *printer, const char *heading
     fprintf(printer->out, "%*s  ", SHARE_WIDTH + 1 + printer->count_width, heading);
 }
 
+static char *without_template_arguments(const char *name)
+{
+    g_autoptr(GRegex) arguments =
+        g_regex_new("(?<=\\w)(?<!operator)(<(?:[^<>]++|(?1))*+>)", G_REGEX_RAW, 0, NULL);
+    char *brief = g_regex_replace_literal(arguments, name, -1, 0, "<...>", 0, NULL);
+    return brief ? brief : g_strdup(name);
+}
+
 void ts_print_function(const struct ts_printer *printer, uint32_t function)
 {
     const char *name = printer->profile->functions.items[function].name;
     const char *module = ts_function_module_name(printer->profile, function);
-    ts_print_text(printer, name);
+    g_autofree char *brief =
+        printer->brief && strlen(name) > BRIEF_LENGTH ? without_template_arguments(name) : NULL;
+    ts_print_text(printer, brief ? brief : name);
     if (!*module || (g_str_has_prefix(name, module) && name[strlen(module)] == '+'))
         return;
     fprintf(printer->out, "  %s%s", printer->colours->dim, *module == '[' ? "" : "(");

@@ -21,6 +21,7 @@ struct ts_printer {
     const struct ts_profile *profile;
     const struct ts_palette *colours;
     uint64_t total;
+    bool brief;      /* Long names lose their template arguments. */
     int count_width; /* Enough for the total, and for a column's heading. */
 };
 
@@ -47,6 +48,9 @@ void ts_print_overview(const struct ts_printer *printer);
 
 /* Writes the notes, and an empty line. */
 void ts_print_caveats(const struct ts_printer *printer);
+
+/* As ts_printable, and without the two further characters that XML forbids. */
+char *ts_drawable(const char *text);
 
 /* "1,000 -> 1,100 samples (+100, +10.00%)". The caller frees it. */
 char *ts_describe_change(const struct ts_comparison *comparison);

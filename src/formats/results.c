@@ -40,6 +40,7 @@ static void print_summary(const struct ts_profile *profile)
 {
     g_auto(ts_graph) graph = ts_graph_of(profile, TS_FUNCTIONS_ONLY);
     struct ts_printer printer = ts_printer_of(profile, stderr);
+    printer.brief = true;
     uint32_t with_cost = 0;
     while (with_cost < graph.count && graph.functions[graph.ranking[with_cost]].self)
         with_cost++;

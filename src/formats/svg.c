@@ -33,16 +33,14 @@ struct picture {
     int bottom;
 };
 
-/* Writes at most `limit` characters. XML forbids two that are valid in UTF-8. */
+/* Writes at most `limit` characters. */
 static void put_text(FILE *out, const char *text, long limit)
 {
-    g_autofree char *printable = ts_printable(text);
+    g_autofree char *printable = ts_drawable(text);
     bool cut = g_utf8_strlen(printable, -1) > limit;
     if (cut)
         *g_utf8_offset_to_pointer(printable, limit - 1) = '\0';
-    for (char *at = printable; *at; at = g_utf8_next_char(at))
-        if ((g_utf8_get_char(at) | 1) == 0xffff)
-            g_unichar_to_utf8(0xfffd, at);
+
     g_autofree char *escaped = g_markup_escape_text(printable, -1);
     fprintf(out, "%s%s", escaped, cut ? "…" : "");
 }

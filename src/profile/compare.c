@@ -223,7 +223,11 @@ static void describe_side(struct ts_profile *both, const struct ts_profile *prof
     for (unsigned i = 0; i < profile->notes->len; i++)
         ts_profile_note(both, "In the %s profile: %s", side_names[side],
                         (const char *)profile->notes->pdata[i]);
-    both->run.command = ts_profile_string(both, profile->run.command);
+    const char *old = both->run.command, *new = profile->run.command;
+    g_autofree char *commands = g_strconcat(old, " -> ", new, NULL);
+    if (*new)
+        both->run.command =
+            ts_profile_string(both, *old && !g_str_equal(old, new) ? commands : new);
     both->run.lost_samples += profile->run.lost_samples;
     both->run.foreign = true;
 }

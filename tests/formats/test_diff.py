@@ -1,0 +1,73 @@
+"""`truestack diff`."""
+
+import json
+import re
+import unittest
+
+from harness import truestack
+from profiles import ReportCase, callgrind_of, pprof
+
+OLD = {("main", "parse"): 600, ("main", "print"): 300, ("main", "dropped"): 100}
+NEW = {("main", "parse"): 800, ("main", "print"): 200, ("main", "added"): 50}
+
+
+class Diff(ReportCase):
+    def diff(self, old, new, *options, **settings):
+        return truestack("diff", self.file(old, "old"), self.file(new, "new"), *options, **settings)
+
+    def changes(self, old, new):
+        functions = json.loads(self.diff(old, new, "-f", "json").stdout)["functions"]
+        return {f["name"]: (f["old"]["self"], f["new"]["self"]) for f in functions}
+
+    def test_text_lists_the_greatest_change_first(self):
+        lines = self.diff(OLD, NEW).stdout.splitlines()
+        self.assertEqual(lines[0], "Total: 1,000 -> 1,050 samples (+50, +5.00%)")
+        self.assertEqual(lines[3].split(), ["600", "800", "+200", "+33.3%", "+200", "parse"])
+        self.assertEqual([line.split()[-1] for line in lines[4:]], ["dropped", "print", "added", "main"])
+        self.assertIn("No function changed", self.diff(OLD, OLD).stdout)
+
+    def test_the_gate_fails_only_above_its_limit(self):
+        for old, new in ((OLD, NEW), (callgrind_of(OLD), callgrind_of(NEW))):
+            self.diff(old, new)
+            self.diff(old, new, "--fail-above", "5")
+            self.diff(new, old, "--fail-above", "0")
+            self.assertIn("grew by 5%", self.diff(old, new, "--fail-above", "4.99%", status=1).stderr)
+            self.diff(old, new, "--fail-above", "30", "--focus", "parse", status=1)
+
+    def test_the_gate_sees_one_instruction_in_a_trillion(self):
+        old, new = (callgrind_of({("main",): 10**12 + more}) for more in (0, 1))
+        self.diff(old, new, "--fail-above", "0", status=1)
+
+    def test_the_gate_does_not_pass_what_it_cannot_judge(self):
+        self.diff(OLD, callgrind_of(OLD), "--fail-above", "5", status=2)
+        self.diff(OLD, "main 0\n", "--fail-above", "5", status=2)
+        self.diff(OLD, NEW, "--fail-above", "lots", status=2)
+
+    def test_runs_sampled_at_different_rates_are_compared_by_time(self):
+        old, new = (pprof([([b"main"], weight, 1, b"t")], period=10**9 // weight) for weight in (100, 1000))
+        self.diff(old, new, "--fail-above", "0")
+
+    def test_functions_match_whatever_suffix_a_rebuild_gave_them(self):
+        old = {("main", "f.isra.0"): 1, ("main", "f.isra.0", "f.part.1"): 2, ("main", "g::h0123456789abcdef"): 4}
+        new = {("main", "f.constprop.3"): 5, ("main", "g::hfedcba9876543210"): 6}
+        self.assertEqual(self.changes(old, new), {"main": (0, 0), "f": (3, 5), "g": (4, 6)})
+
+    def test_functions_with_no_symbol_match_by_their_place_in_the_call_graph(self):
+        old = {("main", "a+0xf0"): 1, ("main", "a+0x200"): 2, ("main", "a+0x200", "a+0x80"): 3}
+        new = {("main", "a+0x110"): 9, ("main", "a+0x220"): 2, ("main", "a+0x220", "a+0x90"): 3}
+        self.assertEqual(self.changes(old, new), {"main": (0, 0), "a+0x110": (1, 9), "a+0x220": (2, 2), "a+0x90": (3, 3)})
+
+    def test_the_flame_graph_is_red_for_growth_and_blue_for_savings(self):
+        picture = self.diff(OLD, NEW, "-f", "svg").stdout
+        colours = {name: bytes.fromhex(fill) for name, fill in re.findall(r'<title>(\w+).*?fill="#(\w+)"', picture)}
+        for name, grew in (("parse", True), ("added", True), ("print", False), ("dropped", False)):
+            red, _, blue = colours[name]
+            self.assertEqual(red > blue, grew, name)
+
+    def test_folded_has_both_counts(self):
+        expected = "main;added 0 50\nmain;dropped 100 0\nmain;parse 600 800\nmain;print 300 200\n"
+        self.assertEqual(self.diff(OLD, NEW, "-f", "folded").stdout, expected)
+
+
+if __name__ == "__main__":
+    unittest.main()

@@ -1,0 +1,80 @@
+"""Inlined frames, source lines and instructions, from a real recording; and which files a profile may have read."""
+
+import re
+import shutil
+import unittest
+
+from frame_oracles import addr2line_frames
+from harness import SOURCE, run, truestack
+from profiles import ReportCase, inlined_frames, pprof
+
+PROGRAM = SOURCE / "tests/formats/programs/words.cc"
+HOT_LINE = next(i for i, line in enumerate(PROGRAM.read_text().splitlines(), 1) if "The hot line" in line)
+
+
+class Recorded(ReportCase):
+    @classmethod
+    def setUpClass(cls):
+        super().setUpClass()
+        cls.program = cls.compile("words", "-O2", "-gdwarf-4", PROGRAM, compiler="g++")
+        cls.profile = cls.folder / "words.pb.gz"
+        truestack("record", "-F", 4000, "-o", cls.profile, cls.program, 30)
+
+    def test_inlined_frames_are_those_of_addr2line(self):
+        ours = {address: frames for address, frames in inlined_frames(self.profile, "words").items() if frames[0][2]}
+        self.assertGreater(len(ours), 20)
+        for frames, theirs in zip(ours.values(), addr2line_frames(self.program, list(ours)), strict=True):
+            self.assertEqual([f"{file}:{line}" for _, file, line in frames], [place for _, place in theirs])
+
+    def test_a_stack_reads_as_the_source_does(self):
+        ends = {stack[-4:] for stack in self.stacks(self.profile, "--marks")}
+        self.assertIn(("main", "words::tally", "words::spell[abi:cxx11]_[i]", "words::scramble_[i]"), ends)
+
+    def test_annotate_shows_the_hot_line_and_its_instructions(self):
+        text = truestack("report", self.profile, "-f", "annotate", "--focus", "words::scramble").stdout
+        self.assertGreater(float(re.search(rf"([\d.]+)% +[\d,]+ .* {HOT_LINE} .*The hot line", text)[1]), 40)
+        self.assertRegex(text, r"\bimul +\$0x2c1b3c6d")
+        self.assertRegex(text, rf"% .* words.cc:{HOT_LINE}\n")
+
+    def test_source_that_the_binary_names_is_in_the_page_unless_that_is_refused(self):
+        self.assertIn("The hot line", truestack("report", self.profile, "-f", "html", cwd=self.folder).stdout)
+        self.assertNotIn("The hot line", truestack("report", self.profile, "-f", "html", "--no-source").stdout)
+
+    def test_a_stripped_recording_gets_its_names_later_from_a_sysroot(self):
+        stripped, profile = self.folder / "stripped", self.folder / "stripped.pb.gz"
+        run("strip", "-o", stripped, self.program)
+        truestack("record", "-F", 4000, "-o", profile, stripped, 10)
+        before = self.costs(profile)
+        self.assertNotIn("words::tally", before)
+        twin = self.folder / "root" / stripped.relative_to("/")
+        twin.parent.mkdir(parents=True)
+        stripped.unlink()
+        shutil.copy("/bin/true", twin)
+        self.assertEqual(self.costs(profile, "--sysroot", self.folder / "root"), before)
+        shutil.copy(self.program, twin)
+        self.assertGreater(self.costs(profile, "--sysroot", self.folder / "root")["words::scramble"][0], 0)
+
+
+class Trust(ReportCase):
+    def shows(self, named, *options):
+        profile = self.file(pprof([([b"main"], 1, 1, b"t")], source=bytes(named)), "inbox/profile")
+        outputs = [truestack("report", profile, "-f", f, *options, cwd=profile.parent) for f in ("html", "annotate")]
+        found = {"private words" in output.stdout for output in outputs}
+        self.assertEqual(len(found), 1)
+        return found.pop()
+
+    def test_a_path_in_a_profile_is_not_enough_to_get_a_file_read(self):
+        for name in ("inbox/.hidden", "elsewhere"):
+            (self.folder / name).mkdir(parents=True)
+        names = ("inbox/near.c", "elsewhere/far.c", "inbox/key", "inbox/.hidden/a.c")
+        near, far, key, hidden = (self.file("private words\n", name) for name in names)
+        link = self.folder / "inbox/link.c"
+        link.symlink_to(key)
+        self.assertTrue(self.shows(near))
+        for path in (far, key, hidden, link, near.parent / "../elsewhere/far.c"):
+            self.assertFalse(self.shows(path), path)
+        self.assertTrue(self.shows(b"/built/on/another/machine/far.c", "--source", far.parent))
+
+
+if __name__ == "__main__":
+    unittest.main()
