@@ -77,6 +77,12 @@ static bool is_harmless(const struct ts_event *event, bool ours)
            ((status.ignored | (by_default & ~status.caught)) & ts_signal_bit(event->signal));
 }
 
+/* A write that raised one of these has gone as far as it can. */
+static bool ends_a_write(const struct ts_event *event)
+{
+    return event->kind == TS_EVENT_SIGNAL && (event->signal == SIGPIPE || event->signal == SIGXFSZ);
+}
+
 static bool fetch(pid_t tid, uint64_t address, void *out, size_t size)
 {
     return ts_remote_read(tid, address, out, size) == size;
@@ -171,9 +177,9 @@ static bool same_wait(const struct ts_task_wait *wait, const struct ts_call_stat
 /* Whether the call that was interrupted is the one in which the thread was last seen waiting. */
 static bool was_seen_waiting(const struct ts_restart *restart, pid_t tid)
 {
-    uint64_t runs;
+    struct ts_task_status status; /* This stop counts as one more sleep. */
     return restart->waiting_since && same_wait(&restart->wait, &restart->interrupted) &&
-           ts_task_runs(tid, &runs) && runs <= restart->wait_runs + 1;
+           ts_task_status(tid, &status) && status.sleeps <= restart->sleeps + 1;
 }
 
 /* On some machines the result replaces the first argument for good, so we must have seen it before.
@@ -266,8 +272,7 @@ void ts_restart_abandon(struct ts_restart *restart, pid_t tid)
     if (restart->stage == TS_RESTART_REWOUND)
         ts_call_state_write(tid, &restart->interrupted);
     restart->stage = TS_RESTART_IDLE;
-    restart->cut_again = restart->first_is_watched = false;
-    restart->stops_to_watch = 0;
+    restart->cut_again = false;
 }
 
 void ts_restart_resume(const struct ts_restart *restart, pid_t tid, int signal)
@@ -286,15 +291,18 @@ void ts_restart_pass(struct ts_restart *restart, const struct ts_event *event, b
         else if (restart->stage == TS_RESTART_RUNNING)
             finish_call(restart, tid);
     } else if (is_harmless(event, ours)) {
-        if (restart->stage == TS_RESTART_IDLE && rewind_call(restart, tid, true))
+        if (restart->stage == TS_RESTART_IDLE && !ends_a_write(event) &&
+            rewind_call(restart, tid, true))
             restart->stage = TS_RESTART_REWOUND;
         restart->cut_again = false;
         if (ts_kernel_call.kept_first == TS_NO_WORD && event->kind == TS_EVENT_SIGNAL && !ours)
             restart->stops_to_watch = STOPS_TO_WATCH;
     } else {
         ts_restart_abandon(restart, tid); /* This would have interrupted the call anyway. */
-        ts_tracee_pass(event);
-        return;
+        if (event->kind >= TS_EVENT_ENDED || event->kind == TS_EVENT_REAL_STOP) {
+            ts_tracee_pass(event);
+            return;
+        }
     }
     ts_restart_resume(restart, tid, event->kind == TS_EVENT_SIGNAL && !ours ? event->signal : 0);
 }

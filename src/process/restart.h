@@ -14,11 +14,11 @@ enum ts_restart_stage { TS_RESTART_IDLE, TS_RESTART_REWOUND, TS_RESTART_RUNNING 
 
 /* One for each thread. Zero it to start. */
 struct ts_restart {
-    /* Optional, from the caller: where the thread was last seen waiting, how many runs it had had
-     * (ts_task_runs), and since when (g_get_monotonic_time). The kernel does not say when a call
+    /* Optional, from the caller: where the thread was last seen waiting, how often it had slept
+     * (ts_task_status), and since when (g_get_monotonic_time). The kernel does not say when a call
      * began, so without this the first restart gets the whole timeout again. */
     struct ts_task_wait wait;
-    uint64_t wait_runs;
+    uint64_t sleeps;
     int64_t waiting_since;
 
     /* Private. */

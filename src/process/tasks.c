@@ -71,6 +71,7 @@ bool ts_task_status(pid_t tid, struct ts_task_status *out)
         .ignored = number(text, "SigIgn", 16),
         .caught = number(text, "SigCgt", 16),
         .pending_here = number(text, "SigPnd", 16),
+        .sleeps = number(text, "voluntary_ctxt_switches", 10),
         .filters = MAX(number(text, "Seccomp_filters", 10), number(text, "Seccomp", 10) != 0),
     };
     out->inner_pid = innermost(text, "NStgid", out->pid);
@@ -131,6 +132,12 @@ bool ts_task_wait(pid_t tid, struct ts_task_wait *out)
     out->sp = strtoull(at, &at, 16);
     out->pc = strtoull(at, &at, 16);
     return out->pc != 0;
+}
+
+uint64_t ts_task_cpu_time(pid_t tid)
+{
+    g_autofree char *text = ts_task_file(tid, "schedstat");
+    return text ? strtoull(text, NULL, 10) : 0;
 }
 
 bool ts_task_runs(pid_t tid, uint64_t *out)

@@ -16,6 +16,7 @@ struct ts_task_status {
     uid_t user;
     uint64_t pending, blocked, ignored, caught; /* Sets of ts_signal_bit. */
     uint64_t pending_here; /* The part of `pending` that is for this thread alone. */
+    uint64_t sleeps;       /* How often it has waited or stopped. */
     unsigned filters;      /* How many seccomp filters it runs under. */
 };
 
@@ -47,6 +48,9 @@ struct ts_task_wait {
 
 /* False if it is running or gone, or if we may not trace it. */
 bool ts_task_wait(pid_t tid, struct ts_task_wait *out);
+
+/* Nanoseconds that a thread has spent on a CPU: exact while it is stopped, and 0 if it has gone. */
+uint64_t ts_task_cpu_time(pid_t tid);
 
 /* How many times a thread has been given a CPU. While that stays the same, so does its stack. */
 bool ts_task_runs(pid_t tid, uint64_t *out);

@@ -77,6 +77,15 @@ static struct ts_job *job_of_stop(struct ts_thread *thread, const struct ts_abi 
     return job_in_place(thread);
 }
 
+void ts_capture_extend(struct ts_thread *thread, uint64_t amount)
+{
+    struct ts_recorder *recorder = thread->recorder;
+    uint64_t weight = (thread->credit + amount) / recorder->event.period;
+    thread->credit = (thread->credit + amount) % recorder->event.period;
+    recorder->running_weight += weight;
+    thread->latest_class->owed += weight;
+}
+
 void ts_capture_stopped(struct ts_thread *thread, uint64_t amount)
 {
     struct ts_recorder *recorder = thread->recorder;
@@ -91,11 +100,8 @@ void ts_capture_stopped(struct ts_thread *thread, uint64_t amount)
 
     uint64_t depth = ts_thread_depth(thread, sp);
     thread->shallow_stops = depth && depth < TS_COPY_SIZE / 2 ? thread->shallow_stops + 1 : 0;
-    struct ts_stand_in *class = class_of(thread, sp, depth);
-    uint64_t weight = (thread->credit + amount) / recorder->event.period;
-    thread->credit = (thread->credit + amount) % recorder->event.period;
-    recorder->running_weight += weight;
-    class->owed += weight;
+    struct ts_stand_in *class = thread->latest_class = class_of(thread, sp, depth);
+    ts_capture_extend(thread, amount);
 
     struct ts_job *job = job_of_stop(thread, abi, sp, depth, class);
     if (!job)

@@ -66,12 +66,15 @@ struct ts_thread {
 
     int timer;
     bool timer_refused;
+    uint64_t timed_from, timed_until; /* The part of its CPU time that samples stand for. */
 
-    uint64_t stops, credit;
+    uint64_t stops;
+    uint64_t
+        credit; /* Towards the next unit of weight. It starts at random, so rounding is fair. */
     struct ts_stand_in *classes; /* TS_DEPTH_CLASSES of them, from the first stop on. */
-    struct ts_stand_in wait;
+    struct ts_stand_in *latest_class, wait;
     bool wait_sampled;
-    uint64_t stops_at_look;
+    uint64_t wait_runs, stops_at_look;
 };
 
 struct ts_recorder {
@@ -141,6 +144,9 @@ void ts_capture_submit(struct ts_thread *thread, struct ts_job *job);
  * must stay stopped until ts_tracees_let_go. */
 void ts_capture_stopped(struct ts_thread *thread, uint64_t amount);
 
+/* Lets the latest sample stand for `amount` more. */
+void ts_capture_extend(struct ts_thread *thread, uint64_t amount);
+
 /* A job with the stack of a sleeping thread, or NULL. */
 struct ts_job *ts_capture_waiting(struct ts_thread *thread, const struct ts_task_wait *wait);
 
@@ -180,6 +186,7 @@ void ts_timers_read_mappings(struct ts_thread *thread);
 bool ts_timers_have_work(const struct ts_recorder *recorder, const struct ts_process *process);
 void ts_timers_work(struct ts_thread *thread, struct ts_event *event);
 void ts_timers_ask_for_stop(struct ts_process *process);
+void ts_timers_note_exit(struct ts_thread *thread);
 void ts_timers_check_blocked(struct ts_thread *thread);
 
 /* The time between samples that the kernel's tick allows. */

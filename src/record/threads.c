@@ -33,13 +33,15 @@ struct ts_thread *ts_thread_get(struct ts_recorder *recorder, pid_t pid, pid_t t
     if (thread)
         ts_thread_forget(thread);
     thread = g_rc_box_new(struct ts_thread);
-    *thread = (struct ts_thread){.recorder = recorder,
-                                 .process = get_process(recorder, pid),
-                                 .link.data = thread,
-                                 .tid = tid,
-                                 .stop_event = TS_NOT_OPEN,
-                                 .stop_number = TS_NOT_OPEN,
-                                 .timer = TS_NOT_OPEN};
+    *thread =
+        (struct ts_thread){.recorder = recorder,
+                           .process = get_process(recorder, pid),
+                           .link.data = thread,
+                           .tid = tid,
+                           .credit = (uint64_t)(g_random_double() * (double)recorder->event.period),
+                           .stop_event = TS_NOT_OPEN,
+                           .stop_number = TS_NOT_OPEN,
+                           .timer = TS_NOT_OPEN};
     g_queue_push_tail_link(&thread->process->threads, &thread->link);
     g_hash_table_insert(recorder->threads, GINT_TO_POINTER(tid), thread);
     return thread;

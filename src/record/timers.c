@@ -66,6 +66,7 @@ static long start_timer(struct ts_injection *injection, struct ts_thread *thread
         !ts_remote_read(injection->event->tid, timer, &thread->timer, sizeof thread->timer))
         return result;
     thread->stops = 0;
+    thread->timed_from = thread->timed_until = ts_task_cpu_time(thread->tid);
     return CALL(injection, SYS_timer_settime, thread->timer, 0,
                 address + offsetof(struct request, times));
 }
@@ -228,10 +229,22 @@ void ts_timers_sample(struct ts_thread *thread, const struct ts_event *event)
 {
     if (event->info.si_timerid != thread->timer)
         return;
-    uint64_t periods = 1 + (uint64_t)event->info.si_overrun;
+    uint64_t amount = (1 + (uint64_t)event->info.si_overrun) * thread->recorder->event.period;
+    thread->timed_until += amount;
     ts_timers_read_mappings(thread);
-    ts_capture_stopped(thread, thread->stops ? periods * thread->recorder->event.period
-                                             : ts_timers_period(thread->recorder));
+    ts_capture_stopped(thread, amount);
+}
+
+/* The time since its last tick goes to its last stack. A thread that ran for less than a tick was
+ * lucky to meet one, and also stands for those that did not. */
+void ts_timers_note_exit(struct ts_thread *thread)
+{
+    uint64_t tick = ts_timers_period(thread->recorder);
+    ts_timers_check_blocked(thread);
+    if (!thread->stops || thread->recorder->ending || tick == thread->recorder->event.period)
+        return;
+    uint64_t end = MAX(ts_task_cpu_time(thread->tid), thread->timed_from + tick);
+    ts_capture_extend(thread, end - MIN(end, thread->timed_until));
 }
 
 void ts_timers_check_blocked(struct ts_thread *thread)

@@ -187,7 +187,7 @@ static void serve(struct ts_thread *thread, struct ts_event *event)
     if (event->kind == TS_EVENT_EXEC)
         note_exec(thread, event);
     else if (event->kind == TS_EVENT_EXITING)
-        ts_timers_check_blocked(thread);
+        ts_timers_note_exit(thread);
     else if (event->kind == TS_EVENT_PAUSED && !thread->recorder->on_timers)
         ts_stops_check_continue(thread);
     else if (is_ours(thread, event))

@@ -12,7 +12,7 @@ static void sample_new_wait(struct ts_thread *thread, uint64_t weight)
     uint64_t runs;
     if (!job)
         return;
-    if (!ts_task_runs(thread->tid, &runs) || runs != seen->wait_runs) {
+    if (!ts_task_runs(thread->tid, &runs) || runs != thread->wait_runs) {
         ts_unwinders_release(thread->recorder->unwinders, job); /* It moved while we read. */
         return;
     }
@@ -29,16 +29,19 @@ void ts_waits_look_at(struct ts_thread *thread, uint64_t weight)
     uint64_t runs;
     if (!ts_task_runs(thread->tid, &runs))
         return;
-    if (!seen->waiting_since || runs != seen->wait_runs) {
+    if (!seen->waiting_since || runs != thread->wait_runs) {
         struct ts_task_wait wait;
-        bool asleep = !thread->held && ts_task_wait(thread->tid, &wait) &&
-                      (wait.system_call >= 0 || !thread->traced);
+        struct ts_task_status status = {0};
+        bool asleep =
+            (!thread->traced || (ts_task_status(thread->tid, &status) && status.state != 't')) &&
+            ts_task_wait(thread->tid, &wait);
         thread->wait_sampled = false;
         seen->waiting_since = asleep ? g_get_monotonic_time() : 0;
         if (!asleep)
             return;
         seen->wait = wait;
-        seen->wait_runs = runs;
+        seen->sleeps = status.sleeps;
+        thread->wait_runs = runs;
     }
     if (weight && thread->wait_sampled)
         thread->wait.owed += weight;

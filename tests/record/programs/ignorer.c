@@ -94,6 +94,17 @@ static void check_writes(void)
     expect(waitpid(reader, &status, 0) == reader && status == 0, "the bytes arrive in order");
 }
 
+static void check_broken_pipe(void)
+{
+    int ends[2];
+    signal(SIGPIPE, SIG_IGN);
+    expect(pipe(ends) == 0, "pipe");
+    if (!fork())
+        _exit(read(ends[0], block, 1) != 1);
+    close(ends[0]);
+    expect(write(ends[1], block, BLOCK) < BLOCK, "a write ends when its reader has gone");
+}
+
 static void do_nothing(int signal)
 {
     (void)signal;
@@ -115,6 +126,7 @@ int main(void)
     burn_deep(0.1);
     check_timeouts();
     check_writes();
+    check_broken_pipe();
     check_real_interruption();
     return failures != 0;
 }
