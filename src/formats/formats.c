@@ -1,6 +1,7 @@
 #include "formats/formats.h"
 
 #include "base/progress.h"
+#include "base/spool.h"
 #include "formats/input.h"
 #include "formats/perf_data.h"
 #include "formats/writers.h"
@@ -134,27 +135,6 @@ static ssize_t read_fully(int descriptor, char *buffer, size_t size)
     return (ssize_t)done;
 }
 
-/* A pprof file is read twice, so what comes through a pipe goes to a file first. */
-static int spool(int descriptor, const char *head, size_t head_size, const char *path,
-                 GError **error)
-{
-    FILE *file = tmpfile();
-    g_autofree char *buffer = g_malloc(HEAD_BYTES);
-    ssize_t got = (ssize_t)head_size;
-    memcpy(buffer, head, head_size);
-    for (uint64_t size = 0; file && got > 0 && fwrite(buffer, (size_t)got, 1, file);) {
-        errno = EFBIG;
-        size += (size_t)got;
-        got = size > TS_MAX_INFLATED_BYTES ? -1 : read_fully(descriptor, buffer, HEAD_BYTES);
-    }
-    int copy = file && !got && !fflush(file) ? dup(fileno(file)) : -1;
-    if (copy < 0)
-        ts_set_errno_error(error, "cannot copy %s to a temporary file", path);
-    if (file)
-        fclose(file);
-    return copy;
-}
-
 static struct ts_profile *read_opened(int descriptor, const char *path,
                                       const struct ts_read_options *options, GError **error)
 {
@@ -171,8 +151,8 @@ static struct ts_profile *read_opened(int descriptor, const char *path,
     }
     if (ts_perf_data_recognize(head, (size_t)size))
         return ts_perf_data_read(descriptor, head, (size_t)size, path, options, error);
-    int copy = S_ISREG(status.st_mode) ? dup(descriptor)
-                                       : spool(descriptor, head, (size_t)size, path, error);
+    /* A pprof file is read twice. */
+    int copy = ts_spool(descriptor, head, (size_t)size, TS_MAX_INFLATED_BYTES, path, error);
     struct ts_profile *profile =
         copy < 0 ? NULL : ts_read_descriptor(copy, path, NULL, options, error);
     if (profile)

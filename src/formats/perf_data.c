@@ -1,15 +1,15 @@
 #include "formats/perf_data_private.h"
 
 #include "base/mapped_file.h"
+#include "base/spool.h"
 #include "profile/naming.h"
 #include "samples/walker.h"
 
 #include <errno.h>
 #include <inttypes.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
-enum { MAGIC_SIZE = 8, LARGEST_COPY = 65528, MOST_EVENTS_LISTED = 12, PIECE_SIZE = 1 << 16 };
+enum { MAGIC_SIZE = 8, LARGEST_COPY = 65528, MOST_EVENTS_LISTED = 12 };
 
 /* One 64-bit number, so its bytes tell the byte order. */
 static const char LITTLE_MAGIC[] = "PERFILE2", BIG_MAGIC[] = "2ELIFREP";
@@ -20,30 +20,14 @@ bool ts_perf_data_recognize(const void *head, size_t size)
            (!memcmp(head, LITTLE_MAGIC, MAGIC_SIZE) || !memcmp(head, BIG_MAGIC, MAGIC_SIZE));
 }
 
-static bool copy_rest(int from, FILE *to)
-{
-    g_autofree uint8_t *piece = g_malloc(PIECE_SIZE);
-    ssize_t size;
-    while ((size = TEMP_FAILURE_RETRY(read(from, piece, PIECE_SIZE))) > 0)
-        if (fwrite(piece, (size_t)size, 1, to) != 1)
-            return false;
-    return !size && !fflush(to);
-}
-
 /* A file's build-ids come after its samples. So one that is sent down a pipe is saved first. */
 static GBytes *map_whole(int descriptor, const GByteArray *head, const char *path, GError **error)
 {
-    struct stat status;
-    if (!fstat(descriptor, &status) && S_ISREG(status.st_mode))
-        return ts_map_descriptor(descriptor, path, error);
-    GBytes *bytes = NULL;
-    FILE *copy = tmpfile();
-    if (copy && fwrite(head->data, head->len, 1, copy) == 1 && copy_rest(descriptor, copy))
-        bytes = ts_map_descriptor(fileno(copy), path, error);
-    else
-        ts_set_errno_error(error, "%s: cannot save it in /tmp, so name the file itself", path);
-    if (copy)
-        fclose(copy);
+    int file = ts_spool(descriptor, head->data, head->len, UINT64_MAX, path, error);
+    if (file < 0)
+        return NULL;
+    GBytes *bytes = ts_map_descriptor(file, path, error);
+    close(file);
     return bytes;
 }
 
