@@ -50,14 +50,6 @@ static enum ts_agreement compare(const struct ts_machine *machine, struct ts_val
     return truth_is_placed && !is_lost(machine, claimed) ? TS_DISAGREE : TS_INCOMPARABLE;
 }
 
-static const struct ts_expression *saved_at(const struct ts_rule *rule, unsigned reg)
-{
-    for (unsigned i = 0; i < rule->saved_count; i++)
-        if (rule->saved[i].target == reg)
-            return &rule->saved[i];
-    return NULL;
-}
-
 static void judge(void *context, struct ts_node *node, const struct ts_state *state)
 {
     struct auditor *auditor = context;
@@ -75,13 +67,13 @@ static void judge(void *context, struct ts_node *node, const struct ts_state *st
                     machine->return_address, ours);
     }
     TS_EACH_BIT (reg, ours && claim->kind == TS_RULE_CALLED ? abi->preserved : 0) {
-        const struct ts_expression *where = saved_at(claim, reg);
+        const struct ts_expression *where = ts_rule_saved(claim, reg);
         if (!where && !(claim->same & TS_BIT(reg)))
             continue;
         struct ts_value claimed =
             where ? evaluate(machine, state, where, cfa) : state->registers[reg];
         if (compare(machine, claimed, ts_initial(reg),
-                    ours->same & TS_BIT(reg) || saved_at(ours, reg)) == TS_DISAGREE)
+                    ours->same & TS_BIT(reg) || ts_rule_saved(ours, reg)) == TS_DISAGREE)
             verdict.wrong_registers |= TS_BIT(reg);
     }
     auditor->audit->judged(auditor->audit->context, &node->step, claim, verdict);

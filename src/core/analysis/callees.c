@@ -183,12 +183,12 @@ static bool scan_leaf(const struct ts_image *image, struct ts_place place,
             return false;
         *written |= ts_registers_written(instruction);
         place = ts_place_after(place, instruction);
-        if (instruction->transfer == TS_TRANSFER_NONE)
+        if (instruction->transfer == TS_TRANSFER_NONE ||
+            (ts_is_call(instruction) && instruction->destination == place.address))
             continue;
         bool always = instruction->condition == TS_ALWAYS;
         if (!branched)
-            *straight = is_straight(image->abi, instruction) &&
-                        (!ts_is_call(instruction) || instruction->destination == place.address);
+            *straight = is_straight(image->abi, instruction) && !ts_is_call(instruction);
         branched = true;
         if (instruction->transfer == TS_TRANSFER_JUMP && instruction->destination >= start) {
             if (instruction->destination > furthest)

@@ -70,6 +70,13 @@ static const struct ts_rule *rule_after_clone(struct hearing *hearing)
     return hearing->row->rule;
 }
 
+/* Few tables follow a switch of stacks. One that does says where the new sp is kept. */
+static bool follows_switch(const struct hearing *hearing)
+{
+    const struct ts_rule *rule = &hearing->table.rule;
+    return rule->cfa.loads || ts_rule_saved(rule, hearing->code->image->abi->sp);
+}
+
 static const struct ts_rule *weigh_code(struct hearing *hearing)
 {
     struct ts_site *site = hearing->site;
@@ -96,12 +103,7 @@ static const struct ts_rule *weigh_code(struct hearing *hearing)
     enum ts_way_out way_out = try_way_out(hearing);
     if (way_out == TS_WAY_OUT_FOUND)
         return &hearing->other.rule;
-    /* Tables rarely follow a switch of stacks, and one that does counts from something other than
-     * sp. */
-    const struct ts_expression *cfa = &hearing->table.rule.cfa;
-    bool has_switched = site->switches && hearing->row && !hearing->row->rule;
-    if (hearing->has_table &&
-        !(has_switched && cfa->base == hearing->code->image->abi->sp && !cfa->loads))
+    if (hearing->has_table && (!site->switches || !hearing->row || follows_switch(hearing)))
         return &hearing->table.rule;
     site->disputed = way_out == TS_WAY_OUT_AMBIGUOUS;
     site->needs_proof = true;

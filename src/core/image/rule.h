@@ -73,6 +73,15 @@ static inline uint64_t ts_expression_inputs(const struct ts_expression *expressi
            (expression->scale ? TS_BIT(expression->index) : 0);
 }
 
+/* Where a rule recovers a register from, or NULL. */
+static inline const struct ts_expression *ts_rule_saved(const struct ts_rule *rule, unsigned reg)
+{
+    for (unsigned i = 0; i < rule->saved_count; i++)
+        if (rule->saved[i].target == reg)
+            return &rule->saved[i];
+    return NULL;
+}
+
 /* Starts a rule in which nothing is known. */
 static inline void ts_rule_begin(struct ts_rule_buffer *buffer, enum ts_rule_kind kind,
                                  enum ts_witness witness)
