@@ -28,7 +28,7 @@ void ts_subject_destroy(struct ts_subject *subject)
 const struct ts_function *ts_subject_functions(struct ts_subject *subject, size_t *count)
 {
     if (!subject->functions) {
-        subject->functions = g_array_new(FALSE, FALSE, sizeof(struct ts_function));
+        subject->functions = g_array_sized_new(FALSE, FALSE, sizeof(struct ts_function), 1);
         struct ts_function function;
         for (uint64_t cursor = 0; ts_function_next(&subject->code, &cursor, &function);)
             if (ts_range_holds(function.part, function.entry.address))
