@@ -148,7 +148,7 @@ static void check_function(void *context, const struct ts_body *body)
 {
     struct checker *checker = context;
     struct ts_check_counts *counts = checker->counts;
-    if (!body->proved) {
+    if (!body->proved || body->may_be_data) {
         counts->unproved_functions++;
         return;
     }

@@ -167,7 +167,10 @@ static void excuse_prologues(struct trial *trial)
     }
     for (unsigned i = 0; i < body->steps->len; i++) {
         const struct ts_step *step = ts_body_step(body, i);
-        bool counts = has_calls ? step->kind == TS_STEP_CALL
+        /* With -pg, a function starts by calling a counter that pops what it is given. */
+        bool pops =
+            i + 1 < body->steps->len && ts_step_goes_on(step) && step[1].depth < step->depth;
+        bool counts = has_calls ? step->kind == TS_STEP_CALL && !pops
                                 : !right_when_whole && step->depth == body->deepest;
         if (!counts && trial->judgements[i].fault != UNJUDGED)
             trial->judgements[i].fault = RIGHT;

@@ -8,13 +8,31 @@
 static const char *const kind_names[] = {
     [TS_FINDING_MISSING] = "missing", [TS_FINDING_WRONG] = "wrong", [TS_FINDING_SYMBOL] = "symbol"};
 
-/* Without the target's objdump, an instruction is shown as its bytes. */
-static char *instruction_text(const struct ts_image *image, const struct ts_step *step)
+/* Names where a direct transfer goes. In an object file, the address is only one of our choosing.
+ */
+static char *with_destination(const struct ts_binary *binary, const struct ts_step *step,
+                              const char *text)
 {
+    const char *operand = step->destination ? g_strrstr(text, "0x") : NULL;
+    if (!operand)
+        return g_strdup(text);
+    const struct ts_symbol *symbol = ts_symbol_at(&binary->image, step->destination);
+    const char *name = symbol ? symbol->name : ts_image_import(&binary->image, step->destination);
+    int length = (int)(operand - text);
+    return name ? g_strdup_printf("%.*s%s", length, text, name)
+                : g_strdup_printf("%.*s0x%" PRIx64, length, text,
+                                  ts_binary_shown_address(binary, step->destination, NULL));
+}
+
+/* Without the target's objdump, an instruction is shown as its bytes. */
+static char *instruction_text(const struct ts_binary *binary, const struct ts_step *step)
+{
+    const struct ts_image *image = &binary->image;
     g_autoptr(GArray) lines = ts_disassemble(image, (struct ts_place){step->address, step->mode},
                                              ts_step_end(step), NULL);
     if (lines && lines->len)
-        return g_strdup(g_array_index(lines, struct ts_instruction_text, 0).text);
+        return with_destination(binary, step,
+                                g_array_index(lines, struct ts_instruction_text, 0).text);
     GString *text = g_string_new(".byte");
     const uint8_t *bytes = ts_image_bytes_from(image, step->address).bytes;
     for (unsigned i = 0; i < step->length; i++)
@@ -26,7 +44,7 @@ static char *message_of(const struct ts_subject *subject, const struct ts_findin
 {
     if (!finding->culprit.length)
         return g_strdup(finding->detail);
-    g_autofree char *instruction = instruction_text(subject->image, &finding->culprit);
+    g_autofree char *instruction = instruction_text(subject->binary, &finding->culprit);
     return g_strdup_printf("%s `%s`, %s",
                            finding->culprit.address == finding->address ? "at" : "after",
                            instruction, finding->detail);

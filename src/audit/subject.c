@@ -71,6 +71,32 @@ static void keep_own_steps(struct ts_subject *subject, struct ts_body *body)
     g_array_set_size(body->steps, kept);
 }
 
+/* Assembly keeps tables among its code, and almost any bytes decode as something. So this wants
+ * every path to make sense, and the code to do what chance seldom does: call a function, or run for
+ * a while and return by the ABI. */
+static bool reads_as_code(struct ts_subject *subject, const struct ts_function *function,
+                          const struct ts_walk *walk)
+{
+    enum { SHORTEST_LEAF = 8 };
+    const struct ts_abi *abi = subject->abi;
+    bool calls = false;
+    for (const struct ts_step *step = walk->steps; step < walk->steps + walk->step_count; step++) {
+        struct ts_code_range section;
+        uint64_t to = step->destination;
+        bool runs_out = step->kind == TS_STEP_PLAIN && ts_step_end(step) >= function->body.end &&
+                        step->address < function->body.end;
+        if (runs_out || (to && !ts_image_code_range(subject->image, to, &section) &&
+                         !ts_image_import(subject->image, to)))
+            return false;
+        bool leaves = step->kind == TS_STEP_CALL ||
+                      (step->kind == TS_STEP_TAIL_CALL && !(step->flags & TS_STEP_CONDITIONAL));
+        calls |= leaves && to && ts_function_starts_at(&subject->code, to);
+    }
+    bool returns_well = walk->confirmed && !(abi->preserved & ~walk->summary.kept) &&
+                        (!walk->summary.pops || abi->callee_may_pop);
+    return !walk->undecodable && (calls || (returns_well && walk->step_count >= SHORTEST_LEAF));
+}
+
 void ts_body_init(struct ts_body *body, struct ts_subject *subject,
                   const struct ts_function *function)
 {
@@ -81,6 +107,9 @@ void ts_body_init(struct ts_body *body, struct ts_subject *subject,
     if (ts_walk_function(&subject->code, function, &walk)) {
         g_array_append_vals(body->steps, walk.steps, walk.step_count);
         body->proved = !walk.contradicted && (function->certain || walk.confirmed);
+        const struct ts_symbol *symbol = ts_symbol_at(subject->image, function->entry.address);
+        body->may_be_data =
+            !symbol && function->source == TS_FROM_CODE && !reads_as_code(subject, function, &walk);
         body->deepest = (int32_t)walk.frame_size;
         body->incomplete = walk.undecodable;
     }

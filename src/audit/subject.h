@@ -27,11 +27,12 @@ const struct ts_function *ts_subject_functions(struct ts_subject *subject, size_
 /* The instructions that a function's entry reaches, less those that belong to another. */
 struct ts_body {
     const struct ts_function *function;
-    GArray *steps;   /* struct ts_step, by address. */
-    int32_t deepest; /* The greatest known depth. */
-    bool proved;     /* The entry is one, so the steps' rules are right. */
-    bool switches;   /* It may leave on another stack. */
-    bool incomplete; /* A jump was not followed, so code between the steps may run too. */
+    GArray *steps;    /* struct ts_step, by address. */
+    int32_t deepest;  /* The greatest known depth. */
+    bool proved;      /* The entry is one, so the steps' rules are right. */
+    bool may_be_data; /* No symbol or table vouches for it, and nor does what it does. */
+    bool switches;    /* It may leave on another stack. */
+    bool incomplete;  /* A jump was not followed, so code between the steps may run too. */
 };
 
 void ts_body_init(struct ts_body *body, struct ts_subject *subject,
