@@ -149,7 +149,10 @@ static void check_function(void *context, const struct ts_body *body)
     struct checker *checker = context;
     struct ts_check_counts *counts = checker->counts;
     if (!body->proved || body->may_be_data) {
-        counts->unproved_functions++;
+        if (is_toolchain_code(checker, body))
+            counts->toolchain_functions++;
+        else
+            counts->unproved_functions++;
         return;
     }
     unsigned before = checker->findings->len;

@@ -100,6 +100,21 @@ class Check(Case):
         result = truestack("check", self.assemble(text))
         self.assertIn("Not proved", result.stderr)
 
+    def test_a_table_among_the_code_is_not_taken_for_functions(self):
+        table = ", ".join(map(str, random.Random(2).randbytes(8192)))
+        self.assertEqual(self.findings(f"{RIGHT}\n.byte {table}\n"), [])
+
+    def test_saved_vector_registers(self):
+        text = (
+            ".type f, %function\nf: .cfi_startproc\n str d8, [sp, #-16]!\n .cfi_def_cfa_offset 16\n"
+            " .cfi_offset d8, -16\n fmov d8, d0\n ldr d8, [sp], #16\n .cfi_def_cfa_offset 0\n .cfi_restore d8\n"
+            " ret\n .cfi_endproc\n.size f, .-f\n"
+        )
+        self.assertEqual(self.findings(text, TARGETS["aarch64"]), [])
+        for right, wrong in ("d8, -16", "d8, -8"), (".cfi_offset d8, -16", ""), (".cfi_restore d8", ""):
+            [finding] = self.findings(text.replace(right, wrong), TARGETS["aarch64"])
+            self.assertIn("the caller's d8", finding["message"])
+
     def test_seeded_mistakes_are_found_once_each(self):
         for name in "x86-64", "aarch64", "riscv64":
             target, generator = TARGETS[name], random.Random(4)
