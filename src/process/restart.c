@@ -177,36 +177,30 @@ static bool same_wait(const struct ts_task_wait *wait, const struct ts_call_stat
 /* Whether the call that was interrupted is the one in which the thread was last seen waiting. */
 static bool was_seen_waiting(const struct ts_restart *restart, pid_t tid)
 {
-    struct ts_task_status status; /* This stop counts as one more sleep. */
+    struct ts_task_status status; /* Each stop since counts as one more sleep. */
     return restart->waiting_since && same_wait(&restart->wait, &restart->interrupted) &&
-           ts_task_status(tid, &status) && status.sleeps <= restart->sleeps + 1;
+           ts_task_status(tid, &status) &&
+           status.sleeps <= restart->sleeps + 1 + restart->has_watched;
 }
 
-/* On some machines the result replaces the first argument for good, so we must have seen it before.
- * Lest a thread that gets such signals often be caught unawares again, its next calls are watched.
- */
-static bool restore_first_argument(const struct ts_restart *restart, pid_t tid,
-                                   struct ts_call_state *state)
+/* The call as it was made, or NULL. The registers alone would mislead after a handler has returned
+ * to a call that it interrupted. On some machines the kernel forgets the call, and its result has
+ * replaced the first argument, so we must have seen it before. */
+static const struct ts_task_wait *call_as_made(const struct ts_restart *restart, pid_t tid,
+                                               struct ts_task_wait *storage)
 {
-    unsigned long *first = ts_call_argument(state, 0);
-    if (ts_kernel_call.kept_first != TS_NO_WORD)
-        *first = state->words[ts_kernel_call.kept_first];
-    else if (restart->first_is_watched)
-        *first = restart->watched_first;
-    else if (was_seen_waiting(restart, tid))
-        *first = restart->wait.arguments[0];
-    else
-        return false;
-    return true;
+    if (ts_kernel_call.kept_for_signals)
+        return ts_task_wait(tid, storage) ? storage : NULL;
+    if (restart->has_watched)
+        return &restart->watched;
+    return was_seen_waiting(restart, tid) ? &restart->wait : NULL;
 }
 
+/* Where calls are forgotten, a thread that has had a harmless signal is watched for a while. */
 static void watch_call(struct ts_restart *restart, pid_t tid)
 {
-    struct ts_task_wait call;
     restart->stops_to_watch -= restart->stops_to_watch > 0;
-    restart->first_is_watched = restart->stops_to_watch && ts_task_wait(tid, &call);
-    if (restart->first_is_watched)
-        restart->watched_first = call.arguments[0];
+    restart->has_watched = restart->stops_to_watch && ts_task_wait(tid, &restart->watched);
 }
 
 /* Never too early: a timeout may pass late, but must not pass before its time. */
@@ -230,8 +224,11 @@ static bool rewind_call(struct ts_restart *restart, pid_t tid, bool watch)
         return false;
     const struct ts_call_instruction *instruction = ts_call_just_made(tid, &state);
     restart->interrupted = state;
-    if (!instruction || !restore_first_argument(restart, tid, &state))
+    struct ts_task_wait storage;
+    const struct ts_task_wait *made = instruction ? call_as_made(restart, tid, &storage) : NULL;
+    if (!made || made->system_call != call->number)
         return false;
+    *ts_call_argument(&state, 0) = made->arguments[0];
 
     restart->done = MAX(result, 0);
     if (restart->done && !(skip_done(tid, call, result, &state) && would_block(tid, call, &state)))
@@ -295,7 +292,7 @@ void ts_restart_pass(struct ts_restart *restart, const struct ts_event *event, b
             rewind_call(restart, tid, true))
             restart->stage = TS_RESTART_REWOUND;
         restart->cut_again = false;
-        if (ts_kernel_call.kept_first == TS_NO_WORD && event->kind == TS_EVENT_SIGNAL && !ours)
+        if (!ts_kernel_call.kept_for_signals && event->kind == TS_EVENT_SIGNAL && !ours)
             restart->stops_to_watch = STOPS_TO_WATCH;
     } else {
         ts_restart_abandon(restart, tid); /* This would have interrupted the call anyway. */

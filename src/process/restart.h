@@ -26,9 +26,9 @@ struct ts_restart {
     struct ts_call_state interrupted;
     int64_t began;
     long done;
-    bool cut_again, first_is_watched;
+    bool cut_again, has_watched;
     unsigned stops_to_watch;
-    unsigned long watched_first;
+    struct ts_task_wait watched;
 };
 
 /* As ts_tracee_pass, for every event of the thread. If `ours`, the event's signal is dropped. */

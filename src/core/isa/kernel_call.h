@@ -2,9 +2,10 @@
  * on their behalf. Registers are named by their place in the NT_PRSTATUS words. */
 #pragma once
 
+#include <stdbool.h>
 #include <stdint.h>
 
-enum { TS_CALL_ARGUMENTS = 6, TS_NO_WORD = 0xff };
+enum { TS_CALL_ARGUMENTS = 6 };
 
 struct ts_call_instruction {
     uint8_t size; /* 0 ends the list. */
@@ -14,9 +15,8 @@ struct ts_call_instruction {
 
 struct ts_kernel_call {
     uint8_t pc, sp, number, arguments[TS_CALL_ARGUMENTS], result;
-    /* Where the kernel keeps the number and the first argument once the result has been stored.
-     * The latter may be TS_NO_WORD. */
-    uint8_t kept_number, kept_first;
+    uint8_t kept_number;   /* Where the number is once the result has been stored. */
+    bool kept_for_signals; /* /proc still shows the call when a signal is about to be taken. */
     uint8_t status;
     unsigned long mode_mask;
     unsigned long failure_bit; /* Where `status` flags an error, whose result is then positive. */
