@@ -27,7 +27,7 @@ struct subject {
 
     uc_arch arch;
     uc_mode engine_mode;
-    int cpu;                             /* Unicorn's number of the model. */
+    int cpu;                             /* Unicorn's number of the model, or -1 for its default. */
     int pc;                              /* Unicorn's number of the pc. */
     int (*register_id)(unsigned number); /* Or 0 for a pseudo-register: see `constant`. */
     uint64_t constant;                   /* What pseudo-registers hold. */

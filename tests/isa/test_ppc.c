@@ -17,6 +17,23 @@ static void prepare(uc_engine *engine)
     write_register(engine, UC_PPC_REG_MSR, TS_BIT(13) | TS_BIT(25));
 }
 
+/* Unicorn starts POWER10 as a guest with no memory, and ignores writes to the hypervisor bit. So
+ * set that bit in a saved copy of the machine state register. */
+static void prepare_64(uc_engine *engine)
+{
+    const uint64_t state = TS_BIT(63) | TS_BIT(25) | TS_BIT(23) | TS_BIT(13);
+    uc_context *context;
+    write_register(engine, UC_PPC_REG_MSR, state);
+    assert_false(uc_context_alloc(engine, &context));
+    assert_false(uc_context_save(engine, context));
+    uint64_t *saved = memmem(context, uc_context_size(engine), &state, sizeof state);
+    assert_non_null(saved);
+    *saved |= TS_BIT(60);
+    assert_false(uc_context_restore(engine, context));
+    uc_context_free(context);
+    write_register(engine, UC_PPC_REG_MSR, state);
+}
+
 static void set_flags(uc_engine *engine, uint32_t random)
 {
     for (int field = 0; field < 8; field++)
@@ -49,12 +66,14 @@ static bool is_code(const struct listed *line)
     .objdump_options = "-Mpower10", .calls = "b" TEST_NAME "(lr|ctr)?la?[+-]?(\\s|$)",             \
     .transfers = "(b" TEST_NAME "(lr|ctr|a)?[+-]?|scv?|trap|tweq(?= +r0,r0))(\\s|$)",              \
     .is_code = is_code, .arch = UC_ARCH_PPC, .pc = UC_PPC_REG_PC, .register_id = register_id,      \
-    .prepare = prepare, .set_flags = set_flags, .conditions = conditions, .flag_sets = 8,          \
-    .compared = compared
+    .set_flags = set_flags, .conditions = conditions, .flag_sets = 8, .compared = compared
 
-static const struct subject ppc = {SUBJECT, .abi = "ppc", .cpu = UC_CPU_PPC32_7457A_V1_2,
+static const struct subject ppc = {SUBJECT, .abi = "ppc", .prepare = prepare,
+                                   .cpu = UC_CPU_PPC32_7457A_V1_2,
                                    .engine_mode = UC_MODE_PPC32 | UC_MODE_BIG_ENDIAN};
-static const struct subject ppc64 = {SUBJECT, .abi = "ppc64"};
+/* The default model is POWER10. Asked for that by number, Unicorn gives a 32-bit one. */
+static const struct subject ppc64 = {SUBJECT, .abi = "ppc64", .prepare = prepare_64, .cpu = -1,
+                                     .engine_mode = UC_MODE_PPC64 | UC_MODE_BIG_ENDIAN};
 static const struct subject ppc64le = {SUBJECT, .abi = "ppc64le"};
 
 TEST(ppc_agrees_with_objdump_and_unicorn)
@@ -64,10 +83,16 @@ TEST(ppc_agrees_with_objdump_and_unicorn)
     check_against_unicorn(&ppc, libc, 20000);
 }
 
-/* Unicorn cannot run 64-bit PowerPC code. */
-TEST(ppc64_agrees_with_objdump)
+TEST(ppc64_agrees_with_objdump_and_unicorn)
 {
-    check_against_objdump(&ppc64, listing_of_libc(&ppc64));
+    const GArray *libc = listing_of_libc(&ppc64);
+    check_against_objdump(&ppc64, libc);
+    check_against_unicorn(&ppc64, libc, 20000);
+}
+
+/* Unicorn runs PowerPC big-endian only. */
+TEST(ppc64le_agrees_with_objdump)
+{
     check_against_objdump(&ppc64le, listing_of_libc(&ppc64le));
 }
 
@@ -98,7 +123,8 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(ppc_agrees_with_objdump_and_unicorn),
-        cmocka_unit_test(ppc64_agrees_with_objdump),
+        cmocka_unit_test(ppc64_agrees_with_objdump_and_unicorn),
+        cmocka_unit_test(ppc64le_agrees_with_objdump),
         cmocka_unit_test(frames_tables_and_power10_are_followed_exactly),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -314,8 +314,10 @@ static void machine_init(struct machine *machine, const struct subject *subject)
         ((uint32_t *)machine->memory)[i] = g_rand_int(machine->random);
     uc_hook hook;
     assert_false(uc_open(subject->arch, subject->engine_mode, &machine->engine));
-    assert_false(uc_ctl(machine->engine, (uc_control_type)(UC_CTL_CPU_MODEL | 1u << 26 | 1u << 30),
-                        subject->cpu));
+    if (subject->cpu >= 0)
+        assert_false(uc_ctl(machine->engine,
+                            (uc_control_type)(UC_CTL_CPU_MODEL | 1u << 26 | 1u << 30),
+                            subject->cpu));
     assert_false(uc_mem_map_ptr(machine->engine, 0, MEMORY_SIZE, UC_PROT_READ | UC_PROT_WRITE,
                                 machine->memory));
     assert_false(

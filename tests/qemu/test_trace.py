@@ -5,14 +5,18 @@ import os
 import re
 import shutil
 import signal
+import subprocess
 import unittest
 from collections import Counter
+from itertools import groupby
 from pathlib import Path
+from subprocess import PIPE
 from typing import Any, Iterable
 
 from harness import NATIVE, SOURCE, TARGETS, TRUESTACK, Case, Target, folded, run, truestack
 
 PROGRAMS = Path(__file__).parent / "programs"
+TRICKS = PROGRAMS / "tricks.c", PROGRAMS / "tricks.S"
 DEMO = SOURCE / "examples" / "demo"
 ARM, AARCH64 = TARGETS["arm"], TARGETS["aarch64"]
 
@@ -89,7 +93,7 @@ CONTROL_ARCS = arcs_of(
 EVERYTHING = "plain,jumps,coroutines,signals,threads,forks"
 
 
-class EveryTarget(QemuCase):
+class ControlCase(QemuCase):
     def check_control(self, trace: Trace) -> None:
         self.assert_arcs(trace.arcs, CONTROL_ARCS)
         self.assertEqual(
@@ -107,6 +111,8 @@ class EveryTarget(QemuCase):
         self.assertEqual(trace.stacks_of("worker"), {"worker"})
         self.assertEqual(trace.function("on_user")["calls"], 6)
 
+
+class EveryTarget(ControlCase):
     def test_calls_and_arcs_are_the_same(self) -> None:
         for target in TARGETS.values():
             with self.subTest(target.name):
@@ -124,6 +130,17 @@ class EveryTarget(QemuCase):
             with self.subTest(name):
                 program = self.build_control(TARGETS[name], *flags)
                 self.check_control(self.trace(TARGETS[name], CONTROL, program, EVERYTHING, LONG_WARM_UP))
+
+    def test_the_total_is_what_qemu_logs_one_instruction_at_a_time(self) -> None:
+        log = self.folder / "log"
+        for target in TARGETS.values():
+            with self.subTest(target.name):
+                program = self.compile("steps", "-O2", "-static", *TRICKS, target=target)
+                run(f"qemu-{target.qemu}", "-singlestep", "-d", "exec,nochain", "-D", log, program)
+                addresses = re.findall(r"^Trace .*?/(\w+)/", log.read_text(), re.MULTILINE)
+                # Each round of a rep instruction is logged, and counts once with the others.
+                logged = len(list(groupby(addresses)))
+                self.assertEqual(self.trace(target, (), program).report["total"], logged)
 
     def test_a_throw_closes_the_frames_that_it_passes(self) -> None:
         expected = arcs_of("main>descend:3 main>mark:1 descend>descend:15 descend>cleanup:18")
@@ -150,7 +167,7 @@ class EveryTarget(QemuCase):
         names = names_in("tricks.c", "tricks.S")
         for target in TARGETS.values():
             with self.subTest(target.name):
-                program = self.compile("tricks", "-O2", PROGRAMS / "tricks.c", PROGRAMS / "tricks.S", target=target)
+                program = self.compile("tricks", "-O2", *TRICKS, target=target)
                 trace = self.trace(target, names, program)
                 self.assert_arcs(trace.arcs, common | (ways if target == ARM else {}))
                 self.assertEqual(trace.stacks_of("mark"), {"main mark", "[coroutine] second mark"})
@@ -177,7 +194,7 @@ class EveryTarget(QemuCase):
                 self.assertEqual(trace.function("nest_inner")["self"], 3000 * (243 if name == "ppc64le" else 242))
 
 
-class OneTarget(QemuCase):
+class OneTarget(ControlCase):
     program: Path
 
     @classmethod
@@ -203,6 +220,28 @@ class OneTarget(QemuCase):
         expected = f"timers>ackermann:{rounds} ackermann>ackermann:{3 * rounds} timers>leaf:{rounds}"
         self.assertEqual(quiet, arcs_of(f"main>warm_up:1 main>timers:1 {expected}"))
         self.assertEqual(trace.function("on_tick")["calls"], ticks)
+
+    def test_a_coroutine_keeps_its_stack_from_thread_to_thread(self) -> None:
+        trace = self.control("migrates")
+        self.assertEqual(trace.stacks_of("mark"), {"[coroutine] migrant mark"})
+        self.assertEqual(trace.arcs["migrant", "mark"], 399)
+        self.assertEqual(trace.function("migrant")["calls"], 1)
+
+    def test_the_program_runs_on_if_the_tracer_is_killed(self) -> None:
+        command = [TRUESTACK, "trace", self.program, "outlives"]
+        with subprocess.Popen(command, stdin=PIPE, stdout=PIPE, text=True, cwd=self.folder) as tracer:
+            assert tracer.stdout
+            self.assertEqual(tracer.stdout.readline(), "ready\n")
+            tracer.kill()
+            tracer.wait()
+            self.assertEqual(tracer.communicate("\n", timeout=120)[0], "done\n")
+
+    def test_the_same_plugin_works_in_qemu_10(self) -> None:
+        emulator = shutil.which("qemu-execve-aarch64")
+        if not emulator:
+            self.skip("conda-forge's qemu-execve-aarch64 is not in PATH")
+        program = self.build_control(AARCH64)
+        self.check_control(self.trace(AARCH64, CONTROL, "--qemu", emulator, program, EVERYTHING, LONG_WARM_UP))
 
     def test_a_faulting_instruction_counts_once(self) -> None:
         faulting, clean = self.control("signals"), self.control("no_fault")

@@ -310,7 +310,7 @@ static bool decode_kind(struct ppc_decoder *decoder, unsigned opcode)
     case NOTHING:
         return true;
     case RT:
-        return unknown(decoder, rt);
+        return unknown(decoder, rt) && !ppc_bit(decoder, 0);
     case RA:
         return unknown(decoder, ra);
     case RT_RECORDS:

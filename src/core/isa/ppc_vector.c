@@ -21,7 +21,7 @@ static bool vector_writes_rt(const struct ppc_decoder *decoder)
     const uint64_t to_general = TS_BITS(8, 12) | TS_BITS(24, 31);
     unsigned opcode = ppc_field(decoder, 10, 0), column = ppc_field(decoder, 5, 0);
     return column == MADDHD || column == MADDHDU || column == MADDLD || opcode == VGNB ||
-           is_among(opcode, extractions, TS_COUNT(extractions)) ||
+           is_among(opcode | 1, extractions, TS_COUNT(extractions)) ||
            (opcode == VCLZLSBB && ppc_ra(decoder) <= 1) ||
            (opcode == VEXPANDBM && to_general >> ppc_ra(decoder) & 1);
 }
@@ -30,6 +30,8 @@ bool ts_ppc_vector(struct ppc_decoder *decoder)
 {
     enum { VCMPUQ = 257, VCMPSQ = 321, DECIMAL = 1 };
     const uint64_t unallocated = TS_BITS(16, 19) | TS_BIT(50) | TS_BITS(52, 58);
+    const uint64_t unallocated_sums =
+        TS_BIT(7) | TS_BIT(11) | TS_BIT(15) | TS_BIT(23) | TS_BIT(27) | TS_BIT(31);
     const uint64_t may_record = TS_BITS(6, 7) | TS_BIT(13); /* vcmpequb., vstribl. */
     unsigned opcode = ppc_field(decoder, 10, 0), column = ppc_field(decoder, 5, 0);
     if (vector_writes_rt(decoder))
@@ -38,7 +40,7 @@ bool ts_ppc_vector(struct ppc_decoder *decoder)
         ppc_spoil(decoder, ppc_result_field(decoder));
     else if (column == DECIMAL || (may_record >> column & 1 && ppc_bit(decoder, 10)))
         ppc_spoil(decoder, VECTOR_FIELD);
-    return !(unallocated >> column & 1);
+    return !((column ? unallocated >> column : unallocated_sums >> ppc_field(decoder, 10, 6)) & 1);
 }
 
 bool ts_ppc_vector_scalar(struct ppc_decoder *decoder)
@@ -48,8 +50,8 @@ bool ts_ppc_vector_scalar(struct ppc_decoder *decoder)
     static const uint16_t tests_of_two[] = {35, 43, 59, 61, 93, 125};
     /* xstsqrtdp, xvtsqrtsp, xvtsqrtdp, xststdcsp, xststdcdp */
     static const uint16_t tests_of_one[] = {106, 170, 234, 298, 362};
-    /* xvcmpeqsp., xvcmpgtsp., xvcmpgesp., and the same on doubles */
-    static const uint16_t recording[] = {195, 203, 211, 227, 235, 243};
+    /* xvcmpeqsp., xvcmpgtsp., xvcmpgesp., xvcmpnesp., and the same on doubles */
+    static const uint16_t recording[] = {195, 203, 211, 219, 227, 235, 243, 251};
     unsigned of_two = ppc_field(decoder, 10, 3), of_one = ppc_field(decoder, 10, 2);
     if (ppc_field(decoder, 5, 4) == SELECT)
         return true;

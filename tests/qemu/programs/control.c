@@ -245,6 +245,49 @@ KEEP void threads(void)
     sink = 0;
 }
 
+KEEP void migrant(void)
+{
+    for (;;) {
+        pause_in(0);
+        mark();
+    }
+}
+
+KEEP void *host(void *finished)
+{
+    static pthread_mutex_t turn = PTHREAD_MUTEX_INITIALIZER;
+    for (int i = 0; i < 200; i++) {
+        pthread_mutex_lock(&turn);
+        swapcontext(&home, &contexts[0]);
+        pthread_mutex_unlock(&turn);
+        sched_yield();
+    }
+    return finished;
+}
+
+/* One coroutine, which each of two threads resumes by turns. */
+KEEP void migrates(void)
+{
+    static char stack[STACK_SIZE];
+    pthread_t other;
+    getcontext(&contexts[0]);
+    contexts[0].uc_stack = (stack_t){.ss_sp = stack, .ss_size = sizeof stack};
+    makecontext(&contexts[0], migrant, 0);
+    pthread_create(&other, NULL, host, NULL);
+    host(NULL);
+    pthread_join(other, NULL);
+}
+
+/* Runs long enough to fill the tracer's backlog, once it has been told to. */
+KEEP void outlives(void)
+{
+    puts("ready");
+    fflush(stdout);
+    getchar();
+    warm_up(10000000);
+    puts("done");
+}
+
 KEEP int split(void)
 {
     return fork() == 0;
@@ -285,10 +328,10 @@ int main(int count, char **arguments)
         const char *name;
         void (*run)(void);
     } scenarios[] = {
-        {"plain", plain},       {"jumps", jumps},   {"coroutines", coroutines},
-        {"signals", signals},   {"timers", timers}, {"threads", threads},
-        {"no_fault", no_fault}, {"forks", forks},   {"crashes", crashes},
-        {"execs", execs},
+        {"plain", plain},       {"jumps", jumps},       {"coroutines", coroutines},
+        {"signals", signals},   {"timers", timers},     {"threads", threads},
+        {"no_fault", no_fault}, {"forks", forks},       {"crashes", crashes},
+        {"execs", execs},       {"migrates", migrates}, {"outlives", outlives},
     };
     warm_up(count > 2 ? atol(arguments[2]) : 0);
     for (size_t i = 0; i < sizeof scenarios / sizeof *scenarios; i++)

@@ -3,12 +3,24 @@
 
 static volatile int sink;
 
-KEEP void cleanup() { sink = 0; }
-KEEP void mark() { sink = 0; }
-KEEP void leaf() { sink = 0; }
+KEEP void cleanup()
+{
+    sink = 0;
+}
+KEEP void mark()
+{
+    sink = 0;
+}
+KEEP void leaf()
+{
+    sink = 0;
+}
 
 struct guard {
-    __attribute__((always_inline)) ~guard() { cleanup(); }
+    __attribute__((always_inline)) ~guard()
+    {
+        cleanup();
+    }
 };
 
 KEEP void descend(int depth)
