@@ -61,12 +61,23 @@ static bool is_code(const struct listed *line)
     return line->text[0] != '.' && !g_str_equal(line->text, "attn");
 }
 
+/* Unicorn has no time base, and crashes on reading it. */
+static bool is_exempt(const uint8_t *bytes, const struct ts_instruction *instruction)
+{
+    enum { EXTENDED = 31, MFSPR = 339, MFTB = 371, MTSPR = 467 };
+    uint32_t word = (uint32_t)ts_load(bytes, 4, true), opcode = ts_field(word, 10, 1);
+    bool is_followed = instruction->op_count && instruction->ops[0].kind == TS_OP_ADD;
+    return word >> 26 == EXTENDED && !is_followed &&
+           (opcode == MFSPR || opcode == MFTB || opcode == MTSPR);
+}
+
 #define TEST_NAME "(lt|le|eq|ge|gt|ne|so|ns|dn?z[tf]?|c)?"
 #define SUBJECT                                                                                    \
     .objdump_options = "-Mpower10", .calls = "b" TEST_NAME "(lr|ctr)?la?[+-]?(\\s|$)",             \
     .transfers = "(b" TEST_NAME "(lr|ctr|a)?[+-]?|scv?|trap|tweq(?= +r0,r0))(\\s|$)",              \
     .is_code = is_code, .arch = UC_ARCH_PPC, .pc = UC_PPC_REG_PC, .register_id = register_id,      \
-    .set_flags = set_flags, .conditions = conditions, .flag_sets = 8, .compared = compared
+    .set_flags = set_flags, .conditions = conditions, .flag_sets = 8, .compared = compared,        \
+    .is_exempt = is_exempt
 
 static const struct subject ppc = {SUBJECT, .abi = "ppc", .prepare = prepare,
                                    .cpu = UC_CPU_PPC32_7457A_V1_2,

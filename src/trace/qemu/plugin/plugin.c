@@ -33,17 +33,12 @@ static bool watching = true;
  * the last, so that changing over, which makes QEMU translate everything again, stays rare. */
 static uint64_t watch_length = 2 * TS_MAX_BACKLOG, watch_left = 2 * TS_MAX_BACKLOG;
 
-/* What the next witness of sp is to do. */
-enum sp_state {
-    SP_KNOWN,
-    SP_WANTED,
-    /* Another thread may resume the stack that this one is leaving, so the reader must hear of it
-     * first: once sp has been reported, the next witness submits the events. */
-    SP_WANTED_ON_NEW_STACK,
-    SUBMISSION_WANTED,
-};
-static TS_THREAD_LOCAL enum sp_state sp_state = SP_WANTED;
-static TS_THREAD_LOCAL bool starting_sp_wanted;
+static TS_THREAD_LOCAL bool sp_wanted = true, starting_sp_wanted;
+
+/* Another thread may resume the stack that this one is leaving, so the reader must hear of it
+ * first: the events are submitted as soon as they show where the thread has landed, and with what
+ * sp. */
+static TS_THREAD_LOCAL enum { STAYING, LEAVING, JUMPING, LANDED } passage;
 
 static uint64_t handlers[MAX_HANDLERS];
 static unsigned handler_count;
@@ -81,14 +76,44 @@ static void on_block(unsigned cpu G_GNUC_UNUSED, void *id)
     ts_write_event(GPOINTER_TO_UINT(id));
 }
 
+static const struct ts_block_record *record_of(void *id)
+{
+    return (const void *)ts_shared->records[GPOINTER_TO_UINT(id)];
+}
+
+static void submit_if_landed(void)
+{
+    if (passage == LANDED && !sp_wanted) {
+        passage = STAYING;
+        ts_writer_submit();
+    }
+}
+
+static __attribute__((noinline)) void advance_passage(const struct ts_block_record *record)
+{
+    if (passage == JUMPING)
+        passage = LANDED;
+    else if (passage == LEAVING && record->transfer >= TS_TRANSFER_CALL)
+        passage = JUMPING;
+    submit_if_landed();
+}
+
+static void on_threaded_block(unsigned cpu G_GNUC_UNUSED, void *id)
+{
+    ts_write_event(GPOINTER_TO_UINT(id));
+    if (passage)
+        advance_passage(record_of(id));
+}
+
 static void on_watched_block(unsigned cpu G_GNUC_UNUSED, void *id)
 {
-    const struct ts_block_record *record = (const void *)ts_shared->records[GPOINTER_TO_UINT(id)];
     ts_write_event(GPOINTER_TO_UINT(id) | TS_EVENT_WATCHED);
-    starting_sp_wanted = sp_state != SP_KNOWN;
-    bool may_migrate = has_threads && record->sp_change == TS_SP_LOADED &&
-                       __atomic_load_n(&ts_shared->needs_sp, __ATOMIC_RELAXED);
-    sp_state = may_migrate ? SP_WANTED_ON_NEW_STACK : SP_WANTED;
+    starting_sp_wanted = sp_wanted;
+    sp_wanted = true;
+    if (has_threads && record_of(id)->sp_change == TS_SP_LOADED)
+        passage = LEAVING;
+    if (passage)
+        advance_passage(record_of(id));
 }
 
 static void on_handler_block(unsigned cpu, void *id)
@@ -110,21 +135,15 @@ static void report_sp(enum ts_stream_event event, const struct ts_sp_witness *wi
 static __attribute__((noinline)) void report_ending_sp(const struct ts_sp_witness *witness,
                                                        uint64_t address)
 {
-    static TS_THREAD_LOCAL const struct ts_sp_witness *latest;
-    /* An instruction may make several accesses. */
-    if (sp_state == SUBMISSION_WANTED && witness == latest)
-        return;
-    latest = witness;
     report_sp(TS_EVENT_SP, witness, address);
-    if (sp_state == SUBMISSION_WANTED)
-        ts_writer_submit();
-    sp_state = sp_state == SP_WANTED_ON_NEW_STACK ? SUBMISSION_WANTED : SP_KNOWN;
+    sp_wanted = false;
+    submit_if_landed();
 }
 
 static void on_end_witness(unsigned cpu G_GNUC_UNUSED, uint32_t info G_GNUC_UNUSED,
                            uint64_t address, void *witness)
 {
-    if (__builtin_expect(sp_state != SP_KNOWN, false))
+    if (__builtin_expect(sp_wanted, false))
         report_ending_sp(witness, address);
 }
 
@@ -218,7 +237,7 @@ static void on_translation(qemu_plugin_id_t id G_GNUC_UNUSED, struct qemu_plugin
     struct ts_block_record *record = (void *)ts_shared->records[number];
     if (is_new && record->sp_change > TS_SP_RESTORED)
         watch_for_a_while();
-    qemu_block_callback *callback = on_block;
+    qemu_block_callback *callback = has_threads ? on_threaded_block : on_block;
     if (watching) {
         watch(block, &record->start, on_start_witness);
         watch(block, &record->end, on_end_witness);
@@ -280,9 +299,10 @@ static void on_system_call(qemu_plugin_id_t id G_GNUC_UNUSED, unsigned cpu G_GNU
         __atomic_fetch_add(&ts_shared->execs, 1, __ATOMIC_RELAXED);
         read_program(number == platform->execve ? a1 : a2, ts_shared->exec_path,
                      sizeof ts_shared->exec_path);
-    } else if (number == abi->system_calls.clone && (a1 & (CLONE_VM | CLONE_VFORK)) == CLONE_VM) {
-        has_threads = true;
-        set_watching(true);
+    } else if (number == abi->system_calls.clone && (a1 & (CLONE_VM | CLONE_VFORK)) == CLONE_VM &&
+               !has_threads) {
+        has_threads = watching = true;
+        qemu_plugin_reset(plugin, register_callbacks);
     }
 }
 
