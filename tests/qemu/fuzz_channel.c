@@ -1,7 +1,8 @@
 /* A traced program can write anything to the channel. The input is a few records, each one unit
  * long, and then events, each one byte: the kind of a value event, or a record's id. */
-#include "trace/catalog.h"
 #include "trace/qemu/reader.h"
+
+#include "trace/catalog.h"
 
 #include <sys/mman.h>
 #include <unistd.h>

@@ -361,6 +361,8 @@ bool ts_qemu_reader_finish(struct ts_qemu_reader *reader, pid_t pid, struct ts_p
     if (!check_counts(reader, error))
         return false;
     note_execs(reader->channel, profile);
+    if (reader->request->paused)
+        ts_profile_note(profile, "Client requests are not seen under QEMU; use --toggle-collect.");
 
     struct ts_totals totals;
     ts_totals_init(&totals, reader->ledger, &reader->request->limits);

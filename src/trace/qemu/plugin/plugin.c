@@ -47,6 +47,9 @@ static unsigned handler_count;
 static GArray *maps;
 static bool maps_changed = true;
 
+/* The reader must open a file before the program has had time to delete it. */
+static TS_THREAD_LOCAL bool met_new_file;
+
 static void register_callbacks(qemu_plugin_id_t id);
 
 static void set_watching(bool wanted)
@@ -185,6 +188,7 @@ static uint32_t record_mapping(const uint8_t *code, struct ts_range *range)
         g_strlcpy(record->path, mapping->path, size - sizeof *record);
         latest = mapping;
         latest_id = ts_write_record(&record->head, &is_new);
+        met_new_file |= is_new;
     }
     return latest_id;
 }
@@ -293,6 +297,9 @@ static void on_system_call(qemu_plugin_id_t id G_GNUC_UNUSED, unsigned cpu G_GNU
                            uint64_t a6 G_GNUC_UNUSED, uint64_t a7 G_GNUC_UNUSED,
                            uint64_t a8 G_GNUC_UNUSED)
 {
+    if (met_new_file)
+        ts_writer_submit();
+    met_new_file = false;
     if (number == platform->rt_sigaction || (number && number == platform->sigaction)) {
         note_handler(a2);
     } else if (is_exec(number)) {
