@@ -39,7 +39,7 @@ for address in {addresses}:
 while gdb.execute("continue", to_string=True) is not None and gdb.selected_inferior().pid:
     try:
         print("STOP", is_whole())
-    except gdb.error:
+    except (gdb.error, OverflowError):
         print("STOP", False)
 """
 

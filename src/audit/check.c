@@ -144,7 +144,7 @@ static bool is_toolchain_code(struct checker *checker, const struct ts_body *bod
     return name.is_stub;
 }
 
-static void check_function(void *context, const struct ts_body *body)
+static void check_function(void *context, struct ts_body *body)
 {
     struct checker *checker = context;
     struct ts_check_counts *counts = checker->counts;

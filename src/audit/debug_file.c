@@ -55,22 +55,28 @@ static void add_section(struct writer *writer, struct ts_elf_section section, un
 /* Debuggers match these to the binary's by name. The notes keep their bytes, for the build-id. */
 static GArray *add_loaded_sections(struct writer *writer)
 {
+    static const uint8_t no_frames[4];
     GArray *ranges = g_array_new(FALSE, FALSE, sizeof(struct ts_range));
     for (uint32_t i = 1; i < writer->original->section_count && ranges->len < SHN_LORESERVE / 2;
          i++) {
         struct ts_elf_section section = ts_elf_section(writer->original, i);
-        /* readelf fails on an .eh_frame that has no bytes. */
-        if (!(section.flags & SHF_ALLOC) || !strcmp(section.name, ".eh_frame"))
+        if (!(section.flags & SHF_ALLOC))
             continue;
-        bool kept = section.bytes && !strcmp(section.name, ".note.gnu.build-id");
-        uint64_t flags = section.flags & (SHF_ALLOC | SHF_WRITE | SHF_EXECINSTR | SHF_TLS);
-        add_section(writer,
-                    (struct ts_elf_section){section.name, kept ? SHT_NOTE : SHT_NOBITS, 0, 0, flags,
-                                            section.address, section.size,
-                                            kept ? section.bytes : NULL},
-                    kept ? 4 : 1, 0);
+        struct ts_elf_section copy = {
+            section.name, SHT_NOBITS, .address = section.address, .size = section.size,
+            .flags = section.flags & (SHF_ALLOC | SHF_WRITE | SHF_EXECINSTR | SHF_TLS)};
+        if (section.bytes && !strcmp(section.name, ".note.gnu.build-id")) {
+            copy.type = SHT_NOTE;
+            copy.bytes = section.bytes;
+        } else if (!strcmp(section.name, ".eh_frame")) {
+            /* gdb warns if there is none, and readelf fails if it has a size but no bytes. */
+            copy.type = SHT_PROGBITS;
+            copy.size = sizeof no_frames;
+            copy.bytes = no_frames;
+        }
+        add_section(writer, copy, copy.bytes ? 4 : 1, 0);
         struct ts_range code = {section.address,
-                                section.address + (flags & SHF_EXECINSTR ? section.size : 0)};
+                                section.address + (copy.flags & SHF_EXECINSTR ? section.size : 0)};
         g_array_append_val(ranges, code);
     }
     return ranges;

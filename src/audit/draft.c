@@ -446,7 +446,7 @@ static void warn_of_conditionals(const struct job *job)
     }
 }
 
-void ts_draft_function(void *context, const struct ts_body *body)
+void ts_draft_function(void *context, struct ts_body *body)
 {
     struct ts_draft *draft = context;
     struct ts_subject *subject = draft->subject;
@@ -474,6 +474,8 @@ void ts_draft_function(void *context, const struct ts_body *body)
           : finding->table == TS_WITNESS_EXIDX ? &faulty_exidx
                                                : &faulty_cfi) = true;
     }
+    if (body->incomplete)
+        ts_body_add_unreached(body, subject);
     find_span(&job);
     ts_plan_init(&job.plan, subject, body, !(job.left_out & TS_DRAFT_EARLY_SLOTS));
     unsigned edits_before = draft->edits->len;

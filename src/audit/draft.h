@@ -33,4 +33,4 @@ static inline void *ts_draft_key(const struct ts_subject *subject,
 }
 
 /* A visitor for ts_subject_visit, whose context is a struct ts_draft. */
-void ts_draft_function(void *context, const struct ts_body *body);
+void ts_draft_function(void *context, struct ts_body *body);

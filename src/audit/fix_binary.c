@@ -97,7 +97,7 @@ static void add_symbol(struct builder *builder, const struct ts_body *body)
         g_array_append_val(builder->symbols, symbol);
 }
 
-static void add_function(void *context, const struct ts_body *body)
+static void add_function(void *context, struct ts_body *body)
 {
     struct builder *builder = context;
     add_symbol(builder, body);
@@ -107,6 +107,8 @@ static void add_function(void *context, const struct ts_body *body)
         builder->unproved++;
         return;
     }
+    if (body->incomplete)
+        ts_body_add_unreached(body, builder->subject);
     g_auto(ts_plan) plan;
     ts_plan_init(&plan, builder->subject, body, false);
     for (size_t i = 0; i < body->steps->len;)
@@ -114,7 +116,7 @@ static void add_function(void *context, const struct ts_body *body)
     builder->described++;
 }
 
-static void add_held(void *context, const struct ts_body *body)
+static void add_held(void *context, struct ts_body *body)
 {
     struct builder *builder = context;
     ts_add_held_registers(builder->subject->abi, body, &builder->held);

@@ -21,7 +21,7 @@ static void clear_attempt(struct attempt *attempt)
     *attempt = (struct attempt){0};
 }
 
-static void add_held(void *context, const struct ts_body *body)
+static void add_held(void *context, struct ts_body *body)
 {
     struct ts_draft *draft = context;
     ts_add_held_registers(draft->subject->abi, body, &draft->held);

@@ -57,18 +57,17 @@ static void add_instruction(struct listing *listing, struct ts_place place, unsi
     listing->range.end = place.address + length;
 }
 
-/* Lists what the entry does not reach. Padding only joins the ranges on its two sides. */
-static void add_gap(struct listing *listing, const struct ts_body *body, struct ts_place place,
-                    uint64_t end)
+/* Padding joins the ranges on its two sides. */
+static void skip_padding(struct listing *listing, struct ts_place next)
 {
+    struct ts_place place = {listing->range.end, next.mode & TS_MODE_POINTER_BIT};
     struct ts_instruction instruction;
-    for (; place.address < end && ts_image_decode(listing->subject->image, place, &instruction);
-         place = (struct ts_place){place.address + instruction.length, instruction.next_mode}) {
-        if (instruction.flags & TS_PADDING)
-            listing->range.end += listing->range.end == place.address ? instruction.length : 0;
-        else if (body->incomplete || !body->proved || place.address == listing->asked)
-            add_instruction(listing, place, instruction.length);
-    }
+    while (listing->text && place.address < next.address &&
+           ts_image_decode(listing->subject->image, place, &instruction) &&
+           instruction.flags & TS_PADDING)
+        place.address += instruction.length;
+    if (place.address == next.address)
+        listing->range.end = next.address;
 }
 
 static void list_function(struct listing *listing, const struct ts_function *function)
@@ -81,18 +80,15 @@ static void list_function(struct listing *listing, const struct ts_function *fun
 
     g_auto(ts_body) body;
     ts_body_init(&body, subject, function);
-    struct ts_place next = {function->body.start, function->entry.mode};
+    if (body.incomplete || !body.proved ||
+        (listing->asked != UINT64_MAX && ts_body_find(&body, listing->asked) == SIZE_MAX))
+        ts_body_add_unreached(&body, subject);
     for (unsigned i = 0; i < body.steps->len; i++) {
         const struct ts_step *step = ts_body_step(&body, i);
-        if (ts_range_holds(function->body, next.address))
-            add_gap(listing, &body, next, MIN(step->address, function->body.end));
-        add_instruction(listing, (struct ts_place){step->address, step->mode}, step->length);
-        if (ts_range_holds(function->body, step->address))
-            next = (struct ts_place){ts_step_end(step), step->mode & TS_MODE_POINTER_BIT};
-        else if (step->address > next.address)
-            next.address = function->body.end;
+        struct ts_place place = {step->address, step->mode};
+        skip_padding(listing, place);
+        add_instruction(listing, place, step->length);
     }
-    add_gap(listing, &body, next, function->body.end);
     flush(listing);
 }
 

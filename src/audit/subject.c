@@ -119,13 +119,57 @@ void ts_body_init(struct ts_body *body, struct ts_subject *subject,
     body->proved &= body->steps->len > 0;
 }
 
+/* A rule that holds whoever the caller is, and that no table gave. */
+static const struct ts_rule *rule_from_way_out(struct ts_subject *subject, struct ts_place place)
+{
+    const struct ts_site *site =
+        ts_site_at(&subject->code, (struct ts_pc){.address = place.address}, place.mode);
+    return site && site->rule && site->rule->witness == TS_WITNESS_WAY_OUT && !site->needs_proof
+               ? site->rule
+               : NULL;
+}
+
+static void fill_gap(struct ts_subject *subject, struct ts_place place, uint64_t end, GArray *steps)
+{
+    struct ts_instruction instruction;
+    for (; place.address < end && ts_image_decode(subject->image, place, &instruction) &&
+           instruction.length <= end - place.address;
+         place = (struct ts_place){place.address + instruction.length, instruction.next_mode}) {
+        struct ts_step step = {.address = place.address,
+                               .mode = place.mode,
+                               .length = instruction.length,
+                               .rule = rule_from_way_out(subject, place),
+                               .depth = TS_DEPTH_UNKNOWN,
+                               .kind = instruction.transfer ? TS_STEP_LOST_JUMP : TS_STEP_PLAIN};
+        if (step.rule || !(instruction.flags & TS_PADDING))
+            g_array_append_val(steps, step);
+    }
+}
+
+void ts_body_add_unreached(struct ts_body *body, struct ts_subject *subject)
+{
+    struct ts_range range = body->function->body;
+    GArray *steps = g_array_new(FALSE, FALSE, sizeof(struct ts_step));
+    struct ts_place next = {range.start, body->function->entry.mode};
+    for (unsigned i = 0; i < body->steps->len; i++) {
+        const struct ts_step *step = ts_body_step(body, i);
+        fill_gap(subject, next, MIN(step->address, range.end), steps);
+        g_array_append_val(steps, *step);
+        if (ts_step_end(step) > next.address)
+            next = (struct ts_place){ts_step_end(step), step->mode & TS_MODE_POINTER_BIT};
+    }
+    fill_gap(subject, next, range.end, steps);
+    g_array_unref(body->steps);
+    body->steps = steps;
+}
+
 void ts_body_deinit(struct ts_body *body)
 {
     g_clear_pointer(&body->steps, g_array_unref);
 }
 
 void ts_subject_visit(struct ts_subject *subject,
-                      void (*visit)(void *context, const struct ts_body *body), void *context)
+                      void (*visit)(void *context, struct ts_body *body), void *context)
 {
     size_t count, done = 0;
     const struct ts_function *functions = ts_subject_functions(subject, &count);

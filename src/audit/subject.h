@@ -41,10 +41,14 @@ void ts_body_deinit(struct ts_body *body);
 typedef struct ts_body ts_body;
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(ts_body, ts_body_deinit)
 
+/* Adds the instructions between the steps, with what rules the way out proves for them. Their kinds
+ * say only whether they go straight on. */
+void ts_body_add_unreached(struct ts_body *body, struct ts_subject *subject);
+
 /* Calls `visit` for each function but those that turn out to be part of another. Those whose entry
  * is certain come first. */
 void ts_subject_visit(struct ts_subject *subject,
-                      void (*visit)(void *context, const struct ts_body *body), void *context);
+                      void (*visit)(void *context, struct ts_body *body), void *context);
 
 static inline const struct ts_step *ts_body_step(const struct ts_body *body, size_t index)
 {

@@ -141,6 +141,12 @@ class Sources(Fixing):
         findings = truestack("check", self.folder / "code.o", status=1).stdout
         self.assertRegex(findings, r"\A[^\n]*missing: in f: no unwind table covers 2 instructions[^\n]*\n\Z")
 
+    def test_code_that_only_a_computed_jump_reaches(self):
+        text = ".globl f\nf: push %rbx\n lea 1f(%rip), %rbx\n add %rdi, %rbx\n jmp *%rbx\n ud2\n1: pop %rbx\n ret\n"
+        self.fix(self.write("computed.s", text))
+        rows = run("readelf", "--debug-dump=frames-interp", self.folder / "code.o").stdout
+        self.assertRegex(rows, r"0+f rsp\+16 +c-16 +c-8 *\n0+10 rsp\+8 +u +c-8")
+
     def test_wrong_directives_are_replaced(self):
         text = (
             ".globl f\n.type f, @function\nf:\n .cfi_startproc\n push %rbx\n .cfi_adjust_cfa_offset 16\n"
