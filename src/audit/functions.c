@@ -165,18 +165,16 @@ static int by_start(const void *a, const void *b)
     return (left > right) - (left < right);
 }
 
-/* An object file's bytes may not show all that the linker will make of them. */
+/* An object file's bytes may not show that the linker will make them use the GOT. */
 static void add_relocations(struct ts_listed_function *listed)
 {
     size_t count;
     const struct ts_relocation *relocations =
         ts_binary_relocations(listed->binary, listed->function.body, &count);
     for (size_t i = 0; i < count; i++) {
-        const struct ts_relocation *relocation = &relocations[i];
-        struct ts_blocker blocker = {relocation->address, relocation->target,
-                                     relocation->through_table ? TS_BLOCKER_TABLE_POINTER
-                                                               : TS_BLOCKER_ADDRESS};
-        if (relocation->through_table || (relocation->pc_relative && relocation->undefined))
+        struct ts_blocker blocker = {relocations[i].address, relocations[i].target,
+                                     TS_BLOCKER_TABLE_POINTER};
+        if (relocations[i].through_table)
             g_array_append_val(listed->blockers, blocker);
     }
 }

@@ -117,17 +117,6 @@ static void load_debug_frame(struct ts_binary *binary, bool own_only)
             return;
 }
 
-static bool has_slots_in_plt(const struct ts_elf *elf)
-{
-    for (uint32_t i = 1; i < elf->section_count; i++) {
-        struct ts_elf_section section = ts_elf_section(elf, i);
-        if (section.flags & SHF_WRITE &&
-            (!strcmp(section.name, ".plt") || !strcmp(section.name, ".iplt")))
-            return true;
-    }
-    return false;
-}
-
 struct ts_binary *ts_binary_create(struct ts_elf_file *file,
                                    const struct ts_binary_options *options, GError **error)
 {
@@ -155,7 +144,6 @@ struct ts_binary *ts_binary_create(struct ts_elf_file *file,
                       file->path, file->elf.machine);
         return NULL;
     }
-    parts->slots_in_plt = has_slots_in_plt(&file->elf);
     if (!options->no_debug_files && !binary->relocatable)
         parts->debug = ts_find_debug_file(file, options->sysroot);
     if (!binary->relocatable)

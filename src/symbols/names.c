@@ -100,32 +100,15 @@ static const char *stub_destination(struct ts_code *code, struct ts_place entry)
     return symbol ? symbol->name : NULL;
 }
 
-/* Where .plt holds only the slots, the linker puts the stubs among the code. A function that only
- * jumps to one of them leads to the same slot, but is no stub. */
-static bool is_stub_among_code(const struct ts_binary *binary, struct ts_code *code,
-                               const struct ts_function *function)
-{
-    struct ts_instruction instruction = {.transfer = TS_TRANSFER_NONE};
-    if (!binary->parts->slots_in_plt)
-        return false;
-    for (struct ts_place at = function->entry; !instruction.transfer;
-         at.address += instruction.length)
-        if (!ts_image_decode(code->image, at, &instruction))
-            return false;
-    return instruction.transfer != TS_TRANSFER_JUMP;
-}
-
-static const char *import_of(const struct ts_binary *binary, struct ts_code *code,
-                             const struct ts_function *function, const struct ts_symbol *symbol)
+static const char *import_of(struct ts_code *code, const struct ts_function *function,
+                             const struct ts_symbol *symbol)
 {
     /* Linkers label those: 00008000.got2.plt_pic32.malloc@@GLIBC_2.0 */
     const char *label =
         symbol && symbol->kind == TS_SYMBOL_LABEL ? strstr(symbol->name, ".plt_") : NULL;
     if (label && strchr(label + 1, '.'))
         return strchr(label + 1, '.') + 1;
-    return function->stub || (!symbol && is_stub_among_code(binary, code, function))
-               ? stub_destination(code, function->entry)
-               : NULL;
+    return function->stub ? stub_destination(code, function->entry) : NULL;
 }
 
 struct ts_name ts_name_of(const struct ts_binary *binary, struct ts_code *code,
@@ -133,7 +116,7 @@ struct ts_name ts_name_of(const struct ts_binary *binary, struct ts_code *code,
 {
     const struct ts_image *image = &binary->image;
     const struct ts_symbol *symbol = ts_symbol_at(image, function->entry.address);
-    const char *import = import_of(binary, code, function, symbol);
+    const char *import = import_of(code, function, symbol);
     struct ts_name name = {.entry = function->entry.address, .is_stub = import || function->stub};
     if (import) {
         g_autofree char *plain = ts_plain_name(import);

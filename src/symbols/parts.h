@@ -9,7 +9,6 @@ struct ts_binary_parts {
     struct ts_elf_file *file;
     struct ts_elf_file *debug, *debugdata; /* Either may be NULL. */
     char *sysroot;
-    bool slots_in_plt;     /* Its .plt is data. */
     struct ts_arena arena; /* What the image keeps. */
     GArray *symbols;
     struct ts_runtime runtime;

@@ -234,10 +234,12 @@ struct ts_piece *ts_declared_at(struct ts_code *code, uint64_t address, struct t
         entry.witness == TS_WITNESS_CFI) {
         struct ts_range range = overlap(entry.range, free);
         range.end = next_sized_symbol(image, address, range.end);
-        return piece_for(code, range, NULL);
-    }
-    if (!section.stubs)
+        if (!ts_is_stub_among_code(code, (struct ts_place){range.start, 0}))
+            return piece_for(code, range, NULL);
+        free = range;
+    } else if (!section.stubs) {
         free = overlap(free, ts_tables_gap(code->tables, address));
+    }
     free.end = next_sized_symbol(image, address, free.end);
     *gap = code->extents->gap = free;
     return NULL;

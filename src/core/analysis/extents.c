@@ -3,7 +3,6 @@
 #include "core/analysis/way_in.h"
 #include "core/base/sort.h"
 #include "core/image/tables.h"
-#include "core/isa/linkage.h"
 
 enum {
     MAX_HOPS = 3,          /* From a part to the part that jumps to it, and so on. */
@@ -134,18 +133,14 @@ static const struct ts_piece *body_of(struct ts_code *code, struct ts_piece *pie
     return piece->parent ? piece->parent : piece;
 }
 
-/* Where stubs lie among the code, only a linker loads a bound word for nothing but a jump. */
 static bool is_stub(struct ts_code *code, const struct ts_piece *body)
 {
-    enum { LONGEST_STUB = 48 };
     uint64_t next;
     if (body->kind == TS_PIECE_STUB)
         return true;
     if (body->source == TS_FROM_SYMBOL)
         return ts_symbol_exactly_at(code->image, body->range.start, &next)->stub;
-    return ts_linkage_of(code->image->abi)->stubs_among_code &&
-           body->range.end - body->range.start <= LONGEST_STUB &&
-           ts_is_bound_stub(code, (struct ts_place){body->range.start, body->mode});
+    return ts_is_stub_among_code(code, (struct ts_place){body->range.start, body->mode});
 }
 
 static void describe(struct ts_code *code, struct ts_piece *piece, struct ts_function *out)

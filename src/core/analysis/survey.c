@@ -183,11 +183,12 @@ static void judge_relative(struct surveyor *surveyor, const struct ts_step *step
         align(surveyor, WORD); /* The pc is rounded down to a word. */
 }
 
+/* Only setting it, as a global entry does, harms nothing: the caller puts its own back. */
 static bool uses_table_pointer(const struct ts_abi *abi, const struct ts_op *op)
 {
     return abi->table_pointer != TS_NO_REGISTER && op->kind != TS_OP_UNKNOWN &&
-           (op->a == abi->table_pointer || op->b == abi->table_pointer ||
-            (op->kind == TS_OP_ADD && op->target == abi->table_pointer));
+           (op->a == abi->table_pointer || op->b == abi->table_pointer) &&
+           (op->kind != TS_OP_ADD || op->target != abi->table_pointer);
 }
 
 static void judge_operations(struct surveyor *surveyor, const struct ts_step *step,

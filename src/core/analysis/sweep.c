@@ -1,6 +1,7 @@
 /* Cuts a gap into pieces, one after another, from the nearest place that is known to start one. */
 #include "core/analysis/callees.h"
 #include "core/analysis/pieces.h"
+#include "core/isa/linkage.h"
 
 enum {
     MAX_SWEEP = 1 << 16, /* From further off than this, get in step with the code afresh. */
@@ -155,11 +156,11 @@ static bool is_appendage(struct sweep *sweep, const struct candidate *next, stru
 }
 
 static bool is_nameless_after_symbol(const struct sweep *sweep, const struct candidate *function,
-                                     const struct candidate *next)
+                                     uint64_t end, const struct candidate *next)
 {
-    return function->landmark.source == TS_FROM_SYMBOL && next->landmark.source != TS_FROM_SYMBOL &&
-           next->outline.shape != TS_SHAPE_JUNK && next->outline.shape != TS_SHAPE_FRAMED &&
-           ts_names_every_function(sweep->code->image);
+    return function->landmark.source == TS_FROM_SYMBOL && next->place.address == end &&
+           next->landmark.source != TS_FROM_SYMBOL && next->outline.shape != TS_SHAPE_JUNK &&
+           next->outline.shape != TS_SHAPE_FRAMED && ts_names_every_function(sweep->code->image);
 }
 
 static uint64_t take_appendages(struct sweep *sweep, const struct candidate *function)
@@ -173,7 +174,8 @@ static uint64_t take_appendages(struct sweep *sweep, const struct candidate *fun
         if (at == sweep->limit || ts_landmark_at(sweep->code, at).trust)
             return body.end;
         struct candidate next = examine(sweep, at, body);
-        if (!is_dead_return(function, &next) && !is_nameless_after_symbol(sweep, function, &next) &&
+        if (!is_dead_return(function, &next) &&
+            !is_nameless_after_symbol(sweep, function, body.end, &next) &&
             !is_appendage(sweep, &next, body, &so_far))
             return body.end;
         body.end = next.outline.end;
@@ -246,6 +248,31 @@ bool ts_is_bound_stub(struct ts_code *code, struct ts_place place)
            (binding.name || binding.resolver);
 }
 
+/* lwz r11, SLOT(r30); mtctr r11; bctr
+ * What r30 holds is the caller's secret, but no function reads a preserved register on entry. */
+bool ts_is_stub_among_code(struct ts_code *code, struct ts_place start)
+{
+    const struct ts_abi *abi = code->image->abi;
+    struct ts_instruction instruction;
+    struct ts_place place = start;
+    bool reads_preserved = false;
+    for (unsigned count = 0; ts_linkage_of(abi)->stubs_among_code && count < MAX_STUB / 2;
+         count++) {
+        if (!ts_image_decode(code->image, place, &instruction) ||
+            instruction.condition != TS_ALWAYS)
+            return false;
+        if (instruction.transfer)
+            return instruction.transfer == TS_TRANSFER_INDIRECT_JUMP &&
+                   (reads_preserved || ts_is_bound_stub(code, start));
+        const struct ts_op *op = instruction.ops;
+        reads_preserved |= !count && instruction.op_count && op->kind != TS_OP_STORE &&
+                           op->a < TS_TEMP0 && op->a != abi->table_pointer &&
+                           abi->preserved & TS_BIT(op->a);
+        place = ts_place_after(place, &instruction);
+    }
+    return false;
+}
+
 static struct ts_piece stub_at(struct sweep *sweep, uint64_t address)
 {
     struct ts_code *code = sweep->code;
@@ -266,12 +293,11 @@ static struct ts_piece stub_at(struct sweep *sweep, uint64_t address)
             !continues_stub(sweep, start, place.address))
             break;
     }
-    return (struct ts_piece){
-        .range = {address, place.address < sweep->limit ? place.address : sweep->limit},
-        .mode = start.mode,
-        .kind = TS_PIECE_STUB,
-        .source = TS_FROM_CODE,
-        .certain = landmark.trust || is_bound};
+    return (struct ts_piece){.range = {address, ts_skip_filler(code, place, sweep->limit)},
+                             .mode = start.mode,
+                             .kind = TS_PIECE_STUB,
+                             .source = TS_FROM_CODE,
+                             .certain = landmark.trust || is_bound};
 }
 
 static void find_limit(struct sweep *sweep, uint64_t start)

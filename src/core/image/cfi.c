@@ -9,12 +9,6 @@ struct record {
     bool is_cie;
 };
 
-/* What a CIE says about how to read its FDEs. */
-struct augmentation {
-    bool sized;
-    uint8_t exception_table_encoding;
-};
-
 struct ts_reader ts_cfi_reader(const struct ts_cfi_section *section, uint64_t offset)
 {
     struct ts_reader in =
@@ -87,13 +81,13 @@ uint64_t ts_cfi_next_record(const struct ts_cfi_section *section, uint64_t offse
 }
 
 static void read_augmentation(const struct ts_cfi_section *section, const char *letters,
-                              struct ts_reader data, struct ts_fde *fde, struct augmentation *out)
+                              struct ts_reader data, struct ts_fde *fde)
 {
     for (; *letters; letters++) {
         if (*letters == 'R')
             fde->pointer_encoding = ts_read(&data, 1);
         else if (*letters == 'L')
-            out->exception_table_encoding = ts_read(&data, 1);
+            ts_read(&data, 1);
         else if (*letters == 'P')
             ts_cfi_read_pointer(section, &data, ts_read(&data, 1));
         else if (*letters == 'S')
@@ -101,8 +95,7 @@ static void read_augmentation(const struct ts_cfi_section *section, const char *
     }
 }
 
-static bool read_cie(const struct ts_cfi_section *section, uint64_t offset, struct ts_fde *fde,
-                     struct augmentation *out)
+static bool read_cie(const struct ts_cfi_section *section, uint64_t offset, struct ts_fde *fde)
 {
     struct record record;
     if (!read_record(section, offset, &record) || !record.is_cie)
@@ -121,9 +114,9 @@ static bool read_cie(const struct ts_cfi_section *section, uint64_t offset, stru
     fde->code_alignment = ts_read_uleb(in);
     fde->data_alignment = ts_read_sleb(in);
     fde->return_column = version == 1 ? ts_read(in, 1) : ts_read_uleb(in);
-    *out = (struct augmentation){*letters == 'z', TS_EH_OMITTED};
-    struct ts_reader data = ts_read_part(in, out->sized ? ts_read_uleb(in) : 0);
-    read_augmentation(section, letters, data, fde, out);
+    fde->has_augmentation_data = *letters == 'z';
+    struct ts_reader data = ts_read_part(in, fde->has_augmentation_data ? ts_read_uleb(in) : 0);
+    read_augmentation(section, letters, data, fde);
     fde->initial_instructions = *in;
     return !in->failed;
 }
@@ -131,21 +124,17 @@ static bool read_cie(const struct ts_cfi_section *section, uint64_t offset, stru
 bool ts_cfi_read_fde(const struct ts_cfi_section *section, uint64_t offset, struct ts_fde *out)
 {
     struct record record;
-    struct augmentation augmentation;
     *out = (struct ts_fde){.offset = offset, .pointer_encoding = TS_EH_WORD};
     if (!read_record(section, offset, &record) || record.is_cie ||
-        !read_cie(section, record.cie, out, &augmentation))
+        !read_cie(section, record.cie, out))
         return false;
     struct ts_reader *in = &record.body;
     uint64_t start = ts_cfi_read_pointer(section, in, out->pointer_encoding);
     start &= section->abi->has_modes ? ~(uint64_t)TS_MODE_POINTER_BIT : UINT64_MAX;
     uint64_t size = ts_cfi_read_pointer(section, in, out->pointer_encoding & TS_EH_FORMAT);
     out->range = (struct ts_range){start, start + size};
-    if (augmentation.sized) {
-        struct ts_reader data = ts_read_part(in, ts_read_uleb(in));
-        out->exception_table =
-            ts_cfi_read_pointer(section, &data, augmentation.exception_table_encoding);
-    }
+    if (out->has_augmentation_data)
+        ts_read_bytes(in, ts_read_uleb(in));
     out->instructions = *in;
     return !in->failed && out->range.end >= start;
 }

@@ -30,12 +30,11 @@ struct ts_cfi_section {
 struct ts_fde {
     struct ts_range range;
     uint64_t offset; /* In its section. */
-    uint64_t exception_table;
     struct ts_reader initial_instructions, instructions;
     uint64_t code_alignment, return_column;
     int64_t data_alignment;
     uint8_t pointer_encoding;
-    bool signal_frame;
+    bool signal_frame, has_augmentation_data;
 };
 
 /* A reader of the section from `offset` on. */

@@ -140,24 +140,18 @@ bool ts_tables_rule(const struct ts_tables *tables, uint64_t address, struct ts_
            ts_exidx_rule(tables->image, entry, out);
 }
 
-static struct ts_table_entry entry_of(const struct ts_fde *fde)
-{
-    return (struct ts_table_entry){fde->range, fde->exception_table, TS_WITNESS_CFI,
-                                   fde->signal_frame};
-}
-
 bool ts_tables_entry(const struct ts_tables *tables, uint64_t address, struct ts_table_entry *out)
 {
     struct ts_fde fde;
     size_t index;
     if (find_fde(tables, address, &fde)) {
-        *out = entry_of(&fde);
+        *out = (struct ts_table_entry){fde.range, TS_WITNESS_CFI};
         return true;
     }
     if (!ts_exidx_find(tables->image, address, &index))
         return false;
     struct ts_exidx_entry entry = ts_exidx_entry(tables->image, index);
-    *out = (struct ts_table_entry){entry.range, entry.exception_table, TS_WITNESS_EXIDX, false};
+    *out = (struct ts_table_entry){entry.range, TS_WITNESS_EXIDX};
     return entry.can_unwind;
 }
 
@@ -173,7 +167,7 @@ bool ts_tables_entry_written_before(const struct ts_tables *tables, uint64_t add
         uint64_t offset = later.offset - size;
         if (ts_load(section->table.bytes + offset, 4, section->abi->big_endian) == size - 4 &&
             ts_cfi_read_fde(section, offset, &fde)) {
-            *out = entry_of(&fde);
+            *out = (struct ts_table_entry){fde.range, TS_WITNESS_CFI};
             return true;
         }
     }
@@ -193,35 +187,4 @@ struct ts_range ts_tables_gap(const struct ts_tables *tables, uint64_t address)
             gap.end = start_of(index, before);
     }
     return gap;
-}
-
-/* The header and call-site table of gcc's LSDA, which C, C++ and Rust share. */
-void ts_tables_landing_pads(const struct ts_tables *tables, const struct ts_table_entry *entry,
-                            void (*found)(void *context, struct ts_range calls, uint64_t pad),
-                            void *context)
-{
-    if (!entry->exception_table)
-        return;
-    struct ts_cfi_section section = {
-        .abi = tables->image->abi,
-        .table = ts_image_bytes_from(tables->image, entry->exception_table)};
-    struct ts_reader in = ts_cfi_reader(&section, 0);
-    uint8_t base_encoding = ts_read(&in, 1);
-    uint64_t start = entry->range.start;
-    uint64_t base =
-        base_encoding == TS_EH_OMITTED ? start : ts_cfi_read_pointer(&section, &in, base_encoding);
-    if (ts_read(&in, 1) != TS_EH_OMITTED)
-        ts_read_uleb(&in); /* Where the types are. */
-    uint8_t encoding = ts_read(&in, 1);
-    uint64_t size = ts_read_uleb(&in);
-    for (struct ts_reader sites = ts_read_part(&in, size); ts_reader_left(&sites);) {
-        uint64_t calls = start + ts_cfi_read_pointer(&section, &sites, encoding);
-        uint64_t length = ts_cfi_read_pointer(&section, &sites, encoding);
-        uint64_t pad = ts_cfi_read_pointer(&section, &sites, encoding);
-        ts_read_uleb(&sites); /* The action. */
-        if (sites.failed)
-            return;
-        if (pad)
-            found(context, (struct ts_range){calls, calls + length}, base + pad);
-    }
 }

@@ -17,9 +17,7 @@ bool ts_tables_rule(const struct ts_tables *tables, uint64_t address, struct ts_
 /* The code that one entry of a table is for. */
 struct ts_table_entry {
     struct ts_range range;
-    uint64_t exception_table; /* The address of its LSDA, or 0. */
-    uint8_t witness;          /* enum ts_witness */
-    bool signal_frame;
+    uint8_t witness; /* enum ts_witness */
 };
 
 /* The entry that covers `address`. An exidx entry has no length, and linkers merge equal ones, so
@@ -33,9 +31,3 @@ bool ts_tables_entry_written_before(const struct ts_tables *tables, uint64_t add
 
 /* For an address that no CFI covers: the widest range around it that no CFI covers. */
 struct ts_range ts_tables_gap(const struct ts_tables *tables, uint64_t address);
-
-/* Calls `found` with each landing pad of an entry's exception table, and the calls that it is for.
- */
-void ts_tables_landing_pads(const struct ts_tables *tables, const struct ts_table_entry *entry,
-                            void (*found)(void *context, struct ts_range calls, uint64_t pad),
-                            void *context);
