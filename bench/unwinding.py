@@ -18,7 +18,7 @@ def programs(target: Target, folder: Path) -> Iterator[tuple[Path, str]]:
     for driver in ([target.tool("gcc")], ["clang", f"--target={target.triplet}"]):
         for level in ("-O0", "-O2", "-Os"):
             program = folder / f"{'clang' if driver[0] == 'clang' else 'gcc'}{level}"
-            run(*driver, level, "-w", "-o", program, PROGRAMS / "compiled.c", "-lm")
+            run(*driver, level, "-w", "-funwind-tables", "-o", program, PROGRAMS / "compiled.c", "-lm")
             yield program, ""
     if root := foreign.root(target):
         program, libraries = folder / "libraries", root / "usr/lib" / foreign.multiarch(target)

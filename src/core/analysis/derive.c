@@ -224,12 +224,13 @@ bool ts_derive_from_return(const struct ts_machine *machine, const struct ts_sta
     /* An sp from outside the frame is another stack's: `mov 160(%rsi), %rsp`. */
     if (rule->cfa.loads && rule->cfa.base != abi->sp && rule->cfa.base != abi->frame_pointer)
         return false;
-    TS_EACH_BIT (reg, abi->preserved) {
+    uint64_t spent =
+        TS_BIT(abi->sp) | (ts_expression_inputs(&rule->return_address) & ~abi->preserved);
+    rule->same = ts_state_unchanged(machine, state) & ~spent;
+    TS_EACH_BIT (reg, abi->preserved & ~rule->same) {
         struct ts_expression where;
-        if (ts_same(state->registers[reg], ts_initial(reg)))
-            rule->same |= TS_BIT(reg);
-        else if (!may_alias(machine, state, state->registers[reg], reg) &&
-                 express_in_frame(machine, state->registers[reg], cfa, &where))
+        if (!may_alias(machine, state, state->registers[reg], reg) &&
+            express_in_frame(machine, state->registers[reg], cfa, &where))
             ts_rule_save(out, reg, where);
     }
     return true;

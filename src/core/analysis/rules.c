@@ -33,12 +33,13 @@ static bool is_entry_point(const struct hearing *hearing)
     uint64_t entry = code->image->entry.address;
     if (!entry || !hearing->walked || hearing->walked->returns_itself)
         return false;
-    enum { NEXT_LABEL = 64 };
+    enum { NEXT_LABEL = 128 };
     uint64_t start = hearing->function.entry.address;
     struct ts_function first;
     const struct ts_walked *walked;
     return start == entry || (start - entry < NEXT_LABEL && ts_function_at(code, entry, &first) &&
-                              (walked = ts_walked(code, &first)) && walked->falls_into == start);
+                              (walked = ts_walked(code, &first)) &&
+                              (walked->falls_into == start || ts_walked_row(walked, start)));
 }
 
 static enum ts_way_out try_way_out(struct hearing *hearing)
@@ -95,9 +96,15 @@ static const struct ts_rule *weigh_code(struct hearing *hearing)
     hearing->has_table &= !table_has_root;
     if (way_in && hearing->row->flags & TS_STEP_AFTER_CLONE && walked->starts_thread)
         return rule_after_clone(hearing);
+    if (way_in && walked->only_unwinds && try_way_out(hearing) == TS_WAY_OUT_FOUND)
+        return &hearing->other.rule;
     if (way_in && (hearing->function.certain || walked->confirmed)) {
         site->confirmed = walked->confirmed;
-        site->needs_proof = hearing->row->flags & TS_STEP_EXPOSED;
+        /* Unnamed code that only jumps on through a pointer may as well be a case of an
+         * interpreter. */
+        bool may_be_case = !walked->confirmed && !walked->body_rule && walked->jumps_away &&
+                           hearing->function.source == TS_FROM_CODE && !hearing->function.stub;
+        site->needs_proof = may_be_case || hearing->row->flags & TS_STEP_EXPOSED;
         return way_in;
     }
     enum ts_way_out way_out = try_way_out(hearing);

@@ -231,7 +231,20 @@ static void forget_slots(struct ts_machine *machine, struct ts_state *state,
     state->slot_count = kept;
 }
 
-/* Slots are for what a frame saves, and for the addresses of jump tables. */
+/* Whether a load from this address may read a jump table, or the address of one. */
+static bool is_in_image(const struct ts_machine *machine, struct ts_value address)
+{
+    const struct ts_term *term = ts_compound(&machine->terms, address.term);
+    if (!term)
+        return ts_is_constant(address);
+    if (term->kind == TS_OP_LOAD)
+        return ts_is_constant(term->operand);
+    return term->kind == TS_OP_ADD &&
+           (is_in_image(machine, (struct ts_value){.term = term->base}) ||
+            is_in_image(machine, term->operand));
+}
+
+/* Slots are for what a frame saves, and for jump tables and their entries. */
 static bool is_worth_a_slot(const struct ts_machine *machine, const struct ts_state *state,
                             struct ts_value value)
 {
@@ -240,7 +253,7 @@ static bool is_worth_a_slot(const struct ts_machine *machine, const struct ts_st
     const struct ts_term *term = ts_compound(&machine->terms, value.term);
     return state->slot_count < TS_MAX_SLOTS / 2 + machine->abi->register_count / 2U &&
            (value.term == TS_TERM_ADDRESS ||
-            (term && term->kind == TS_OP_LOAD && ts_is_constant(term->operand)));
+            (term && term->kind == TS_OP_LOAD && is_in_image(machine, term->operand)));
 }
 
 static void store(struct ts_machine *machine, struct ts_state *state, const struct ts_op *op,
@@ -266,19 +279,6 @@ static void store(struct ts_machine *machine, struct ts_state *state, const stru
             .value = value, .term = address.term, .offset = (int32_t)address.offset};
         machine->frame_changed = true;
     }
-}
-
-/* Whether a load from this address may read a jump table, or the address of one. */
-static bool is_in_image(const struct ts_machine *machine, struct ts_value address)
-{
-    const struct ts_term *term = ts_compound(&machine->terms, address.term);
-    if (!term)
-        return ts_is_constant(address);
-    if (term->kind == TS_OP_LOAD)
-        return ts_is_constant(term->operand);
-    return term->kind == TS_OP_ADD &&
-           (is_in_image(machine, (struct ts_value){.term = term->base}) ||
-            is_in_image(machine, term->operand));
 }
 
 static struct ts_value load(struct ts_machine *machine, const struct ts_state *state,

@@ -430,6 +430,14 @@ static void jump_indirectly(struct ts_flow *flow, struct ts_node *node, struct t
              indirect_place(flow, node, ts_address_of(&machine->terms, destination)));
         return;
     }
+    uint64_t slot, label;
+    if (!frameless && !flow->outward && ts_value_slot(&machine->terms, destination, &slot) &&
+        ts_image_pointer(flow->code->image, slot, &label) && is_likely_case(flow, node, label) &&
+        is_code(flow, indirect_place(flow, node, label).address)) {
+        jump(flow, node, state,
+             indirect_place(flow, node, label)); /* The address of a label, from the GOT. */
+        return;
+    }
     node->step.destination = 0;
     /* The shared jump of a computed goto is found from the first edge into it, and stays so. */
     if (jump_through_table(flow, node, state, destination, frameless)) {

@@ -155,7 +155,9 @@ static struct ts_value load(struct ts_terms *terms, struct ts_term term, struct 
     uint64_t address = ts_address_of(terms, term.operand), number;
     const struct ts_segment *segment =
         ts_is_constant(term.operand) ? ts_image_segment(terms->image, address) : NULL;
-    if (segment && !segment->writable && !ts_image_import(terms->image, address) &&
+    /* A literal. Anything narrower is data, and would only make a loop over it look straight. */
+    if (segment && !segment->writable && term.size >= sizeof(uint32_t) &&
+        !ts_image_import(terms->image, address) &&
         ts_image_read(terms->image, address, term.size, &number))
         return ts_plus(terms, ts_constant(0), (int64_t)ts_term_compute(terms, &term, number));
     term.operand.bound = 0;

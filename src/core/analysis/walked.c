@@ -60,6 +60,7 @@ static bool digest(struct ts_code *code, const struct ts_walk *walk, struct ts_w
         ts_arena_take(code->scratch, 2 * (size_t)walk->step_count, sizeof *callees);
     if (!rows || !callees)
         return false;
+    bool has_calls = false;
     *out = (struct ts_walked){.confirmed = walk->confirmed,
                               .contradicted = walk->contradicted,
                               .jumps_away = walk->undecodable || walk->contradicted};
@@ -80,12 +81,14 @@ static bool digest(struct ts_code *code, const struct ts_walk *walk, struct ts_w
         }
         if (step->kind == TS_STEP_TAIL_CALL && !(step->flags & TS_STEP_FRAMELESS))
             out->tail_jump = step->address;
+        has_calls |= step->kind == TS_STEP_CALL;
         out->returns_itself |= step->kind == TS_STEP_RETURN;
         out->jumps_away |= step->kind == TS_STEP_LOST_JUMP ||
                            (step->kind == TS_STEP_TAIL_CALL && !step->destination);
         out->switches |= step->kind == TS_STEP_SWITCH;
         out->starts_thread |= after_clone && step->kind == TS_STEP_CALL && !step->destination;
     }
+    out->only_unwinds = out->switches && !walk->confirmed && !walk->frame_size && !has_calls;
     out->body_rule = walk->contradicted ? NULL : find_body_rule(code, walk);
     out->rows = keep(code, rows, out->row_count, sizeof *rows);
     out->tail_callees = keep(code, callees, out->tail_callee_count, sizeof *callees);

@@ -25,7 +25,8 @@ struct ts_walked {
     bool returns_itself;          /* It has a return, not only tail calls. */
     bool jumps_away;              /* It has a jump whose destination is not known. */
     bool switches;                /* It leaves on another stack. */
-    bool starts_thread;           /* After `clone`, it calls through a pointer. */
+    bool only_unwinds;  /* It builds no frame, and leaves only on another sp: `_restgpr_31_x`. */
+    bool starts_thread; /* After `clone`, it calls through a pointer. */
 };
 
 /* Walks the function once. NULL if an arena is full. */
