@@ -47,13 +47,20 @@ static uint64_t *total_at(const struct ts_totals *totals, uint32_t cell)
     return &g_array_index(totals->cells, uint64_t, cell / CELL);
 }
 
-static uint64_t clock_of(const struct ts_totals *totals, const uint64_t *cells)
+/* Completes the blocks' counts, and returns how many instructions they come to. */
+static uint64_t sum_blocks(const struct ts_totals *totals, uint64_t *cells)
 {
     uint64_t clock = 0;
     size_t left = most_entries(totals);
     for (const struct ts_entry *block = entry_at(totals, totals->ledger->newest_block);
-         block && left--; block = entry_at(totals, block->next))
-        clock += cells[block->cell / CELL] * block->count;
+         block && left--; block = entry_at(totals, block->next)) {
+        uint64_t runs = cells[block->cell / CELL];
+        const struct ts_entry *before =
+            runs && block->flags & TS_BLOCK_CONTINUES ? entry_at(totals, block->to) : NULL;
+        if (before)
+            cells[before->cell / CELL] += runs;
+        clock += runs * block->count;
+    }
     return clock;
 }
 
@@ -72,14 +79,11 @@ static void accumulate(struct ts_totals *totals, const struct ts_tally *tally, u
     g_array_set_size(totals->cells, count + SPARE);
     g_array_set_size(totals->cells, count);
 
-    const uint64_t *cells = (const uint64_t *)tally;
+    g_autofree uint64_t *cells = g_memdup2(tally, (count + SPARE) * CELL);
+    uint64_t clock = sum_blocks(totals, cells);
     for (size_t i = 0; i < count; i++)
-        if (cells[i])
-            g_array_index(totals->cells, uint64_t, i) += sign * cells[i];
-    if (!tally->newest && !tally->context)
-        return;
+        g_array_index(totals->cells, uint64_t, i) += sign * cells[i];
 
-    uint64_t clock = clock_of(totals, cells);
     size_t left = count;
     for (uint32_t cell = tally->newest; cell && cell / CELL < count && left--;) {
         const struct ts_activation *activation = (const void *)&cells[cell / CELL];
@@ -196,7 +200,7 @@ static void add_block(struct conversion *conversion, const struct ts_entry *bloc
         ts_profile_add_cost(conversion->profile,
                             locate(conversion, &home, address, TS_LOCATION_NATIVE), runs);
     const struct ts_entry *arc = entry_at(conversion->totals, block->to);
-    if (arc)
+    if (arc && !(block->flags & TS_BLOCK_CONTINUES))
         add_arc(conversion, arc, (struct ts_arc_counts){runs, runs * block->count});
 }
 

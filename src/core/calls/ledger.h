@@ -31,6 +31,9 @@ enum ts_entry_flag {
     /* Never found by its key, so that only its maker's edge counts in it, and a block may share
      * its cell. */
     TS_ARC_RESERVED = 8,
+    /* Instead, `to` is an older block that ran before each run of this one. Readers add this one's
+     * runs to that one's, so a block whose every way out is counted needs no counting itself. */
+    TS_BLOCK_CONTINUES = 16,
 };
 
 struct ts_entry {

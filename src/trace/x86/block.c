@@ -24,8 +24,7 @@ uint32_t ts_begin_block(struct ts_region *region, struct ts_x86_step *first, uns
     struct ts_entry entry = {.kind = TS_ENTRY_BLOCK,
                              .address = first->instruction.address,
                              .from = region->function.id,
-                             .count = count,
-                             .cell = cell};
+                             .flags = first->before ? TS_BLOCK_CONTINUES : 0, .to = first->before, .count = count, .cell = cell};
     struct ts_block block = {
         .address = entry.address,
         .code = space->assembler.at,
@@ -37,8 +36,10 @@ uint32_t ts_begin_block(struct ts_region *region, struct ts_x86_step *first, uns
             first->flags_live || !region->module->traced.file || region->module->changeable,
         .unmapped = region->module == &space->nowhere,
     };
-    ts_table_put(space->blocks_by_address, block.address, space->blocks->len);
-    g_array_append_val(region->module->blocks, space->blocks->len);
+    if (!first->before) { /* Any other way in needs a copy of its own. */
+        ts_table_put(space->blocks_by_address, block.address, space->blocks->len);
+        g_array_append_val(region->module->blocks, space->blocks->len);
+    }
     g_array_append_val(space->blocks, block);
     first->code = region->block_code = block.code;
     region->done = region->state = 0;
@@ -205,6 +206,7 @@ struct ending {
     uint32_t arc;  /* If the call needs no model. Its count of calls is the block's count too. */
     uint64_t slot; /* If it goes to a PLT stub that can be folded into it. */
     bool starts_stack;
+    bool counts_ways_out; /* It is a conditional branch, and they count the block. */
 };
 
 /* Code that calls a function on another stack and comes back puts sp back at once. */
@@ -222,13 +224,31 @@ static bool starts_stack(const struct ts_region *region, const struct ts_x86_ste
     return true;
 }
 
+/* The block that only this branch leads to, and that is emitted after it. Or NULL. */
+static struct ts_x86_step *own_successor(const struct ts_region *region,
+                                         const struct ts_x86_step *branch, uint32_t index)
+{
+    struct ts_x86_step *step = index ? &region->steps[index - 1] : NULL;
+    return step && step->predecessors == 1 && !step->code &&
+                   step->instruction.address > branch->instruction.address
+               ? step
+               : NULL;
+}
+
+/* Counts are the dearest thing that we add. A branch's block needs none if both ways out have one.
+ * The way that is taken must lead to a block of its own; on the other there is room for a count. */
+static bool counts_ways_out(const struct ts_region *region, const struct ts_x86_step *last)
+{
+    return last->instruction.form == TS_FORM_BRANCH && !region->module->changeable &&
+           own_successor(region, last, last->taken);
+}
+
 static struct ending plan_ending(const struct ts_region *region, const struct ts_x86_step *last)
 {
     struct ts_x86_space *space = region->space;
     const struct ts_x86_instruction *instruction = &last->instruction;
     bool calls = instruction->form == TS_FORM_CALL;
-    struct ending ending = {.starts_stack = (calls || instruction->form == TS_FORM_INDIRECT_CALL) &&
-                                            starts_stack(region, last)};
+    struct ending ending = {.starts_stack = (calls || instruction->form == TS_FORM_INDIRECT_CALL) && starts_stack(region, last), .counts_ways_out = counts_ways_out(region, last)};
     if (ending.starts_stack || space->request->limits.max_contexts ||
         !(calls || (instruction->form == TS_FORM_JUMP &&
                     !ts_range_holds(region->function.part, instruction->target))))
@@ -417,6 +437,30 @@ static void emit_local_call(struct ts_region *region, const struct ts_x86_step *
     ts_emit_branch(region, ALWAYS, step, step->instruction.target, step->taken);
 }
 
+static void emit_count(struct ts_assembler *a, uint32_t cell, unsigned flags_live)
+{
+    if (flags_live & TS_OTHER_FLAGS)
+        ts_emit_flagless_count(a, cell);
+    else
+        increment(a, gs(TS_GS_TALLY + cell));
+}
+
+static void count_ways_out(const struct ts_region *region, const struct ts_x86_step *branch)
+{
+    struct ts_x86_space *space = region->space;
+    struct ts_entry way = {.kind = TS_ENTRY_BLOCK,
+                           .flags = TS_BLOCK_CONTINUES,
+                           .from = region->function.id,
+                           .to = current_block(region)->entry};
+    struct ts_x86_step *next = own_successor(region, branch, branch->next);
+    region->steps[branch->taken - 1].before = way.to;
+    if (next)
+        next->before = way.to;
+    else
+        emit_count(assembler(region), ts_space_entry(space, ts_ledger_add(space->ledger, &way, NULL, 0))->cell,
+                   branch->next ? region->steps[branch->next - 1].flags_live : TS_ALL_FLAGS);
+}
+
 static void emit_ending(struct ts_region *region, const struct ts_x86_step *step,
                         const struct ending *ending, uint32_t cell)
 {
@@ -428,6 +472,8 @@ static void emit_ending(struct ts_region *region, const struct ts_x86_step *step
         ts_add_mark(region, 0);
         ts_emit_branch(region, form == TS_FORM_JUMP ? ALWAYS : instruction->condition, step,
                        instruction->target, step->taken);
+        if (ending->counts_ways_out)
+            count_ways_out(region, step);
     } else if (form == TS_FORM_CALL) {
         emit_call(region, step, ending);
     } else if (form == TS_FORM_RETURN) {
@@ -459,15 +505,6 @@ static const struct ts_x86_step *place_to_count(const struct ts_x86_step *first,
     return step;
 }
 
-static void emit_count(struct ts_region *region, const struct ts_x86_step *step, uint32_t cell)
-{
-    if (step->flags_live & TS_OTHER_FLAGS)
-        ts_emit_flagless_count(assembler(region), cell);
-    else
-        increment(assembler(region), gs(TS_GS_TALLY + cell));
-    region->state |= TS_COUNTED;
-}
-
 void ts_emit_block(struct ts_region *region, struct ts_x86_step *first, unsigned count,
                    const struct ts_x86_step *following)
 {
@@ -482,7 +519,7 @@ void ts_emit_block(struct ts_region *region, struct ts_x86_step *first, unsigned
     region->state = TS_CLOCKED;
 
     /* A call's arc counts its block, and so does the routine for returns. */
-    const struct ts_x86_step *counting = ending.arc || last->instruction.form == TS_FORM_RETURN
+    const struct ts_x86_step *counting = ending.arc || ending.counts_ways_out || last->instruction.form == TS_FORM_RETURN
                                              ? NULL
                                              : place_to_count(first, count);
     unsigned written = 0;
@@ -492,8 +529,10 @@ void ts_emit_block(struct ts_region *region, struct ts_x86_step *first, unsigned
     }
     for (const struct ts_x86_step *step = first; step <= last; step++) {
         region->done = step - first;
-        if (step == counting)
-            emit_count(region, step, cell);
+        if (step == counting) {
+            emit_count(assembler(region), cell, step->flags_live);
+            region->state |= TS_COUNTED;
+        }
         if (step == end) {
             emit_ending(region, step, &ending, cell);
             break;

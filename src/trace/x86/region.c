@@ -146,6 +146,10 @@ static void find_blocks(struct ts_region *region)
                     : *seen_at(ts_x86_end(instruction));
         if (step->taken)
             search.steps[step->taken - 1].starts_block = true;
+        if (step->taken)
+            search.steps[step->taken - 1].predecessors++;
+        if (step->next)
+            search.steps[step->next - 1].predecessors++;
         /* Code that can be written to is checked again after each store. */
         if (step->next && (step->next != i + 2 || instruction->form > TS_FORM_NOTHING ||
                            (instruction->stores && region->module->changeable)))
@@ -154,8 +158,11 @@ static void find_blocks(struct ts_region *region)
     for (uint32_t i = 0; i < search.run_count; i++)
         search.steps[search.runs[i].first].starts_block = true;
     uint16_t entry = *seen_at(ts_space_entry(region->space, region->function.id)->address);
-    if (entry)
+    if (entry) {
         search.steps[entry - 1].starts_block = true;
+        search.steps[entry - 1].predecessors++;
+    }
+    search.steps[0].predecessors++;
     for (uint32_t i = 0, length = 0; i < region->step_count; i++, length++)
         if (search.steps[i].starts_block |= length == TS_MAX_BLOCK_LENGTH)
             length = 0;
@@ -232,7 +239,7 @@ static void tie_loose_ends(const struct ts_region *region)
     for (unsigned i = 0; i < region->loose_ends->len; i++) {
         const struct ts_loose_end *end = &g_array_index(region->loose_ends, struct ts_loose_end, i);
         aim(a, end->branch, end->step ? region->steps[end->step - 1].code : a->at);
-        if (!end->step)
+        if (end->site)
             ts_emit_exit(region->space, end->site);
     }
 }

@@ -13,6 +13,8 @@ struct ts_x86_step {
     uint32_t taken;     /* 1 + the step that its branch leads to, or 0 if that is not here. */
     uint32_t next;      /* Likewise for the instruction after it. */
     uint32_t code;      /* Of the block that it starts, once that is emitted. */
+    uint32_t before; /* The only block that leads here, if that one is counted through this. */
+    uint16_t predecessors;
     uint8_t flags_live; /* Before it. */
     bool starts_block, follows_call;
     bool sp_loaded; /* By it, or by the straight code that leads to it. */

@@ -78,8 +78,9 @@ static uint32_t cell_of_start(struct ts_x86_space *space, uint32_t block_id, uns
     uint64_t key = (uint64_t)count << 32 | block_id;
     uint32_t id = count == block->count ? block_id : ts_table_get(space->partial_blocks, key);
     if (!id) {
-        struct ts_entry part = {
-            .kind = TS_ENTRY_BLOCK, .address = block->address, .from = block->from, .count = count};
+        struct ts_entry part = *block;
+        part.count = count;
+        part.cell = 0;
         id = ts_ledger_add(space->ledger, &part, block->data, count);
         ts_table_put(space->partial_blocks, key, id);
     }
@@ -97,7 +98,7 @@ void ts_snapshot_abandon(struct ts_task *task, struct ts_snapshot *snapshot)
         snapshot->clock -= block->count - mark.done;
     if (mark.state & TS_COUNTED)
         --*(uint64_t *)ts_tally_cell(tally, block->cell);
-    if (mark.done)
+    if (mark.done || block->flags & TS_BLOCK_CONTINUES)
         ++*(uint64_t *)ts_tally_cell(tally, cell_of_start(space, id, mark.done));
     tally->clock = snapshot->clock;
 }
