@@ -92,9 +92,13 @@ static void activate(struct ts_calls_thread *thread, uint32_t arc_id, unsigned f
 
 static void close_newest(struct ts_calls_thread *thread)
 {
-    struct ts_activation *activation = ts_tally_close(thread->tally);
+    struct ts_tally *tally = thread->tally;
+    struct ts_activation *activation = ts_activation_at(tally, tally->newest);
+    struct ts_arc_counts *counts = ts_tally_cell(tally, activation->arc);
+    tally->newest = activation->older;
+    counts->inclusive += tally->clock - activation->start;
     thread->collecting ^= activation->toggled;
-    activation->forwarded_arc = activation->toggled = 0;
+    activation->arc = activation->forwarded_arc = activation->toggled = 0;
 }
 
 static void close_activations(struct ts_calls_thread *thread, const struct ts_call_frame *frame)
@@ -156,7 +160,7 @@ const struct ts_call_frame *ts_calls_return(struct ts_calls_thread *thread, uint
 {
     struct ts_call_frame *top = thread->tally->top;
     if ((top->return_address & ~TS_FRAME_WATCHED) != target || !target || !is_frame_sp(top, sp))
-        return NULL;
+        return sp && !ts_nearby(sp, top->sp) ? ts_stack_switch_by_return(thread, target, sp) : NULL;
     close_activations(thread, top);
     thread->tally->top = top - 1;
     ts_calls_select_tally(thread);

@@ -53,13 +53,14 @@ struct ts_call_frame {
 enum { TS_CALLS_SIZE_CLASSES = 40 };
 
 /* What the threads of an address space share. It lives in private memory, which a fork copies. The
- * engine sets the first five fields and clears the rest. */
+ * engine sets the first six fields and clears the rest. */
 struct ts_calls {
     struct ts_ledger *ledger;
     unsigned pushed_by_call;        /* ts_abi_pushed_by_call */
     void *(*allocate)(size_t size); /* For 64 KB or more, never freed. It must not fail. */
     void (*yield)(void);            /* Lets another thread run. */
     bool paused; /* Nothing is collected. Each thread follows at its next event. */
+    bool alone; /* Until it is cleared, only one thread runs at a time, so no lock is needed. */
 
     bool locked;
     struct ts_call_stack *stacks; /* A search tree. */
@@ -92,9 +93,9 @@ void ts_calls_call(struct ts_calls_thread *thread, struct ts_edge *edge, uint64_
                    uint64_t return_address, uint64_t resume);
 void ts_calls_jump(struct ts_calls_thread *thread, struct ts_edge *edge, uint64_t sp);
 
-/* The common case of ts_calls_jump, which needs no edge: a return from the newest frame. If it is
- * that, gives the frame, which lasts until the next event. Otherwise does nothing and gives NULL.
- */
+/* The common cases of ts_calls_jump, which need no edge: a return from the newest frame of this
+ * stack or of a suspended one. If it is that, gives the frame, which lasts until the next event.
+ * Otherwise does nothing and gives NULL. */
 const struct ts_call_frame *ts_calls_return(struct ts_calls_thread *thread, uint64_t target,
                                             uint64_t sp);
 

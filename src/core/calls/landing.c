@@ -33,7 +33,7 @@ static bool is_active(const struct landing *landing, const struct ts_call_stack 
     if (stack->running)
         return ts_activation_at(landing->thread->tally, cell)->arc;
     for (size_t i = 0; i < stack->saved_count; i++)
-        if (stack->saved[i].older == cell)
+        if (stack->saved[i].cell == cell)
             return true;
     return false;
 }

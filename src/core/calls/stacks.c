@@ -7,7 +7,7 @@ enum { SMALLEST_CLASS = 7, CHUNK_CLASS = 16, FIRST_FRAMES = 16, FIRST_SAVED = 8,
 
 void ts_calls_lock(struct ts_calls *calls)
 {
-    while (__atomic_test_and_set(&calls->locked, __ATOMIC_ACQUIRE))
+    while (!calls->alone && __atomic_test_and_set(&calls->locked, __ATOMIC_ACQUIRE))
         for (unsigned spins = 1; __atomic_load_n(&calls->locked, __ATOMIC_RELAXED); spins++)
             if (spins % SPINS == 0)
                 calls->yield();
@@ -182,21 +182,20 @@ static void suspend(struct ts_calls_thread *thread)
 {
     struct ts_call_stack *stack = thread->stack;
     struct ts_tally *tally = thread->tally;
+    uint64_t clock = tally->clock;
     size_t count = 0;
-    for (; tally->newest; count++) {
+    for (uint32_t cell = tally->newest; cell; count++) {
         if (count == stack->saved_capacity)
             stack->saved =
                 doubled(thread->calls, stack->saved, &stack->saved_capacity, sizeof *stack->saved);
-        struct ts_activation *activation = ts_activation_at(tally, tally->newest);
-        stack->saved[count] = (ts_saved_activation){
-            .arc = activation->arc,
-            .older = tally->newest,
-            .forwarded_arc = activation->forwarded_arc,
-            .toggled = activation->toggled,
-        };
-        activation->forwarded_arc = activation->toggled = 0;
-        ts_tally_close(tally);
+        struct ts_activation *activation = ts_activation_at(tally, cell), open = *activation;
+        ((struct ts_arc_counts *)ts_tally_cell(tally, open.arc))->inclusive += clock - open.start;
+        stack->saved[count] =
+            (struct ts_saved_activation){open.arc, cell, open.forwarded_arc, open.toggled};
+        activation->arc = activation->forwarded_arc = activation->toggled = 0;
+        cell = open.older;
     }
+    tally->newest = 0;
     stack->saved_count = count;
     stack->top = tally->top;
     stack->context = tally->context;
@@ -204,18 +203,19 @@ static void suspend(struct ts_calls_thread *thread)
     ts_tally_set_context(tally, thread->calls->ledger, 0);
 }
 
-static void reopen(struct ts_tally *tally, uint32_t cell, const struct ts_activation *saved)
-{
-    *ts_activation_at(tally, cell) = (struct ts_activation){saved->arc, tally->newest, tally->clock,
-                                                            saved->forwarded_arc, saved->toggled};
-    tally->newest = cell;
-}
-
-static void resume(struct ts_calls_thread *thread, struct ts_call_stack *stack)
+/* Reopens the saved activations from number `first` on. */
+static void resume(struct ts_calls_thread *thread, struct ts_call_stack *stack, size_t first)
 {
     struct ts_tally *tally = thread->tally;
-    for (size_t i = stack->saved_count; i--;)
-        reopen(tally, stack->saved[i].older, &stack->saved[i]);
+    uint64_t clock = tally->clock;
+    uint32_t older = 0;
+    const struct ts_saved_activation *saved = stack->saved + stack->saved_count;
+    for (const struct ts_saved_activation *end = stack->saved + first; saved > end; older = saved->cell) {
+        saved--;
+        *ts_activation_at(tally, saved->cell) =
+            (struct ts_activation){saved->arc, older, clock, saved->forwarded_arc, saved->toggled};
+    }
+    tally->newest = older;
     tally->top = stack->top;
     tally->limit = stack->frames + stack->capacity - 1;
     ts_tally_set_context(tally, thread->calls->ledger, stack->context);
@@ -225,11 +225,31 @@ static void resume(struct ts_calls_thread *thread, struct ts_call_stack *stack)
 
 void ts_stack_switch(struct ts_calls_thread *thread, struct ts_call_stack *stack)
 {
-    if (thread->stack) {
-        suspend(thread);
+    thread->previous = thread->stack->frames->sp;
+    suspend(thread);
+    resume(thread, stack, 0);
+}
+
+/* Programs that live on coroutines spend most of their traced time here. */
+__attribute__((flatten, noinline)) const struct ts_call_frame *
+ts_stack_switch_by_return(struct ts_calls_thread *thread, uint64_t target, uint64_t sp)
+{
+    ts_calls_lock(thread->calls);
+    struct ts_call_stack *stack = ts_stack_above(thread->calls, sp);
+    const struct ts_call_frame *frame = NULL;
+    if (stack && !stack->running && stack->top->sp == sp && stack->top->return_address == target &&
+        target) {
+        frame = stack->top--;
+        stack->context = frame->context;
+        size_t closed = 0;
+        while (closed < stack->saved_count && stack->saved[closed].cell != frame->newest)
+            closed++;
         thread->previous = thread->stack->frames->sp;
+        suspend(thread);
+        resume(thread, stack, closed);
     }
-    resume(thread, stack);
+    ts_calls_unlock(thread->calls);
+    return frame;
 }
 
 static struct ts_tally *wanted_tally(const struct ts_calls_thread *thread)
@@ -246,7 +266,7 @@ void ts_calls_select_tally(struct ts_calls_thread *thread)
     ts_calls_lock(thread->calls);
     suspend(thread);
     thread->tally = tally;
-    resume(thread, thread->stack);
+    resume(thread, thread->stack, 0);
     ts_calls_unlock(thread->calls);
 }
 
@@ -270,7 +290,7 @@ static void start_on_new_stack(struct ts_calls_thread *thread, uint32_t root, ui
     thread->tally = wanted_tally(thread);
     ts_calls_lock(thread->calls);
     thread->home = ts_stack_create(thread->calls, root, base);
-    resume(thread, thread->home);
+    resume(thread, thread->home, 0);
     ts_calls_unlock(thread->calls);
 }
 

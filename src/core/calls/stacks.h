@@ -3,8 +3,10 @@
 
 #include "core/calls/calls.h"
 
-/* An activation of a suspended stack. `older` is the function's own cell here. */
-typedef struct ts_activation ts_saved_activation;
+/* An activation of a suspended stack. */
+struct ts_saved_activation {
+    uint32_t arc, cell, forwarded_arc, toggled;
+};
 
 struct ts_call_stack {
     /* The first is the root's, and is never closed. Its sp is the stack's key in the tree. */
@@ -18,7 +20,7 @@ struct ts_call_stack {
     /* While it is suspended. */
     struct ts_call_frame *top;
     uint32_t context;
-    ts_saved_activation *saved; /* The newest first. */
+    struct ts_saved_activation *saved; /* The newest first. */
     size_t saved_count, saved_capacity;
 };
 
@@ -30,17 +32,6 @@ static inline struct ts_activation *ts_activation_at(struct ts_tally *tally, uin
 static inline uint64_t ts_frame_return_address(const struct ts_call_frame *frame)
 {
     return frame->return_address & ~(TS_FRAME_SIGNAL | TS_FRAME_WATCHED);
-}
-
-/* Closes the newest activation, and gives its arc the cost since it was opened. */
-static inline struct ts_activation *ts_tally_close(struct ts_tally *tally)
-{
-    struct ts_activation *activation = ts_activation_at(tally, tally->newest);
-    struct ts_arc_counts *counts = ts_tally_cell(tally, activation->arc);
-    tally->newest = activation->older;
-    counts->inclusive += tally->clock - activation->start;
-    activation->arc = 0;
-    return activation;
 }
 
 static inline void ts_tally_set_context(struct ts_tally *tally, const struct ts_ledger *ledger,
@@ -74,8 +65,13 @@ struct ts_call_stack *ts_stack_above(const struct ts_calls *calls, uint64_t sp);
 struct ts_call_stack *ts_stack_next(const struct ts_calls *calls,
                                     const struct ts_call_stack *stack);
 
-/* Suspends the thread's stack, if it has one, and resumes `stack`. */
+/* Suspends the thread's stack, and resumes `stack`. */
 void ts_stack_switch(struct ts_calls_thread *thread, struct ts_call_stack *stack);
+
+/* If this is a return from the newest frame of a suspended stack, makes it and gives the frame. It
+ * takes the lock itself. */
+const struct ts_call_frame *ts_stack_switch_by_return(struct ts_calls_thread *thread,
+                                                      uint64_t target, uint64_t sp);
 
 /* calls.c */
 

@@ -70,7 +70,7 @@ bool ts_link_arrival(struct ts_x86_space *space, uint64_t target, uint32_t from,
                      struct ts_link *out)
 {
     struct linking linking = {.space = space, .site.function = from, .link = out};
-    *out = (struct ts_link){.key = TS_SIGNAL_RETURN_KEY, .target = target};
+    *out = (struct ts_link){.key = TS_ARRIVAL_KEY, .target = target};
     return reach(&linking, target, called);
 }
 
@@ -389,7 +389,7 @@ bool ts_link_site(struct ts_x86_space *space, uint64_t key, uint64_t target, str
         *out = *known;
         return true;
     }
-    if (key == TS_SIGNAL_RETURN_KEY) {
+    if (key == TS_ARRIVAL_KEY) {
         if (!ts_link_arrival(space, target, 0, false, out))
             return false;
         keep(space, out);

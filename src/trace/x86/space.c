@@ -15,7 +15,6 @@ enum {
     RUNTIME_SIZE = 64 << 10,
     LINKS_SIZE = 128 * MEBIBYTE,
     PAGE = 4096,
-    /* The banks are far apart in the processor's first cache from the runtime's newest frames. */
     BANK_OFFSET = TS_RUNTIME_STACK_SIZE + 512 + 32,
 };
 _Static_assert(sizeof(struct ts_runtime_thread) <= 512, "the thread ends before its first bank");
@@ -24,7 +23,7 @@ extern const struct ts_routines ts_runtime_image;
 
 static const uint16_t watched_system_calls[] = {
     SYS_rt_sigreturn, SYS_mmap, SYS_mprotect,   SYS_pkey_mprotect, SYS_munmap,
-    SYS_mremap,       SYS_rseq, SYS_arch_prctl, SYS_clone,
+    SYS_mremap,       SYS_rseq, SYS_arch_prctl, SYS_clone, SYS_clone3,
 };
 
 static size_t whole_pages(size_t size)

@@ -3,6 +3,7 @@
 
 #include <asm/unistd.h>
 
+#define CONTEXT_SIZE 80 /* It lies just below the thread. */
 #define DIRECTION_BIT 10
 #define OVERFLOW_BIT 11
 
@@ -52,7 +53,7 @@ routines:
         push    %r9
         push    %r10
         cld
-        get     TS_GS_THREAD, %rdi
+        lea     CONTEXT_SIZE(%rsp), %rdi
         mov     %rsp, %rsi
         call    \handler
         jmp     leave
@@ -158,8 +159,7 @@ stopped:
 
 leave:
         put     %rax, TS_GS_NEXT
-        get     TS_GS_THREAD, %rax
-        cmpl    $0, TS_THREAD_STOP_WANTED(%rax)
+        cmpl    $0, CONTEXT_SIZE + TS_THREAD_STOP_WANTED(%rsp)
 brief_start:
         jne     stop
         restore_context

@@ -139,7 +139,7 @@ static uint64_t return_from_signal(struct ts_runtime_thread *thread, const struc
         return retry;
     }
     greg_t *registers = ((ucontext_t *)context->rsp)->uc_mcontext.gregs;
-    const struct ts_link *link = find_link(thread, TS_SIGNAL_RETURN_KEY, registers[REG_RIP]);
+    const struct ts_link *link = find_link(thread, TS_ARRIVAL_KEY, registers[REG_RIP]);
     struct ts_tally *tally = thread->model.tally;
     bank_of(tally)->next = link->code;
     ts_calls_signal_return(&thread->model, &link->edge, registers[REG_RSP]);
@@ -224,7 +224,9 @@ static uint64_t watch_system_call(struct ts_runtime_thread *thread, struct conte
             return run_natively(thread, link->retry);
         return link->code;
     case SYS_clone:
-        if (context->rdi & CLONE_UNTRACED)
+    case SYS_clone3:
+        thread->model.calls->alone = false;
+        if ((uint32_t)context->rax == SYS_clone && context->rdi & CLONE_UNTRACED)
             ask(thread, TS_REQUEST_REFUSE, TS_REFUSE_UNTRACED_CLONE, 0);
         return link->code;
     default:
@@ -276,14 +278,13 @@ ENTRY uint64_t ts_runtime_return(struct ts_runtime_thread *thread, struct contex
 {
     struct ts_tally *tally = thread->model.tally;
     struct ts_bank *bank = bank_of(tally);
-    const struct ts_call_frame *frame =
-        tally->top->resume ? ts_calls_return(&thread->model, bank->target, context->rsp) : NULL;
+    const struct ts_call_frame *frame = ts_calls_return(&thread->model, bank->target, context->rsp);
     if (!frame) {
         bank->key = bank->operand;
         return ts_runtime_follow(thread, context);
     }
     follow_tally(thread, tally);
-    return frame->resume;
+    return frame->resume ? frame->resume : find_link(thread, TS_ARRIVAL_KEY, bank->target)->code;
 }
 
 ENTRY uint64_t ts_runtime_grow(struct ts_runtime_thread *thread, struct context *context)
@@ -309,6 +310,7 @@ static void start_program(struct ts_runtime_process *process)
     process->calls->pushed_by_call = sizeof(uint64_t);
     process->calls->allocate = allocate;
     process->calls->yield = yield;
+    process->calls->alone = true; /* A child of vfork never runs beside its parent. */
     process->calls->paused = process->starts_paused;
 }
 

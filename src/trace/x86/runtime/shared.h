@@ -58,7 +58,7 @@ struct ts_link {
 
 /* A key is an even number for a site with an exit stub, an odd one for a return, the address after
  * a direct call in the cache, or an indirect site's first slot in its jump table, over 8. */
-enum { TS_SIGNAL_RETURN_KEY = 0, TS_TABLE_SLOTS = 1 << 16 };
+enum { TS_ARRIVAL_KEY = 0, TS_TABLE_SLOTS = 1 << 16 };
 
 enum { TS_MAX_WATCHED = 4096, TS_LINK_BUCKETS = 1 << 15 };
 
@@ -138,7 +138,8 @@ struct ts_runtime_thread {
     struct ts_calls_thread model;
 };
 
-enum { TS_RUNTIME_STACK_SIZE = 32 << 10 };
+/* It ends in mid-page, where it does not share cache sets with the tops of other stacks. */
+enum { TS_RUNTIME_STACK_SIZE = 30 << 10 };
 
 /* Signals that an instruction raises. Blocking one of them would make it fatal. */
 #define TS_FAULT_SIGNALS                                                                           \
