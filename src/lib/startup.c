@@ -67,8 +67,8 @@ static int list_libraries(struct dl_phdr_info *info, size_t size, void *context)
     const struct link_map *first = program.dlfo_link_map;
     struct needs needs = {first, first->l_ld};
     unsigned listed = 0, certain = 0;
-    for (const struct link_map *library = first->l_next;
-         library && listed < MAX_LIBRARIES; library = library->l_next) {
+    for (const struct link_map *library = first->l_next; library && listed < MAX_LIBRARIES;
+         library = library->l_next) {
         struct needs found = needs;
         biases[listed++] = library->l_addr;
         if (find_need(&found, library) && (!certain || !has_namesake(library))) {

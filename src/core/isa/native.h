@@ -73,6 +73,17 @@ enum { TS_NATIVE_MODE_BIT = TS_MODE_POINTER_BIT };
 enum { TS_NATIVE_MODE_BIT = 0 };
 #endif
 
+/* Where compilers save the return address, in words from the CFA, or 0 if that varies. */
+#if defined(__aarch64__)
+#define TS_NATIVE_RETURN_SLOT 0
+#elif defined(__powerpc64__)
+#define TS_NATIVE_RETURN_SLOT 2
+#elif defined(__powerpc__)
+#define TS_NATIVE_RETURN_SLOT 1
+#else
+#define TS_NATIVE_RETURN_SLOT (-1)
+#endif
+
 /* The words of a ucontext_t that the ABI's `signal` layout describes. */
 #if defined(__powerpc64__)
 #define TS_NATIVE_CONTEXT_WORDS(context) ((const void *)(context)->uc_mcontext.gp_regs)

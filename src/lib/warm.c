@@ -1,0 +1,221 @@
+/* Each return address is found from the one before, and a lookup in the table would make that chain
+ * long. So the walk runs ahead on guesses of each frame's size, and the processor checks them
+ * against the table meanwhile. A wrong guess costs only time. */
+#include "lib/warm.h"
+
+#include "lib/modules.h"
+#include "lib/readable.h"
+#include "lib/steps.h"
+
+#define UNLIKELY(condition) __builtin_expect(!!(condition), 0)
+
+/* Keeps the compiler from putting what it knows to be equal in a value's place, which would bring
+ * the table or an addition back into the chain. */
+#define CONCEALED(value)                                                                           \
+    ({                                                                                             \
+        __auto_type concealed = (value);                                                           \
+        __asm__("" : "+r"(concealed));                                                             \
+        concealed;                                                                                 \
+    })
+
+/* The sizes in the thread's last walk, by depth. While those are right, there is no chain at all.
+ */
+enum { REMEMBERED = 64 };
+static _Thread_local _Atomic uint16_t last_sizes[REMEMBERED]
+    __attribute__((tls_model("initial-exec")));
+
+struct walk {
+    struct ts_trail *trail;
+    uintptr_t pc, sp;
+    const struct ts_compact_step *step; /* Of the pc. */
+    uintptr_t readable;                 /* The stack can be read up to here. */
+
+    /* Usual frames do not follow the frame register. This is where it was at an earlier frame. */
+    const uintptr_t *frame_register;
+    uintptr_t earlier_pc;
+    unsigned earlier_count;
+
+    /* The latest module that was looked up. */
+    uintptr_t start, end, fingerprint;
+};
+
+__attribute__((noinline)) static const struct ts_compact_step *find(struct walk *walk, uintptr_t pc)
+{
+    static const struct ts_compact_step none = {.usual_size = TS_UNUSUAL};
+    const struct ts_compact_step *step = NULL;
+    if (pc - walk->start >= walk->end - walk->start) {
+        struct ts_loaded loaded;
+        if ((step = ts_step_find(pc, pc)) || !ts_loaded_at(pc - 1, &loaded))
+            return step ?: &none;
+        walk->start = loaded.start;
+        walk->end = loaded.end;
+        walk->fingerprint = loaded.fingerprint;
+    }
+    return ts_step_find(pc, pc ^ walk->fingerprint) ?: &none;
+}
+
+static inline bool calls(const struct ts_compact_step *caller, uint8_t function)
+{
+    return (uint8_t)(function | TS_LOAD(caller->any)) == TS_LOAD(caller->callee);
+}
+
+/* From sp to the return address of a usual frame, less what is the same for all of them. */
+static inline uintptr_t usual_distance(const struct ts_compact_step *step, uintptr_t size)
+{
+    return TS_NATIVE_RETURN_SLOT ? size : (uintptr_t)TS_LOAD(step->usual_return) * TS_WORD;
+}
+
+/* Goes on until the trail has `limit` frames, and stops before any that is not quite as guessed.
+ * The walk's depth, modulo REMEMBERED, must not wrap on the way. */
+__attribute__((always_inline)) static inline void run_ahead(struct walk *walk, unsigned limit,
+                                                            bool by_depth)
+{
+    enum { BIAS = TS_NATIVE_RETURN_SLOT * TS_WORD };
+    const char *sizes = CONCEALED((const char *)ts_steps.sizes);
+    const struct ts_compact_step *step = walk->step;
+    uintptr_t pc = walk->pc, base = CONCEALED(walk->sp + BIAS), readable = walk->readable;
+    size_t count = walk->trail->count;
+    void **frames = walk->trail->frames;
+    _Atomic uint16_t *remembered = CONCEALED(last_sizes + count % REMEMBERED) - count;
+    for (; count < limit; count++) {
+        uintptr_t size =
+            by_depth ? TS_LOAD(remembered[count])
+                     : TS_LOAD(*(const _Atomic uint16_t *)(sizes + ts_size_guess_offset(pc)));
+        uintptr_t distance = usual_distance(step, size);
+        if (UNLIKELY(TS_LOAD(step->usual_size) != CONCEALED(size) || base + distance >= readable))
+            break;
+        uintptr_t next = *(const uintptr_t *)(CONCEALED(base) + distance) & TS_NATIVE_ADDRESS_MASK;
+        const struct ts_compact_step *caller = ts_step_way(next, 0);
+        if (UNLIKELY(!ts_step_has_key(caller, next) || !calls(caller, TS_LOAD(step->function))))
+            break;
+        if (!by_depth)
+            TS_STORE(remembered[count], (uint16_t)size);
+        frames[count] = (void *)next;
+        base += size;
+        step = caller;
+        pc = next;
+    }
+    walk->trail->count = (unsigned)count;
+    walk->step = step;
+    walk->pc = pc;
+    walk->sp = base - BIAS;
+}
+
+static inline unsigned run_limit(const struct ts_trail *trail)
+{
+    unsigned wrap = (trail->count | (REMEMBERED - 1)) + 1;
+    return trail->last_only ? 0 : wrap < trail->capacity ? wrap : trail->capacity;
+}
+
+static uintptr_t usual_slot(const struct ts_compact_step *step, uintptr_t sp, uintptr_t size)
+{
+    return sp + usual_distance(step, size) + (uintptr_t)TS_NATIVE_RETURN_SLOT * TS_WORD;
+}
+
+/* Looks back through the usual frames since the earlier one, for the last to have saved it. */
+static const uintptr_t *find_frame_register(struct walk *walk)
+{
+    uintptr_t sp = walk->sp;
+    for (unsigned count = walk->trail->count; count-- > walk->earlier_count;) {
+        const struct ts_compact_step *step =
+            find(walk, count == walk->earlier_count ? walk->earlier_pc
+                                                    : (uintptr_t)walk->trail->frames[count - 1]);
+        uintptr_t size = TS_LOAD(step->usual_size);
+        int frame_at = TS_LOAD(step->frame_at);
+        sp -= size;
+        if (frame_at)
+            return (const uintptr_t *)usual_slot(step, sp, size) + frame_at;
+    }
+    return walk->frame_register;
+}
+
+static bool read_word(uintptr_t address, uintptr_t *out)
+{
+    if (address % TS_WORD || !ts_readable_until(address))
+        return false;
+    *out = *(const uintptr_t *)address;
+    return true;
+}
+
+/* Moves sp to the caller's, and gives the address of the return address, or 0. */
+static uintptr_t leave_unusual(struct walk *walk, unsigned form)
+{
+    const struct ts_step_detail *detail = &ts_steps.details[walk->step - ts_steps.table];
+    uintptr_t cfa = walk->sp, size = (uintptr_t)TS_LOAD(detail->size) * TS_WORD;
+    if (form & TS_FORM_FROM_FRAME && !read_word((uintptr_t)walk->frame_register, &cfa))
+        return 0;
+    cfa += size;
+    if (form & TS_FORM_LOADED && !read_word(cfa, &cfa))
+        return 0;
+    uintptr_t slot = cfa - size + (uintptr_t)TS_LOAD(detail->return_at) * TS_WORD;
+    bool is_above = cfa > walk->sp && slot >= walk->sp && cfa % TS_WORD == 0;
+    walk->sp = cfa;
+    return is_above ? slot : 0;
+}
+
+/* One step of any form. False if the caller is not to be added. */
+static bool step_once(struct walk *walk, unsigned form)
+{
+    const struct ts_compact_step *step = walk->step;
+    uintptr_t size = TS_LOAD(step->usual_size), slot;
+    bool follows_register = size == TS_UNUSUAL || walk->trail->last_only;
+    if (follows_register)
+        walk->frame_register = find_frame_register(walk);
+    if (size == TS_UNUSUAL) {
+        slot = leave_unusual(walk, form);
+    } else {
+        slot = usual_slot(step, walk->sp, size);
+        walk->sp += size;
+        TS_STORE(last_sizes[walk->trail->count % REMEMBERED], (uint16_t)size);
+    }
+    if (!slot || (slot >= walk->readable && !(walk->readable = ts_readable_until(slot))))
+        return false;
+    walk->pc = *(const uintptr_t *)slot & TS_NATIVE_ADDRESS_MASK;
+    walk->step = find(walk, walk->pc);
+    if (!calls(walk->step, TS_LOAD(step->function)))
+        return false;
+    ts_trail_add(walk->trail, walk->pc);
+    if (follows_register) {
+        int frame_at = TS_LOAD(step->frame_at);
+        if (frame_at || form & TS_FORM_LOSES_FRAME)
+            walk->frame_register = frame_at ? (const uintptr_t *)slot + frame_at : NULL;
+        walk->earlier_pc = walk->pc;
+        walk->earlier_count = walk->trail->count;
+    }
+    return true;
+}
+
+static inline enum ts_stack_end follow(struct walk *walk)
+{
+    walk->step = ts_step_way(walk->pc, 0);
+    if (UNLIKELY(!ts_step_has_key(walk->step, walk->pc)))
+        walk->step = find(walk, walk->pc);
+    run_ahead(walk, run_limit(walk->trail), true);
+    for (;;) {
+        run_ahead(walk, run_limit(walk->trail), false);
+        unsigned form = TS_LOAD(walk->step->form);
+        if (form == TS_FORM_ROOT)
+            return TS_END_ROOT;
+        if (!(form & TS_FORM_FRAME))
+            return TS_END_NOT_YET;
+        if (walk->trail->count == walk->trail->capacity)
+            return TS_CUT_DEPTH;
+        if (!step_once(walk, form))
+            return TS_LOAD(walk->step->form) == TS_FORM_PLANTED ? TS_END_COROUTINE : TS_END_NOT_YET;
+    }
+}
+
+enum ts_stack_end ts_follow_warm(const struct ts_cursor *cursor, struct ts_trail *trail)
+{
+    unsigned before = atomic_load_explicit(&ts_steps.replacements, memory_order_acquire);
+    struct walk walk = {.trail = trail,
+                        .pc = cursor->pc,
+                        .sp = cursor->sp,
+                        .readable = ts_readable_until(cursor->sp),
+                        .frame_register = cursor->frame_register,
+                        .earlier_pc = cursor->pc,
+                        .earlier_count = trail->count};
+    enum ts_stack_end end = cursor->sp % TS_WORD ? TS_END_NOT_YET : follow(&walk);
+    atomic_thread_fence(memory_order_acquire);
+    return TS_LOAD(ts_steps.replacements) == before ? end : TS_END_NOT_YET;
+}
