@@ -14,7 +14,8 @@ extern "C" {
 
 #pragma GCC visibility push(default)
 
-/* No call needs more than this many bytes of its caller's stack. */
+/* No call needs more than this many bytes of its caller's stack, if the program is linked with
+ * -z now. Otherwise the loader may take several kilobytes more for the first call. */
 #define TRUESTACK_STACK_USE 1024
 
 /* As backtrace(3): stores return addresses, from the one in the caller outwards, and returns how

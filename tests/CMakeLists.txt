@@ -42,7 +42,9 @@ foreach(file ${files})
   endif()
 endforeach()
 
-# QEMU cannot load sanitized code, so lockstep runs in the plain build only.
+# QEMU cannot load sanitized code, so lockstep runs in the plain build only. libtruestack is never
+# sanitized, so its builds for other architectures would be the same again.
 if(NOT TRUESTACK_SANITIZE)
+  add_subdirectory(lib)
   add_subdirectory(lockstep/plugin)
 endif()

@@ -87,6 +87,7 @@ set(libdir \${pcfiledir}/..)
 set(includedir \${libdir}/${headers})
 configure_file(truestack.pc.in truestack.pc @ONLY)
 
+set(CMAKE_INSTALL_DEFAULT_COMPONENT_NAME library)
 install(TARGETS ${public} EXPORT truestack)
 install(TARGETS truestack_crash DESTINATION ${CMAKE_INSTALL_LIBDIR})
 install(DIRECTORY ${PROJECT_SOURCE_DIR}/include/ TYPE INCLUDE)

@@ -23,7 +23,7 @@ enum {
 };
 
 static struct slot {
-    _Alignas(64) atomic_bool claimed;
+    _Alignas(64) atomic_uint claimed; /* Not every machine can exchange less than a word. */
     struct ts_analyser *analyser;
 } pool[POOL_SIZE];
 

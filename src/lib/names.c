@@ -21,7 +21,7 @@ struct ts_named_module {
     struct ts_named_module *next;
 };
 
-static const char own_program[] = "/proc/thread-self/exe";
+static const char own_program[] = "/proc/self/exe";
 
 /* open and close are points at which a thread can be cancelled. */
 static void map_file(struct ts_named_module *module, const char *path)

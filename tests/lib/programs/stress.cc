@@ -27,6 +27,9 @@ static void sample(int, siginfo_t *, void *context)
 {
     void *frames[MAX_DEPTH];
     const char *cut;
+#ifdef __SANITIZE_THREAD__
+    context = nullptr; // It runs handlers late, with a context whose stack is gone.
+#endif
     int count = truestack_backtrace_checked(taken++ % 2 ? static_cast<ucontext_t *>(context) : nullptr,
                                             frames, MAX_DEPTH, &cut);
     bool is_wrong = std::count(frames, frames + count, decoy) ||
