@@ -45,13 +45,13 @@ static bool unwind(struct ts_analyser *analyser, void *context)
         ts_trail_add(trail, stray);
     for (bool is_ours = request->origin.capture; ts_unwind_next(&unwinder, &frame);
          is_ours = false) {
+        bool follows_call = frame.pc.is_return && frame.kind == TS_FRAME_PHYSICAL;
+        if (is_ours || follows_call)
+            ts_steps_learn(&unwinder, callee);
         if (trail->count == trail->capacity) {
             request->end = TS_CUT_DEPTH;
             return true;
         }
-        bool follows_call = frame.pc.is_return && frame.kind == TS_FRAME_PHYSICAL;
-        if (is_ours || follows_call)
-            ts_steps_learn(&unwinder, callee);
         if (!is_ours)
             ts_trail_add(trail, ts_pointer_to_pc(&unwinder));
         if (follows_call && hand_back(request, &unwinder))

@@ -75,7 +75,8 @@ static bool find_vdso(uintptr_t address, struct ts_loaded *out)
     return address >= out->start && address < out->end;
 }
 
-bool ts_loaded_at(uintptr_t address, struct ts_loaded *out)
+/* ThreadSanitizer cannot see the loader's lock, which orders these reads before a dlclose. */
+__attribute__((no_sanitize("thread"))) bool ts_loaded_at(uintptr_t address, struct ts_loaded *out)
 {
     struct dl_find_object found;
     if (_dl_find_object((void *)address, &found) != 0)

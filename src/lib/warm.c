@@ -153,8 +153,8 @@ static uintptr_t leave_unusual(struct walk *walk, unsigned form)
     return is_above ? slot : 0;
 }
 
-/* One step of any form. False if the caller is not to be added. */
-static bool step_once(struct walk *walk, unsigned form)
+/* One step of any form. False if the walk is over: it may then have set *end. */
+static bool step_once(struct walk *walk, unsigned form, enum ts_stack_end *end)
 {
     const struct ts_compact_step *step = walk->step;
     uintptr_t size = TS_LOAD(step->usual_size), slot;
@@ -171,8 +171,15 @@ static bool step_once(struct walk *walk, unsigned form)
     if (!slot || (slot >= walk->readable && !(walk->readable = ts_readable_until(slot))))
         return false;
     walk->pc = *(const uintptr_t *)slot & TS_NATIVE_ADDRESS_MASK;
-    walk->step = find(walk, walk->pc);
-    if (!calls(walk->step, TS_LOAD(step->function)))
+    if (walk->pc)
+        walk->step = find(walk, walk->pc);
+    if (!walk->pc || TS_LOAD(walk->step->form) == TS_FORM_PLANTED) {
+        *end = form & TS_FORM_SURE ? TS_END_ROOT : TS_END_NOT_YET;
+        return false;
+    }
+    if (walk->trail->count == walk->trail->capacity)
+        *end = TS_CUT_DEPTH;
+    if (*end || !calls(walk->step, TS_LOAD(step->function)))
         return false;
     ts_trail_add(walk->trail, walk->pc);
     if (follows_register) {
@@ -194,14 +201,9 @@ static inline enum ts_stack_end follow(struct walk *walk)
     for (;;) {
         run_ahead(walk, run_limit(walk->trail), false);
         unsigned form = TS_LOAD(walk->step->form);
-        if (form == TS_FORM_ROOT)
-            return TS_END_ROOT;
-        if (!(form & TS_FORM_FRAME))
-            return TS_END_NOT_YET;
-        if (walk->trail->count == walk->trail->capacity)
-            return TS_CUT_DEPTH;
-        if (!step_once(walk, form))
-            return TS_LOAD(walk->step->form) == TS_FORM_PLANTED ? TS_END_COROUTINE : TS_END_NOT_YET;
+        enum ts_stack_end end = form == TS_FORM_ROOT ? TS_END_ROOT : TS_END_NOT_YET;
+        if (!(form & TS_FORM_FRAME) || !step_once(walk, form, &end))
+            return end;
     }
 }
 

@@ -27,6 +27,8 @@ static void sample(int, siginfo_t *, void *context)
 {
     void *frames[MAX_DEPTH];
     const char *cut;
+    if (taken >= wanted)
+        return;
 #ifdef __SANITIZE_THREAD__
     context = nullptr; // It runs handlers late, with a context whose stack is gone.
 #endif
@@ -35,7 +37,7 @@ static void sample(int, siginfo_t *, void *context)
     bool is_wrong = std::count(frames, frames + count, decoy) ||
                     (!cut && !unwinding && !holds_truth(frames, count));
     cut_short += cut != nullptr;
-    if ((is_wrong && wrong++ < 5) || (cut && getenv("SHOW_CUTS")))
+    if ((is_wrong && wrong++ < 5) || (cut && cut_short < 1000 && getenv("SHOW_CUTS")))
         truestack_print_backtrace(STDERR_FILENO);
 }
 
