@@ -16,6 +16,8 @@ if(NOT decoder)
   message(FATAL_ERROR "libtruestack has no decoder for what ${CMAKE_C_COMPILER} compiles for")
 elseif(decoder STREQUAL x86)
   set(needs -lZydis)
+elseif(decoder STREQUAL ppc)
+  add_compile_options(-fpic) # On 32 bits, the tables of -fPIC do not survive partial linking.
 endif()
 
 set(core ${PROJECT_SOURCE_DIR}/src/core)

@@ -1,5 +1,6 @@
 #include "truestack.h"
 
+#include "core/analysis/survey.h"
 #include "lib/analyser.h"
 
 struct request {
@@ -19,12 +20,15 @@ static bool describe(struct ts_analyser *analyser, void *context)
         space->read(space->context, address, &entry, sizeof entry))
         module = space->module_at(space->context, address = entry);
     struct ts_function function;
-    request->found = module && ts_function_at(module->code, address - module->bias, &function);
+    struct ts_survey survey;
+    request->found = module && ts_function_at(module->code, address - module->bias, &function) &&
+                     ts_survey_function(module->code, &function, &survey);
     if (request->found)
         *request->out = (struct truestack_function){
             .start = (const void *)(uintptr_t)(function.entry.address + module->bias),
             .size = (size_t)(function.body.end - function.entry.address),
-            .alignment = space->abi->instruction_alignment,
+            .movable = survey.blockers.count == 0,
+            .alignment = survey.alignment,
             .thumb = function.entry.mode & TS_MODE_POINTER_BIT};
     return !analyser->cache.exhausted;
 }

@@ -2,6 +2,7 @@
 
 #include "core/analysis/trampolines.h"
 #include "core/image/elf.h"
+#include "core/image/symbols.h"
 #include "lib/readable.h"
 
 #include <string.h>
@@ -77,6 +78,16 @@ static struct ts_known_module *find_trampoline(struct ts_analyser *analyser, uin
     return known;
 }
 
+/* Sorting symbols takes time, which is well spent only where no CFI says where functions start. */
+static void read_image(struct ts_analyser *analyser, struct ts_known_module *known)
+{
+    struct ts_image *image = &known->image;
+    ts_image_of_module(known->loaded.headers, known->loaded.header_count, known->loaded.bias,
+                       image);
+    if (!image->eh_frame_hdr.size || image->exidx.size)
+        ts_image_set_symbols(image, &image->dynamic_symbols, 1, &analyser->cache);
+}
+
 static struct ts_known_module *find_module(struct ts_analyser *analyser, uintptr_t address)
 {
     struct ts_known_module *known = analyser->modules;
@@ -92,7 +103,7 @@ static struct ts_known_module *find_module(struct ts_analyser *analyser, uintptr
            (known->loaded.start != loaded.start || known->loaded.fingerprint != loaded.fingerprint))
         known = known->next;
     if (!known && (known = add_module(analyser, &loaded)))
-        ts_image_of_module(loaded.headers, loaded.header_count, loaded.bias, &known->image);
+        read_image(analyser, known);
     if (known) {
         known->loaded = loaded; /* The same file, loaded again, has its path in new memory. */
         known->checked = analyser->job;

@@ -67,7 +67,8 @@ static bool compact(const struct ts_rule *rule, struct compact_rule *out)
         !is_near_cfa(cfa, &rule->return_address, &return_from_cfa))
         return false;
     out->form = TS_FORM_FRAME | (cfa->base == TS_NATIVE_FRAME ? TS_FORM_FROM_FRAME : 0) |
-                (cfa->loads ? TS_FORM_LOADED : 0) | (rule->witness == TS_WITNESS_WAY_IN ? TS_FORM_SURE : 0);
+                (cfa->loads ? TS_FORM_LOADED : 0) |
+                (rule->witness == TS_WITNESS_WAY_IN ? TS_FORM_SURE : 0);
     out->size = cfa->offsets[0] / TS_WORD;
     out->return_at = out->size + return_from_cfa;
     return compact_saved(rule, return_from_cfa, out);
@@ -75,7 +76,8 @@ static bool compact(const struct ts_rule *rule, struct compact_rule *out)
 
 static bool is_usual(struct compact_rule rule)
 {
-    return (rule.form & ~TS_FORM_SURE) == TS_FORM_FRAME && rule.size > 0 && rule.size <= UINT16_MAX / TS_WORD &&
+    return (rule.form & ~TS_FORM_SURE) == TS_FORM_FRAME && rule.size > 0 &&
+           rule.size <= UINT16_MAX / TS_WORD &&
            (TS_NATIVE_RETURN_SLOT ? rule.return_at == rule.size + TS_NATIVE_RETURN_SLOT
                                   : rule.return_at == (uint8_t)rule.return_at);
 }

@@ -23,7 +23,7 @@ enum ts_step_form {
     TS_FORM_FROM_FRAME = 2,  /* Offsets count from the frame register, not from sp. */
     TS_FORM_LOADED = 4,      /* The CFA is the word at that address. */
     TS_FORM_LOSES_FRAME = 8, /* The caller's frame register is not to be had. */
-    TS_FORM_SURE = 16, /* A return address of 0, or a planted one, is the end of the stack. */
+    TS_FORM_SURE = 16,       /* A return address of 0, or a planted one, is the end of the stack. */
     TS_FORM_ROOT = 32,
     TS_FORM_PLANTED = 64, /* No frame: a coroutine's stack ended before this return address. */
 };

@@ -169,7 +169,8 @@ static char alternate[1 << 17];
 static void handle(int number, void (*function)(int, siginfo_t *, void *), int flags)
 {
     sigaltstack(&(stack_t){.ss_sp = alternate, .ss_size = sizeof alternate}, NULL);
-    sigaction(number, &(struct sigaction){.sa_sigaction = function, .sa_flags = SA_SIGINFO | flags}, NULL);
+    sigaction(number, &(struct sigaction){.sa_sigaction = function, .sa_flags = SA_SIGINFO | flags},
+              NULL);
 }
 
 /* One handler inside another, which is on the alternate stack. */
@@ -283,7 +284,8 @@ FUNCTION static void unwind_junk(int number, siginfo_t *info, void *context)
             choices[2] = (char *)real[rand() % count] + rand() % 64;
             choices[3] = (void *)((uintptr_t)rand() << 12);
             junk[WORDS - i] = choices[rand() % 4];
-#if !defined(__powerpc__) || defined(__powerpc64__) /* There it holds a pointer to the registers. */
+#if !defined(__powerpc__) || defined(__powerpc64__) /* There it holds a pointer to the registers.  \
+                                                     */
             if (i * sizeof(void *) <= sizeof copy.uc_mcontext)
                 ((void **)&copy.uc_mcontext)[i - 1] = choices[rand() % 4];
 #endif
@@ -332,14 +334,18 @@ FUNCTION static void describe(const char *name, const void *pointer)
 FUNCTION static void functions(void)
 {
     struct truestack_function function;
-    REQUIRE(!truestack_function_at(NULL, &function) && !truestack_function_at(alternate, &function));
+    REQUIRE(!truestack_function_at(NULL, &function) &&
+            !truestack_function_at(alternate, &function));
     describe("triple", triple);
     describe("recursive", recursive);
     describe("callback", callback);
     sink = triple(sink) / 3;
 }
 
-#define SCENE(name) {#name, name}
+#define SCENE(name)                                                                                \
+    {                                                                                              \
+#name, name                                                                                \
+    }
 static const struct {
     const char *name;
     action run;

@@ -32,8 +32,8 @@ static void sample(int, siginfo_t *, void *context)
 #ifdef __SANITIZE_THREAD__
     context = nullptr; // It runs handlers late, with a context whose stack is gone.
 #endif
-    int count = truestack_backtrace_checked(taken++ % 2 ? static_cast<ucontext_t *>(context) : nullptr,
-                                            frames, MAX_DEPTH, &cut);
+    int count = truestack_backtrace_checked(
+        taken++ % 2 ? static_cast<ucontext_t *>(context) : nullptr, frames, MAX_DEPTH, &cut);
     bool is_wrong = std::count(frames, frames + count, decoy) ||
                     (!cut && !unwinding && !holds_truth(frames, count));
     cut_short += cut != nullptr;
