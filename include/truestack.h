@@ -16,7 +16,7 @@ extern "C" {
 
 /* No call needs more than this many bytes of its caller's stack, if the program is linked with
  * -z now. Otherwise the loader may take several kilobytes more for the first call. */
-#define TRUESTACK_STACK_USE 1024
+#define TRUESTACK_STACK_USE 2048
 
 /* As backtrace(3): stores return addresses, from the one in the caller outwards, and returns how
  * many. They have no Thumb bit and no signature. */

@@ -61,7 +61,9 @@ class EveryArchitecture(Library):
         report = self.crash(program, signal.SIGABRT, "abort")
         self.assertRegex(" ".join(names_in(report)), r"abort die(\.cold)? main ")
         self.assertNotIn("[cut", report)
-        self.assertEqual(names_in(self.crash(program, signal.SIGSEGV, "call"))[:3], ["?", "die", "main"])
+        # Where a function pointer leads to a descriptor, a null one faults before the call.
+        self.assertRegex(" ".join(names_in(self.crash(program, signal.SIGSEGV, "call"))),
+                         "^die main " if self.target.name == "ppc64" else r"^\? die main ")
 
     def test_only_the_interface_is_exported_and_only_libc_is_needed(self) -> None:
         for library, option in (("libtruestack.so", "-D"), ("libtruestack.a", "-g")):

@@ -12,7 +12,6 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
-#include <sys/syscall.h>
 #include <threads.h>
 #include <unistd.h>
 
@@ -54,12 +53,10 @@ static void report(int number, siginfo_t *info, void *context)
     print_heading(number, info);
     truestack_print_backtrace_from(context, STDERR_FILENO);
 
-    /* The signal comes again as the handler returns, so a core file has the registers and the cause
-     * of the fault itself. */
+    /* It is delivered as the handler returns, so a core file has the registers of the fault. */
     signal(number, SIG_DFL);
     sigdelset(&((ucontext_t *)context)->uc_sigmask, number);
-    if (syscall(SYS_rt_tgsigqueueinfo, (long)getpid(), (long)gettid(), (long)number, info) != 0)
-        raise(number);
+    raise(number);
 }
 
 /* A new thread's work, kept at the top of its alternate stack until it begins. */
