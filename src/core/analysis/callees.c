@@ -148,8 +148,15 @@ static void classify_straight(struct ts_code *code, struct ts_place place,
     ts_state_reset(&machine, state, true);
     unsigned length = run_straight(&machine, state, place, buffer);
     struct ts_value destination = state->registers[TS_TEMP0];
-    if (!length || !ts_is_in_first_frame(&machine, ts_state_sp(&machine, state)))
+    if (!length)
         return;
+    if (!ts_is_in_first_frame(&machine, ts_state_sp(&machine, state))) {
+        /* `mr r1, r11; blr`, with nothing saved to come back by. */
+        if (buffer->transfer == TS_TRANSFER_RETURN &&
+            state->slot_count == (abi->link == TS_NO_REGISTER))
+            routine->kind = TS_ROUTINE_NO_CALL;
+        return;
+    }
     if (ts_same(destination, machine.return_address)) {
         if (bends_convention(&machine, state, ~written))
             routine->kind = TS_ROUTINE_INLINE;

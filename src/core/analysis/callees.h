@@ -7,7 +7,8 @@ enum ts_routine_kind {
     TS_ROUTINE_ORDINARY,
     TS_ROUTINE_STUB,    /* Only jumps through `slot`. */
     TS_ROUTINE_INLINE,  /* Straight code that bends the convention: _savegpr0_N, get_pc_thunk. */
-    TS_ROUTINE_NO_CALL, /* Straight code that drops its return address: a retpoline's middle. */
+    TS_ROUTINE_NO_CALL, /* Straight code that drops its return address: a retpoline's middle,
+                           _restgpr0_N. */
 };
 
 struct ts_routine {

@@ -443,7 +443,7 @@ static bool falls_out(struct ts_flow *flow, struct ts_node *node)
     uint64_t next = node->step.address + node->step.length;
     if (ts_range_holds(flow->request.bounds, next) ||
         ts_enters_at(machine->abi, flow->request.entry.address, next) ||
-        !ts_flow_is_entry(flow, next))
+        !ts_flow_leaves_for(flow, (struct ts_place){next, node->instruction->next_mode}))
         return false;
     node->step.flags |= TS_STEP_FALLS_OUT;
     node->visit.kept = machine->abi->preserved & ts_state_unchanged(machine, flow->state);

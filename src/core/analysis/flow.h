@@ -101,6 +101,10 @@ static inline bool ts_flow_is_entry(const struct ts_flow *flow, uint64_t address
     return flow->request.is_entry && flow->request.is_entry(flow->request.context, address);
 }
 
+/* Whether going to `place` with no frame leaves for another function, and not for a shared
+ * epilogue. */
+bool ts_flow_leaves_for(const struct ts_flow *flow, struct ts_place place);
+
 /* Runs a node that transfers control, as taken. True if `state` then goes on to the next node. */
 bool ts_flow_transfer(struct ts_flow *flow, struct ts_node *node, struct ts_state *state);
 

@@ -96,7 +96,12 @@ static const struct ts_rule *weigh_code(struct hearing *hearing)
     hearing->has_table &= !table_has_root;
     if (way_in && hearing->row->flags & TS_STEP_AFTER_CLONE && walked->starts_thread)
         return rule_after_clone(hearing);
-    if (way_in && walked->only_unwinds && try_way_out(hearing) == TS_WAY_OUT_FOUND)
+    /* A part may be shared with other functions, whose frames differ. */
+    bool may_be_shared = walked && hearing->function.source == TS_FROM_CODE &&
+                         !hearing->pc.is_return &&
+                         !ts_range_holds(hearing->function.body, hearing->pc.address);
+    if (way_in && (walked->only_unwinds || may_be_shared) &&
+        try_way_out(hearing) == TS_WAY_OUT_FOUND)
         return &hearing->other.rule;
     if (way_in && (hearing->function.certain || walked->confirmed)) {
         site->confirmed = walked->confirmed;

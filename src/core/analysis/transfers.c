@@ -57,11 +57,21 @@ static bool is_frameless(struct ts_flow *flow, struct ts_node *node, const struc
     return true;
 }
 
+bool ts_flow_leaves_for(const struct ts_flow *flow, struct ts_place place)
+{
+    if (!ts_flow_is_entry(flow, place.address))
+        return false;
+    /* Where calls push, a frameless jump to an epilogue would not work. */
+    const struct ts_routine *routine =
+        flow->machine.abi->link == TS_NO_REGISTER ? NULL : ts_routine_at(flow->code, place);
+    return !routine || routine->kind != TS_ROUTINE_NO_CALL;
+}
+
 static void jump(struct ts_flow *flow, struct ts_node *node, struct ts_state *state,
                  struct ts_place to)
 {
     if (is_frameless(flow, node, state) && to.address != flow->request.entry.address &&
-        (ts_flow_is_entry(flow, to.address) || !is_code(flow, to.address))) {
+        (ts_flow_leaves_for(flow, to) || !is_code(flow, to.address))) {
         tail_call(flow, node, state, to, true);
         return;
     }
