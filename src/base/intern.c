@@ -13,16 +13,26 @@ void ts_intern_deinit(struct ts_intern_table *table)
     *table = (struct ts_intern_table){0};
 }
 
-void ts_intern_grow(struct ts_intern_table *table, size_t item_size)
+static void *or_exit(void *memory)
 {
-    uint32_t capacity = table->capacity ? table->capacity * 2 : FIRST_CAPACITY;
-    void *items =
-        capacity <= MAX_CAPACITY ? g_try_realloc_n(table->items, capacity, item_size) : NULL;
-    struct ts_intern_slot *slots = items ? g_try_malloc0_n(capacity, 2 * sizeof *slots) : NULL;
-    if (!slots) {
+    if (!memory) {
         ts_warn("out of memory: the profile is too large for this machine");
         exit(EXIT_NO_MEMORY);
     }
+    return memory;
+}
+
+void *ts_double_array(void *items, uint32_t *capacity, size_t item_size)
+{
+    *capacity = *capacity ? *capacity * 2 : FIRST_CAPACITY;
+    return or_exit(*capacity <= MAX_CAPACITY ? g_try_realloc_n(items, *capacity, item_size) : NULL);
+}
+
+void ts_intern_grow(struct ts_intern_table *table, size_t item_size)
+{
+    uint32_t capacity = table->capacity;
+    void *items = ts_double_array(table->items, &capacity, item_size);
+    struct ts_intern_slot *slots = or_exit(g_try_malloc0_n(capacity, 2 * sizeof *slots));
     for (uint32_t old = 0; old < table->capacity * 2; old++) {
         if (!table->slots[old].number)
             continue;

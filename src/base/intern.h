@@ -49,7 +49,8 @@ void ts_intern_reindex_bytes(struct ts_intern_table *table, size_t item_size, si
 
 void ts_intern_deinit(struct ts_intern_table *table);
 
-/* Ends the program with a message and status 2 if there is no memory. */
+/* These two end the program with a message and status 2 if there is no memory. */
+void *ts_double_array(void *items, uint32_t *capacity, size_t item_size);
 void ts_intern_grow(struct ts_intern_table *table, size_t item_size);
 
 static inline uint32_t ts_intern_hash(const void *key, size_t size)

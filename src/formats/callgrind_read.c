@@ -77,7 +77,8 @@ static struct name parse_name(struct reader *reader, name_table *table, const ch
             ts_input_fail(reader->input, "%s was never given a name", text);
         name->text = intern_name(reader, skip_spaces(rest + 1));
     }
-    return *name;
+    return (struct name){number, ts_input_spell(reader->input, name->text),
+                         ts_input_spell(reader->input, name->detail)};
 }
 
 static uint32_t parse_module(struct reader *reader, const char *text)
@@ -98,8 +99,9 @@ static struct party parse_function(struct reader *reader, const char *text, uint
         *quote = '\0';
     if (reader->profile->functions.count > MAX_NAMES)
         ts_input_fail(reader->input, "there are more functions than the limit of 4 million");
-    return (struct party){ts_profile_function(reader->profile, module, plain, file, 0),
-                          ts_kind_of_name(plain, ts_kind_called(name.detail)), is_inner};
+    return (struct party){
+        ts_profile_function(reader->profile, module, plain, ts_input_spell(reader->input, file), 0),
+        ts_kind_of_name(plain, ts_kind_called(name.detail)), is_inner};
 }
 
 static bool parse_number(const char **text, uint64_t *out)

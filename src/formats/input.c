@@ -50,6 +50,18 @@ bool ts_input_fail(struct ts_input *input, const char *format, ...)
     return ts_fail(&input->error, "%s: %s", input->path, message);
 }
 
+static bool count_inflated(struct ts_input *input, size_t size)
+{
+    input->inflated += size;
+    return input->inflated <= TS_MAX_INFLATED_BYTES + input->size ||
+           ts_input_fail(input, "it inflates to more than the limit of 4 GiB");
+}
+
+const char *ts_input_spell(struct ts_input *input, const char *name)
+{
+    return !input->error && count_inflated(input, strlen(name)) ? name : "";
+}
+
 /* The buffer grows with what has really been read, never with what a file says is to come. */
 static void read_more(struct ts_input *input)
 {
@@ -63,7 +75,7 @@ static void read_more(struct ts_input *input)
     int got = gzread(input->file, input->buffer + held, (unsigned)(input->capacity - held));
     input->at = input->buffer;
     input->end = input->buffer + held + MAX(got, 0);
-    input->inflated += MAX(got, 0);
+
     input->ended = got <= 0;
     int status;
     gzerror(input->file, &status);
@@ -72,8 +84,8 @@ static void read_more(struct ts_input *input)
     else if (status != Z_OK)
         ts_input_fail(input, "its gzip data is %s; copy the file again",
                       status == Z_BUF_ERROR ? "cut short" : "damaged");
-    else if (input->inflated > MAX(TS_MAX_INFLATED_BYTES, input->size))
-        ts_input_fail(input, "it inflates to more than the limit of 4 GiB");
+    else
+        count_inflated(input, (size_t)got);
     ts_progress(input->task, (uint64_t)gzoffset(input->file), input->size);
 }
 

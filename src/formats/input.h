@@ -42,6 +42,10 @@ size_t ts_input_fill(struct ts_input *input, size_t size);
  * it. It lasts until the next call. */
 char *ts_input_line(struct ts_input *input);
 
+/* Counts a name that the file only refers to towards its inflated size, as if it were spelled out
+ * there. Returns `name`, or "" once that is over the limit. */
+const char *ts_input_spell(struct ts_input *input, const char *name);
+
 /* Records a failure, after the file's name and the line's number. Always false. */
 bool ts_input_fail(struct ts_input *input, const char *format, ...) G_GNUC_PRINTF(2, 3);
 

@@ -132,7 +132,7 @@ static bool read_tables(struct reader *reader)
 static const char *string_at(struct reader *reader, int64_t index)
 {
     if ((uint64_t)index < reader->tables->n_string_table)
-        return reader->tables->string_table[index];
+        return ts_input_spell(reader->input, reader->tables->string_table[index]);
     fail_damaged(reader->input, "a string is missing");
     return "";
 }

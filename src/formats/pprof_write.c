@@ -18,12 +18,13 @@ struct writer {
     GByteArray *packed;
     GHashTable *string_indices;
     GPtrArray *strings;
-    uint64_t
-        *location_ids; /* Ours to the file's, which count from 1. Only what is used is written. */
-    uint32_t location_count;
-    Pprof__Mapping *mappings;
-    bool *function_written;
     size_t value_count;
+
+    /* From our indices to the file's ids. Only what is used is written, and its ids count up from 1
+     * with no gaps, which Parca demands. */
+    uint32_t *location_ids, *function_ids, *mapping_ids;
+    uint32_t location_count, function_count, mapping_count;
+    Pprof__Mapping *mappings; /* By id, less one. */
 };
 
 static int64_t string_index(struct writer *writer, const char *text)
@@ -91,28 +92,30 @@ static void put_header(struct writer *writer)
 
 static uint64_t function_id(struct writer *writer, uint32_t index)
 {
-    if (!writer->function_written[index]) {
+    if (!writer->function_ids[index]) {
         const struct ts_profile_function *function = &writer->profile->functions.items[index];
         Pprof__Function message = PPROF__FUNCTION__INIT;
-        message.id = index + 1;
+        message.id = writer->function_ids[index] = ++writer->function_count;
         message.name = string_index(writer, function->name);
         message.filename = string_index(writer, function->file);
         message.start_line = function->line;
         PUT_ONE(writer, function, message);
-        writer->function_written[index] = true;
     }
-    return index + 1;
+    return writer->function_ids[index];
 }
 
 static uint64_t mapping_id(struct writer *writer, const struct ts_location *location)
 {
     if (location->module == TS_NONE)
         return 0;
-    Pprof__Mapping *mapping = &writer->mappings[location->module];
+    uint32_t *id = &writer->mapping_ids[location->module];
+    if (!*id)
+        *id = ++writer->mapping_count;
+    Pprof__Mapping *mapping = &writer->mappings[*id - 1];
     if (!mapping->id) {
         const struct ts_profile_module *module = &writer->profile->modules.items[location->module];
         pprof__mapping__init(mapping);
-        mapping->id = location->module + 1;
+        mapping->id = *id;
         mapping->filename = string_index(writer, module->path);
         mapping->build_id = string_index(writer, module->build_id);
         /* These tell other tools not to look for the binary and name the addresses again. */
@@ -202,9 +205,8 @@ static void put_samples(struct writer *writer)
 
 static void put_mappings_and_strings(struct writer *writer)
 {
-    for (uint32_t i = 0; i < writer->profile->modules.count; i++)
-        if (writer->mappings[i].id)
-            PUT_ONE(writer, mapping, writer->mappings[i]);
+    for (uint32_t i = 0; i < writer->mapping_count; i++)
+        PUT_ONE(writer, mapping, writer->mappings[i]);
     Pprof__Profile part = PPROF__PROFILE__INIT;
     part.n_string_table = writer->strings->len;
     part.string_table = (char **)writer->strings->pdata;
@@ -221,17 +223,19 @@ bool ts_write_pprof(const struct ts_profile *profile,
     g_autoptr(GByteArray) packed = g_byte_array_new();
     g_autoptr(GHashTable) indices = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
     g_autoptr(GPtrArray) strings = g_ptr_array_new_with_free_func(g_free);
-    g_autofree uint64_t *location_ids = g_new0(uint64_t, profile->locations.count);
+    g_autofree uint32_t *location_ids = g_new0(uint32_t, profile->locations.count);
     g_autofree Pprof__Mapping *mappings = g_new0(Pprof__Mapping, profile->modules.count);
-    g_autofree bool *function_written = g_new0(bool, profile->functions.count);
+    g_autofree uint32_t *function_ids = g_new0(uint32_t, profile->functions.count);
+    g_autofree uint32_t *mapping_ids = g_new0(uint32_t, profile->modules.count);
     struct writer writer = {profile,
                             file,
                             packed,
                             indices,
                             strings,
-                            location_ids,
-                            .mappings = mappings,
-                            .function_written = function_written};
+                            .location_ids = location_ids,
+                            .function_ids = function_ids,
+                            .mapping_ids = mapping_ids,
+                            .mappings = mappings};
     string_index(&writer, "");
     put_header(&writer);
     put_samples(&writer);

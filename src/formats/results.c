@@ -36,37 +36,47 @@ struct ts_results *ts_results_create(const char *path, unsigned parts, GError **
     return opened ? g_steal_pointer(&results) : NULL;
 }
 
-static void print_summary(const struct ts_profile *profile)
+static char *summarize(const struct ts_profile *profile)
 {
     g_auto(ts_graph) graph = ts_graph_of(profile, TS_FUNCTIONS_ONLY);
     struct ts_printer printer = ts_printer_of(profile, stderr);
+    char *text;
+    size_t size;
+    printer.out = open_memstream(&text, &size);
     printer.brief = true;
     uint32_t with_cost = 0;
     while (with_cost < graph.count && graph.functions[graph.ranking[with_cost]].self)
         with_cost++;
-    fputc('\n', stderr);
+    fputc('\n', printer.out);
     ts_print_overview(&printer);
     if (with_cost) {
         ts_print_functions(&printer, &graph, 0, MIN(with_cost, SUMMARY_ROWS));
-        fputc('\n', stderr);
+        fputc('\n', printer.out);
     }
+    fclose(printer.out);
+    return text;
 }
 
+/* The summary is made first, since writing may convert the profile, and printed last, since a
+ * closed standard error must not cost us the files. */
 bool ts_results_write(struct ts_results *results, struct ts_profile *profile, const char *sysroot,
                       GError **error)
 {
     struct ts_write_options options = TS_DEFAULT_WRITE_OPTIONS;
     options.sysroot = sysroot;
     ts_profile_name(profile, sysroot);
-    print_summary(profile);
-    for (const struct result_file *file = results->files; file < results->files + results->count;
-         file++) {
-        if (!ts_write_profile(profile, file->format, &options, file->output, error))
-            return false;
-        g_autofree char *path = ts_printable(file->output->path);
+    g_autofree char *summary = summarize(profile);
+    const struct result_file *files = results->files;
+    unsigned written = 0;
+    while (written < results->count &&
+           ts_write_profile(profile, files[written].format, &options, files[written].output, error))
+        written++;
+    fputs(summary, stderr);
+    for (unsigned i = 0; i < written; i++) {
+        g_autofree char *path = ts_printable(files[i].output->path);
         fprintf(stderr, "Wrote %s\n", path);
     }
-    return true;
+    return written == results->count;
 }
 
 bool ts_results_save(const struct ts_results *results, struct ts_profile *profile, GError **error)

@@ -52,9 +52,7 @@ struct ts_preorder ts_preorder_of(const struct ts_profile *profile)
 struct ts_preorder ts_preorder_take(struct ts_profile *profile)
 {
     struct ts_preorder tree = ts_preorder_of(profile);
-    ts_intern_deinit(&profile->nodes.table);
-    for (uint32_t i = 0; i < profile->threads->len; i++)
-        ts_profile_thread(profile, i)->root = ts_profile_child(profile, TS_NONE, i);
+    ts_profile_clear_stacks(profile);
     return tree;
 }
 

@@ -49,7 +49,8 @@ void ts_profile_destroy(struct ts_profile *profile)
     ts_intern_deinit(&profile->functions.table);
     ts_intern_deinit(&profile->frames.table);
     ts_intern_deinit(&profile->locations.table);
-    ts_intern_deinit(&profile->nodes.table);
+    g_free(profile->nodes.items);
+    ts_intern_deinit(&profile->branches.table);
     ts_intern_deinit(&profile->costs.table);
     ts_intern_deinit(&profile->arcs.table);
     g_array_unref(profile->threads);
@@ -147,13 +148,42 @@ uint32_t ts_profile_cut(struct ts_profile *profile, const char *reason)
     return ts_profile_named_location(profile, TS_NONE, 0, TS_LOCATION_CUT, name);
 }
 
+static uint32_t add_node(struct ts_profile *profile, uint32_t parent, uint32_t location)
+{
+    if (profile->nodes.count == profile->nodes.capacity)
+        profile->nodes.items =
+            ts_double_array(profile->nodes.items, &profile->nodes.capacity, sizeof(struct ts_node));
+    profile->nodes.items[profile->nodes.count] = (struct ts_node){parent, location, 0};
+    return profile->nodes.count++;
+}
+
+uint32_t ts_profile_other_child(struct ts_profile *profile, uint32_t parent, uint32_t location)
+{
+    uint32_t fresh = profile->nodes.count;
+    if (parent + 1 != fresh) {
+        uint32_t index =
+            ts_intern(&profile->branches, (&(struct ts_branch){parent, location, fresh}), location);
+        if (profile->branches.items[index].node != fresh)
+            return profile->branches.items[index].node;
+    }
+    return add_node(profile, parent, location);
+}
+
+void ts_profile_clear_stacks(struct ts_profile *profile)
+{
+    profile->nodes.count = 0;
+    ts_intern_deinit(&profile->branches.table);
+    for (uint32_t i = 0; i < profile->threads->len; i++)
+        ts_profile_thread(profile, i)->root = add_node(profile, TS_NONE, i);
+}
+
 uint32_t ts_profile_add_thread(struct ts_profile *profile, uint32_t pid, uint32_t tid,
                                const char *name, const char *process_name)
 {
     uint32_t index = profile->threads->len;
     struct ts_profile_thread thread = {pid, tid, ts_profile_string(profile, name),
                                        ts_profile_string(profile, process_name),
-                                       ts_profile_child(profile, TS_NONE, index)};
+                                       add_node(profile, TS_NONE, index)};
     g_array_append_val(profile->threads, thread);
     return index;
 }

@@ -84,6 +84,12 @@ struct ts_node {
     uint64_t weight; /* Of the stacks that end here. */
 };
 
+struct ts_branch {
+    uint32_t parent, location;
+
+    uint32_t node;
+};
+
 /* The cost of one instruction in the exact call graph. */
 struct ts_cost {
     uint32_t location;
@@ -134,7 +140,9 @@ struct ts_profile {
     TS_INTERNED(struct ts_location) locations;
 
     GArray *threads; /* struct ts_profile_thread */
-    TS_INTERNED(struct ts_node) nodes;
+    TS_LIST(struct ts_node) nodes;
+    /* Most nodes are added right after their parent, and are found there. This finds the rest. */
+    TS_INTERNED(struct ts_branch) branches;
 
     TS_INTERNED(struct ts_cost) costs;
     TS_INTERNED(struct ts_arc) arcs;
@@ -211,13 +219,22 @@ static inline struct ts_profile_thread *ts_profile_thread(const struct ts_profil
  * frame [coroutine] or [cut: REASON] on it. */
 uint32_t ts_profile_stack_base(struct ts_profile *profile, uint32_t thread, enum ts_stack_end end);
 
-/* The context of `location` when called from the context `parent`. One hash probe. */
+/* As ts_profile_child, for a context that does not follow its parent. */
+uint32_t ts_profile_other_child(struct ts_profile *profile, uint32_t parent, uint32_t location);
+
+/* The context of `location` when called from the context `parent`. At most one hash probe. */
 static inline uint32_t ts_profile_child(struct ts_profile *profile, uint32_t parent,
                                         uint32_t location)
 {
-    struct ts_node node = {.parent = parent, .location = location};
-    return ts_intern(&profile->nodes, &node, location);
+    uint32_t next = parent + 1;
+    if (next < profile->nodes.count && profile->nodes.items[next].parent == parent &&
+        profile->nodes.items[next].location == location)
+        return next;
+    return ts_profile_other_child(profile, parent, location);
 }
+
+/* Leaves only the threads' roots. */
+void ts_profile_clear_stacks(struct ts_profile *profile);
 
 static inline void ts_profile_add_weight(struct ts_profile *profile, uint32_t node, uint64_t weight)
 {

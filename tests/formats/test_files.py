@@ -5,11 +5,12 @@ import json
 import os
 import pty
 import subprocess
+import time
 import unittest
 from xml.etree import ElementTree
 
 from harness import SANITIZED, SOURCE, TRUESTACK, folded, run, truestack
-from profiles import FORMATS, ReportCase, annotated_total, callgrind_of, folded_text, message, pprof, varint
+from profiles import FORMATS, ReportCase, annotated_total, callgrind_of, fields_of, folded_text, message, pprof, varint
 
 SAVED = SOURCE / "tests/formats/saved"
 STACKS = {("main", "café au lait", "std::map<int, int>::at"): 1200, ("main", "rest"): 34}
@@ -146,6 +147,12 @@ class Writing(ReportCase):
             self.assertIn(f"{total:,} {report['unit']}", drawn.stdout)
             self.assertEqual(drawn.stderr, "")
 
+    def test_pprof_ids_count_from_one_with_no_gaps_as_parca_demands(self):
+        part = self.convert(SAVED / "first.pb.gz", "part.pb.gz", "--thread", "worker")
+        profile = fields_of(gzip.decompress(part.read_bytes()))
+        for table in (profile[3], profile[4], profile[5]):
+            self.assertEqual([fields_of(entry)[1] for entry in table], [[i + 1] for i in range(max(len(table), 2))])
+
     def test_a_failure_leaves_the_old_output_and_nothing_else(self):
         folder = self.folder / "out"
         folder.mkdir()
@@ -186,6 +193,17 @@ class Writing(ReportCase):
         self.assertIn(b"\x1b[31m", on_terminal(TERM="xterm"))
         self.assertNotIn(b"\x1b", on_terminal(TERM="xterm", NO_COLOR="1"))
         self.assertNotIn("\x1b", truestack("report", self.file(STACKS)).stdout)
+
+    def test_a_long_job_shows_progress_on_a_terminal_and_erases_it(self):
+        ours, theirs = pty.openpty()
+        command = [TRUESTACK, "report", self.file(STACKS), "-", "-o", self.folder / "out"]
+        with subprocess.Popen(command, stdin=subprocess.PIPE, stderr=theirs, env={"TERM": "xterm"}) as report:
+            os.close(theirs)
+            # The pipe takes this only once the first file has been read, which starts the clock.
+            report.stdin.write(b"main 1\n" * 100_000)
+            time.sleep(1.1)
+        with os.fdopen(ours, "rb", 0) as screen:
+            self.assertRegex(screen.read(4096), rb"\rReading standard input: \d+%.*\r\x1b\[K$")
 
 
 if __name__ == "__main__":
