@@ -56,13 +56,25 @@ function arcGroup(arc, ...parts) {
   return svg("g", { class: ["arc", ...classes].join(" ") }, title, ...parts);
 }
 
+/**
+ * Arcs at the centre share one trunk, with round corners.
+ * @type {(from: number[], to: number[], trunk: number) => string}
+ */
+function elbow([x1, y1], [x2, y2], trunk) {
+  const radius = Math.min(10, Math.abs(y2 - y1) / 2);
+  const rise = Math.sign(y2 - y1) * radius;
+  return `M${x1} ${y1}H${trunk - radius}q${radius} 0 ${radius} ${rise}V${y2 - rise}q0 ${rise} ${radius} ${rise}H${x2}`;
+}
+
 /** The arcs fan out near the centre, so each one's label lies at its outer end.
  * @type {(arc: Arc, from: number[], to: number[], rank: Rank, labelled: boolean) => SVGElement} */
 function drawArc(arc, [x1, y1], [x2, y2], rank, labelled) {
   const toCallee = rank.outward === "callee";
   const bend = Math.min(44, (x2 - x1) / 3);
   const [start, end] = toCallee ? [x1, x1 + bend] : [x2 - 7 - bend, x2 - 7];
-  const d = `M${x1} ${y1}H${start}C${start + bend * 0.6} ${y1} ${end - bend * 0.6} ${y2} ${end} ${y2}H${x2 - 7}`;
+  const d = [arc.caller, arc.callee].includes(view.subject)
+    ? elbow([x1, y1], [x2 - 7, y2], (start + end) / 2)
+    : `M${x1} ${y1}H${start}C${start + bend * 0.6} ${y1} ${end - bend * 0.6} ${y2} ${end} ${y2}H${x2 - 7}`;
   const thickness = 1 + 3.5 * Math.sqrt(Math.min(1, arc.cost / (view.scope.inclusive[view.subject] || 1)));
   const [share, cycle, detail] = labelled ? arcWords(arc) : [];
   const at = toCallee ? { x: x2 - 11, "text-anchor": "end" } : { x: x1 + 7 };
@@ -164,14 +176,15 @@ export function drawGraph() {
       Math.round(top + ids.indexOf(id) * NODE_PITCH),
     ];
   };
-  const picture = svg("svg", { width });
+  const arcLayer = svg("g");
+  const picture = svg("svg", { width }, arcLayer);
   let height = 0;
   for (const [column, rank] of ranks) {
     const [from, to] = column < 0 ? [column, column + 1] : [column - 1, column];
     for (const arc of rank.arcs) {
       const [[x1, y1], [x2, y2]] = [corner(from, arc.caller), corner(to, arc.callee)];
       const first = rank.arcs.find((other) => other[rank.outward] === arc[rank.outward]) === arc;
-      picture.prepend(
+      arcLayer.prepend(
         drawArc(arc, [x1 + nodeWidth, y1 + NODE_HEIGHT / 2], [x2, y2 + NODE_HEIGHT / 2], rank, first),
       );
     }

@@ -162,7 +162,9 @@ function drawTable() {
 function revealSelection() {
   const y = listed.indexOf(view.selected) * ROW_HEIGHT;
   const room = tablePort.clientHeight - byId("table-head").offsetHeight - ROW_HEIGHT;
-  if (y >= 0) tablePort.scrollTop = Math.min(y, Math.max(tablePort.scrollTop, y - room));
+  const nearest = Math.min(y, Math.max(tablePort.scrollTop, y - room));
+  const isFar = Math.abs(nearest - tablePort.scrollTop) > room;
+  if (y >= 0) tablePort.scrollTop = isFar ? y - Math.floor(room / 2 / ROW_HEIGHT) * ROW_HEIGHT : nearest;
 }
 
 /** Selects the function so many rows on. @type {(rows: number, wrap?: boolean) => void} */

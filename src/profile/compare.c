@@ -62,31 +62,52 @@ static void add_pair(struct matcher *matcher, uint32_t old, uint32_t new)
     g_array_append_vals(matcher->pairs, (uint32_t[TS_SIDES]){old, new}, 1);
 }
 
-static const char *build_id_of(const struct side *side, uint32_t function)
+/* For a file with no build-id: whether most of the unnamed cost is where the other side has some.
+ */
+static bool addresses_coincide(const struct side *side, const struct side *other)
 {
-    uint32_t module = side->profile->functions.items[function].module;
-    return module == TS_NONE ? "" : side->profile->modules.items[module].build_id;
+    g_autoptr(GHashTable) known = g_hash_table_new(g_str_hash, g_str_equal);
+    for (uint32_t i = 0; i < other->profile->functions.count; i++)
+        g_hash_table_add(known, (void *)other->profile->functions.items[i].name);
+    double balance = 0;
+    for (uint32_t i = 0; i < side->profile->functions.count; i++)
+        if (!side->names[i])
+            balance +=
+                (g_hash_table_contains(known, side->profile->functions.items[i].name) ? 1 : -1) *
+                (double)side->graph.functions[i].inclusive;
+    return balance > 0;
 }
 
-/* An address is as good as a name unless the file is known to have been rebuilt. */
+/* In a file that was not rebuilt, an address is as good as a name. */
+static void name_by_addresses(struct matcher *matcher, struct side *side, const struct side *other,
+                              bool coincide)
+{
+    g_autoptr(GHashTable) builds = g_hash_table_new(g_str_hash, g_str_equal);
+    for (uint32_t i = 0; i < other->profile->modules.count; i++)
+        if (*other->profile->modules.items[i].build_id)
+            g_hash_table_add(builds, (void *)other->profile->modules.items[i].build_id);
+    for (uint32_t i = 0; i < side->profile->functions.count; i++) {
+        const struct ts_profile_function *function = &side->profile->functions.items[i];
+        const char *build = function->module == TS_NONE
+                                ? ""
+                                : side->profile->modules.items[function->module].build_id;
+        bool is_known = *build && g_hash_table_size(builds);
+        if (!side->names[i] && (is_known ? g_hash_table_contains(builds, build) : coincide))
+            side->names[i] = ts_profile_string(matcher->both, function->name);
+    }
+}
+
 static void pair_by_name(struct matcher *matcher)
 {
     const struct side *old = &matcher->sides[TS_OLD], *new = &matcher->sides[TS_NEW];
-    g_autoptr(GHashTable) known = g_hash_table_new(g_str_hash, g_str_equal);
-    for (uint32_t i = new->graph.count; i--;) {
-        uint32_t index = new->graph.ranking[i];
-        const char *name =
-            new->names[index] ? new->names[index] : new->profile->functions.items[index].name;
-        g_hash_table_insert(known, (void *)name, GUINT_TO_POINTER(index + 1));
-    }
+    g_autoptr(GHashTable) known = g_hash_table_new(NULL, NULL);
+    for (uint32_t i = new->graph.count; i--;)
+        g_hash_table_insert(known, (void *)new->names[new->graph.ranking[i]],
+                            GUINT_TO_POINTER(new->graph.ranking[i] + 1));
     for (uint32_t i = 0; i < old->graph.count; i++) {
         uint32_t index = old->graph.ranking[i];
-        const char *name =
-            old->names[index] ? old->names[index] : old->profile->functions.items[index].name;
-        uint32_t match = GPOINTER_TO_UINT(g_hash_table_lookup(known, name)) - 1;
-        if (match != TS_NONE &&
-            (old->names[index] || !*build_id_of(old, index) || !*build_id_of(new, match) ||
-             g_str_equal(build_id_of(old, index), build_id_of(new, match))))
+        uint32_t match = GPOINTER_TO_UINT(g_hash_table_lookup(known, old->names[index])) - 1;
+        if (old->names[index] && match != TS_NONE)
             add_pair(matcher, index, match);
     }
 }
@@ -129,6 +150,10 @@ static void pair_callees(struct matcher *matcher, uint32_t old_caller, uint32_t 
 
 static void match_functions(struct matcher *matcher)
 {
+    struct side *old = &matcher->sides[TS_OLD], *new = &matcher->sides[TS_NEW];
+    bool coincide = addresses_coincide(old, new);
+    name_by_addresses(matcher, old, new, coincide);
+    name_by_addresses(matcher, new, old, coincide);
     pair_by_name(matcher);
     for (unsigned i = 0; i < matcher->pairs->len; i++) {
         const uint32_t *pair = &g_array_index(matcher->pairs, uint32_t, i * TS_SIDES);

@@ -196,7 +196,7 @@ class Writing(ReportCase):
 
     def test_a_long_job_shows_progress_on_a_terminal_and_erases_it(self):
         ours, theirs = pty.openpty()
-        command = [TRUESTACK, "report", self.file(STACKS), "-", "-o", self.folder / "out"]
+        command = [TRUESTACK, "report", self.file(STACKS), "-", "-o", self.folder / "slow"]
         with subprocess.Popen(command, stdin=subprocess.PIPE, stderr=theirs, env={"TERM": "xterm"}) as report:
             os.close(theirs)
             # The pipe takes this only once the first file has been read, which starts the clock.
