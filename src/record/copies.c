@@ -133,7 +133,7 @@ static void take_sample(struct ts_recorder *recorder, const struct ts_perf_recor
     bool too_deep = depth > TS_COPY_SIZE && !program->depth_misleads;
     if (job) {
         job->looked_deep = too_deep;
-        job->hole_mended = !too_deep && copied < depth && record->time < thread->touched_at;
+        job->hole_mended = !too_deep && copied < depth && record->time < thread->stack.touched_at;
         ts_capture_submit(thread, job);
     }
     if (recorder->options->capture == TS_CAPTURE_STOP && !program->all_on_stops)
@@ -191,8 +191,10 @@ static void take_record(void *context, const struct ts_perf_record *record,
         note_exec(recorder, record);
     else if (record->type == PERF_RECORD_EXIT && thread && !thread->traced)
         ts_thread_forget(thread);
-    else if (record->type == PERF_RECORD_LOST)
+    if (record->type == PERF_RECORD_LOST) {
         recorder->mappings_lost = true;
+        recorder->reported_lost += record->lost;
+    }
 }
 
 void ts_copies_drain(struct ts_recorder *recorder)

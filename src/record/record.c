@@ -41,7 +41,7 @@ static bool in_progress(const struct session *session)
 static uint64_t cpu_time(struct session *session)
 {
     if (session->recorder.rings)
-        return ts_rings_count(session->recorder.rings);
+        return ts_rings_totals(session->recorder.rings).events;
     uint64_t now = ts_account_cpu_time(session->launch.ended ? 0 : session->pid);
     session->cpu_latest = MAX(session->cpu_latest, now);
     return session->cpu_latest - MIN(session->cpu_before, session->cpu_latest);
@@ -78,10 +78,10 @@ static void set_tick(struct session *session, int64_t now)
         wanted = MAX(wanted, IDLE_TICK_US);
     if (recorder->options->wall)
         wanted = MIN(wanted, MAX(period_us, recorder->next_look - now));
-    /* Powers of two, so that the timer is seldom set, and keeps no step with a round rate. */
-    wanted =
-        (int64_t)1 << (g_bit_storage(MAX(recorder->ending ? 0 : wanted, SHORTEST_TICK_US) * 3 / 2) -
-                       1);
+    if (recorder->ending || wanted < SHORTEST_TICK_US)
+        wanted = SHORTEST_TICK_US;
+    /* The nearest power of two, so that the timer is seldom set and keeps no step with the rate. */
+    wanted = (int64_t)1 << g_bit_storage(wanted * 3 / 4);
     if (wanted == session->tick_us)
         return;
     session->tick_us = wanted;
@@ -97,6 +97,7 @@ static void tick(struct session *session)
     ts_copies_drain(recorder);
     ts_waits_look(recorder, now);
     ts_unwinders_start(recorder->unwinders);
+    ts_stops_pace(recorder, now);
     ts_stops_resume_paused(recorder);
     session->asked_to_end |=
         seconds && (double)(now - session->started) >= seconds * G_USEC_PER_SEC;
@@ -208,6 +209,15 @@ static void make_room_for_descriptors(int any)
         close(high);
 }
 
+/* Otherwise an output could take the place of a closed standard error, and get the summary. */
+static void fill_standard_streams(void)
+{
+    int spare;
+    while ((spare = open("/dev/null", O_RDWR | O_CLOEXEC)) >= 0 && spare <= STDERR_FILENO) {}
+    if (spare >= 0)
+        close(spare);
+}
+
 static char *describe_command(const struct session *session)
 {
     if (session->launched)
@@ -316,6 +326,8 @@ static void stop_sampling(struct session *session)
     ts_tracees_end(recorder);
     ts_copies_drain(recorder);
     ts_capture_collect(recorder, true);
+    uint64_t lost = recorder->rings ? ts_rings_totals(recorder->rings).lost : 0;
+    recorder->dropped += lost - MIN(lost, recorder->reported_lost);
     account(session);
     g_clear_pointer(&recorder->rings, ts_rings_destroy);
 }
@@ -343,7 +355,7 @@ static bool save(struct session *session, GError **error)
 static bool record(struct session *session, GError **error)
 {
     session->started = session->last_active = g_get_monotonic_time();
-    session->recorder.last_look = session->started;
+    session->recorder.last_look = session->recorder.paced_at = session->started;
     set_tick(session, session->started);
     if (session->launched)
         ts_launch_release(&session->launch);
@@ -380,6 +392,7 @@ static bool run(struct session *session, const char *refusal, GError **error)
         return false;
     if (session->launched)
         session->pid = session->launch.pid;
+    fill_standard_streams();
     g_autoptr(ts_results) results = ts_results_create(options->output, TS_RESULT_STACKS, error);
     if (!results || !watch_signals(session, error))
         return false;

@@ -16,7 +16,6 @@ struct ts_process {
     /* All that exec starts afresh. */
     struct ts_program {
         const struct ts_abi *abi;
-        uint64_t first_sp;
         bool examined;
         const char *exemption; /* Once examined, why it must not be traced. */
         bool needs_in_place;   /* Its rules read more than the stack. */
@@ -49,7 +48,9 @@ struct ts_thread {
     struct ts_process *process; /* NULL once it has gone. */
     GList link;
     pid_t tid;
-    uint64_t control_block, touched_top, touched_at;
+    struct ts_stack_bounds {
+        uint64_t top, floor, touched_at; /* Each is 0 until it is needed. */
+    } stack;
     uint64_t *event_ids; /* For each CPU, the one event whose samples count. */
 
     bool traced, held, leaving, exec_again;
@@ -62,6 +63,7 @@ struct ts_thread {
     struct ts_stop_place {
         uint64_t pc, sp;
     } latest_stops[2];
+    uint64_t stop_period;
     unsigned shallow_stops;
 
     int timer;
@@ -93,10 +95,15 @@ struct ts_recorder {
 
     uint64_t running_weight; /* Of the samples of running threads. */
     uint64_t dropped;        /* For want of room. */
+    uint64_t reported_lost;  /* By the rings, and so counted in the profile already. */
     unsigned stopped_threads, traced_threads;
     GPtrArray *notes; /* For the summary. */
     GString *unsampled_threads;
     unsigned unsampled_count;
+
+    unsigned stop_spacing; /* The periods that a stop stands for. */
+    uint64_t stopped_time; /* The CPU time that stops have stood for since `paced_at`. */
+    int64_t paced_at;
 
     int64_t last_look, next_look;
     uint64_t wall_credit;
@@ -160,6 +167,7 @@ void ts_stops_begin_all(struct ts_recorder *recorder, struct ts_process *process
 void ts_stops_copy_failed(struct ts_thread *thread, bool for_depth);
 void ts_stops_sample(struct ts_thread *thread);
 void ts_stops_check_continue(struct ts_thread *thread);
+void ts_stops_pace(struct ts_recorder *recorder, int64_t now);
 void ts_stops_resume_paused(struct ts_recorder *recorder);
 
 /* tracees.c: what traced threads report. */

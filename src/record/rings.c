@@ -71,13 +71,18 @@ static struct perf_event_attr copy_attr(const struct ts_sampled_event *event, bo
 
 /* The first event on any thread makes the kernel wait for all CPUs, some 15 ms. An event for a
  * thread that cannot exist fails before that, but after the checks of privilege. */
-int ts_rings_probe(const struct ts_sampled_event *event, bool kernel)
+static int refusal(const struct perf_event_attr *attr)
 {
-    struct perf_event_attr attr = copy_attr(event, kernel);
-    int descriptor = ts_perf_open(&attr, INT32_MAX, 0);
+    int descriptor = ts_perf_open(attr, INT32_MAX, 0);
     if (descriptor >= 0)
         close(descriptor);
     return descriptor >= 0 || errno == ESRCH ? 0 : errno;
+}
+
+int ts_rings_probe(const struct ts_sampled_event *event, bool kernel)
+{
+    struct perf_event_attr attr = copy_attr(event, kernel);
+    return refusal(&attr);
 }
 
 static void close_rings(struct ts_rings *rings)
@@ -137,6 +142,9 @@ struct ts_rings *ts_rings_create(const struct ts_sampled_event *event, bool kern
                                .page_size = (size_t)sysconf(_SC_PAGESIZE),
                                .poller = epoll_create1(EPOLL_CLOEXEC),
                                .queue = ts_record_queue_create()};
+    rings->attr.read_format = PERF_FORMAT_LOST; /* From Linux 6.0. */
+    if (refusal(&rings->attr))
+        rings->attr.read_format = 0;
     rings->layout = ts_perf_layout_of(&rings->attr);
 
     unsigned cpus = (unsigned)get_nprocs_conf();
@@ -264,13 +272,18 @@ void ts_rings_drain(struct ts_rings *rings, ts_record_reader *read, void *contex
     __atomic_store_n(&ring->control->data_tail, ring->tail, __ATOMIC_RELEASE);
 }
 
-uint64_t ts_rings_count(const struct ts_rings *rings)
+struct ts_ring_totals ts_rings_totals(const struct ts_rings *rings)
 {
-    uint64_t total = 0, count;
+    struct ts_ring_totals totals = {0};
     EACH(struct source, source, rings->sources)
-    if (source->counted && read(source->descriptor, &count, sizeof count) == sizeof count)
-        total += count;
-    return total;
+    {
+        struct ts_ring_totals one = {0};
+        if (source->counted && read(source->descriptor, &one, sizeof one) > 0) {
+            totals.events += one.events;
+            totals.lost += one.lost;
+        }
+    }
+    return totals;
 }
 
 unsigned ts_rings_cpus(const struct ts_rings *rings)

@@ -44,5 +44,10 @@ void ts_rings_drain(struct ts_rings *rings, ts_record_reader *read, void *contex
 /* One more than the highest CPU in any origin. */
 unsigned ts_rings_cpus(const struct ts_rings *rings);
 
-/* How many events (nanoseconds, for a clock) the covered threads have had, sampled or not. */
-uint64_t ts_rings_count(const struct ts_rings *rings);
+/* As read(2) gives them for one event. */
+struct ts_ring_totals {
+    uint64_t events; /* Sampled or not. Nanoseconds, for a clock. */
+    uint64_t lost;   /* Also the latest losses, which a ring reports only with its next record. */
+};
+
+struct ts_ring_totals ts_rings_totals(const struct ts_rings *rings);

@@ -10,10 +10,6 @@
 /* A large profile is saved less often, so that saving takes at most this part of one CPU. */
 enum { INTERVAL_US = 4 * G_USEC_PER_SEC, TIME_SHARE = 25 };
 
-/* The first save writes nothing. It unpacks the debug information of the usual libraries while the
- * program still runs, so that the user need not wait for that at the end. */
-enum { REHEARSAL_US = 300000 };
-
 void ts_saver_init(struct ts_saver *saver, struct ts_results *results, struct ts_samples *samples,
                    struct ts_profile *profile)
 {
@@ -21,7 +17,7 @@ void ts_saver_init(struct ts_saver *saver, struct ts_results *results, struct ts
                                .samples = samples,
                                .profile = profile,
                                .done = eventfd(0, EFD_CLOEXEC),
-                               .due = g_get_monotonic_time() + REHEARSAL_US};
+                               .due = g_get_monotonic_time() + INTERVAL_US};
 }
 
 void ts_saver_deinit(struct ts_saver *saver)
@@ -38,13 +34,12 @@ static void *save(void *argument)
     g_autoptr(ts_profile) copy = saver->final ? NULL : ts_profile_copy(saver->profile);
     ts_samples_unlock_profile(saver->samples);
     ts_progress_forbid(!saver->final); /* The terminal is the program's. */
-    if (saver->final)
+    if (saver->final) {
         ts_results_write(saver->results, saver->profile, NULL, &saver->error);
-    else
+    } else {
         ts_profile_name(copy, NULL);
-    if (copy && saver->rehearsed)
         ts_results_save(saver->results, copy, NULL);
-    saver->rehearsed = true;
+    }
     clock_gettime(CLOCK_THREAD_CPUTIME_ID, &cpu_time);
     saver->took = cpu_time.tv_sec * G_USEC_PER_SEC + cpu_time.tv_nsec / 1000;
     eventfd_write(saver->done, 1);

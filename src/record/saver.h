@@ -13,7 +13,7 @@ struct ts_saver {
 
     /* Private. */
     GThread *thread;
-    bool final, rehearsed;
+    bool final;
     int64_t due, took;
     GError *error;
 };

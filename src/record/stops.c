@@ -12,7 +12,22 @@ enum { SHALLOW_STOPS_FOR_COPIES = 4000 };
 static uint64_t stop_period(const struct ts_recorder *recorder)
 {
     enum { SKEW = 64 };
-    return recorder->event.period + (recorder->event.is_clock ? recorder->event.period / SKEW : 0);
+    uint64_t period = recorder->event.period * MAX(recorder->stop_spacing, 1);
+    return period + (recorder->event.is_clock ? recorder->event.period / SKEW : 0);
+}
+
+/* One thread serves every stop. Where many CPUs are busy, each is stopped less often, with samples
+ * that weigh more, so that they do not wait for each other. */
+void ts_stops_pace(struct ts_recorder *recorder, int64_t now)
+{
+    enum { SPAN_US = 200000, BUSY_THREADS_AT_FULL_RATE = 8 };
+    uint64_t span = (uint64_t)(now - recorder->paced_at);
+    if (span < SPAN_US || !recorder->event.is_clock)
+        return;
+    recorder->stop_spacing =
+        1 + recorder->stopped_time / TS_NS_PER_US / span / BUSY_THREADS_AT_FULL_RATE;
+    recorder->stopped_time = 0;
+    recorder->paced_at = now;
 }
 
 /* Random, so that a thread which runs for less than a period has its fair chance. It repeats until
@@ -72,6 +87,7 @@ void ts_stops_begin(struct ts_thread *thread)
     thread->stops_from = ts_now_ns();
     thread->stops_until = UINT64_MAX;
     thread->stops = thread->shallow_stops = 0;
+    thread->stop_period = stop_period(recorder);
 }
 
 static void each_live_thread(struct ts_recorder *recorder, const struct ts_process *process,
@@ -122,12 +138,15 @@ static bool others_on_stops(const struct ts_process *process)
 
 void ts_stops_sample(struct ts_thread *thread)
 {
-    const struct ts_recorder *recorder = thread->recorder;
+    struct ts_recorder *recorder = thread->recorder;
+    uint64_t period = thread->stop_period;
     if (thread->stop_event == TS_NOT_OPEN)
         return;
-    if (!thread->stops)
-        ts_stop_event_set_period(thread->stop_event, stop_period(recorder));
-    ts_capture_stopped(thread, stop_period(recorder));
+    thread->stop_period = stop_period(recorder);
+    if (!thread->stops || thread->stop_period != period)
+        ts_stop_event_set_period(thread->stop_event, thread->stop_period);
+    recorder->stopped_time += period;
+    ts_capture_stopped(thread, period);
 
     bool shallow_again =
         thread->for_depth_only && thread->shallow_stops >= SHALLOW_STOPS_FOR_COPIES;

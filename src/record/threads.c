@@ -1,10 +1,11 @@
 #include "record/recorder.h"
 
+#include "process/maps.h"
 #include "process/memory.h"
 
 #include <unistd.h>
 
-enum { MAX_NOTES = 8, MAX_NAMED_THREADS = 8, SMALLEST_PAGE = 4096 };
+enum { MAX_NOTES = 8, MAX_NAMED_THREADS = 8, SMALLEST_PAGE = 4096, SURELY_OWN_STACK = 256 << 10 };
 
 /* Farther than this below its top, sp is taken to be on some other stack. */
 static const uint64_t DEEPEST_STACK = UINT64_C(1) << 30;
@@ -63,7 +64,7 @@ void ts_process_forget_program(struct ts_process *process)
     process->program = (struct ts_program){0};
     for (GList *link = process->threads.head; link; link = link->next) {
         struct ts_thread *thread = link->data;
-        thread->control_block = thread->touched_top = 0;
+        thread->stack = (struct ts_stack_bounds){0};
         thread->timer = TS_NOT_OPEN;
         thread->timer_refused = thread->copy_failed = false;
     }
@@ -139,28 +140,42 @@ GPtrArray *ts_threads_list(const struct ts_recorder *recorder)
 static void touch_stack(struct ts_thread *thread, uint64_t top)
 {
     uint8_t byte;
-    thread->touched_top = top;
     for (uint64_t below = 0;
          below <= TS_COPY_SIZE && ts_remote_read(thread->tid, top - below, &byte, 1);)
         below += SMALLEST_PAGE;
-    thread->touched_at = ts_now_ns();
+    thread->stack.touched_at = ts_now_ns();
+}
+
+static uint64_t stack_top(struct ts_thread *thread)
+{
+    struct ts_stack_bounds *stack = &thread->stack;
+    if (!stack->top)
+        stack->top = thread->tid == thread->process->pid ? ts_task_first_sp(thread->tid)
+                                                         : ts_task_control_block(thread->tid);
+    return stack->top;
+}
+
+/* The main thread's stack has room below it to grow into, but coroutines may lie just below any
+ * other. Reading the mappings is slow, so it is left until sp is far down. */
+static bool is_below_stack(struct ts_thread *thread, uint64_t sp)
+{
+    struct ts_stack_bounds *stack = &thread->stack;
+    if (stack->top - sp <= SURELY_OWN_STACK || thread->tid == thread->process->pid)
+        return false;
+    if (!stack->floor) {
+        g_autoptr(GArray) maps = ts_maps_read(thread->tid, NULL);
+        const struct ts_process_mapping *mapping = maps ? ts_maps_find(maps, stack->top) : NULL;
+        stack->floor = mapping ? mapping->start : stack->top;
+    }
+    return sp < stack->floor;
 }
 
 uint64_t ts_thread_depth(struct ts_thread *thread, uint64_t sp)
 {
-    struct ts_program *program = &thread->process->program;
-    if (!program->first_sp)
-        program->first_sp = ts_task_first_sp(thread->process->pid);
-    /* A process that was forked by another thread goes on with that thread's stack. */
-    uint64_t top = program->first_sp;
-    if (thread->tid != thread->process->pid || top - sp > DEEPEST_STACK) {
-        if (!thread->control_block)
-            thread->control_block = ts_task_control_block(thread->tid);
-        top = thread->control_block;
-    }
-    if (top - sp > DEEPEST_STACK)
+    uint64_t top = stack_top(thread);
+    if (sp >= top || top - sp > DEEPEST_STACK || is_below_stack(thread, sp))
         return 0;
-    if (thread->recorder->rings && thread->touched_top != top)
+    if (thread->recorder->rings && !thread->stack.touched_at)
         touch_stack(thread, top);
     return top - sp;
 }

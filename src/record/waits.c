@@ -32,9 +32,14 @@ void ts_waits_look_at(struct ts_thread *thread, uint64_t weight)
     if (!seen->waiting_since || runs != thread->wait_runs) {
         struct ts_task_wait wait;
         struct ts_task_status status = {0};
+        errno = 0;
         bool asleep =
             (!thread->traced || (ts_task_status(thread->tid, &status) && status.state != 't')) &&
             ts_task_wait(thread->tid, &wait);
+        if (!asleep && weight && (errno == EPERM || errno == EACCES))
+            ts_recorder_note(thread->recorder,
+                             "Some waiting threads were not sampled: looking at them needs the "
+                             "right to trace them (CAP_SYS_PTRACE).");
         thread->wait_sampled = false;
         seen->waiting_since = asleep ? g_get_monotonic_time() : 0;
         if (!asleep)

@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import sys
 import unittest
 
 from harness import SOURCE, folded, truestack
@@ -117,14 +116,12 @@ class Stacks(RecordCase):
         self.assertAlmostEqual(weight_under(self.stacks(), "main", "touch_pages"), 300, delta=30)
 
     def test_lost_samples_are_counted(self) -> None:
-        stall = "import os, signal, time; os.kill(os.getppid(), signal.SIGSTOP); start = time.process_time()\n"
-        stall += "while time.process_time() < start + 0.2: sum(range(9999))\n"
-        stall += "os.kill(os.getppid(), signal.SIGCONT); time.sleep(0.3); sum(range(999999))"
-        summary = self.record("-F", 4000, "--capture", "copy", sys.executable, "-c", stall).stderr
-        lost = re.search(r"([\d,]+) samples were lost|lost ([\d,]+)", summary)
+        script = f"kill -STOP $PPID; {self.subject} shallow 0.2; kill -CONT $PPID"
+        summary = self.record("-F", 4000, "--capture", "copy", "sh", "-c", script).stderr
+        lost = re.search(r"([\d,]+) samples were lost", summary)
         assert lost, summary
         kept = json.loads(truestack("report", self.profile, "-f", "json").stdout)["total"]
-        self.assertGreater(int((lost[1] or lost[2]).replace(",", "")) + kept, 700)
+        self.assertAlmostEqual(int(lost[1].replace(",", "")) + kept, 800, delta=200)
 
 
 if __name__ == "__main__":
