@@ -63,6 +63,19 @@ static void add_notes(const struct ts_recorder *recorder)
         ts_profile_set_remedy(profile, ts_stack_end_name(TS_CUT_MEMORY), remedy);
 }
 
+/* On average a thread ends half a period after its last copy. */
+static void note_short_threads(const struct ts_recorder *recorder, uint64_t cpu_ns)
+{
+    enum { MANY = 10, NOTABLE_PART = 20 };
+    uint64_t missed = recorder->births * recorder->event.period / 2;
+    if (recorder->ending && recorder->births > MANY &&
+        MIN(missed, recorder->profile->run.unsampled_ns) > cpu_ns / NOTABLE_PART)
+        ts_profile_note(recorder->profile,
+                        "Many of the %u threads and processes that started ran for only a sample "
+                        "or two; a higher -F sees more of them.",
+                        recorder->births);
+}
+
 void ts_account(struct ts_recorder *recorder, uint64_t duration_ns, uint64_t cpu_ns)
 {
     struct ts_profile *profile = recorder->profile;
@@ -83,6 +96,7 @@ void ts_account(struct ts_recorder *recorder, uint64_t duration_ns, uint64_t cpu
     if (recorder->event.is_clock) {
         run->period_ns = recorder->event.period;
         run->unsampled_ns = cpu_ns - MIN(cpu_ns, recorder->running_weight * run->period_ns);
+        note_short_threads(recorder, cpu_ns);
     }
     add_notes(recorder);
     ts_samples_unlock_profile(recorder->samples);

@@ -185,6 +185,7 @@ static void take_record(void *context, const struct ts_perf_record *record,
     }
     ts_samples_note(recorder->samples, record);
     struct ts_thread *thread = ts_thread_find(recorder, record->tid);
+    recorder->births += record->type == PERF_RECORD_FORK;
     if (record->type == PERF_RECORD_FORK)
         ts_thread_get(recorder, record->pid, record->tid);
     else if (record->type == PERF_RECORD_COMM && (record->misc & PERF_RECORD_MISC_COMM_EXEC))

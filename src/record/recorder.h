@@ -96,7 +96,7 @@ struct ts_recorder {
     uint64_t running_weight; /* Of the samples of running threads. */
     uint64_t dropped;        /* For want of room. */
     uint64_t reported_lost;  /* By the rings, and so counted in the profile already. */
-    unsigned stopped_threads, traced_threads;
+    unsigned stopped_threads, traced_threads, births;
     GPtrArray *notes; /* For the summary. */
     GString *unsampled_threads;
     unsigned unsampled_count;
