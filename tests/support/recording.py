@@ -7,6 +7,7 @@ import shutil
 import signal
 import subprocess
 import time
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Callable
 
@@ -142,6 +143,12 @@ def survives_killed_launch(subject: Path, output: Path, chance: random.Random) -
             os.kill(pid, signal.SIGKILL)
 
 
+def end_group(leader: "subprocess.Popen[str]") -> None:
+    with suppress(ProcessLookupError):
+        os.killpg(leader.pid, signal.SIGKILL)
+    leader.communicate()
+
+
 class RecordCase(Case):
     """Has the test programs, and records into a file of each test's own."""
 
@@ -169,7 +176,7 @@ class RecordCase(Case):
         """With the smallest memlock limit in use. A user other than root records as itself."""
         program = shutil.copy(TRUESTACK, self.folder)
         command = [program if word == str(TRUESTACK) else word for word in self.command(*arguments, denied=denied)]
-        user = {"user": NOBODY, "group": NOBODY, "extra_groups": []} if os.geteuid() == 0 else {}
+        user: dict[str, Any] = {"user": NOBODY, "group": NOBODY, "extra_groups": []} if os.geteuid() == 0 else {}
         self.profile.unlink(missing_ok=True)
         return run("prlimit", "--memlock=65536", *command, cwd=self.folder, **user)
 
@@ -179,8 +186,7 @@ class RecordCase(Case):
             [str(word) for word in command], stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True,
             process_group=0, **options
         )
-        self.addCleanup(process.communicate)
-        self.addCleanup(lambda: process.poll() is None and os.killpg(process.pid, signal.SIGKILL))
+        self.addCleanup(end_group, process)
         return process
 
     def stacks(self) -> Stacks:
