@@ -78,7 +78,7 @@ static void activate(struct ts_calls_thread *thread, uint32_t arc_id, unsigned f
         *activation = (struct ts_activation){arc->cell, tally->newest, tally->clock, 0, false};
         tally->newest = callee->cell;
         if (callee->flags & (forwarders | TS_FUNCTION_TOGGLES)) {
-            tally->top->return_address |= TS_FRAME_WATCHED;
+            tally->top->return_address |= TS_WATCHED_MARK;
             activation->forwarded_arc = callee->flags & forwarders ? arc_id : 0;
             activation->toggled = !activation->forwarded_arc;
             thread->collecting ^= activation->toggled;
@@ -122,7 +122,7 @@ void ts_calls_unwind(struct ts_calls_thread *thread, struct ts_call_frame *frame
 {
     struct ts_tally *tally = thread->tally;
     for (; thread->stack->signal_frames && tally->top >= frame; tally->top--)
-        thread->stack->signal_frames -= !!(tally->top->return_address & TS_FRAME_SIGNAL);
+        thread->stack->signal_frames -= !!(tally->top->return_address & TS_SIGNAL_MARK);
     close_activations(thread, frame);
     tally->top = frame - 1;
 }
@@ -159,7 +159,7 @@ const struct ts_call_frame *ts_calls_return(struct ts_calls_thread *thread, uint
                                             uint64_t sp)
 {
     struct ts_call_frame *top = thread->tally->top;
-    if ((top->return_address & ~TS_FRAME_WATCHED) != target || !target || !is_frame_sp(top, sp))
+    if ((top->return_address & ~TS_WATCHED_MARK) != target || !target || !is_frame_sp(top, sp))
         return sp && !ts_nearby(sp, top->sp) ? ts_stack_switch_by_return(thread, target, sp) : NULL;
     close_activations(thread, top);
     thread->tally->top = top - 1;
@@ -230,7 +230,7 @@ static bool return_from_unknown(struct ts_calls_thread *thread, const struct ts_
     }
     /* On a machine with a link register, it may be the return of the frames below as well. */
     ts_calls_unwind(thread, top--);
-    if (top->return_address & TS_FRAME_SIGNAL)
+    if (top->return_address & TS_SIGNAL_MARK)
         activate(thread,
                  arc_between(thread, TS_ENTRY_ARC, ts_frame_return_address(top),
                              (uint32_t)top->resume, edge->to),
@@ -260,7 +260,7 @@ void ts_calls_jump(struct ts_calls_thread *thread, struct ts_edge *edge, uint64_
 void ts_calls_signal(struct ts_calls_thread *thread, struct ts_edge *edge, uint64_t interrupted_sp,
                      uint64_t sp)
 {
-    open_frame(thread, interrupted_sp, edge->site | TS_FRAME_SIGNAL, edge->from);
+    open_frame(thread, interrupted_sp, edge->site | TS_SIGNAL_MARK, edge->from);
     thread->stack->signal_frames++;
     open_frame(thread, cfa_at_entry(thread, sp), 0, 0);
     activate(thread, arc_of(thread, edge, TS_ENTRY_ARC), TS_FUNCTION_STUB);
@@ -272,7 +272,7 @@ void ts_calls_signal_return(struct ts_calls_thread *thread, const struct ts_edge
     struct ts_edge onward = {edge->target, edge->target, edge->to, edge->to, edge->flags, 0};
     if (thread->stack->signal_frames) {
         struct ts_call_frame *frame = thread->tally->top;
-        while (!(frame->return_address & TS_FRAME_SIGNAL))
+        while (!(frame->return_address & TS_SIGNAL_MARK))
             frame--;
         ts_calls_unwind(thread, frame);
         onward.site = ts_frame_return_address(frame);

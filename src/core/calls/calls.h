@@ -40,8 +40,8 @@ struct ts_edge {
 
 /* Marks in the top bits of a frame's return address. They also make it differ from any real one, so
  * that an engine's own fast path for returns leaves the frame to the model. */
-#define TS_FRAME_SIGNAL TS_BIT(63)
-#define TS_FRAME_WATCHED TS_BIT(62)
+#define TS_SIGNAL_MARK TS_BIT(63)
+#define TS_WATCHED_MARK TS_BIT(62)
 
 struct ts_call_frame {
     uint64_t sp;              /* As it will be after the return. */
@@ -60,7 +60,7 @@ struct ts_calls {
     void *(*allocate)(size_t size); /* For 64 KB or more, never freed. It must not fail. */
     void (*yield)(void);            /* Lets another thread run. */
     bool paused; /* Nothing is collected. Each thread follows at its next event. */
-    bool alone; /* Until it is cleared, only one thread runs at a time, so no lock is needed. */
+    bool alone;  /* Until it is cleared, only one thread runs at a time, so no lock is needed. */
 
     bool locked;
     struct ts_call_stack *stacks; /* A search tree. */

@@ -156,7 +156,7 @@ struct ts_call_stack *ts_stack_create(struct ts_calls *calls, uint32_t root, uin
         .root = root,
     };
     stack->top = stack->frames;
-    *stack->top = (struct ts_call_frame){.sp = base, .return_address = TS_FRAME_WATCHED};
+    *stack->top = (struct ts_call_frame){.sp = base, .return_address = TS_WATCHED_MARK};
     insert(calls, stack);
     return stack;
 }
@@ -210,7 +210,8 @@ static void resume(struct ts_calls_thread *thread, struct ts_call_stack *stack, 
     uint64_t clock = tally->clock;
     uint32_t older = 0;
     const struct ts_saved_activation *saved = stack->saved + stack->saved_count;
-    for (const struct ts_saved_activation *end = stack->saved + first; saved > end; older = saved->cell) {
+    for (const struct ts_saved_activation *end = stack->saved + first; saved > end;
+         older = saved->cell) {
         saved--;
         *ts_activation_at(tally, saved->cell) =
             (struct ts_activation){saved->arc, older, clock, saved->forwarded_arc, saved->toggled};
@@ -356,9 +357,9 @@ void ts_calls_forked(struct ts_calls_thread *thread)
             continue;
         struct ts_call_frame *top = stack->running ? thread->tally->top : stack->top;
         for (struct ts_call_frame *frame = stack->frames; frame <= top; frame++)
-            if (!(frame->return_address & TS_FRAME_SIGNAL)) {
+            if (!(frame->return_address & TS_SIGNAL_MARK)) {
                 frame->resume = 0;
-                frame->return_address |= TS_FRAME_WATCHED;
+                frame->return_address |= TS_WATCHED_MARK;
             }
     }
 }

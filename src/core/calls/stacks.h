@@ -31,7 +31,7 @@ static inline struct ts_activation *ts_activation_at(struct ts_tally *tally, uin
 
 static inline uint64_t ts_frame_return_address(const struct ts_call_frame *frame)
 {
-    return frame->return_address & ~(TS_FRAME_SIGNAL | TS_FRAME_WATCHED);
+    return frame->return_address & ~(TS_SIGNAL_MARK | TS_WATCHED_MARK);
 }
 
 static inline void ts_tally_set_context(struct ts_tally *tally, const struct ts_ledger *ledger,

@@ -101,7 +101,7 @@ static void leave_handler(struct ts_replay *replay, struct ts_replay_thread *thr
 static void return_from_signal(struct ts_replay *replay, struct ts_replay_thread *thread)
 {
     const struct ts_call_frame *top = thread->model.tally->top;
-    if (top->return_address & TS_FRAME_SIGNAL)
+    if (top->return_address & TS_SIGNAL_MARK)
         leave_handler(replay, thread, top);
     else
         thread->place = (struct ts_replay_place){.sp_change = TS_SP_LOADED};
@@ -113,12 +113,12 @@ static bool undo_false_signal(struct ts_replay *replay, struct ts_replay_thread 
                               uint64_t target)
 {
     const struct ts_call_frame *top = thread->model.tally->top;
-    if (top->return_address || !(top[-1].return_address & TS_FRAME_SIGNAL))
+    if (top->return_address || !(top[-1].return_address & TS_SIGNAL_MARK))
         return false;
     const struct ts_traced_block *caller =
         replay->blocks.by_id[top[-1].resume >> INTERRUPTED_BLOCK_SHIFT];
     bool called = caller->transfer == TS_TRANSFER_INDIRECT_CALL && caller->return_address == target;
-    if (!called && (top[-2].return_address & ~TS_FRAME_WATCHED) != target)
+    if (!called && (top[-2].return_address & ~TS_WATCHED_MARK) != target)
         return false;
     struct ts_replay_place place = thread->place;
     leave_handler(replay, thread, top - 1);

@@ -6,7 +6,22 @@
 
 #include <string.h>
 
-enum ts_register { RAX, RCX, RDX, RBX, RSP, RBP, RSI, RDI, R8, R9, R10, R11, NO_REGISTER = 16, VIA_EIP };
+enum ts_register {
+    RAX,
+    RCX,
+    RDX,
+    RBX,
+    RSP,
+    RBP,
+    RSI,
+    RDI,
+    R8,
+    R9,
+    R10,
+    R11,
+    NO_REGISTER = 16,
+    VIA_EIP
+};
 
 enum ts_width { BITS_32, BITS_64, BITS_16 };
 
@@ -135,8 +150,9 @@ static inline void put_prefixes(struct ts_assembler *a, enum ts_width width, uns
 }
 
 /* An instruction with a register, or an opcode extension, and a memory operand. */
-static inline void emit_before_constant(struct ts_assembler *a, unsigned opcode, enum ts_width width, unsigned reg,
-                        struct ts_memory memory, unsigned constant_size)
+static inline void emit_before_constant(struct ts_assembler *a, unsigned opcode,
+                                        enum ts_width width, unsigned reg, struct ts_memory memory,
+                                        unsigned constant_size)
 {
     bool has_base = memory.base != NO_REGISTER;
     unsigned mode = !has_base || (!memory.offset && (memory.base & 7) != RBP) ? MODE_NO_OFFSET
@@ -234,7 +250,8 @@ static inline void store_constant_32(struct ts_assembler *a, struct ts_memory me
 static inline void compare_constant_32(struct ts_assembler *a, struct ts_memory memory,
                                        int32_t value)
 {
-    emit_with_constant(a, fits_8(value) ? OP_ARITHMETIC_SHORT : OP_ARITHMETIC, ARITHMETIC_COMPARE, memory, value, fits_8(value) ? 1 : 4);
+    emit_with_constant(a, fits_8(value) ? OP_ARITHMETIC_SHORT : OP_ARITHMETIC, ARITHMETIC_COMPARE,
+                       memory, value, fits_8(value) ? 1 : 4);
 }
 
 static inline void compare_constant_8(struct ts_assembler *a, struct ts_memory memory,

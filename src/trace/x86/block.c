@@ -24,7 +24,10 @@ uint32_t ts_begin_block(struct ts_region *region, struct ts_x86_step *first, uns
     struct ts_entry entry = {.kind = TS_ENTRY_BLOCK,
                              .address = first->instruction.address,
                              .from = region->function.id,
-                             .flags = first->before ? TS_BLOCK_CONTINUES : 0, .to = first->before, .count = count, .cell = cell};
+                             .flags = first->before ? TS_BLOCK_CONTINUES : 0,
+                             .to = first->before,
+                             .count = count,
+                             .cell = cell};
     struct ts_block block = {
         .address = entry.address,
         .code = space->assembler.at,
@@ -188,12 +191,13 @@ static void emit_check(struct ts_region *region, const struct ts_x86_step *first
     ts_x86_site(region->space, site)->branch = region->block_code;
     ts_emit_exit(region->space, site);
     land_short(a, check);
-    for (int32_t at = 0, step = size < 4 ? 1 : 4; at < size; at += step) {
-        int32_t offset = MIN(at, size - step);
+    for (int32_t at = 0, step; at < size; at += step) {
+        /* Aligned, since a program may turn on alignment checks, as the JVM does for a moment. */
+        step = size - at >= 4 && (first->instruction.address + at) % 4 == 0 ? 4 : 1;
         if (step == 1)
-            compare_constant_8(a, based(R10, offset), bytes[offset]);
+            compare_constant_8(a, based(R10, at), bytes[at]);
         else
-            compare_constant_32(a, based(R10, offset), (int32_t)ts_load(bytes + offset, 4, false));
+            compare_constant_32(a, based(R10, at), (int32_t)ts_load(bytes + at, 4, false));
         branch(a, jump_opcode(IF_NOT_EQUAL), stale);
     }
     ts_emit_restore_flags(a);
@@ -248,7 +252,9 @@ static struct ending plan_ending(const struct ts_region *region, const struct ts
     struct ts_x86_space *space = region->space;
     const struct ts_x86_instruction *instruction = &last->instruction;
     bool calls = instruction->form == TS_FORM_CALL;
-    struct ending ending = {.starts_stack = (calls || instruction->form == TS_FORM_INDIRECT_CALL) && starts_stack(region, last), .counts_ways_out = counts_ways_out(region, last)};
+    struct ending ending = {.starts_stack = (calls || instruction->form == TS_FORM_INDIRECT_CALL) &&
+                                            starts_stack(region, last),
+                            .counts_ways_out = counts_ways_out(region, last)};
     if (ending.starts_stack || space->request->limits.max_contexts ||
         !(calls || (instruction->form == TS_FORM_JUMP &&
                     !ts_range_holds(region->function.part, instruction->target))))
@@ -457,7 +463,8 @@ static void count_ways_out(const struct ts_region *region, const struct ts_x86_s
     if (next)
         next->before = way.to;
     else
-        emit_count(assembler(region), ts_space_entry(space, ts_ledger_add(space->ledger, &way, NULL, 0))->cell,
+        emit_count(assembler(region),
+                   ts_space_entry(space, ts_ledger_add(space->ledger, &way, NULL, 0))->cell,
                    branch->next ? region->steps[branch->next - 1].flags_live : TS_ALL_FLAGS);
 }
 
@@ -519,9 +526,10 @@ void ts_emit_block(struct ts_region *region, struct ts_x86_step *first, unsigned
     region->state = TS_CLOCKED;
 
     /* A call's arc counts its block, and so does the routine for returns. */
-    const struct ts_x86_step *counting = ending.arc || ending.counts_ways_out || last->instruction.form == TS_FORM_RETURN
-                                             ? NULL
-                                             : place_to_count(first, count);
+    const struct ts_x86_step *counting =
+        ending.arc || ending.counts_ways_out || last->instruction.form == TS_FORM_RETURN
+            ? NULL
+            : place_to_count(first, count);
     unsigned written = 0;
     for (const struct ts_x86_step *step = first; step < end; step++) {
         last_with_r11 = step->instruction.registers & TS_BIT(R11) ? step : last_with_r11;

@@ -163,9 +163,10 @@ static void find_blocks(struct ts_region *region)
         search.steps[entry - 1].predecessors++;
     }
     search.steps[0].predecessors++;
-    for (uint32_t i = 0, length = 0; i < region->step_count; i++, length++)
-        if (search.steps[i].starts_block |= length == TS_MAX_BLOCK_LENGTH)
-            length = 0;
+    for (uint32_t i = 0, length = 0; i < region->step_count; i++, length++) {
+        search.steps[i].starts_block |= length == TS_MAX_BLOCK_LENGTH;
+        length = search.steps[i].starts_block ? 0 : length;
+    }
 }
 
 static unsigned flags_live_at(const struct ts_region *region, uint32_t step)

@@ -10,9 +10,9 @@ enum { TS_MAX_BLOCK_LENGTH = 120 };
 
 struct ts_x86_step {
     struct ts_x86_instruction instruction;
-    uint32_t taken;     /* 1 + the step that its branch leads to, or 0 if that is not here. */
-    uint32_t next;      /* Likewise for the instruction after it. */
-    uint32_t code;      /* Of the block that it starts, once that is emitted. */
+    uint32_t taken;  /* 1 + the step that its branch leads to, or 0 if that is not here. */
+    uint32_t next;   /* Likewise for the instruction after it. */
+    uint32_t code;   /* Of the block that it starts, once that is emitted. */
     uint32_t before; /* The only block that leads here, if that one is counted through this. */
     uint16_t predecessors;
     uint8_t flags_live; /* Before it. */

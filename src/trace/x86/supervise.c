@@ -63,8 +63,8 @@ static void remove_task(struct supervisor *supervisor, pid_t tid)
 static void refuse(struct ts_x86_space *space, enum ts_refusal refusal)
 {
     static const char *const causes[] = {
-        [TS_REFUSE_UNTRACED_CLONE] = "starts a thread with CLONE_UNTRACED, which cannot be traced "
-                                     "(for LeakSanitizer, set ASAN_OPTIONS=detect_leaks=0)",
+        [TS_REFUSE_UNTRACED_CLONE] = ("starts a thread with CLONE_UNTRACED, which cannot be traced "
+                                      "(for LeakSanitizer, set ASAN_OPTIONS=detect_leaks=0)"),
         [TS_REFUSE_OWN_MEMORY] = "maps, unmaps or protects memory that the tracer has there",
         [TS_REFUSE_NO_MEMORY] = "has no memory left for the tracer's record of its stacks",
     };

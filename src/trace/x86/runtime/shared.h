@@ -26,10 +26,10 @@ struct ts_bank {
     uint8_t system_calls[256]; /* By the low byte of its number: whether the runtime sees a call. */
     uint64_t r11;              /* The program's. */
     uint64_t r10, rcx, rax, borrowed, rdx; /* The program's, while we use the register. */
-    uint64_t key, target;             /* Of the link that is wanted. */
-    uint64_t next;                    /* Where the runtime leaves to. */
+    uint64_t key, target;                  /* Of the link that is wanted. */
+    uint64_t next;                         /* Where the runtime leaves to. */
     struct ts_runtime_thread *thread;
-    uint64_t rseq; /* The thread's struct rseq. */
+    uint64_t rseq;    /* The thread's struct rseq. */
     uint32_t operand; /* An arc's cell or a site's key. */
     struct ts_tally tally;
 };
@@ -146,7 +146,8 @@ enum { TS_RUNTIME_STACK_SIZE = 30 << 10 };
     (TS_BIT(SIGSEGV - 1) | TS_BIT(SIGBUS - 1) | TS_BIT(SIGILL - 1) | TS_BIT(SIGFPE - 1) |          \
      TS_BIT(SIGSYS - 1) | TS_BIT(SIGTRAP - 1))
 
-#define TS_CHECK_OFFSET(type, member, offset) _Static_assert(offsetof(struct type, member) == (offset), #member)
+#define TS_CHECK_OFFSET(type, member, offset)                                                      \
+    _Static_assert(offsetof(struct type, member) == (offset), #member)
 #define TS_CHECK_GS(member, offset) TS_CHECK_OFFSET(ts_bank, member, offset)
 TS_CHECK_GS(tally, TS_GS_TALLY);
 TS_CHECK_GS(system_calls, TS_GS_SYSTEM_CALLS);
