@@ -78,6 +78,19 @@ static bool follows_switch(const struct hearing *hearing)
     return rule->cfa.loads || ts_rule_saved(rule, hearing->code->image->abi->sp);
 }
 
+/* Without symbols, a far part or an epilogue may seem one function's and serve others too, whose
+ * frames differ. */
+static bool may_be_shared(const struct hearing *hearing)
+{
+    if (hearing->function.source != TS_FROM_CODE || hearing->pc.is_return)
+        return false;
+    const struct ts_routine *rest = hearing->code->image->abi->link == TS_NO_REGISTER
+                                        ? NULL
+                                        : ts_routine_at(hearing->code, hearing->place);
+    return !ts_range_holds(hearing->function.body, hearing->pc.address) ||
+           (rest && rest->kind == TS_ROUTINE_NO_CALL);
+}
+
 static const struct ts_rule *weigh_code(struct hearing *hearing)
 {
     struct ts_site *site = hearing->site;
@@ -96,11 +109,7 @@ static const struct ts_rule *weigh_code(struct hearing *hearing)
     hearing->has_table &= !table_has_root;
     if (way_in && hearing->row->flags & TS_STEP_AFTER_CLONE && walked->starts_thread)
         return rule_after_clone(hearing);
-    /* A part may be shared with other functions, whose frames differ. */
-    bool may_be_shared = walked && hearing->function.source == TS_FROM_CODE &&
-                         !hearing->pc.is_return &&
-                         !ts_range_holds(hearing->function.body, hearing->pc.address);
-    if (way_in && (walked->only_unwinds || may_be_shared) &&
+    if (way_in && (walked->only_unwinds || may_be_shared(hearing)) &&
         try_way_out(hearing) == TS_WAY_OUT_FOUND)
         return &hearing->other.rule;
     if (way_in && (hearing->function.certain || walked->confirmed)) {
