@@ -49,7 +49,9 @@ static struct ts_stand_in *class_of(struct ts_thread *thread, uint64_t sp, uint6
 static bool is_due(struct ts_stand_in *class, uint64_t depth, bool in_place)
 {
     uint64_t gap = in_place ? class->frames / FRAMES_FOR_A_STOP : depth / BYTES_FOR_A_STOP;
-    return class->skipped++ >= MIN(gap, class->seen++);
+    gap = MIN(gap, class->seen);
+    class->seen++;
+    return class->skipped++ >= gap;
 }
 
 static struct ts_job *job_in_place(struct ts_thread *thread)

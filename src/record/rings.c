@@ -38,9 +38,11 @@ struct ts_rings {
     struct ts_record_queue *queue;
 };
 
+// NOLINTBEGIN(bugprone-macro-parentheses): a declaration takes none.
 #define EACH(type, item, array)                                                                    \
     for (type *item = (type *)(array)->data; item && item < (type *)(array)->data + (array)->len;  \
          item++)
+// NOLINTEND(bugprone-macro-parentheses)
 
 static uint64_t register_mask(void)
 {

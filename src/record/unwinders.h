@@ -43,22 +43,22 @@ struct ts_unwinders;
 struct ts_unwinders *ts_unwinders_create(struct ts_samples *samples);
 
 /* Starts to read the kernel's names. That takes some 50 ms, which no unwinder should wait out. */
-void ts_unwinders_expect_kernel(struct ts_unwinders *unwinders);
+void ts_unwinders_expect_kernel(struct ts_unwinders *pool);
 
 /* Every job must have been released. */
-void ts_unwinders_destroy(struct ts_unwinders *unwinders);
+void ts_unwinders_destroy(struct ts_unwinders *pool);
 
 /* A zeroed job with room for `size` bytes, or NULL if the unwinders are too far behind. */
-struct ts_job *ts_unwinders_new_job(struct ts_unwinders *unwinders, size_t size);
-void ts_unwinders_release(struct ts_unwinders *unwinders, struct ts_job *job);
+struct ts_job *ts_unwinders_new_job(struct ts_unwinders *pool, size_t size);
+void ts_unwinders_release(struct ts_unwinders *pool, struct ts_job *job);
 
 /* A job in place starts at once, and the others with the next ts_unwinders_start. */
-void ts_unwinders_submit(struct ts_unwinders *unwinders, struct ts_job *job);
-void ts_unwinders_start(struct ts_unwinders *unwinders);
+void ts_unwinders_submit(struct ts_unwinders *pool, struct ts_job *job);
+void ts_unwinders_start(struct ts_unwinders *pool);
 
 /* Readable when a job is done that cannot wait: one in place, or one whose copy failed. Reading 8
  * bytes resets it. */
-int ts_unwinders_descriptor(const struct ts_unwinders *unwinders);
+int ts_unwinders_descriptor(const struct ts_unwinders *pool);
 
 /* A job that is done, or NULL. With `wait`, NULL only if no job is left. */
-struct ts_job *ts_unwinders_take_done(struct ts_unwinders *unwinders, bool wait);
+struct ts_job *ts_unwinders_take_done(struct ts_unwinders *pool, bool wait);
