@@ -147,11 +147,31 @@ static void accuse_silence(struct trial *trial)
     }
 }
 
+/* Where a callee may take arguments off the stack, a table that says so knows what the code does
+ * not show of a callee in another file. Then the code proves nothing of this function's frame. */
+static void excuse_popping_callees(struct trial *trial)
+{
+    const struct ts_body *body = trial->body;
+    for (unsigned i = 1; trial->subject->abi->callee_may_pop && i < body->steps->len; i++) {
+        const struct ts_step *step = ts_body_step(body, i);
+        struct ts_rule_buffer claimed;
+        if (trial->judgements[i].verdict.cfa != TS_DISAGREE ||
+            trial->judgements[i - 1].verdict.cfa != TS_AGREE || step[-1].kind != TS_STEP_CALL ||
+            step[-1].flags & TS_STEP_IN_PLACE || !ts_step_goes_on(step - 1) ||
+            !claim(trial, step->address, &claimed) ||
+            claimed.rule.cfa.offsets[0] >= step->rule->cfa.offsets[0])
+            continue;
+        memset(trial->judgements, 0, body->steps->len * sizeof *trial->judgements);
+        return;
+    }
+}
+
 static void hold_trial(struct trial *trial)
 {
     ts_audit_function(&trial->subject->code, trial->body->function,
                       &(struct ts_audit){trial, claim, judged});
     accuse_silence(trial);
+    excuse_popping_callees(trial);
 }
 
 /* An exidx entry speaks only for the calls, or in a leaf for where the frame is whole. */

@@ -2,6 +2,7 @@
 
 #include "base/progress.h"
 #include "core/base/sort.h"
+#include "core/isa/assembler.h"
 
 struct ts_subject *ts_subject_create(const struct ts_binary *binary)
 {
@@ -50,6 +51,18 @@ static bool owns(struct ts_subject *subject, const struct ts_function *function,
         g_hash_table_insert(subject->adopters, g_memdup2(&key, sizeof key),
                             g_memdup2(&entry, sizeof entry));
     return !adopter || *adopter == entry;
+}
+
+/* In an object file, what such a routine does to the frame cannot be read. */
+static bool calls_absent_save_routine(const struct ts_subject *subject, const struct ts_walk *walk)
+{
+    const char *prefix = ts_assembler_of(subject->abi)->save_routines;
+    for (uint32_t i = 0; prefix && subject->binary->relocatable && i < walk->step_count; i++) {
+        const char *name = ts_image_import(subject->image, walk->steps[i].destination);
+        if (name && g_str_has_prefix(name, prefix))
+            return true;
+    }
+    return false;
 }
 
 static void keep_own_steps(struct ts_subject *subject, struct ts_body *body)
@@ -106,7 +119,8 @@ void ts_body_init(struct ts_body *body, struct ts_subject *subject,
     struct ts_walk walk;
     if (ts_walk_function(&subject->code, function, &walk)) {
         g_array_append_vals(body->steps, walk.steps, walk.step_count);
-        body->proved = !walk.contradicted && (function->certain || walk.confirmed);
+        body->proved = !walk.contradicted && (function->certain || walk.confirmed) &&
+                       !calls_absent_save_routine(subject, &walk);
         const struct ts_symbol *symbol = ts_symbol_at(subject->image, function->entry.address);
         body->may_be_data =
             !symbol && function->source == TS_FROM_CODE && !reads_as_code(subject, function, &walk);

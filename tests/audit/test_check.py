@@ -100,6 +100,20 @@ class Check(Case):
         result = truestack("check", self.assemble(text))
         self.assertIn("Not proved", result.stderr)
 
+    def test_what_a_callee_in_another_file_may_do_is_not_held_against_its_caller(self):
+        source = self.folder / "caller.c"
+        source.write_text(
+            "struct big { long a[9]; } make(long);\n"
+            "long f(long a, long b, long c, long d) { long e = make(a).a[1]; return make(b).a[e] + a * b + c * d; }\n"
+        )
+        for name, compiler, flags in (
+            ("i386", "clang", ["-O2"]),
+            ("ppc64le", "gcc", ["-Os"]),
+            ("riscv64", "gcc", ["-Os", "-msave-restore"]),
+        ):
+            unlinked = self.compile("f.o", "-c", TABLES, *flags, source, target=TARGETS[name], compiler=compiler)
+            truestack("check", unlinked)
+
     def test_a_table_among_the_code_is_not_taken_for_functions(self):
         table = ", ".join(map(str, random.Random(2).randbytes(8192)))
         self.assertEqual(self.findings(f"{RIGHT}\n.byte {table}\n"), [])

@@ -65,7 +65,7 @@ static const struct ts_assembler arm = {
 };
 
 #define POWERPC                                                                                    \
-    .comment = "#", .function_type = "@function",                                                  \
+    .comment = "#", .function_type = "@function", .save_routines = "_save",                        \
     .frame_pointer_caveat = "perf follows the back chain and adds the link register, so it loses " \
                             "a return address that is kept in any other register."
 
@@ -92,6 +92,7 @@ static const struct ts_assembler ppc64le = {
 
 static const struct ts_assembler riscv64 = {
     .objdump_machine = "riscv:rv64",
+    .save_routines = "__riscv_save_",
     .comment = "#",
     .register_prefix = "",
     .function_type = "@function",

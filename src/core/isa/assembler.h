@@ -25,6 +25,9 @@ struct ts_assembler {
     bool stores_vector_runs; /* One operation stores several such registers, 8 bytes each. */
     const struct ts_signing *signings; /* Ends with a 0 instruction. May be NULL. */
 
+    /* How the names start of the routines that the linker supplies to save a caller's registers. */
+    const char *save_routines; /* May be NULL. */
+
     /* The frame that perf record --call-graph fp follows, and what still defeats it. */
     const char *prologue, *epilogue, *frame_pointer_caveat;
 };
