@@ -44,7 +44,7 @@ def stops(program: Path, target: Target, addresses: list[int], *settings: str) -
         "REGISTERS": PRESERVED[target.name],
         "DEBUGINFOD_URLS": "",
     }
-    with subprocess.Popen([f"qemu-{target.qemu}", "-g", socket, program]) as emulator:
+    with subprocess.Popen([f"qemu-{target.qemu}", "-g", socket, program], stderr=subprocess.DEVNULL) as emulator:
         try:
             while emulator.poll() is None and not is_listening(socket):
                 time.sleep(0.01)

@@ -25,7 +25,8 @@ def observe():
 
 gdb.execute(f"target remote {os.environ['SOCKET']}")
 for address in os.environ["STOPS"].split():
-    gdb.Breakpoint(f"*{address}", temporary=True)
+    # With a software breakpoint one byte back, gdb would take that for the one that was hit.
+    gdb.execute(f"thbreak *{address}", to_string=True)
 while True:
     known = len(gdb.breakpoints())
     gdb.execute("continue", to_string=True)

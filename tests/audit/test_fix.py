@@ -9,7 +9,7 @@ import debugger
 from harness import NATIVE, SOURCE, TARGETS, Case, run, truestack
 
 PROGRAMS = Path(__file__).parent / "programs"
-DEMOS = {"arm": "demo-armhf.S", "aarch64": "demo-arm64.S", "ppc64le": "demo-ppc64el.S"}
+DEMOS = {"x86-64": "demo-amd64.S", "arm": "demo-armhf.S", "aarch64": "demo-arm64.S", "ppc64le": "demo-ppc64el.S"}
 DEMO_CALLERS = {
     "smooth": {"main"},
     "blur_row": {"smooth"},
