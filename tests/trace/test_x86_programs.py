@@ -70,6 +70,9 @@ class Programs(TraceCase):
                              [18 * rounds + 5, 4 * rounds, rounds, rounds])
             self.assertEqual(graph.inclusive["spin"], graph.own["spin"] + graph.below("spin"))
 
+    def test_a_timer_that_ticks_faster_than_we_deliver_leaves_the_program_time_to_run(self) -> None:
+        self.assertEqual(self.trace(self.program, "fast_timer", timeout=60).own["work"], work(100000000))
+
     def test_masks_dispositions_and_queued_signals_are_kept(self) -> None:
         self.assertEqual(self.case("signal_state").calls["on_queued"], 8)
 

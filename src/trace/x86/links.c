@@ -232,7 +232,7 @@ static bool link_jump(struct linking *linking)
     if (!reach(linking, site->target, false))
         return false;
     bool loads_sp = site->flags & TS_SITE_LOADS_SP;
-    if (!site->function || linking->function.id == site->function ||
+    if (site->flags & TS_SITE_DOOR || linking->function.id == site->function ||
         !(enters_another(linking) || loads_sp)) {
         aim(a, site->branch, target_code(linking));
         return true;

@@ -158,7 +158,7 @@ void ts_kill_block(struct ts_x86_space *space, uint32_t index)
         ts_table_put(space->doors, block->address, door);
         ts_emit_exit(space, ts_add_site(space, &(struct ts_x86_site){.kind = TS_SITE_JUMP,
                                                                      .target = block->address,
-                                                                     .branch = door}));
+                                                                     .function = ts_space_entry(space, block->entry)->from, .flags = TS_SITE_DOOR, .branch = door}));
     }
     aim(&space->assembler, door, door + sizeof door);
     overwrite_with_jump(space, block->code, door - 1);

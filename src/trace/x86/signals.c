@@ -184,6 +184,30 @@ static void postpone(struct ts_task *task, const struct ts_event *event,
     go_on(task, registers, event->signal);
 }
 
+static bool is_tick(const siginfo_t *info)
+{
+    int signal = info->si_signo;
+    return info->si_code == SI_TIMER ||
+           (info->si_code == SI_KERNEL && (signal == SIGALRM || signal == SIGVTALRM || signal == SIGPROF));
+}
+
+/* A timer that ticks faster than we can deliver would leave the program no time to run. So a tick
+ * that was waiting for the last handler to end goes back into the queue, blocked, until the thread's
+ * next stop. Any system call is one, so the program cannot tell. */
+static void muffle(struct ts_task *task, int signal)
+{
+    ts_tracee_signal_mask(task->tid, &task->mask);
+    ts_tracee_set_signal_mask(task->tid, task->mask | ts_signal_bit(signal));
+    task->muffled = true;
+    ts_tracee_resume(task->tid, TS_RUN_TO_SYSTEM_CALL, signal);
+}
+
+void ts_task_unmuffle(struct ts_task *task)
+{
+    ts_tracee_set_signal_mask(task->tid, task->mask);
+    task->muffled = false;
+}
+
 static void on_program_signal(struct ts_task *task, const struct ts_event *event,
                               struct user_regs_struct *registers)
 {
@@ -204,6 +228,8 @@ static void on_program_signal(struct ts_task *task, const struct ts_event *event
     if (steps_itself || (is_fault(&event->info) && !take_snapshot(task, registers) &&
                          !is_in_critical_section(task, registers)))
         refuse_fault(task, &event->info);
+    else if (is_tick(&event->info) && position_of(task, registers) == task->space->routines.resumed)
+        muffle(task, event->signal);
     else
         advance(task, registers);
 }

@@ -71,6 +71,7 @@ enum ts_site_flag {
     TS_SITE_LOADS_SP = 1, /* Its block, or one that falls into it, loads sp. */
     TS_SITE_MOVES_SP = 2, /* Its block changes sp somehow. */
     TS_SITE_STARTS_STACK = 4,
+    TS_SITE_DOOR = 8, /* It is no instruction, but the way from dead blocks to a live one. */
 };
 
 /* A way out of translated code that has to be looked into when it is first taken. */

@@ -8,12 +8,16 @@
 #include <sys/signalfd.h>
 #include <unistd.h>
 
+enum { MUFFLE_US = 1000, PATIENCE_US = 2000000 };
+
 struct supervisor {
     const struct ts_trace_request *request;
     struct ts_profile *profile;
     struct ts_launch launch;
     GHashTable *tasks;
     GError *error;
+    int64_t unmuffle_at; /* When to stop the threads that have a signal muffled, or 0. */
+    int64_t announce_at; /* When to say that we wait for orphans, or 0. */
     bool ending; /* Every thread is killed as soon as we hear of it. */
 };
 
@@ -181,6 +185,8 @@ static void on_stopped_task(struct supervisor *supervisor, struct ts_task *task,
                             const struct ts_event *event)
 {
     task->space->reader = task->tid;
+    if (task->muffled)
+        ts_task_unmuffle(task);
     if (event->kind == TS_EVENT_NEW_TASK) {
         on_new_task(supervisor, task, event->other);
     } else if (task->state == TS_TASK_UNBORN) {
@@ -195,6 +201,8 @@ static void on_stopped_task(struct supervisor *supervisor, struct ts_task *task,
             serve(task);
         else
             ts_task_on_signal(task, event);
+        if (task->muffled && !supervisor->unmuffle_at)
+            supervisor->unmuffle_at = g_get_monotonic_time() + MUFFLE_US;
         check_space(supervisor, task);
     }
 }
@@ -236,35 +244,65 @@ static void end_all(struct supervisor *supervisor)
         kill(GPOINTER_TO_INT(tid), SIGKILL);
 }
 
-/* A child cannot run on without us, so we stay after the command has ended, until we are told. */
-static bool next_orphan_event(struct supervisor *supervisor, bool *announced, struct ts_event *out)
+static void interrupt_if_muffled(void *tid, void *task, void *unused G_GNUC_UNUSED)
 {
-    enum { PATIENCE_MS = 2000 };
-    while (!ts_supervisor_next(-1, false, out)) {
-        struct pollfd signals = {.fd = supervisor->launch.signals, .events = POLLIN};
-        struct signalfd_siginfo info;
-        if (errno != EAGAIN)
-            return false;
-        if (!poll(&signals, 1, *announced ? -1 : PATIENCE_MS)) {
-            ts_warn("the command has ended, but its children are still being traced; "
-                    "Ctrl-C ends them and writes the profile");
-            *announced = true;
-        }
-        while (read(signals.fd, &info, sizeof info) == sizeof info)
+    if (((struct ts_task *)task)->muffled)
+        ts_tracee_interrupt(GPOINTER_TO_INT(tid));
+}
+
+/* Does what is due, and returns the microseconds until more will be, or -1. */
+static int64_t keep_time(struct supervisor *supervisor)
+{
+    if (!supervisor->unmuffle_at && !supervisor->announce_at)
+        return -1;
+    int64_t now = g_get_monotonic_time();
+    if (supervisor->unmuffle_at && now >= supervisor->unmuffle_at) {
+        g_hash_table_foreach(supervisor->tasks, interrupt_if_muffled, NULL);
+        supervisor->unmuffle_at = 0;
+    }
+    if (supervisor->announce_at && now >= supervisor->announce_at) {
+        ts_warn("the command has ended, but its children are still being traced; "
+                "Ctrl-C ends them and writes the profile");
+        supervisor->announce_at = 0;
+    }
+    int64_t next = supervisor->unmuffle_at ? supervisor->unmuffle_at : supervisor->announce_at;
+    return next ? next - now : -1;
+}
+
+/* A child cannot run on without us, so we stay after the command has ended, until we are told. */
+static void take_signals(struct supervisor *supervisor)
+{
+    struct signalfd_siginfo info;
+    if (!supervisor->launch.ended)
+        ts_launch_relay(&supervisor->launch);
+    else
+        while (read(supervisor->launch.signals, &info, sizeof info) == sizeof info)
             if (info.ssi_signo == SIGINT || info.ssi_signo == SIGTERM || info.ssi_signo == SIGHUP)
                 end_all(supervisor);
+}
+
+static bool next_event(struct supervisor *supervisor, struct ts_event *out)
+{
+    for (;;) {
+        int64_t wait = keep_time(supervisor);
+        struct timespec timeout = {wait / G_USEC_PER_SEC, wait % G_USEC_PER_SEC * 1000};
+        take_signals(supervisor);
+        if (ts_supervisor_next(-1, false, out))
+            return true;
+        if (errno != EAGAIN)
+            return false;
+        ppoll(&(struct pollfd){.fd = supervisor->launch.signals, .events = POLLIN}, 1,
+              wait < 0 ? NULL : &timeout, NULL);
     }
-    return true;
 }
 
 static void supervise(struct supervisor *supervisor)
 {
-    struct ts_event event;
-    bool announced = false;
-    while (supervisor->launch.ended ? next_orphan_event(supervisor, &announced, &event)
-                                    : ts_launch_next_event(&supervisor->launch, &event)) {
+    for (struct ts_event event; next_event(supervisor, &event);) {
         handle(supervisor, &event);
         ts_launch_observe(&supervisor->launch, &event);
+        if (event.kind == TS_EVENT_ENDED && event.tid == supervisor->launch.pid)
+            supervisor->announce_at = g_get_monotonic_time() + PATIENCE_US;
         if (supervisor->error && !supervisor->ending)
             end_all(supervisor);
     }

@@ -36,6 +36,8 @@ struct ts_task {
     siginfo_t signal;
     uint64_t mask; /* Its own, while it has ours. */
 
+    bool muffled; /* We have blocked a timer's signal for a moment. */
+
     /* How it is to start. The snapshot is its parent's. */
     enum ts_command command;
     uint64_t region_address, parent_area;
@@ -68,6 +70,9 @@ void ts_task_settle(struct ts_task *task);
 
 void ts_task_on_signal(struct ts_task *task, const struct ts_event *event);
 void ts_task_on_stop(struct ts_task *task, const struct ts_event *event);
+
+/* Call this first at any stop of a thread that has a signal muffled. */
+void ts_task_unmuffle(struct ts_task *task);
 
 /* birth.c. Each leaves the thread ready to be resumed. If the thread ends meanwhile, that event is
  * given in `other`, whose tid is otherwise left alone. */

@@ -239,6 +239,22 @@ KEEP void case_timer(void)
     printf("%ld %d\n", rounds, ticks);
 }
 
+KEEP void on_fast_tick(int signal, siginfo_t *info, void *context)
+{
+    ticks += signal && info && context;
+}
+
+KEEP void case_fast_timer(void)
+{
+    handle(SIGALRM, on_fast_tick, SA_RESTART);
+    setitimer(ITIMER_REAL, &(struct itimerval){{0, 20}, {0, 20}}, NULL);
+    work(100000000);
+    sigset_t blocked;
+    CHECK(!sigprocmask(SIG_BLOCK, NULL, &blocked) && !sigismember(&blocked, SIGALRM));
+    setitimer(ITIMER_REAL, &(struct itimerval){0}, NULL);
+    CHECK(ticks > 1);
+}
+
 static volatile int order[8], received;
 
 KEEP void on_queued(int signal, siginfo_t *info, void *context)
@@ -479,6 +495,7 @@ int main(int count, char **all_arguments)
         {"faults", case_faults},
         {"stack_overflow", case_stack_overflow},
         {"timer", case_timer},
+        {"fast_timer", case_fast_timer},
         {"signal_state", case_signal_state},
         {"interrupted_calls", case_interrupted_calls},
         {"stopped_child", case_stopped_child},

@@ -14,7 +14,7 @@ relocations:
         .section .text.routines, "ax", @progbits
 routines:
         .irp    label, end_of_runtime, relocations, relocations_end, leave_site, missed_target, \
-                unlinked_call, grow_stack, obey, quick_return, slow_return, stopped, \
+                unlinked_call, grow_stack, obey, quick_return, slow_return, stopped, ts_runtime_resumed, \
                 brief_start, brief_end
         .long   \label - routines
         .endr

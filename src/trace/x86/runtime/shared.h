@@ -17,6 +17,7 @@ struct ts_routines {
     uint32_t leave_site, missed_target, unlinked_call, grow_stack, obey;
     uint32_t quick_return, slow_return;
     uint32_t stopped; /* Where a thread is once it has honoured stop_wanted. */
+    uint32_t resumed; /* Where sigreturn leads. */
     /* From here on, a few single steps lead back to translated code or into the runtime proper. */
     uint32_t brief_start, brief_end;
 };
