@@ -1,5 +1,6 @@
 #include "trace/totals.h"
 
+#include "samples/jit_names.h"
 #include "symbols/binary.h"
 
 #include <inttypes.h>
@@ -113,6 +114,8 @@ struct conversion {
     struct ts_profile *profile;
     uint32_t root;               /* The node that contexts stand on. */
     GHashTable *modules, *nodes; /* From ids to 1 + the profile's indices. */
+    uint32_t pid;
+    struct ts_jit_names *jit_names; /* NULL until some code has no file. */
     bool damaged;
 };
 
@@ -166,10 +169,15 @@ static uint32_t locate(struct conversion *conversion, const struct home *home, u
 {
     if (home->has_file)
         return ts_profile_location(conversion->profile, home->module, address - home->bias, kind);
+    if (!conversion->jit_names) {
+        conversion->jit_names = ts_jit_names_recorded((int)conversion->pid, NULL);
+        ts_jit_names_update(conversion->jit_names);
+    }
+    const struct ts_jit_name *given = ts_jit_names_find(conversion->jit_names, home->entry);
     char name[sizeof "[jit]+0x" + 16];
     g_snprintf(name, sizeof name, "[jit]+0x%" PRIx64, home->entry);
     return ts_profile_named_location(conversion->profile, home->module, address, TS_LOCATION_JIT,
-                                     name);
+                                     given ? given->text : name);
 }
 
 static void add_arc(struct conversion *conversion, const struct ts_entry *arc,
@@ -276,7 +284,7 @@ bool ts_totals_to_profile(const struct ts_totals *totals, struct ts_catalog *cat
     g_autoptr(GHashTable) modules = g_hash_table_new(NULL, NULL);
     g_autoptr(GHashTable) nodes = g_hash_table_new(NULL, NULL);
     g_autoptr(GArray) ids = g_array_new(false, false, sizeof(uint32_t));
-    struct conversion conversion = {totals, catalog, profile, 0, modules, nodes, false};
+    struct conversion conversion = {totals, catalog, profile, 0, modules, nodes, pid, NULL, false};
     if (totals->limits.max_contexts) {
         uint32_t thread = ts_profile_add_thread(profile, pid, pid, name, name);
         conversion.root = ts_profile_thread(profile, thread)->root;
@@ -291,6 +299,7 @@ bool ts_totals_to_profile(const struct ts_totals *totals, struct ts_catalog *cat
         if (entry)
             add_entry(&conversion, id, entry);
     }
+    g_clear_pointer(&conversion.jit_names, ts_jit_names_release);
     return !conversion.damaged ||
            ts_fail(error, "%s overwrote its counts; it writes to memory that is not its own", name);
 }

@@ -5,7 +5,7 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
-from harness import SOURCE, Case, truestack
+from harness import BUILD, SOURCE, Case, run, truestack
 
 PROGRAMS = SOURCE / "tests/trace/programs"
 
@@ -58,3 +58,10 @@ class TraceCase(Case):
         self.assertEqual(sum(graph.own.values()), graph.total)
         self.assertLessEqual(max((function["inclusive"] for function in graph.functions), default=0), graph.total)
         return graph
+
+    def stepped(self, *command: object, status: int = 0) -> Counter[int]:
+        """The count at each address, by single-stepping the command in an empty environment."""
+        path = self.folder / "steps"
+        run(BUILD / "tests/tool_trace_step", path, *command, env={}, status=status)
+        lines = (line.split() for line in path.read_text().splitlines())
+        return Counter({int(address, 16): int(count) for address, count in lines})

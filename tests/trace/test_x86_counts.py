@@ -2,10 +2,9 @@
 
 import re
 import unittest
-from collections import Counter
 from pathlib import Path
 
-from harness import BUILD, folded, run, truestack
+from harness import folded, run, truestack
 from tracing import PROGRAMS, Graph, TraceCase
 
 ROUNDS = 10
@@ -22,12 +21,6 @@ class Counts(TraceCase):
         flags = ("-O2", "-g", "-U_FORTIFY_SOURCE", "-pthread", PROGRAMS / "x86_control.c")
         cls.control = cls.compile("control", *flags)
         cls.static = cls.compile("static", "-static", *flags)
-
-    def stepped(self, *command: object) -> Counter[int]:
-        path = self.folder / "steps"
-        run(BUILD / "tests/tool_trace_step", path, *command, env={})
-        lines = (line.split() for line in path.read_text().splitlines())
-        return Counter({int(address, 16): int(count) for address, count in lines})
 
     def case(self, name: str, program: Path | None = None) -> Graph:
         """Also runs it with --stacks, where the model sees every transfer, and compares the two."""

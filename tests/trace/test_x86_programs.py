@@ -1,6 +1,7 @@
 """Programs behave under the x86-64 engine as they do alone, and their counts survive them."""
 
 import os
+import re
 import resource
 import signal
 import subprocess
@@ -95,8 +96,11 @@ class Programs(TraceCase):
         self.assertEqual([graph.arcs["case_dlclose", name] for name in ("first", "second")], [(3, 6), (3, 6)])
 
     def test_rewritten_code_runs_as_it_is_now(self) -> None:
-        graph = self.case("jit")
-        self.assertEqual(sum(own for name, own in graph.own.items() if name.startswith("[jit]")), 80 * 2 + 20 * 3)
+        os.unlink(run(self.program, "jit").stdout.strip())
+        graph = self.trace(self.program, "jit")
+        os.unlink(graph.output.strip())
+        self.assertEqual(sum(own for name, own in graph.own.items() if name.startswith("[jit]")), 60 * 2)
+        self.assertEqual((graph.calls["announced"], graph.own["announced"]), (40, 20 * 2 + 20 * 3))
 
     def test_restartable_sequences_are_restarted(self) -> None:
         self.assertGreater(self.case("rseq").calls["add_in_sequence"], 20)
@@ -108,6 +112,11 @@ class Programs(TraceCase):
             self.assertEqual(graph.arcs["measured", "work"], (5, 5 * work(100)))
             self.assertEqual(graph.arcs["case_measured", "measured"], (5, graph.total))
             self.assertEqual(graph.inclusive["main"], graph.total)
+
+    def test_callgrind_annotate_sees_no_cost_in_the_callers_of_a_toggled_function(self) -> None:
+        graph = self.case("measured", options=("--toggle-collect", "measured"))
+        costs = re.findall(r"^ *([\d,]+) \(.*%\) +\S*:\w", run("callgrind_annotate", graph.path).stdout, re.M)
+        self.assertEqual(sum(int(cost.replace(",", "")) for cost in costs), graph.total)
 
     def test_a_toggle_that_matches_nothing_is_pointed_out(self) -> None:
         graph = self.case("work", options=("--toggle-collect", "absent"))

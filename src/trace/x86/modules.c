@@ -101,9 +101,12 @@ struct ts_code_module *ts_module_at(struct ts_x86_space *space, uint64_t address
     }
     if (!module)
         module = &space->nowhere;
-    if (!module->traced.id)
+    if (!module->traced.id) {
         module->traced = ts_catalog_module(space->request->catalog, space->ledger, space->reader,
                                            &module->mapping, 0);
+        /* A JIT's file may be written through another mapping. */
+        module->changeable |= module->mapping.inode && !module->traced.file;
+    }
     return module;
 }
 
@@ -156,9 +159,13 @@ void ts_kill_block(struct ts_x86_space *space, uint32_t index)
     if (!door) {
         door = live_branch(&space->assembler, OP_JUMP, 0);
         ts_table_put(space->doors, block->address, door);
-        ts_emit_exit(space, ts_add_site(space, &(struct ts_x86_site){.kind = TS_SITE_JUMP,
-                                                                     .target = block->address,
-                                                                     .function = ts_space_entry(space, block->entry)->from, .flags = TS_SITE_DOOR, .branch = door}));
+        ts_emit_exit(space,
+                     ts_add_site(space, &(struct ts_x86_site){
+                                            .kind = TS_SITE_JUMP,
+                                            .target = block->address,
+                                            .function = ts_space_entry(space, block->entry)->from,
+                                            .flags = TS_SITE_DOOR,
+                                            .branch = door}));
     }
     aim(&space->assembler, door, door + sizeof door);
     overwrite_with_jump(space, block->code, door - 1);

@@ -188,12 +188,13 @@ static bool is_tick(const siginfo_t *info)
 {
     int signal = info->si_signo;
     return info->si_code == SI_TIMER ||
-           (info->si_code == SI_KERNEL && (signal == SIGALRM || signal == SIGVTALRM || signal == SIGPROF));
+           (info->si_code == SI_KERNEL &&
+            (signal == SIGALRM || signal == SIGVTALRM || signal == SIGPROF));
 }
 
 /* A timer that ticks faster than we can deliver would leave the program no time to run. So a tick
- * that was waiting for the last handler to end goes back into the queue, blocked, until the thread's
- * next stop. Any system call is one, so the program cannot tell. */
+ * that was waiting for the last handler to end goes back into the queue, blocked, until the
+ * thread's next stop. Any system call is one, so the program cannot tell. */
 static void muffle(struct ts_task *task, int signal)
 {
     ts_tracee_signal_mask(task->tid, &task->mask);

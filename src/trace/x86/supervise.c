@@ -6,6 +6,7 @@
 #include <poll.h>
 #include <sys/personality.h>
 #include <sys/signalfd.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 enum { MUFFLE_US = 1000, PATIENCE_US = 2000000 };
@@ -18,7 +19,7 @@ struct supervisor {
     GError *error;
     int64_t unmuffle_at; /* When to stop the threads that have a signal muffled, or 0. */
     int64_t announce_at; /* When to say that we wait for orphans, or 0. */
-    bool ending; /* Every thread is killed as soon as we hear of it. */
+    bool ending;         /* Every thread is killed as soon as we hear of it. */
 };
 
 static void harvest(struct supervisor *supervisor, struct ts_x86_space *space)
@@ -141,6 +142,17 @@ static void start(struct supervisor *supervisor, struct ts_task *task, starter *
     }
 }
 
+static void note_lost_privilege(struct supervisor *supervisor, const struct ts_x86_space *space)
+{
+    g_autofree char *path = g_strdup_printf("/proc/%d/exe", space->pid);
+    struct stat file;
+    if (geteuid() && !stat(path, &file) && file.st_mode & (S_ISUID | S_ISGID))
+        ts_profile_note(supervisor->profile,
+                        "%s ran without its set-ID privilege, which tracing takes away; "
+                        "trace it as root to keep that.",
+                        space->name);
+}
+
 static void on_exec(struct supervisor *supervisor, const struct ts_event *event)
 {
     remove_task(supervisor, event->other);
@@ -158,6 +170,7 @@ static void on_exec(struct supervisor *supervisor, const struct ts_event *event)
         !(task->space = ts_space_create(supervisor->request, event->tid, NULL, &supervisor->error)))
         return;
     task->space->users = 1;
+    note_lost_privilege(supervisor, task->space);
     start(supervisor, task, ts_task_start_program);
 }
 
@@ -296,6 +309,11 @@ static bool next_event(struct supervisor *supervisor, struct ts_event *out)
     }
 }
 
+static gboolean is_announced(void *tid G_GNUC_UNUSED, void *task, void *unused G_GNUC_UNUSED)
+{
+    return ((struct ts_task *)task)->state != TS_TASK_UNANNOUNCED;
+}
+
 static void supervise(struct supervisor *supervisor)
 {
     for (struct ts_event event; next_event(supervisor, &event);) {
@@ -303,7 +321,10 @@ static void supervise(struct supervisor *supervisor)
         ts_launch_observe(&supervisor->launch, &event);
         if (event.kind == TS_EVENT_ENDED && event.tid == supervisor->launch.pid)
             supervisor->announce_at = g_get_monotonic_time() + PATIENCE_US;
-        if (supervisor->error && !supervisor->ending)
+        /* A child whose parent was killed in the middle of its fork can never be started. */
+        bool stuck =
+            supervisor->launch.ended && !g_hash_table_find(supervisor->tasks, is_announced, NULL);
+        if ((supervisor->error || stuck) && !supervisor->ending)
             end_all(supervisor);
     }
     g_autoptr(GList) left = g_hash_table_get_keys(supervisor->tasks);

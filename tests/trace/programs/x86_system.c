@@ -123,7 +123,7 @@ KEEP void case_killed(void)
     extern char name##_here[], name##_onward[];                                                    \
     ASM_FUNCTION(name, "mov $10, %r10d; mov $11, %r11d; mov $12, %ecx; mov $13, %esi\n"            \
                        "xor %eax, %eax; stc\n" #name "_here: " instruction "\n" #name              \
-                       "_onward: cmp $111, %r11; je 1f; hlt; 1: ret")
+                       "_onward: nop; cmp $111, %r11; je 1f; hlt; 1: ret")
 FAULT(bad_load, "mov (%rax), %r11");
 FAULT(bad_store, "mov %eax, work(%rip)");
 FAULT(bad_call, "call *(%rax)");
@@ -401,6 +401,11 @@ KEEP void case_jit(void)
         CHECK(call(fresh) == i);
         munmap(fresh, PAGE);
     }
+    char path[64];
+    snprintf(path, sizeof path, "/tmp/perf-%d.map", getpid());
+    FILE *names = fopen(path, "w");
+    CHECK(names && fprintf(names, "%lx 100 announced\n", (long)open) > 0 && !fclose(names));
+    puts(path);
     memcpy(open, patches_itself, patches_itself_end - patches_itself);
     for (int i = 1; i <= 20; i++)
         CHECK(call(open) == i);

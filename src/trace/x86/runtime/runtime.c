@@ -6,6 +6,7 @@
 #include "trace/x86/runtime/shared.h"
 
 #include <asm/prctl.h>
+#include <linux/errno.h>
 #include <linux/sched.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
@@ -25,7 +26,7 @@ handler ts_runtime_follow, ts_runtime_return, ts_runtime_grow, ts_runtime_obey;
 _Noreturn void ts_runtime_sigreturn(uint64_t sp);
 extern const char ts_runtime_resumed[] __attribute__((visibility("hidden")));
 
-enum { PAGE = 4096, LAST_ERROR = -4095, RSEQ_UNREGISTER = 1 };
+enum { PAGE = 4096, LAST_ERROR = -4095, RSEQ_UNREGISTER = 1, ENABLE_SHADOW_STACK = 0x5001 };
 
 static int64_t system_call(uint64_t number, uint64_t a, uint64_t b, uint64_t c, uint64_t d,
                            uint64_t e, uint64_t f)
@@ -222,7 +223,10 @@ static uint64_t watch_system_call(struct ts_runtime_thread *thread, struct conte
     case SYS_arch_prctl:
         if ((int)context->rdi == ARCH_SET_GS || (int)context->rdi == ARCH_GET_GS)
             return run_natively(thread, link->retry);
-        return link->code;
+        if ((int)context->rdi != ENABLE_SHADOW_STACK)
+            return link->code;
+        context->rax = (uint64_t)-EOPNOTSUPP; /* As on a processor that has none. */
+        return link->resume;
     case SYS_clone:
     case SYS_clone3:
         thread->model.calls->alone = false;
