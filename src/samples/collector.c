@@ -56,7 +56,7 @@ static struct ts_walk_target begin_sample(struct ts_collector *collector,
     g_array_set_size(collector->kernel, 0);
     return (struct ts_walk_target){.abi = abi,
                                    .mappings = task->mappings,
-                                   .tid = collector->samples->live ? task->thread->tid : 0};
+                                   .tid = collector->samples->live ? task->thread->pid : 0};
 }
 
 static struct ts_unwound outcome(const struct ts_walked_stack *stack, bool is_copy)
@@ -76,6 +76,8 @@ struct ts_unwound ts_collector_unwind_thread(struct ts_collector *collector, str
     target.stands_still = !snapshot;
     if (snapshot)
         target.stack = *snapshot;
+    else
+        target.tid = task->thread->tid;
     ts_walker_unwind(collector->walker, &target, registers, &collector->stack);
     return outcome(&collector->stack, snapshot);
 }

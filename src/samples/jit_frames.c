@@ -189,15 +189,18 @@ static enum ts_jit_runtime runtime_of(struct ts_walker *walker)
     return frames->runtime;
 }
 
-/* HotSpot's interpreter puts its locals above its frame record, and so keeps its caller's sp in the
- * word below. A compiled caller needs that. */
 static const struct ts_rule *frame_pointer_rule(struct ts_walker *walker)
 {
+    return ts_frame_pointer_rule(walker->space.abi, &walker->jit.rule);
+}
+
+/* What has no way out in HotSpot is its interpreter. That puts its locals above its frame record,
+ * and so keeps its caller's sp in the word below. A compiled caller needs that. */
+static const struct ts_rule *interpreter_rule(struct ts_walker *walker)
+{
     const struct ts_abi *abi = walker->space.abi;
-    struct ts_rule_buffer *buffer = &walker->jit.rule;
-    const struct ts_rule *rule = ts_frame_pointer_rule(abi, buffer);
-    if (runtime_of(walker) == TS_JIT_HOTSPOT)
-        buffer->rule.cfa = ts_expression_load(abi->frame_pointer, -abi->word_size);
+    const struct ts_rule *rule = frame_pointer_rule(walker);
+    walker->jit.rule.rule.cfa = ts_expression_load(abi->frame_pointer, -abi->word_size);
     return rule;
 }
 
@@ -214,7 +217,10 @@ static const struct ts_rule *generated_rule(struct ts_walker *walker,
     if (runtime_of(walker) == TS_JIT_OTHER && area_has_host(walker, area, unwinder->pc.address))
         return host_rule(walker, &unwinder->registers);
     const struct known_site *site = site_at(walker, area, &from);
-    return site && site->has_rule ? &site->rule : frame_pointer_rule(walker);
+    if (site && site->has_rule)
+        return &site->rule;
+    return site && runtime_of(walker) == TS_JIT_HOTSPOT ? interpreter_rule(walker)
+                                                        : frame_pointer_rule(walker);
 }
 
 /* V8's built-in functions are in its file, but have no tables and keep to no C convention: callees

@@ -1,8 +1,8 @@
 #include "samples/jit_names.h"
 
 #include "core/base/reader.h"
-#include "process/maps.h"
 #include "process/tasks.h"
+#include "samples/mapped_files.h"
 
 #include <fcntl.h>
 #include <string.h>
@@ -28,7 +28,6 @@ struct source {
     /* Takes in what is whole of `bytes`, and returns how far on to read next. */
     uint64_t (*parse)(struct ts_jit_names *names, struct source *source, const uint8_t *bytes,
                       size_t size);
-    int descriptor;
     uint64_t position;
     bool big_endian, in_long_line;
 };
@@ -37,7 +36,7 @@ struct ts_jit_names {
     uint32_t number;
     int pid; /* If it is live. */
     char *root;
-    int root_descriptor; /* A live process's root, which can outlast its entry in /proc. */
+    int root_descriptor; /* A root other than ours, which can outlast its entry in /proc. */
     uid_t owner;
     gint64 started, polled;
     uint64_t version;
@@ -195,15 +194,16 @@ static int open_source(const struct ts_jit_names *names, const struct source *so
 
 static void read_source(struct ts_jit_names *names, struct source *source)
 {
-    if (source->descriptor < 0)
-        source->descriptor = open_source(names, source);
-    if (source->descriptor < 0)
+    /* It is not kept open, since a build may run thousands of such processes. */
+    int descriptor = open_source(names, source);
+    if (descriptor < 0)
         return;
     g_autofree uint8_t *piece = g_malloc(PIECE);
     for (uint64_t step = 1; step; source->position += step) {
-        ssize_t size = pread(source->descriptor, piece, PIECE, (off_t)source->position);
+        ssize_t size = pread(descriptor, piece, PIECE, (off_t)source->position);
         step = size > 0 ? source->parse(names, source, piece, (size_t)size) : 0;
     }
+    close(descriptor);
 }
 
 void ts_jit_names_update(struct ts_jit_names *names)
@@ -229,9 +229,7 @@ static struct ts_jit_names *create(int inner_pid)
     names->root_descriptor = -1;
     names->by_start = g_tree_new_full(compare_starts, NULL, g_free, NULL);
     names->sources[names->source_count++] =
-        (struct source){.path = g_strdup_printf("/tmp/perf-%d.map", inner_pid),
-                        .parse = parse_map,
-                        .descriptor = -1};
+        (struct source){.path = g_strdup_printf("/tmp/perf-%d.map", inner_pid), .parse = parse_map};
     return names;
 }
 
@@ -256,11 +254,12 @@ struct ts_jit_names *ts_jit_names_live(int pid)
     if (!ts_task_status(pid, &status))
         status = (struct ts_task_status){.inner_pid = pid, .user = geteuid()};
     struct ts_jit_names *names = create(status.inner_pid);
-    g_autofree char *root = g_strdup_printf("/proc/%d/root", pid);
+    g_autofree char *root = ts_root_if_other(pid);
     names->pid = pid;
     names->owner = status.user;
     names->started = start_of_process(pid);
-    names->root_descriptor = open(root, O_PATH | O_CLOEXEC);
+    if (root)
+        names->root_descriptor = open(root, O_PATH | O_CLOEXEC);
     return names;
 }
 
@@ -279,11 +278,8 @@ struct ts_jit_names *ts_jit_names_hold(struct ts_jit_names *names)
 static void clear(void *data)
 {
     struct ts_jit_names *names = data;
-    for (unsigned i = 0; i < names->source_count; i++) {
+    for (unsigned i = 0; i < names->source_count; i++)
         g_free(names->sources[i].path);
-        if (names->sources[i].descriptor >= 0)
-            close(names->sources[i].descriptor);
-    }
     if (names->root_descriptor >= 0)
         close(names->root_descriptor);
     g_tree_unref(names->by_start);
@@ -313,9 +309,8 @@ void ts_jit_names_add_dump(struct ts_jit_names *names, const char *path)
             return;
     if (names->source_count == MOST_FILES)
         return;
-    struct source *source = &names->sources[names->source_count++];
-    *source = (struct source){.path = g_strdup(path), .parse = parse_dump};
-    source->descriptor = open_source(names, source);
+    names->sources[names->source_count++] =
+        (struct source){.path = g_strdup(path), .parse = parse_dump};
     names->polled = 0;
 }
 

@@ -69,6 +69,13 @@ bool ts_path_has_binary(const char *path)
     return path[0] == '/' || is_vdso(path);
 }
 
+bool ts_path_may_be_generated(const char *path)
+{
+    if (path[0] == '[')
+        return g_str_has_prefix(path, "[anon");
+    return !ts_path_has_binary(path) || g_str_has_prefix(path, "/memfd:");
+}
+
 static struct ts_mapped_file *add_file(struct ts_mapped_files *files, const char *identity,
                                        const char *path)
 {
@@ -128,14 +135,21 @@ static struct ts_mapped_file *live_vdso(struct ts_mapped_files *files, int pid,
     return file;
 }
 
-/* Where the debug files of a process in a container are. NULL if it sees the files that we do. */
-static char *other_root(int pid)
+/* True also if either cannot be looked at. */
+static bool are_same_file(const char *a, const char *b)
+{
+    struct stat first, second;
+    return stat(a, &first) || stat(b, &second) ||
+           (first.st_dev == second.st_dev && first.st_ino == second.st_ino);
+}
+
+char *ts_root_if_other(int pid)
 {
     g_autofree char *root = g_strdup_printf("/proc/%d/root", pid);
-    struct stat theirs, ours;
-    bool differs = !stat(root, &theirs) && !stat("/", &ours) &&
-                   (theirs.st_dev != ours.st_dev || theirs.st_ino != ours.st_ino);
-    return differs ? g_steal_pointer(&root) : NULL;
+    g_autofree char *mounts = g_strdup_printf("/proc/%d/ns/mnt", pid);
+    return are_same_file(root, "/") && are_same_file(mounts, "/proc/self/ns/mnt")
+               ? NULL
+               : g_steal_pointer(&root);
 }
 
 struct ts_mapped_file *ts_mapped_files_live(struct ts_mapped_files *files, int pid,
@@ -158,7 +172,7 @@ struct ts_mapped_file *ts_mapped_files_live(struct ts_mapped_files *files, int p
         file->pid = pid;
         file->place = *mapping;
         file->place.path = file->path;
-        file->root = other_root(pid);
+        file->root = ts_root_if_other(pid);
         if (descriptor >= 0 && g_atomic_int_get(&files->descriptors) < MOST_DESCRIPTORS) {
             g_atomic_int_inc(&files->descriptors);
             file->descriptor = descriptor;

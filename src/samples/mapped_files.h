@@ -34,10 +34,17 @@ void ts_mapped_files_destroy(struct ts_mapped_files *files);
 /* Whether a mapping of this name is a file or the vDSO, and not memory that a program wrote. */
 bool ts_path_has_binary(const char *path);
 
+/* Whether it may hold code that a program wrote. A stack or a heap may be executable too, but an
+ * address there is more likely junk. */
+bool ts_path_may_be_generated(const char *path);
+
 /* A file that a recording or a core file names. `build_id` and `abi` may be NULL. */
 struct ts_mapped_file *ts_mapped_files_recorded(struct ts_mapped_files *files, const char *path,
                                                 const struct ts_build_id *build_id,
                                                 const struct ts_abi *abi);
+
+/* The path by which we see the root of a live process. NULL if it sees the files that we do. */
+char *ts_root_if_other(int pid);
 
 /* The very file that a running process has mapped. It stays in reach when the process has gone. */
 struct ts_mapped_file *ts_mapped_files_live(struct ts_mapped_files *files, int pid,

@@ -118,8 +118,9 @@ void ts_mappings_add_live(struct ts_mappings **mappings, struct ts_mapped_files 
 {
     struct ts_mapped_file *file =
         ts_path_has_binary(mapping->path) ? ts_mapped_files_live(files, pid, mapping) : NULL;
-    ts_mappings_add(mappings, (struct ts_range){mapping->start, mapping->end}, mapping->offset,
-                    file);
+    if (file || ts_path_may_be_generated(mapping->path))
+        ts_mappings_add(mappings, (struct ts_range){mapping->start, mapping->end}, mapping->offset,
+                        file);
 }
 
 struct ts_mappings *ts_mappings_of_process(struct ts_mapped_files *files, int pid,

@@ -265,13 +265,15 @@ static void note_mapping(struct ts_samples *samples, const struct ts_perf_record
     if (g_str_has_suffix(path, DELETED))
         path[strlen(path) - strlen(DELETED)] = '\0';
 
+    if (ts_path_may_be_generated(path))
+        jit_names_of(process);
     if (ts_is_jit_dump(path)) {
         g_mutex_lock(&samples->lock);
         ts_jit_names_add_dump(jit_names_of(process), path);
         g_mutex_unlock(&samples->lock);
     } else if (!ts_path_has_binary(path)) {
-        jit_names_of(process);
-        ts_mappings_add(&process->mappings, range, 0, NULL);
+        if (ts_path_may_be_generated(path))
+            ts_mappings_add(&process->mappings, range, 0, NULL);
     } else if (samples->live) {
         struct ts_process_mapping live = {.start = range.start,
                                           .end = range.end,
@@ -343,6 +345,19 @@ static uint64_t hash_executable(const GArray *maps)
     return hash;
 }
 
+static void adopt_jit_names(struct ts_followed_process *process, const GArray *maps)
+{
+    for (guint i = 0; i < maps->len; i++) {
+        const struct ts_process_mapping *map = &g_array_index(maps, struct ts_process_mapping, i);
+        if (map->executable && ts_path_may_be_generated(map->path)) {
+            g_mutex_lock(&process->samples->lock);
+            ts_jit_names_add_mapped(jit_names_of(process), maps);
+            g_mutex_unlock(&process->samples->lock);
+            return;
+        }
+    }
+}
+
 bool ts_samples_adopt(struct ts_samples *samples, int pid, GError **error)
 {
     g_autoptr(GArray) maps = ts_maps_read(pid, error);
@@ -359,9 +374,7 @@ bool ts_samples_adopt(struct ts_samples *samples, int pid, GError **error)
         process->maps_hash = hash;
         process->maps_serial = process->mappings->serial;
         process->names_read = 0;
-        g_mutex_lock(&samples->lock);
-        ts_jit_names_add_mapped(jit_names_of(process), maps);
-        g_mutex_unlock(&samples->lock);
+        adopt_jit_names(process, maps);
     }
     adopt_names(process, tids);
     return true;

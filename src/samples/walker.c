@@ -59,6 +59,8 @@ static struct ts_module module_of(struct ts_walker *walker, const struct ts_mapp
         ts_binary_bias(binary, mapping->first_start, mapping->first_size, mapping->offset,
                        &module.bias))
         module.code = ts_walker_code(walker, file);
+    else if (file && ts_path_may_be_generated(file->path))
+        module.jit = true;
     else if (file)
         module.bias = mapping->first_start - mapping->offset;
     return module;
