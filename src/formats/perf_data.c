@@ -135,8 +135,7 @@ static bool describe(struct ts_perf_reader *reader, GError **error)
     const struct ts_perf_event *event = describe_events(reader);
     if (reader->is_split && !event->samples)
         return ts_fail(error,
-                       "%s: its samples are in the files beside it. Record without --threads, or "
-                       "join them with perf inject -i FOLDER -o perf.data",
+                       "%s: its samples are in the files beside it. Record without --threads",
                        reader->path);
     if (reader->damage && !event->samples)
         return ts_fail(error,

@@ -14,6 +14,7 @@ enum { NAME_LIFE_MICROSECONDS = 500000 };
 
 static const char KERNEL_MAPPING[] = "[kernel.kallsyms]";
 static const char LIVE_KALLSYMS[] = "/proc/kallsyms";
+static const char VDSO[] = "[vdso]";
 static const char DELETED[] = " (deleted)";
 
 /* It is an rc box, held by its threads. */
@@ -123,7 +124,6 @@ void ts_samples_expect_file(struct ts_samples *samples, const char *path,
 
 void ts_samples_recorded_here(struct ts_samples *samples)
 {
-    static const char VDSO[] = "[vdso]";
     if (!samples->kallsyms_path)
         samples->kallsyms_path = g_strdup(LIVE_KALLSYMS);
     g_autoptr(GArray) maps = ts_maps_read(getpid(), NULL);
@@ -236,11 +236,14 @@ static struct ts_mapped_file *recorded_file(struct ts_samples *samples,
     struct ts_build_id own = {.size = (uint8_t)ts_reader_left(&mapping->build_id)};
     if (own.size)
         memcpy(own.bytes, mapping->build_id.at, own.size);
-    const struct ts_build_id *build_id =
-        own.size ? &own : g_hash_table_lookup(samples->build_ids, mapping->path);
-    /* Only a 64-bit program maps code up there. */
+    /* Only a 64-bit program maps code further up. perf knows the others' vDSO by another name. */
     bool may_be_narrow =
         samples->abi && samples->abi->word_size == 8 && mapping->start <= UINT32_MAX;
+    const char *listed = mapping->path;
+    if (may_be_narrow && !strcmp(path, VDSO))
+        listed = path = "[vdso32]";
+    const struct ts_build_id *build_id =
+        own.size ? &own : g_hash_table_lookup(samples->build_ids, listed);
     return ts_mapped_files_recorded(samples->files, path, build_id,
                                     may_be_narrow ? NULL : samples->abi);
 }
