@@ -35,8 +35,7 @@ static bool agrees(struct ts_code *code, uint64_t address, const struct ts_rule 
     struct ts_function function;
     if (ours->kind != TS_RULE_CALLED || theirs->kind != TS_RULE_CALLED)
         return ours->kind == theirs->kind;
-    if (ts_expression_equal(&ours->cfa, &theirs->cfa) &&
-        ts_expression_equal(&ours->return_address, &theirs->return_address))
+    if (ts_rules_find_same_caller(ours, theirs))
         return true;
     if (ts_function_at(code, address, &function) &&
         g_hash_table_add(audited, (void *)(uintptr_t)function.entry.address))

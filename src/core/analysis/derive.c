@@ -270,8 +270,7 @@ static uint64_t hash_expression(uint64_t hash, const struct ts_expression *expre
 static bool rules_equal(const struct ts_rule *a, const struct ts_rule *b)
 {
     return a->kind == b->kind && a->witness == b->witness && a->same == b->same &&
-           a->saved_count == b->saved_count && ts_expression_equal(&a->cfa, &b->cfa) &&
-           ts_expression_equal(&a->return_address, &b->return_address) &&
+           a->saved_count == b->saved_count && ts_rules_find_same_caller(a, b) &&
            __builtin_memcmp(a->saved, b->saved, a->saved_count * sizeof *a->saved) == 0;
 }
 

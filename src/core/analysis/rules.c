@@ -109,8 +109,11 @@ static const struct ts_rule *weigh_code(struct hearing *hearing)
     hearing->has_table &= !table_has_root;
     if (way_in && hearing->row->flags & TS_STEP_AFTER_CLONE && walked->starts_thread)
         return rule_after_clone(hearing);
+    if (hearing->has_table && walked && walked->assumes_pops && !walked->switches)
+        return &hearing->table.rule;
     if (way_in && (walked->only_unwinds || may_be_shared(hearing)) &&
-        try_way_out(hearing) == TS_WAY_OUT_FOUND)
+        try_way_out(hearing) == TS_WAY_OUT_FOUND &&
+        !ts_rules_find_same_caller(way_in, &hearing->other.rule))
         return &hearing->other.rule;
     if (way_in && (hearing->function.certain || walked->confirmed)) {
         site->confirmed = walked->confirmed;

@@ -37,6 +37,7 @@ static void take_verdict(const struct ts_flow *flow, const struct ts_node *node,
         walk->frame_size = (uint32_t)step->depth;
     walk->confirmed |= node->visit.confirms || step->flags & TS_STEP_FALLS_OUT;
     walk->contradicted |= node->visit.contradicts;
+    walk->assumes_pops |= node->pops_word;
     if (step->kind == TS_STEP_RETURN && (node->visit.confirms || !walk->confirmed))
         summary->pops = node->visit.sp_after;
     if (step->kind == TS_STEP_LOST_JUMP || step->kind == TS_STEP_SWITCH) {
@@ -52,6 +53,7 @@ static void take_verdict(const struct ts_flow *flow, const struct ts_node *node,
 static void judge(const struct ts_flow *flow, struct ts_walk *walk)
 {
     const struct ts_abi *abi = flow->machine.abi;
+    bool calls_unseen = false;
     *walk = (struct ts_walk){.summary.kept = (TS_BIT(abi->register_count) - 1) & ~TS_BIT(abi->sp)};
     for (uint32_t i = 0; i < flow->nodes.count; i++) {
         const struct ts_node *node = flow->nodes.items[i];
@@ -60,8 +62,10 @@ static void judge(const struct ts_flow *flow, struct ts_walk *walk)
             walk->summary.kept &= abi->preserved;
         } else if (node->visit.leader) {
             take_verdict(flow, node, walk);
+            calls_unseen |= node->visit.unseen;
         }
     }
+    walk->assumes_pops |= calls_unseen && (!walk->confirmed || walk->contradicted);
     if (!walk->summary.returns)
         walk->summary.kept = abi->preserved;
 }

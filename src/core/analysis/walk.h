@@ -84,6 +84,7 @@ struct ts_walk {
     bool dynamic_frame;  /* Somewhere the depth is not a constant. */
     bool confirmed;      /* Some path returns to the entry's return address with the entry's sp. */
     bool contradicted;   /* Some path returns otherwise on this stack: probably no entry. */
+    bool assumes_pops;   /* Where sp is rests on a guess at what some unseen callee pops. */
     bool undecodable;    /* Some path runs into bytes that are not an instruction. */
 };
 

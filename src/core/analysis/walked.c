@@ -45,8 +45,7 @@ static const struct ts_rule *find_body_rule(struct ts_code *code, const struct t
             common->rule.saved = __builtin_memcpy(common->saved, rule->saved,
                                                   rule->saved_count * sizeof *rule->saved);
         }
-        if (!ts_expression_equal(&rule->cfa, &common->rule.cfa) ||
-            !ts_expression_equal(&rule->return_address, &common->rule.return_address))
+        if (!ts_rules_find_same_caller(rule, &common->rule))
             return NULL;
         ts_rule_keep_common(common, rule);
     }
@@ -63,6 +62,7 @@ static bool digest(struct ts_code *code, const struct ts_walk *walk, struct ts_w
     bool has_calls = false;
     *out = (struct ts_walked){.confirmed = walk->confirmed,
                               .contradicted = walk->contradicted,
+                              .assumes_pops = walk->assumes_pops,
                               .jumps_away = walk->undecodable || walk->contradicted};
     for (const struct ts_step *step = walk->steps; step < walk->steps + walk->step_count; step++) {
         uint16_t mode = step->mode & TS_MODE_POINTER_BIT;

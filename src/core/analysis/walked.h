@@ -21,10 +21,10 @@ struct ts_walked {
     const struct ts_rule *body_rule;
     uint64_t tail_jump;  /* A tail call with sp above the entry's, as in the lazy resolver, or 0. */
     uint64_t falls_into; /* The entry of a function that it runs on into, or 0. */
-    bool confirmed, contradicted; /* As in ts_walk. */
-    bool returns_itself;          /* It has a return, not only tail calls. */
-    bool jumps_away;              /* It has a jump whose destination is not known. */
-    bool switches;                /* It leaves on another stack. */
+    bool confirmed, contradicted, assumes_pops; /* As in ts_walk. */
+    bool returns_itself;                        /* It has a return, not only tail calls. */
+    bool jumps_away;                            /* It has a jump whose destination is not known. */
+    bool switches;                              /* It leaves on another stack. */
     bool only_unwinds;  /* It builds no frame, and leaves only on another sp: `_restgpr_31_x`. */
     bool starts_thread; /* After `clone`, it calls through a pointer. */
 };

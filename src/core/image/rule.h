@@ -82,6 +82,13 @@ static inline const struct ts_expression *ts_rule_saved(const struct ts_rule *ru
     return NULL;
 }
 
+/* Whether they give the CFA and the return address in the same words. */
+static inline bool ts_rules_find_same_caller(const struct ts_rule *a, const struct ts_rule *b)
+{
+    return ts_expression_equal(&a->cfa, &b->cfa) &&
+           ts_expression_equal(&a->return_address, &b->return_address);
+}
+
 /* Starts a rule in which nothing is known. */
 static inline void ts_rule_begin(struct ts_rule_buffer *buffer, enum ts_rule_kind kind,
                                  enum ts_witness witness)
