@@ -1,6 +1,7 @@
 #include "samples/walker_private.h"
 
 #include "core/analysis/way_out.h"
+#include "core/base/reader.h"
 #include "core/image/tables.h"
 
 #include <string.h>
@@ -12,6 +13,8 @@ enum {
     MOST_SITES = 1 << 16,
     MOST_SEARCHES = 4, /* For a host frame, in one mapping. */
     HAS_HOST = -1,
+    HOST_RECORD_WORDS = 3,       /* LuaJIT's C frame has its lua_State in one of these. */
+    SMALLEST_HOST_NESTING = 112, /* Its frame, and the least that a C function between two takes. */
 };
 
 /* What the bytes at one pc have said. */
@@ -122,21 +125,51 @@ static bool table_rule(struct ts_code *code, uint64_t address, struct ts_rule_bu
            ts_tables_rule(code->tables, address, out);
 }
 
+static bool read_word(struct ts_walker *walker, uint64_t address, uint64_t *out)
+{
+    const struct ts_abi *abi = walker->space.abi;
+    uint8_t word[sizeof *out];
+    if (ts_walker_read_lasting(walker, address, word, abi->word_size) != abi->word_size)
+        return false;
+    *out = ts_load(word, abi->word_size, abi->big_endian);
+    return true;
+}
+
+/* Whether the sample's own copy has the runtime's record among the first words of a frame. */
+static bool copy_holds(const struct ts_walker *walker, uint64_t frame, uint64_t record)
+{
+    const struct ts_abi *abi = walker->space.abi;
+    const struct ts_table *stack = &walker->target.stack;
+    struct ts_reader words = ts_reader_of(stack->bytes, stack->size, abi->big_endian);
+    ts_read_bytes(&words, frame - stack->address);
+    for (unsigned i = 0; i < HOST_RECORD_WORDS; i++)
+        if (ts_read(&words, abi->word_size) == record)
+            return !words.failed;
+    return false;
+}
+
+/* A process that has run on since the sample may be in another host frame by now. Its answer counts
+ * only if the copy bears it out, and it is so near that no other such frame fits in between. */
 static bool read_host_sp(struct ts_walker *walker, const struct ts_registers *registers,
                          uint64_t *out)
 {
-    const struct ts_abi *abi = walker->space.abi;
-    const struct ts_expression *sp = &walker->jit.host.sp;
-    uint8_t word[sizeof *out];
-    *out = registers->values[sp->base];
-    for (unsigned i = 0; i < sp->loads; i++) {
-        if (!(registers->known & TS_BIT(sp->base)) ||
-            !walker->space.read(walker, *out + (uint64_t)sp->offsets[i], word, abi->word_size))
-            return false;
-        *out = ts_load(word, abi->word_size, abi->big_endian);
+    struct ts_jit_frames *frames = &walker->jit;
+    const struct ts_expression *sp = &frames->host.sp;
+    uint64_t record, word;
+    if (!(registers->known & TS_BIT(sp->base)))
+        return false;
+    bool is_read =
+        read_word(walker, registers->values[sp->base] + (uint64_t)sp->offsets[0], &record) &&
+        read_word(walker, record + (uint64_t)sp->offsets[1], &word);
+    if (is_read) {
+        frames->host_record = record;
+        frames->host_sp = word & frames->host.sp_mask;
     }
-    *out &= walker->jit.host.sp_mask;
-    return true;
+    *out = frames->host_sp;
+    if (walker->target.stands_still || !walker->target.tid)
+        return is_read;
+    return *out - registers->values[walker->space.abi->sp] < SMALLEST_HOST_NESTING &&
+           copy_holds(walker, *out, frames->host_record);
 }
 
 /* The rule that holds once the handler has gone back to the host frame, moved to this sp. */

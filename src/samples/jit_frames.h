@@ -23,7 +23,8 @@ struct ts_jit_frames {
     GHashTable *sites;       /* By pc. */
     GHashTable *areas;       /* By the start of a mapping: whether its code has a host frame. */
     struct ts_host_frame host;
-    gint64 now; /* 0 until this walk has asked for the time. */
+    uint64_t host_record, host_sp; /* What its two loads gave last. */
+    gint64 now;                    /* 0 until this walk has asked for the time. */
     uint8_t *window;
 
     /* What the unwinder is given for the frame at hand. */

@@ -64,7 +64,7 @@ void ts_walker_follow_chain(struct ts_walker *walker, const struct ts_walk_targe
                             struct ts_reader chain, struct ts_walked_stack *out);
 
 /* The code and the bias of a mapping in the target of the latest walk. */
-const struct ts_module *ts_walker_module(struct ts_walker *walker, uint32_t mapping);
+const struct ts_module *ts_walker_module(struct ts_walker *walker, uint32_t index);
 
 static inline uint64_t ts_walked_frame_inside(const struct ts_walked_frame *frame)
 {

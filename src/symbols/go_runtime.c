@@ -78,10 +78,10 @@ static bool advance(struct cursor *cursor)
     return true;
 }
 
-#define EACH_OP(op, cursor)                                                                        \
-    for (const struct ts_op *op =                                                                  \
-             (cursor).instruction.ops; /* NOLINT(bugprone-macro-parentheses) */                    \
-         (op) < (cursor).instruction.ops + (cursor).instruction.op_count; (op)++)
+/* Runs its statement with `op` at each operation of the instruction. */
+#define EACH_OP(cursor)                                                                            \
+    for (const struct ts_op *op = (cursor).instruction.ops;                                        \
+         op < (cursor).instruction.ops + (cursor).instruction.op_count; op++)
 
 static bool writes_register(const struct ts_op *op)
 {
@@ -91,7 +91,7 @@ static bool writes_register(const struct ts_op *op)
 static bool replaces_sp(const struct cursor *cursor)
 {
     unsigned sp = cursor->image->abi->sp;
-    EACH_OP (op, *cursor)
+    EACH_OP (*cursor)
         if (writes_register(op) && op->target == sp && (op->kind != TS_OP_ADD || op->a != sp))
             return true;
     return false;
@@ -122,7 +122,7 @@ static void learn_g(struct go *go, const struct ts_go_function *function)
     for (struct cursor cursor = cursor_on(go, function); advance(&cursor);) {
         if (cursor.instruction.transfer != TS_TRANSFER_NONE)
             return;
-        EACH_OP (op, cursor) {
+        EACH_OP (cursor) {
             if (op->kind == TS_OP_LOAD && op->a < TS_MAX_REGISTERS && !(written & TS_BIT(op->a)) &&
                 op->immediate == G_STACK_GUARD * cursor.image->abi->word_size)
                 go->g = op->a;
@@ -137,7 +137,7 @@ static void learn_goroutine_of_m(struct go *go, const struct ts_go_function *fun
     struct ts_range away = find_switch(go, function);
     unsigned m = TS_NO_REGISTER;
     for (struct cursor cursor = cursor_on(go, function); advance(&cursor);) {
-        EACH_OP (op, cursor) {
+        EACH_OP (cursor) {
             if (op->kind != TS_OP_LOAD || !ts_range_holds(away, cursor.address))
                 continue;
             if (m != TS_NO_REGISTER && op->a == m) {

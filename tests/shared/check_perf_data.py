@@ -69,7 +69,8 @@ class Recordings(Case):
         self.assertTrue(paths)
         for path in paths:
             with self.subTest(path.name):
-                counted = re.findall(r"SAMPLE events: +(\d+)", run("perf", "report", "-f", "--stats", "-i", path).stdout)
+                statistics = run("perf", "report", "-f", "--stats", "-i", path).stdout
+                counted = re.findall(r"SAMPLE events: +(\d+)", statistics)
                 self.assertEqual(json.loads(truestack("report", path, "-f", "json").stdout)["total"], int(counted[0]))
 
 
