@@ -7,7 +7,7 @@
 #include <inttypes.h>
 #include <string.h>
 
-/* Below this much code, a second thread would cost more than it saves. */
+/* Below this much code, neither a second thread nor a quick survey is worth having. */
 enum { BYTES_PER_THREAD = 1 << 20, MAX_THREADS = 8, BATCH = 64 };
 
 /* What the command line asks for. */
@@ -21,6 +21,7 @@ struct work {
     const struct ts_image *image;
     struct ts_listed_function *functions;
     int count, next;
+ bool in_bulk;
 };
 
 static void clear_listed(void *item)
@@ -179,12 +180,12 @@ static void add_relocations(struct ts_listed_function *listed)
     }
 }
 
-static void survey(struct ts_code *code, struct ts_listed_function *listed)
+static void survey(struct ts_code *code, struct ts_listed_function *listed, bool in_bulk)
 {
     size_t mark = code->scratch->used;
     struct ts_survey found;
     listed->blockers = g_array_new(false, false, sizeof(struct ts_blocker));
-    if (ts_survey_function(code, &listed->function, &found)) {
+    if ((in_bulk && ts_survey_quickly(code, &listed->function, &found)) || ts_survey_function(code, &listed->function, &found)) {
         unsigned own = listed->parts->len;
         for (uint32_t i = 1; i < found.parts.count; i++)
             if (!overlaps_a_part(listed->parts, own, found.parts.items[i].range))
@@ -210,7 +211,7 @@ static void survey_batches(struct work *work, struct ts_code *code)
 {
     for (int first; (first = g_atomic_int_add(&work->next, BATCH)) < work->count;)
         for (int i = first; i < MIN(first + BATCH, work->count); i++)
-            survey(code, &work->functions[i]);
+            survey(code, &work->functions[i], work->in_bulk);
 }
 
 /* What a survey finds depends on what is known of the other functions, so each thread first learns
@@ -233,11 +234,12 @@ static void *survey_apart(void *context)
 static void survey_all(struct ts_subject *subject, struct ts_listed_function *functions,
                        unsigned count)
 {
-    struct work work = {subject->image, functions, (int)count, 0};
+    struct work work = {.image = subject->image, .functions = functions, .count = (int)count};
     uint64_t bytes = 0;
     for (unsigned i = 0; i < count; i++)
         bytes += ts_listed_size(&functions[i]);
-    unsigned helpers = MIN(MIN(g_get_num_processors(), MAX_THREADS) - 1, bytes / BYTES_PER_THREAD);
+    work.in_bulk = bytes >= BYTES_PER_THREAD && !subject->binary->relocatable;
+ unsigned helpers = MIN(MIN(g_get_num_processors(), MAX_THREADS) - 1, bytes / BYTES_PER_THREAD);
     GThread *threads[MAX_THREADS];
     for (unsigned i = 0; i < helpers; i++)
         threads[i] = g_thread_try_new("survey", survey_apart, &work, NULL);

@@ -117,18 +117,19 @@ static void align(struct surveyor *surveyor, uint32_t alignment)
         surveyor->out->alignment = alignment;
 }
 
+enum ts_blocker_kind ts_blocker_for_reference(const struct ts_image *image, uint64_t target, bool is_read)
+{
+    struct ts_binding binding;
+    if (target && (target == image->table_pointer ||
+                   (is_read && ts_image_binding(image, target, &binding) && binding.name &&
+                    ts_image_segment(image, target))))
+        return TS_BLOCKER_TABLE_POINTER;
+    return is_read && is_among_code(image, target) ? TS_BLOCKER_LITERAL : TS_BLOCKER_ADDRESS;
+}
+
 static void block_reference(struct surveyor *surveyor, uint64_t from, uint64_t target, bool is_read)
 {
-    const struct ts_image *image = surveyor->code->image;
-    struct ts_binding binding;
-    enum ts_blocker_kind kind = TS_BLOCKER_ADDRESS;
-    if (target &&
-        (target == image->table_pointer || (is_read && ts_image_binding(image, target, &binding) &&
-                                            binding.name && ts_image_segment(image, target))))
-        kind = TS_BLOCKER_TABLE_POINTER;
-    else if (is_read && is_among_code(image, target))
-        kind = TS_BLOCKER_LITERAL;
-    block(surveyor, from, kind, target);
+    block(surveyor, from, ts_blocker_for_reference(surveyor->code->image, target, is_read), target);
 }
 
 /* The first address that is worked out from the pc by an instruction in `from`, near `near` unless

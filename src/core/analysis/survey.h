@@ -32,6 +32,9 @@ enum ts_blocker_kind {
     TS_BLOCKER_UNKNOWN,       /* It, or where it leads, is not understood. */
 };
 
+/* The kind for a pc-relative reference to `target`, which is outside the function. */
+enum ts_blocker_kind ts_blocker_for_reference(const struct ts_image *image, uint64_t target, bool is_read);
+
 struct ts_blocker {
     uint64_t address;
     uint64_t target; /* Or 0 if that is not known. */
@@ -51,3 +54,7 @@ struct ts_survey {
 /* False if an arena is full. */
 bool ts_survey_function(struct ts_code *code, const struct ts_function *function,
                         struct ts_survey *out);
+
+/* Ten times as fast, but it lists no parts, and is false for all but plain functions that cannot
+ * move. It also counts the blockers in code that only an exception reaches. */
+bool ts_survey_quickly(struct ts_code *code, const struct ts_function *function, struct ts_survey *out);
