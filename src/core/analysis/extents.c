@@ -203,6 +203,15 @@ bool ts_function_starts_at(struct ts_code *code, uint64_t address)
            (landmark.trust == TS_TRUST_SURE || landmark.source != TS_FROM_SYMBOL);
 }
 
+bool ts_part_starts_at(struct ts_code *code, uint64_t address)
+{
+    struct ts_range gap;
+    if (!open_extents(code) || ts_range_holds(code->extents->no_entries, address))
+        return false;
+    const struct ts_piece *piece = ts_declared_at(code, address, &gap);
+    return piece && piece->range.start == address && (piece->kind == TS_PIECE_FRAGMENT || piece->certain);
+}
+
 /* The first address of code from `address` on, or UINT64_MAX. */
 static uint64_t next_code(const struct ts_image *image, uint64_t address)
 {
