@@ -29,7 +29,8 @@ static const struct {
                             "a pc-relative reference to something outside"},
     [TS_BLOCKER_TABLE_POINTER] = {"table", "a use of the GOT or TOC, for",
                                   "a use of the TOC or global pointer"},
-    [TS_BLOCKER_JUMP_TABLE] = {"jump table", "a jump through a table of the original's cases, at", "a jump through a table of the original's cases"},
+    [TS_BLOCKER_JUMP_TABLE] = {"jump table", "a jump through a table of the original's cases, at",
+                               "a jump through a table of the original's cases"},
     [TS_BLOCKER_OWN_ADDRESS] = {"own address", "the absolute address of", NULL},
     [TS_BLOCKER_UNKNOWN] = {"unknown", NULL, "an instruction or a jump that could not be followed"},
 };
@@ -125,19 +126,23 @@ void ts_functions_write_text(const struct ts_function_list *list, bool details, 
 
 /* Most of a large listing is these, and few reasons are new, so each is encoded once. The names of
  * targets are shared, so their addresses tell them apart. */
-static void write_blockers_json(const struct ts_listed_function *listed, GHashTable *encoded, FILE *out)
+static void write_blockers_json(const struct ts_listed_function *listed, GHashTable *encoded,
+                                FILE *out)
 {
     for (unsigned i = 0; i < blocker_count(listed); i++) {
         const struct ts_blocker *blocker = blocker_of(listed, i);
-        gint64 key = (gint64)((uint64_t)(uintptr_t)listed->targets->pdata[i] * TS_COUNT(blockers) + blocker->kind);
+        gint64 key = (gint64)((uint64_t)(uintptr_t)listed->targets->pdata[i] * TS_COUNT(blockers) +
+                              blocker->kind);
         char *rest = g_hash_table_lookup(encoded, &key);
         if (!rest) {
             g_autofree char *reason = reason_for(listed, i);
-            g_autoptr(json_t) object = json_pack("{ss so}", "kind", blockers[blocker->kind].kind, "reason", ts_json_text(reason));
+            g_autoptr(json_t) object = json_pack("{ss so}", "kind", blockers[blocker->kind].kind,
+                                                 "reason", ts_json_text(reason));
             rest = json_dumps(object, JSON_EMBED);
             g_hash_table_insert(encoded, g_memdup2(&key, sizeof key), rest);
         }
-        fprintf(out, "%s{\"address\": %" PRIu64 ", %s}", i ? ", " : "", shown(listed, blocker->address), rest);
+        fprintf(out, "%s{\"address\": %" PRIu64 ", %s}", i ? ", " : "",
+                shown(listed, blocker->address), rest);
     }
 }
 
@@ -151,7 +156,7 @@ static json_t *function_json(const struct ts_listed_function *listed)
                                                 (json_int_t)(start + range.end - range.start)));
         json_array_append_new(kinds, json_string(part_names[part_of(listed, i)->kind]));
     }
-    
+
     const char *section;
     uint64_t address =
         ts_binary_shown_address(listed->binary, listed->function.body.start, &section);
@@ -162,10 +167,10 @@ static json_t *function_json(const struct ts_listed_function *listed)
         "address", (json_int_t)address, "size", (json_int_t)ts_listed_size(listed), "ranges",
         ranges, "frame", listed->has_frame_size ? json_integer(listed->frame_size) : json_null(),
         "movable", listed->blockers ? json_boolean(ts_listed_is_movable(listed)) : json_null(),
-         "alignment",
-        listed->blockers ? json_integer(listed->alignment) : json_null(), "dynamic_frame",
-        listed->dynamic_frame, "parts", kinds, "source", source_names[listed->function.source],
-        "symbol", symbol ? ts_json_text(symbol->name) : NULL, "thumb",
+        "alignment", listed->blockers ? json_integer(listed->alignment) : json_null(),
+        "dynamic_frame", listed->dynamic_frame, "parts", kinds, "source",
+        source_names[listed->function.source], "symbol", symbol ? ts_json_text(symbol->name) : NULL,
+        "thumb",
         listed->binary->image.abi->has_modes ? json_boolean(listed->function.entry.mode) : NULL,
         "file", section ? ts_json_text(listed->binary->path) : NULL, "section",
         section ? ts_json_text(section) : NULL);
@@ -174,8 +179,9 @@ static json_t *function_json(const struct ts_listed_function *listed)
 /* A function at a time, since all of a large program's would not fit in memory as JSON values. */
 void ts_functions_write_json(const struct ts_function_list *list, FILE *out)
 {
-    g_autoptr(GHashTable) encoded = g_hash_table_new_full(g_int64_hash, g_int64_equal, g_free, free);
- fputc('[', out);
+    g_autoptr(GHashTable) encoded =
+        g_hash_table_new_full(g_int64_hash, g_int64_equal, g_free, free);
+    fputc('[', out);
     for (unsigned i = 0; i < list->functions->len; i++) {
         g_autoptr(json_t) object = function_json(ts_listed(list, i));
         char *members = json_dumps(object, JSON_EMBED);

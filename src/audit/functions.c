@@ -21,7 +21,7 @@ struct work {
     const struct ts_image *image;
     struct ts_listed_function *functions;
     int count, next;
- bool in_bulk;
+    bool in_bulk;
 };
 
 static void clear_listed(void *item)
@@ -185,7 +185,8 @@ static void survey(struct ts_code *code, struct ts_listed_function *listed, bool
     size_t mark = code->scratch->used;
     struct ts_survey found;
     listed->blockers = g_array_new(false, false, sizeof(struct ts_blocker));
-    if ((in_bulk && ts_survey_quickly(code, &listed->function, &found)) || ts_survey_function(code, &listed->function, &found)) {
+    if ((in_bulk && ts_survey_quickly(code, &listed->function, &found)) ||
+        ts_survey_function(code, &listed->function, &found)) {
         unsigned own = listed->parts->len;
         for (uint32_t i = 1; i < found.parts.count; i++)
             if (!overlaps_a_part(listed->parts, own, found.parts.items[i].range))
@@ -239,7 +240,7 @@ static void survey_all(struct ts_subject *subject, struct ts_listed_function *fu
     for (unsigned i = 0; i < count; i++)
         bytes += ts_listed_size(&functions[i]);
     work.in_bulk = bytes >= BYTES_PER_THREAD && !subject->binary->relocatable;
- unsigned helpers = MIN(MIN(g_get_num_processors(), MAX_THREADS) - 1, bytes / BYTES_PER_THREAD);
+    unsigned helpers = MIN(MIN(g_get_num_processors(), MAX_THREADS) - 1, bytes / BYTES_PER_THREAD);
     GThread *threads[MAX_THREADS];
     for (unsigned i = 0; i < helpers; i++)
         threads[i] = g_thread_try_new("survey", survey_apart, &work, NULL);

@@ -10,7 +10,8 @@
 static int64_t pushed_by(const struct ts_abi *abi, const struct ts_instruction *instruction)
 {
     int64_t pushed = 0;
-    for (const struct ts_op *op = instruction->ops; op < instruction->ops + instruction->op_count; op++) {
+    for (const struct ts_op *op = instruction->ops; op < instruction->ops + instruction->op_count;
+         op++) {
         if (op->flags & TS_OP_LINK)
             continue;
         assert_false(op->flags & TS_OP_PC_RELATIVE);
@@ -43,7 +44,8 @@ TEST(whatever_is_skimmed_is_as_the_decoder_says)
         if (!abi->decode(abi, bytes, sizeof bytes, (struct ts_place){ADDRESS, 0}, &decoded) ||
             decoded.length != skimmed.length || decoded.transfer != skimmed.transfer ||
             pushed_by(abi, &decoded) != skimmed.pushed ||
-            (decoded.transfer && (decoded.destination != skimmed.destination || (decoded.condition != TS_ALWAYS) != skimmed.conditional)))
+            (decoded.transfer && (decoded.destination != skimmed.destination ||
+                                  (decoded.condition != TS_ALWAYS) != skimmed.conditional)))
             fail_msg("they differ on %016" PRIx64, ts_load(bytes, 8, true));
     }
     assert_true(skimmed_count > TRIES / 10);

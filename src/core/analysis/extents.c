@@ -209,7 +209,8 @@ bool ts_part_starts_at(struct ts_code *code, uint64_t address)
     if (!open_extents(code) || ts_range_holds(code->extents->no_entries, address))
         return false;
     const struct ts_piece *piece = ts_declared_at(code, address, &gap);
-    return piece && piece->range.start == address && (piece->kind == TS_PIECE_FRAGMENT || piece->certain);
+    return piece && piece->range.start == address &&
+           (piece->kind == TS_PIECE_FRAGMENT || piece->certain);
 }
 
 /* The first address of code from `address` on, or UINT64_MAX. */

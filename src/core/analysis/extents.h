@@ -25,8 +25,8 @@ bool ts_function_at(struct ts_code *code, uint64_t address, struct ts_function *
  * never walks code, so a walk may call it. */
 bool ts_function_starts_at(struct ts_code *code, uint64_t address);
 
-/* Whether a symbol or an FDE says that a function or a cold part starts at `address`, so that no call
- * returns there. A walk may call it. */
+/* Whether a symbol or an FDE says that a function or a cold part starts at `address`, so that no
+ * call returns there. A walk may call it. */
 bool ts_part_starts_at(struct ts_code *code, uint64_t address);
 
 /* Goes through every part of every function, by address. Start with `cursor` at 0. It first looks

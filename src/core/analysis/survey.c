@@ -117,12 +117,13 @@ static void align(struct surveyor *surveyor, uint32_t alignment)
         surveyor->out->alignment = alignment;
 }
 
-enum ts_blocker_kind ts_blocker_for_reference(const struct ts_image *image, uint64_t target, bool is_read)
+enum ts_blocker_kind ts_blocker_for_reference(const struct ts_image *image, uint64_t target,
+                                              bool is_read)
 {
     struct ts_binding binding;
-    if (target && (target == image->table_pointer ||
-                   (is_read && ts_image_binding(image, target, &binding) && binding.name &&
-                    ts_image_segment(image, target))))
+    if (target &&
+        (target == image->table_pointer || (is_read && ts_image_binding(image, target, &binding) &&
+                                            binding.name && ts_image_segment(image, target))))
         return TS_BLOCKER_TABLE_POINTER;
     return is_read && is_among_code(image, target) ? TS_BLOCKER_LITERAL : TS_BLOCKER_ADDRESS;
 }

@@ -33,7 +33,8 @@ enum ts_blocker_kind {
 };
 
 /* The kind for a pc-relative reference to `target`, which is outside the function. */
-enum ts_blocker_kind ts_blocker_for_reference(const struct ts_image *image, uint64_t target, bool is_read);
+enum ts_blocker_kind ts_blocker_for_reference(const struct ts_image *image, uint64_t target,
+                                              bool is_read);
 
 struct ts_blocker {
     uint64_t address;
@@ -57,4 +58,5 @@ bool ts_survey_function(struct ts_code *code, const struct ts_function *function
 
 /* Ten times as fast, but it lists no parts, and is false for all but plain functions that cannot
  * move. It also counts the blockers in code that only an exception reaches. */
-bool ts_survey_quickly(struct ts_code *code, const struct ts_function *function, struct ts_survey *out);
+bool ts_survey_quickly(struct ts_code *code, const struct ts_function *function,
+                       struct ts_survey *out);

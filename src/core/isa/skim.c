@@ -15,38 +15,39 @@ enum {
     TWO_REGISTERS = MODRM | NAMES_REGISTER,
 };
 
-#define ARITHMETIC(first) [(first)...(first) + 3] = TWO_REGISTERS, [(first) + 4] = PLAIN | 1, [(first) + 5] = PLAIN | 4
+#define ARITHMETIC(first)                                                                          \
+    [(first)...(first) + 3] = TWO_REGISTERS, [(first) + 4] = PLAIN | 1, [(first) + 5] = PLAIN | 4
 
 /* By opcode, and from 0x100 on by what follows the escape byte. */
 static const uint8_t forms[0x200] = {
-    ARITHMETIC(0x00),                    /* add */
-    ARITHMETIC(0x08),                    /* or */
-    ARITHMETIC(0x20),                    /* and */
-    ARITHMETIC(0x28),                    /* sub */
-    ARITHMETIC(0x30),                    /* xor */
-    ARITHMETIC(0x38),                    /* cmp */
-    [0x50 ... 0x5f] = IN_OPCODE,         /* push, pop */
-    [0x63] = TWO_REGISTERS,              /* movsxd */
-    [0x70 ... 0x7f] = BRANCH | 1,        /* jcc */
-    [0x80] = MODRM | 1,                  /* arithmetic with an immediate */
+    ARITHMETIC(0x00),             /* add */
+    ARITHMETIC(0x08),             /* or */
+    ARITHMETIC(0x20),             /* and */
+    ARITHMETIC(0x28),             /* sub */
+    ARITHMETIC(0x30),             /* xor */
+    ARITHMETIC(0x38),             /* cmp */
+    [0x50 ... 0x5f] = IN_OPCODE,  /* push, pop */
+    [0x63] = TWO_REGISTERS,       /* movsxd */
+    [0x70 ... 0x7f] = BRANCH | 1, /* jcc */
+    [0x80] = MODRM | 1,           /* arithmetic with an immediate */
     [0x81] = MODRM | 4,
     [0x83] = MODRM | 1,
-    [0x84 ... 0x85] = TWO_REGISTERS,     /* test */
-    [0x88 ... 0x8b] = TWO_REGISTERS,     /* mov */
-    [0x8d] = TWO_REGISTERS,              /* lea */
-    [0xa8] = PLAIN | 1,                  /* test */
-    [0xb8 ... 0xbf] = IN_OPCODE | 4,     /* mov */
-    [0xc1] = MODRM | 1,                  /* shifts */
-    [0xc6] = MODRM | 1,                  /* mov */
+    [0x84 ... 0x85] = TWO_REGISTERS, /* test */
+    [0x88 ... 0x8b] = TWO_REGISTERS, /* mov */
+    [0x8d] = TWO_REGISTERS,          /* lea */
+    [0xa8] = PLAIN | 1,              /* test */
+    [0xb8 ... 0xbf] = IN_OPCODE | 4, /* mov */
+    [0xc1] = MODRM | 1,              /* shifts */
+    [0xc6] = MODRM | 1,              /* mov */
     [0xc7] = MODRM | 4,
-    [0xe8 ... 0xe9] = BRANCH | 4,        /* call, jmp */
+    [0xe8 ... 0xe9] = BRANCH | 4, /* call, jmp */
     [0xeb] = BRANCH | 1,
-    [0x11f] = MODRM,                     /* nop */
-    [0x140 ... 0x14f] = TWO_REGISTERS,   /* cmov */
-    [0x180 ... 0x18f] = BRANCH | 4,      /* jcc */
-    [0x190 ... 0x19f] = MODRM,           /* set */
-    [0x1b6 ... 0x1b7] = TWO_REGISTERS,   /* movzx */
-    [0x1be ... 0x1bf] = TWO_REGISTERS,   /* movsx */
+    [0x11f] = MODRM,                   /* nop */
+    [0x140 ... 0x14f] = TWO_REGISTERS, /* cmov */
+    [0x180 ... 0x18f] = BRANCH | 4,    /* jcc */
+    [0x190 ... 0x19f] = MODRM,         /* set */
+    [0x1b6 ... 0x1b7] = TWO_REGISTERS, /* movzx */
+    [0x1be ... 0x1bf] = TWO_REGISTERS, /* movsx */
 };
 
 /* The size of a ModRM byte and its address, or 0 if it names sp or the pc or is no instruction. */
@@ -67,18 +68,28 @@ static unsigned skim_modrm(const uint8_t *bytes, unsigned opcode, unsigned rex)
 
 static bool skim_x86_64(const uint8_t *bytes, uint64_t address, struct ts_skimmed *out)
 {
-    enum { OPERAND_SIZE = 0x66, PUSH = 0x50, POP = 0x58, CALL = 0xe8, JUMP = 0xe9, SHORT_JUMP = 0xeb };
+    enum {
+        OPERAND_SIZE = 0x66,
+        PUSH = 0x50,
+        POP = 0x58,
+        CALL = 0xe8,
+        JUMP = 0xe9,
+        SHORT_JUMP = 0xeb
+    };
     const uint8_t *at = bytes;
     bool is_narrow = *at == OPERAND_SIZE;
     at += is_narrow;
     unsigned rex = *at >> 4 == REX ? *at++ : 0;
     unsigned opcode = *at == ESCAPE ? 0x100 + *++at : *at, form = forms[opcode];
-    unsigned immediate = form & IMMEDIATE, modrm = form & MODRM ? skim_modrm(at + 1, opcode, rex) : 0;
-    if (!form || (form & MODRM && !modrm) || (is_narrow && (rex & REX_W || form & (BRANCH | IN_OPCODE))) ||
+    unsigned immediate = form & IMMEDIATE,
+             modrm = form & MODRM ? skim_modrm(at + 1, opcode, rex) : 0;
+    if (!form || (form & MODRM && !modrm) ||
+        (is_narrow && (rex & REX_W || form & (BRANCH | IN_OPCODE))) ||
         (form & IN_OPCODE && (rex & REX_W || (opcode % 8 == SP && !(rex & REX_B)))))
         return false;
     at += 1 + modrm;
-    *out = (struct ts_skimmed){.length = (uint8_t)(at - bytes + (is_narrow && immediate == 4 ? 2 : immediate))};
+    *out = (struct ts_skimmed){
+        .length = (uint8_t)(at - bytes + (is_narrow && immediate == 4 ? 2 : immediate))};
     if (form & BRANCH) {
         int32_t distance = immediate == 1 ? (int8_t)*at : (int32_t)ts_load(at, 4, false);
         out->destination = address + out->length + (uint64_t)(int64_t)distance;
