@@ -3,8 +3,8 @@
 Usage: check_mistakes.py [TARGET ...]
 
 gcc compiles the project's own core to assembly. Each round leaves out one directive of each
-function, or gives it a wrong offset. Only mistakes that change readelf's table count. A
-.cfi_restore that is left out changes a rule, but leaves it true while the slot is in the frame.
+function, or gives it a wrong offset or register. Only mistakes that change readelf's table count.
+A .cfi_restore that is left out changes a rule, but leaves it true while the slot is in the frame.
 """
 
 import random

@@ -48,7 +48,10 @@ def only_adds_live_slots(right: Rows, wrong: Rows) -> bool:
 
 
 def mutate(line: str, generator: random.Random) -> tuple[str, str]:
-    """Leaves out a directive, or puts a wrong offset in it."""
+    """Leaves out a directive, or puts a wrong offset or register in it."""
+    register = re.search(r"\.cfi_(?:offset|def_cfa|def_cfa_register)\s+(\d+)", line)
+    if register and generator.random() < 0.3:
+        return "wrong register", line[: register.start(1)] + str(int(register[1]) ^ 1) + line[register.end(1) :]
     offset = re.search(r"(?:offset\s+|, *)(-?\d+)\s*$", line)
     if not offset or ".cfi_register" in line or generator.random() < 0.5:
         return "left out", ""
