@@ -450,7 +450,7 @@ void ts_draft_function(void *context, struct ts_body *body)
 {
     struct ts_draft *draft = context;
     struct ts_subject *subject = draft->subject;
-    g_autofree char *name = ts_name_of(subject->binary, &subject->code, body->function).text;
+    g_autofree char *name = ts_subject_name(subject, body->function);
     void *own = g_hash_table_lookup(draft->left_out_of, ts_draft_key(subject, body->function));
     struct job job = {draft,
                       &draft->map->assembly,

@@ -64,7 +64,7 @@ void ts_finding_print(struct ts_subject *subject, const struct ts_finding *findi
     const char *section;
     uint64_t address = ts_binary_shown_address(subject->binary, finding->address, &section);
     struct ts_source_frame source = source_of(subject, finding);
-    g_autofree char *name = ts_name_of(subject->binary, &subject->code, finding->function).text;
+    g_autofree char *name = ts_subject_name(subject, finding->function);
     g_autofree char *message = message_of(subject, finding);
     g_autofree char *place = g_strdup_printf("%s:%s%s0x%" PRIx64, subject->binary->path,
                                              section ? section : "", section ? "+" : "", address);
@@ -89,7 +89,7 @@ json_t *ts_finding_json(struct ts_subject *subject, const struct ts_finding *fin
     const char *section;
     uint64_t address = ts_binary_shown_address(subject->binary, finding->address, &section);
     struct ts_source_frame source = source_of(subject, finding);
-    g_autofree char *name = ts_name_of(subject->binary, &subject->code, finding->function).text;
+    g_autofree char *name = ts_subject_name(subject, finding->function);
     g_autofree char *message = message_of(subject, finding);
     json_t *object = json_object();
     set_text(object, "file", subject->binary->path);

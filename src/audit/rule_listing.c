@@ -73,7 +73,7 @@ static void skip_padding(struct listing *listing, struct ts_place next)
 static void list_function(struct listing *listing, const struct ts_function *function)
 {
     struct ts_subject *subject = listing->subject;
-    g_autofree char *name = ts_name_of(subject->binary, &subject->code, function).text;
+    g_autofree char *name = ts_subject_name(subject, function);
     g_autofree char *printable = ts_printable(name), *path = ts_printable(subject->binary->path);
     fprintf(listing->out, "%s%s%s%s:\n", listing->count++ ? "\n" : "", printable,
             subject->binary->relocatable ? " in " : "", subject->binary->relocatable ? path : "");
@@ -139,8 +139,7 @@ static void list_by_name(struct listing *listing, const char *wanted)
     size_t count;
     const struct ts_function *functions = ts_subject_functions(subject, &count);
     for (size_t i = 0; i < count && !ferror(listing->out); i++) {
-        g_autofree char *name =
-            wanted ? ts_name_of(subject->binary, &subject->code, &functions[i]).text : NULL;
+        g_autofree char *name = wanted ? ts_subject_name(subject, &functions[i]) : NULL;
         if (!wanted || !strcmp(name, wanted))
             list_function(listing, &functions[i]);
     }

@@ -39,6 +39,14 @@ const struct ts_function *ts_subject_functions(struct ts_subject *subject, size_
     return (const void *)subject->functions->data;
 }
 
+char *ts_subject_name(struct ts_subject *subject, const struct ts_function *function)
+{
+    const struct ts_symbol *symbol = ts_symbol_at(subject->image, function->entry.address);
+    if (symbol && !function->stub && !ts_is_mangled(symbol->name))
+        return g_strndup(symbol->name, 1 + strcspn(symbol->name + 1, "@"));
+    return ts_name_of(subject->binary, &subject->code, function).text;
+}
+
 /* Code that no certain entry claims, such as a nameless cold part, goes to the first to run it. */
 static bool owns(struct ts_subject *subject, const struct ts_function *function,
                  const struct ts_function *holder)
@@ -134,11 +142,14 @@ void ts_body_init(struct ts_body *body, struct ts_subject *subject,
 }
 
 /* A rule that holds whoever the caller is, and that no table gave. */
-static const struct ts_rule *rule_from_way_out(struct ts_subject *subject, struct ts_place place)
+static const struct ts_rule *rule_from_code(struct ts_subject *subject, struct ts_place place)
 {
     const struct ts_site *site =
         ts_site_at(&subject->code, (struct ts_pc){.address = place.address}, place.mode);
-    return site && site->rule && site->rule->witness == TS_WITNESS_WAY_OUT && !site->needs_proof
+    return site && site->rule &&
+                   (site->rule->witness == TS_WITNESS_WAY_IN ||
+                    site->rule->witness == TS_WITNESS_WAY_OUT) &&
+                   !site->needs_proof
                ? site->rule
                : NULL;
 }
@@ -152,7 +163,7 @@ static void fill_gap(struct ts_subject *subject, struct ts_place place, uint64_t
         struct ts_step step = {.address = place.address,
                                .mode = place.mode,
                                .length = instruction.length,
-                               .rule = rule_from_way_out(subject, place),
+                               .rule = rule_from_code(subject, place),
                                .depth = TS_DEPTH_UNKNOWN,
                                .kind = instruction.transfer ? TS_STEP_LOST_JUMP : TS_STEP_PLAIN};
         if (step.rule || !(instruction.flags & TS_PADDING))

@@ -24,6 +24,10 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(ts_subject, ts_subject_destroy)
 /* Every function, by address. */
 const struct ts_function *ts_subject_functions(struct ts_subject *subject, size_t *count);
 
+/* As frames name it, but a C function keeps a suffix such as .isra.0, which tells its copies apart.
+ * The caller frees it. */
+char *ts_subject_name(struct ts_subject *subject, const struct ts_function *function);
+
 /* The instructions that a function's entry reaches, less those that belong to another. */
 struct ts_body {
     const struct ts_function *function;
@@ -41,8 +45,8 @@ void ts_body_deinit(struct ts_body *body);
 typedef struct ts_body ts_body;
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(ts_body, ts_body_deinit)
 
-/* Adds the instructions between the steps, with what rules the way out proves for them. Their kinds
- * say only whether they go straight on. */
+/* Adds the instructions between the steps, with what rules the unwinder proves for them. Their
+ * kinds say only whether they go straight on. */
 void ts_body_add_unreached(struct ts_body *body, struct ts_subject *subject);
 
 /* Calls `visit` for each function but those that turn out to be part of another. Those whose entry

@@ -390,7 +390,7 @@ static const char *name_of(struct ts_dwarf *dwarf, Dwarf_Die *die)
     const char *symbol = string_of(die, DW_AT_linkage_name), *name = string_of(die, DW_AT_name);
     symbol = symbol ? symbol : string_of(die, DW_AT_MIPS_linkage_name);
     /* In C, a linkage name is only an assembler alias, such as glibc's __GI_NAME. */
-    bool is_mangled = symbol && (g_str_has_prefix(symbol, "_Z") || g_str_has_prefix(symbol, "_R"));
+    bool is_mangled = symbol && ts_is_mangled(symbol);
     g_autofree char *plain =
         is_mangled ? ts_plain_name(symbol) : qualified_name(declaration, name ? name : "[inlined]");
     known = g_string_chunk_insert_const(dwarf->strings, plain);

@@ -59,7 +59,7 @@ static void add_line(struct ts_kallsyms *table, char *line)
     struct entry entry = {.symbol.address = g_ascii_strtoull(digits, &end, 16), .type = type[0]};
     if (*end)
         return;
-    bool needs_work = name[0] == '_' ? name[1] == 'R' || name[1] == 'Z' : strchr(name, '.') != NULL;
+    bool needs_work = ts_is_mangled(name) || strchr(name, '.');
     g_autofree char *plain = needs_work ? ts_plain_name(name) : NULL;
     entry.symbol.name = g_string_chunk_insert(table->strings, plain ? plain : name);
     entry.symbol.module = module ? g_string_chunk_insert_const(table->strings, module) : NULL;

@@ -57,12 +57,17 @@ static void cut_suffixes(char *name)
     }
 }
 
+bool ts_is_mangled(const char *symbol)
+{
+    return ts_text_after(symbol, "_Z") || ts_text_after(symbol, "_R");
+}
+
 char *ts_plain_name(const char *symbol)
 {
     const char *version = *symbol ? strchr(symbol + 1, '@') : NULL;
     g_autofree char *name = version ? g_strndup(symbol, version - symbol) : g_strdup(symbol);
     cut_suffixes(name);
-    if (name[0] != '_')
+    if (!ts_is_mangled(name))
         return g_steal_pointer(&name);
     g_autoptr(GString) text = g_string_new(NULL);
     return demangle(name, text) ? g_strdup(text->str) : g_steal_pointer(&name);

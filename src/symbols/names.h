@@ -24,6 +24,9 @@ const struct ts_symbol *ts_symbol_at(const struct ts_image *image, uint64_t addr
 /* Whether a user who asks for `wanted` means this symbol, by its raw or its plain name. */
 bool ts_symbol_is_called(const struct ts_symbol *symbol, const char *wanted);
 
+/* Whether it is in the form of a C++ or Rust symbol. */
+bool ts_is_mangled(const char *symbol);
+
 /* A symbol's name as frames show it: demangled, and without parameters, a version, or a
  * suffix such as .cold or .isra.0. The caller frees it. */
 char *ts_plain_name(const char *symbol);
