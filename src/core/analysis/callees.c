@@ -301,7 +301,8 @@ static bool path_returns(struct search *search, struct ts_place place)
             }
             break;
         case TS_TRANSFER_CALL:
-            always &= instruction->destination != next.address;
+            always &= instruction->destination != next.address ||
+                      ts_function_starts_at(code, next.address);
             if (!always)
                 break;
             if (!(lead = TS_APPEND(code->scratch, search->waiting)))
@@ -336,6 +337,7 @@ static bool ends_function(struct search *search, struct ts_place place)
 {
     for (unsigned count = 0; count < MAX_STRAIGHT; count++) {
         if (ts_function_starts_at(search->code, place.address) ||
+            ts_part_starts_at(search->code, place.address) ||
             !ts_image_decode(search->code->image, place, &search->instruction))
             return true;
         if (!(search->instruction.flags & TS_PADDING))

@@ -1,6 +1,7 @@
 #include "core/analysis/flow.h"
 
 #include "core/analysis/derive.h"
+#include "core/analysis/extents.h"
 
 enum { MAX_PASSES = 12, RUNS_PER_NODE = 64, MAX_PADDING = 64, RECENT_CALLS = 6 };
 
@@ -275,7 +276,8 @@ static bool is_past_the_end(struct ts_flow *flow, const struct ts_node *node)
 {
     uint64_t address = node->step.address;
     return !node->instruction || address == flow->request.bounds.end ||
-           ts_map_get(&flow->data, address) > 1 || ts_flow_is_entry(flow, address);
+           ts_map_get(&flow->data, address) > 1 || ts_flow_is_entry(flow, address) ||
+           ts_part_starts_at(flow->code, address);
 }
 
 static bool call_ends_function(struct ts_flow *flow, struct ts_node *node)

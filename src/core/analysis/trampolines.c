@@ -37,7 +37,9 @@ bool ts_call_before(struct ts_code *code, struct ts_place place, struct ts_place
     TS_EACH_BIT (length, instruction ? image->abi->call_lengths : 0) {
         if (!decode_before(image, place, length, instruction))
             continue;
-        if (instruction->transfer == TS_TRANSFER_CALL && instruction->destination == place.address)
+        if (instruction->transfer == TS_TRANSFER_CALL &&
+            instruction->destination == place.address &&
+            !ts_function_starts_at(code, place.address))
             continue; /* It only reads the pc. */
         if (instruction->transfer == TS_TRANSFER_CALL) {
             /* The tail of other instructions can read as a call, but hardly as one into the code.

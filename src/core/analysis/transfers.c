@@ -200,7 +200,9 @@ static bool call(struct ts_flow *flow, struct ts_node *node, struct ts_state *st
 {
     struct ts_machine *machine = &flow->machine;
     struct ts_summary summary = {.kept = machine->abi->preserved, .returns = true};
-    if (callee.address == node->step.address + node->step.length) {
+    if (callee.address == node->step.address + node->step.length &&
+        callee.address != flow->request.bounds.end &&
+        !ts_function_starts_at(flow->code, callee.address)) {
         run_link(flow, node, state); /* Only reads the pc: `bcl 20, 31, 1f; 1: mflr r30`. */
         node->step.flags &= (uint16_t)~TS_STEP_NO_RETURN;
         return true;
@@ -421,6 +423,16 @@ static bool is_known_tail_call(const struct ts_flow *flow, const struct ts_node 
            (is_result && ts_is_initial(sp) && sp.offset > 0);
 }
 
+/* Whether a return's destination was put in place to be jumped to, as by `push %rax; ret`, and is
+ * not just what a frame held or a caller left in a register. */
+static bool was_put_there(const struct ts_machine *machine, struct ts_value destination)
+{
+    if (!ts_is_initial(destination))
+        return !ts_is_blurred(destination) || ts_left_by_call(destination);
+    return machine->abi->link == TS_NO_REGISTER && destination.term >= TS_TERM_REGISTER &&
+           !(machine->abi->preserved & TS_BIT(destination.term - TS_TERM_REGISTER));
+}
+
 static bool keeps_frame(const struct ts_machine *machine, const struct ts_state *state)
 {
     struct ts_value sp = ts_state_sp(machine, state);
@@ -459,8 +471,7 @@ static void jump_indirectly(struct ts_flow *flow, struct ts_node *node, struct t
     note_slot(flow, destination, &has_slot);
     bool is_return = node->instruction->transfer == TS_TRANSFER_RETURN;
     if (flow->outward ? is_known_tail_call(flow, node, state, destination, has_slot)
-                      : frameless && !(is_return && machine->abi->link != TS_NO_REGISTER &&
-                                       ts_is_initial(destination))) {
+                      : frameless && (!is_return || was_put_there(machine, destination))) {
         tail_call(flow, node, state, (struct ts_place){0}, has_slot);
     } else if (!flow->outward && pops_and_passes_on(machine, state, destination, is_return)) {
         tail_call(flow, node, state, (struct ts_place){0}, false);
