@@ -1,4 +1,5 @@
 /* What a jump, call or return really is, judged by where control and the stack go. */
+#include "core/analysis/extents.h"
 #include "core/analysis/flow.h"
 #include "core/analysis/jump_tables.h"
 
