@@ -128,6 +128,13 @@ static void decode_move(struct decoding *d, bool is_signed)
         ts_emit_constant(d->out, result, (int64_t)ts_zero_extend(from->imm.value.u, to->size));
         return;
     }
+    /* musl sets a system call's number by `xor %eax, %eax; mov $56, %al`. */
+    if (is_immediate(from) && !is_memory(to) && to->reg.value == ZYDIS_REGISTER_AL) {
+        ts_emit(d->out, TS_OP_AND, TS_X86_AX, TS_X86_AX, TS_NO_REGISTER, 0, ~(int64_t)UINT8_MAX);
+        ts_emit(d->out, TS_OP_OR, TS_X86_AX, TS_X86_AX, TS_NO_REGISTER, 0,
+                (uint8_t)from->imm.value.u);
+        return;
+    }
     if (is_memory(from)) {
         emit_load(d, result, from, is_signed);
     } else if (!is_immediate(from) && from->size < to->size) {
