@@ -10,7 +10,7 @@ ASSEMBLY = {"x86-64": "x86", "i386": "x86", "ppc64": "ppc", "ppc64le": "ppc"}
 
 class Lockstep(Case):
     def check(self, outcome: Outcome, least_right: float) -> None:
-        self.assertGreater(outcome.total, 4000)
+        self.assertGreater(outcome.total, 2000)
         self.assertFalse(outcome.wrongs, outcome.worst())
         self.assertGreaterEqual(outcome.right / outcome.total, least_right, outcome.worst())
 

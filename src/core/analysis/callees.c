@@ -262,8 +262,7 @@ struct search {
     bool has_frame;
 };
 
-/* `ret N`: how much more than its return address it takes off the stack. */
-static int32_t extra_pops(const struct ts_abi *abi, const struct ts_instruction *instruction)
+int32_t ts_extra_pops(const struct ts_abi *abi, const struct ts_instruction *instruction)
 {
     int64_t popped = 0;
     if (!ts_abi_pushed_by_call(abi) || instruction->transfer != TS_TRANSFER_RETURN)
@@ -311,7 +310,7 @@ static bool path_returns(struct search *search, struct ts_place place)
             break;
         case TS_TRANSFER_INDIRECT_JUMP:
         case TS_TRANSFER_RETURN:
-            search->pops = extra_pops(abi, instruction);
+            search->pops = ts_extra_pops(abi, instruction);
             return true;
         case TS_TRANSFER_TRAP:
             break;

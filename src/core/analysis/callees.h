@@ -65,5 +65,8 @@ static inline uint64_t ts_registers_written(const struct ts_instruction *instruc
     return written;
 }
 
+/* `ret N`: how much more than its return address it takes off the stack. */
+int32_t ts_extra_pops(const struct ts_abi *abi, const struct ts_instruction *instruction);
+
 /* Whether a system call with this value in its number register never comes back. */
 bool ts_system_call_ends(const struct ts_abi *abi, struct ts_value number);

@@ -389,7 +389,7 @@ static void judge_return(struct ts_flow *flow, struct ts_node *node, const struc
     int64_t surplus = sp.offset - ts_abi_pushed_by_call(abi);
     bool by_second_link =
         abi->second_link != TS_NO_REGISTER && ts_same(destination, ts_initial(abi->second_link));
-    if (surplus == -abi->word_size)
+    if (surplus - ts_extra_pops(abi, node->instruction) == -abi->word_size)
         ts_flow_blame_pop(flow, state);
     node->visit.sp_after = (int32_t)surplus;
     node->visit.confirms =
