@@ -145,8 +145,8 @@ static void split_into_parts(struct ts_traced_blocks *blocks, const struct ts_bl
                                       function.id,
                                       function.enters ? TS_EDGE_ENTERS : 0,
                                       0};
-        /* Where no function is known, or past the mapping's end, the rest stays together. */
-        bool bounded = module->file && function.part.end > address + 1;
+        /* Where no function is known, the rest stays together. */
+        bool bounded = module->file && (function.enters || function.part.end > address + 1);
         const uint8_t *lengths = &record->lengths[index];
         do {
             block->last_instruction = address;
