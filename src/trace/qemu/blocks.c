@@ -209,18 +209,18 @@ struct ts_traced_block *ts_traced_block_create(struct ts_traced_blocks *blocks, 
     return blocks->by_id[id] = block;
 }
 
-void ts_traced_blocks_add_handler(struct ts_traced_blocks *blocks, uint64_t value)
+void ts_traced_blocks_add_handler(struct ts_traced_blocks *blocks, uint64_t address)
 {
-    struct address *address = address_of(blocks, value);
-    address->is_handler = true;
-    for (GSList *item = address->blocks; item; item = item->next)
+    struct address *entry = address_of(blocks, address);
+    entry->is_handler = true;
+    for (GSList *item = entry->blocks; item; item = item->next)
         ((struct ts_traced_block *)item->data)->is_handler = true;
 }
 
-bool ts_traced_blocks_is_handler(const struct ts_traced_blocks *blocks, uint64_t value)
+bool ts_traced_blocks_is_handler(const struct ts_traced_blocks *blocks, uint64_t address)
 {
-    const struct address *address = g_hash_table_lookup(blocks->addresses, &value);
-    return address && address->is_handler;
+    const struct address *entry = g_hash_table_lookup(blocks->addresses, &address);
+    return entry && entry->is_handler;
 }
 
 /* Parts that stand for a block's instructions from `address` on. */

@@ -105,7 +105,7 @@ KEEP void descend(int depth)
 
 KEEP void jumps(void)
 {
-    volatile char room[sink + 3000];
+    volatile unsigned char room[sink + 3000];
     for (int i = 0; i < 4; i++)
         descend(5);
     room[0] = 0;
@@ -184,7 +184,7 @@ KEEP void signals(void)
     sigaltstack(&(stack_t){.ss_sp = stack, .ss_size = sizeof stack}, NULL);
     signal(SIGUSR1, chained = on_user);
     sigaction(SIGUSR2, &(struct sigaction){.sa_handler = on_escape, .sa_flags = SA_ONSTACK}, NULL);
-    signal(SIGSEGV, on_fault);
+    sigaction(SIGSEGV, &(struct sigaction){.sa_handler = on_fault}, NULL);
     guarded = mmap(NULL, 1, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     for (volatile int i = 0; i < 3; i++) {
         raise(SIGUSR1);

@@ -2,6 +2,8 @@
  * values through a block, to learn how it changes sp and which access gives sp away. */
 #include "trace/qemu/plugin/describe.h"
 
+#include "core/isa/emit.h"
+
 #include <glib.h>
 
 /* A value that the block does not know, but can add constants to. */
@@ -309,6 +311,7 @@ static enum fit describe_in_mode(const struct ts_abi *abi, const uint8_t *code,
     struct ts_place place = {record->address, mode};
     bool fits = true;
     start(&tracker, abi, record);
+    ts_emit_begin(last, 0);
     for (tracker.index = 0; tracker.index < record->count; tracker.index++) {
         unsigned length = record->lengths[tracker.index];
         bool is_last = tracker.index + 1 == record->count;
@@ -325,7 +328,7 @@ static enum fit describe_in_mode(const struct ts_abi *abi, const uint8_t *code,
         } else {
             fits = false;
             lose_sp(&tracker);
-            __builtin_memset(last, 0, offsetof(struct ts_instruction, ops));
+            ts_emit_begin(last, length);
             last->next_mode = place.mode &= TS_MODE_POINTER_BIT;
         }
         code += length;
