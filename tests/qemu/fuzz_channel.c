@@ -77,7 +77,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
                                    .end = 2 * (uint64_t)CODE};
     channel->chunk_states[0].words = write_events(data + head, size - head, channel->chunks[0]);
     channel->queue = channel->streams_used = 1;
-    channel->streams[0].state = TS_STREAM_OPEN;
+    channel->streams[0] = (struct ts_stream){
+        .at = channel->drafts[0], .end = channel->drafts[1], .state = TS_STREAM_OPEN};
     ts_qemu_reader_finish(reader, 1, profile, NULL);
     munmap(channel, sizeof *channel);
     return 0;

@@ -13,10 +13,10 @@
 #include <pthread.h>
 
 enum {
-    TS_CHUNK_WORDS = 1 << 14,
-    TS_MAX_BACKLOG = 128, /* With this many chunks queued, the program waits. */
+    TS_CHUNK_WORDS = 1 << 12,
+    TS_MAX_BACKLOG = 512, /* With this many chunks queued, the program waits. */
     TS_MAX_STREAMS = 4096,
-    TS_MAX_CHUNKS = TS_MAX_STREAMS + 2 * TS_MAX_BACKLOG,
+    TS_MAX_CHUNKS = 2 * TS_MAX_BACKLOG,
     TS_RECORD_UNIT = 64, /* A record's id is its offset in these. No record has id 0. */
     TS_MAX_RECORDS = 1 << 22,
     TS_RECORD_BUCKETS = 1 << 18,
@@ -92,9 +92,9 @@ enum ts_stream_state { TS_STREAM_FREE, TS_STREAM_CLAIMED, TS_STREAM_OPEN };
 enum { TS_ORIGIN_THREAD, TS_ORIGIN_PROGRAM };
 
 struct ts_stream {
-    uint32_t *at, *end; /* In the plugin's address space. Only their difference means anything. */
-    uint32_t chunk;     /* 1 + the number of the one being filled, or 0. */
-    uint32_t state;     /* enum ts_stream_state */
+    uint32_t *at, *end; /* In its draft, as the plugin maps it. The reader uses their difference. */
+
+    uint32_t state; /* enum ts_stream_state */
     uint32_t pid, origin;
     pthread_mutex_t alive;
 } __attribute__((aligned(128)));
@@ -126,6 +126,8 @@ struct ts_channel {
     struct ts_chunk_state chunk_states[TS_MAX_CHUNKS];
     struct ts_stream streams[TS_MAX_STREAMS];
     uint32_t buckets[TS_RECORD_BUCKETS];
+    /* Each stream's newest events. The reader looks at them only once the thread has ended. */
+    uint32_t drafts[TS_MAX_STREAMS][TS_CHUNK_WORDS] __attribute__((aligned(128)));
     uint32_t chunks[TS_MAX_CHUNKS][TS_CHUNK_WORDS] __attribute__((aligned(128)));
     uint8_t records[TS_MAX_RECORDS][TS_RECORD_UNIT];
 };

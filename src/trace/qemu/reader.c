@@ -154,22 +154,18 @@ static struct thread *thread_of(struct ts_qemu_reader *reader, uint32_t index)
     return reader->threads[index] = thread;
 }
 
-/* `chunk` is 1 + its number, or 0 for none. */
-static void replay_chunk(struct ts_qemu_reader *reader, uint32_t stream, uint32_t chunk,
-                         uint32_t words, bool is_end)
+static void replay_events(struct ts_qemu_reader *reader, uint32_t stream, const uint32_t *events,
+                          size_t words, bool is_end)
 {
-    if (stream >= TS_MAX_STREAMS || chunk > TS_MAX_CHUNKS || words > TS_CHUNK_WORDS) {
+    if (stream >= TS_MAX_STREAMS || words > TS_CHUNK_WORDS) {
         reader->replay.damaged = true;
         return;
     }
     struct thread *thread = thread_of(reader, stream);
     if (thread) {
         current_process = thread->process;
-        ts_replay_events(&reader->replay, &thread->replay,
-                         reader->channel->chunks[chunk ? chunk - 1 : 0], words, is_end);
+        ts_replay_events(&reader->replay, &thread->replay, events, words, is_end);
     }
-    if (chunk)
-        __atomic_clear(&reader->channel->chunk_taken[chunk - 1], __ATOMIC_RELEASE);
 }
 
 bool ts_qemu_reader_read(struct ts_qemu_reader *reader)
@@ -183,7 +179,8 @@ bool ts_qemu_reader_read(struct ts_qemu_reader *reader)
     reader->replay.damaged |= chunk != 0;
     for (uint32_t i = count; i--;) {
         struct ts_chunk_state state = channel->chunk_states[chunks[i] - 1];
-        replay_chunk(reader, state.stream, chunks[i], state.words, false);
+        replay_events(reader, state.stream, channel->chunks[chunks[i] - 1], state.words, false);
+        __atomic_clear(&channel->chunk_taken[chunks[i] - 1], __ATOMIC_RELEASE);
         __atomic_fetch_sub(&channel->backlog, 1, __ATOMIC_RELAXED);
     }
     if (reader->replay.damaged)
@@ -191,14 +188,14 @@ bool ts_qemu_reader_read(struct ts_qemu_reader *reader)
     return count;
 }
 
-/* Its queued chunks come before the one that it was filling. */
+/* Its queued chunks come before its draft. */
 static void close_stream(struct ts_qemu_reader *reader, uint32_t index)
 {
     struct ts_stream *stream = &reader->channel->streams[index];
     ts_qemu_reader_read(reader);
-    uint32_t chunk = stream->chunk;
+
     uintptr_t unused = ((uintptr_t)stream->end - (uintptr_t)stream->at) / sizeof *stream->at;
-    replay_chunk(reader, index, chunk, chunk ? TS_CHUNK_WORDS - (uint32_t)unused : 0, true);
+    replay_events(reader, index, reader->channel->drafts[index], TS_CHUNK_WORDS - unused, true);
     if (reader->threads[index])
         destroy_thread(reader, g_steal_pointer(&reader->threads[index]));
 }

@@ -1,8 +1,8 @@
 #include "trace/qemu/replay.h"
 
 enum {
-    MAX_LOOKAHEAD = TS_CHUNK_WORDS, /* How many words may pass before the stack is used. */
-    ROOT_MARGIN = 256,              /* More than a program moves sp before it first uses it. */
+    MAX_LOOKAHEAD = 1 << 14, /* How many words may pass before the stack is used. */
+    ROOT_MARGIN = 256,       /* More than a program moves sp before it first uses it. */
 };
 
 /* The events after the one being replayed. */

@@ -41,8 +41,8 @@ static bool try_to_open(uint32_t index)
         !__atomic_compare_exchange_n(&stream->state, &expected, TS_STREAM_CLAIMED, false,
                                      __ATOMIC_ACQUIRE, __ATOMIC_RELAXED))
         return false;
-    stream->at = stream->end = NULL;
-    stream->chunk = 0;
+    stream->at = ts_shared->drafts[index];
+    stream->end = stream->at + TS_CHUNK_WORDS;
     stream->pid = (uint32_t)getpid();
     stream->origin = origin;
     ts_life_begin(&stream->alive);
@@ -68,36 +68,36 @@ static void open_stream(void)
     }
 }
 
-static void queue_chunk(struct ts_stream *stream)
+/* The lowest free chunk is the likeliest to be in a cache. Gives 1 + its number, or 0. */
+static uint32_t take_chunk(void)
 {
-    uint32_t chunk = stream->chunk;
+    if (__atomic_load_n(&ts_shared->backlog, __ATOMIC_RELAXED) >= TS_MAX_BACKLOG)
+        return 0;
+    for (uint32_t i = 0; i < TS_MAX_CHUNKS; i++) {
+        bool *taken = &ts_shared->chunk_taken[i];
+        if (!__atomic_load_n(taken, __ATOMIC_RELAXED) &&
+            !__atomic_test_and_set(taken, __ATOMIC_ACQUIRE))
+            return i + 1;
+    }
+    return 0;
+}
+
+/* Copying looks wasteful, but a store to a line that the reader's CPU has had stalls the emulator
+ * for long, and a copy waits for many such lines at once. */
+static void queue_events(struct ts_stream *stream, uint32_t chunk)
+{
     struct ts_chunk_state *state = &ts_shared->chunk_states[chunk - 1];
-    state->stream = (uint32_t)(stream - ts_shared->streams);
-    state->words = TS_CHUNK_WORDS - (uint32_t)(stream->end - stream->at);
-    __atomic_store_n(&stream->chunk, 0, __ATOMIC_RELAXED);
+    uint32_t index = (uint32_t)(stream - ts_shared->streams), *events = ts_shared->drafts[index];
+    size_t words = (size_t)(stream->at - events);
+    state->stream = index;
+    state->words = (uint32_t)words;
+    memcpy(ts_shared->chunks[chunk - 1], events, words * sizeof *events);
+    __atomic_store_n(&stream->at, events, __ATOMIC_RELAXED);
     __atomic_fetch_add(&ts_shared->backlog, 1, __ATOMIC_RELAXED);
     state->next = __atomic_load_n(&ts_shared->queue, __ATOMIC_RELAXED);
     while (!__atomic_compare_exchange_n(&ts_shared->queue, &state->next, chunk, true,
                                         __ATOMIC_RELEASE, __ATOMIC_RELAXED))
         ;
-}
-
-/* The lowest free chunk is the likeliest to be in a cache. */
-static bool take_chunk(struct ts_stream *stream)
-{
-    if (__atomic_load_n(&ts_shared->backlog, __ATOMIC_RELAXED) >= TS_MAX_BACKLOG)
-        return false;
-    for (uint32_t i = 0; i < TS_MAX_CHUNKS; i++) {
-        bool *taken = &ts_shared->chunk_taken[i];
-        if (!__atomic_load_n(taken, __ATOMIC_RELAXED) &&
-            !__atomic_test_and_set(taken, __ATOMIC_ACQUIRE)) {
-            stream->at = ts_shared->chunks[i];
-            stream->end = stream->at + TS_CHUNK_WORDS;
-            __atomic_store_n(&stream->chunk, i + 1, __ATOMIC_RELEASE);
-            return true;
-        }
-    }
-    return false;
 }
 
 /* Threads share this stream, and may race on it: none ever moves `at` past the end. */
@@ -111,16 +111,18 @@ static uint32_t *discard(void)
 
 uint32_t *ts_writer_submit(void)
 {
-    if (ts_own_stream == &unopened)
+    if (ts_own_stream == &unopened) {
         open_stream();
-    struct ts_stream *stream = ts_own_stream;
-    if (stream->chunk) {
-        queue_chunk(stream);
-        chunk_filled();
+        return has_reader() ? ts_own_stream->at : discard();
     }
-    for (; has_reader(); wait_for_reader())
-        if (take_chunk(stream))
-            return stream->at;
+    for (; has_reader(); wait_for_reader()) {
+        uint32_t chunk = take_chunk();
+        if (chunk) {
+            queue_events(ts_own_stream, chunk);
+            chunk_filled();
+            return ts_own_stream->at;
+        }
+    }
     return discard();
 }
 
