@@ -34,7 +34,8 @@ enum ts_stream_event {
     TS_EVENT_STARTING_SP,             /* At the start of the last block, which was watched. */
     TS_EVENT_HANDLER,                 /* The address of a new signal handler. */
     TS_EVENT_SIGNAL_RETURN,
-    TS_EVENT_FORK, /* The origin that the child's stream will have. */
+    TS_EVENT_CONTEXT, /* The sp of a context that a system call has switched to. */
+    TS_EVENT_FORK,    /* The origin that the child's stream will have. */
 };
 enum { TS_VALUE_EVENT_WORDS = 3 };
 

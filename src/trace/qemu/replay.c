@@ -208,6 +208,18 @@ static void call(struct ts_replay *replay, struct ts_replay_thread *thread,
     place->sp_change = TS_SP_STEPPED;
 }
 
+static void go_abruptly(struct ts_replay *replay, struct ts_replay_thread *thread,
+                        const struct ts_traced_block *from, struct ts_block_exit *exit)
+{
+    bool switched =
+        from->transfer == TS_TRANSFER_SYSTEM_CALL && thread->place.sp_change == TS_SP_LOADED;
+    if (!switched)
+        thread->place = (struct ts_replay_place){.sp_change = TS_SP_LOADED};
+    /* A saved context resumes inside getcontext, whose return then shows where it has landed. */
+    if (!switched || exit->to->enters)
+        jump(replay, thread, &exit->edge);
+}
+
 static void take_exit(struct ts_replay *replay, struct ts_replay_thread *thread,
                       struct ts_traced_block *from, struct ts_block_exit *exit)
 {
@@ -225,8 +237,7 @@ static void take_exit(struct ts_replay *replay, struct ts_replay_thread *thread,
         go_again(thread, from, exit);
         break;
     case TS_EXIT_ABRUPT:
-        *place = (struct ts_replay_place){.sp_change = TS_SP_LOADED};
-        jump(replay, thread, &exit->edge);
+        go_abruptly(replay, thread, from, exit);
         break;
     case TS_EXIT_INDIRECT:
         if (undo_false_signal(replay, thread, exit->to->address))
@@ -331,6 +342,9 @@ static void replay_value(struct ts_replay *replay, struct ts_replay_thread *thre
 {
     if (*event == TS_EVENT_SP)
         thread->place.sp = value_at(event);
+    else if (*event == TS_EVENT_CONTEXT)
+        thread->place = (struct ts_replay_place){thread->place.last, value_at(event), TS_UNKNOWN_SP,
+                                                 TS_SP_LOADED};
     else if (*event == TS_EVENT_HANDLER)
         ts_traced_blocks_add_handler(&replay->blocks, value_at(event));
     else if (*event == TS_EVENT_SIGNAL_RETURN && thread->model.stack)

@@ -17,8 +17,8 @@
 
 enum { GUEST_PAGE = 4096, MAX_HANDLERS = 256 };
 
-/* What QEMU makes a system call return when it is going to start it again after a signal. */
-enum { RESTARTED = -512 };
+/* What QEMU makes a system call return if it is to start again, or has replaced the registers. */
+enum { RESTARTED = -512, REGISTERS_REPLACED = -513 };
 
 int qemu_plugin_version = 1;
 
@@ -39,6 +39,8 @@ static TS_THREAD_LOCAL bool sp_wanted = true, starting_sp_wanted;
  * first: the events are submitted as soon as they show where the thread has landed, and with what
  * sp. */
 static TS_THREAD_LOCAL enum { STAYING, LEAVING, JUMPING, LANDED } passage;
+
+static TS_THREAD_LOCAL uint64_t context_sp; /* That the system call in hand is switching to. */
 
 static uint64_t handlers[MAX_HANDLERS];
 static unsigned handler_count;
@@ -286,6 +288,13 @@ static void note_handler(uint64_t action)
     ts_writer_submit();
 }
 
+static uint64_t sp_of_context(uint64_t context)
+{
+    uint64_t registers = read_word(context + platform->context_registers);
+    const uint8_t *slot = memchr(abi->signal.slots, abi->sp, abi->signal.count);
+    return read_word(registers + (uint64_t)(slot - abi->signal.slots) * abi->word_size);
+}
+
 static bool is_exec(int64_t number)
 {
     return number == platform->execve || number == platform->execveat;
@@ -302,6 +311,8 @@ static void on_system_call(qemu_plugin_id_t id G_GNUC_UNUSED, unsigned cpu G_GNU
     met_new_file = false;
     if (number == platform->rt_sigaction || (number && number == platform->sigaction)) {
         note_handler(a2);
+    } else if (number && number == platform->swapcontext) {
+        context_sp = a2 ? sp_of_context(a2) : 0;
     } else if (is_exec(number)) {
         __atomic_fetch_add(&ts_shared->execs, 1, __ATOMIC_RELAXED);
         read_program(number == platform->execve ? a1 : a2, ts_shared->exec_path,
@@ -319,6 +330,15 @@ static bool is_signal_return(int64_t number)
     return number && (number == frames[0].number || number == frames[1].number);
 }
 
+static void note_context_switch(void)
+{
+    ts_write_value(TS_EVENT_CONTEXT, context_sp);
+    sp_wanted = false;
+    passage = has_threads ? LEAVING : STAYING;
+    __atomic_store_n(&ts_shared->needs_sp, true, __ATOMIC_RELAXED);
+    set_watching(true);
+}
+
 static void on_system_call_return(qemu_plugin_id_t id G_GNUC_UNUSED, unsigned cpu G_GNUC_UNUSED,
                                   int64_t number, int64_t result)
 {
@@ -326,6 +346,8 @@ static void on_system_call_return(qemu_plugin_id_t id G_GNUC_UNUSED, unsigned cp
         __atomic_fetch_sub(&ts_shared->execs, 1, __ATOMIC_RELAXED);
     else if (is_signal_return(number) && result != RESTARTED)
         ts_write_value(TS_EVENT_SIGNAL_RETURN, 0);
+    else if (number == platform->swapcontext && result == REGISTERS_REPLACED)
+        note_context_switch();
     /* Each call that maps memory returns the address of a page. */
     else if (result && result % GUEST_PAGE == 0)
         __atomic_store_n(&maps_changed, true, __ATOMIC_RELAXED);
