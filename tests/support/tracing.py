@@ -10,6 +10,11 @@ from harness import BUILD, SOURCE, Case, run, truestack
 PROGRAMS = SOURCE / "tests/trace/programs"
 
 
+def work(count: int) -> int:
+    """The instructions that the test programs' work(count) runs."""
+    return 2 * count + 1
+
+
 class Graph:
     """A call graph, by function names."""
 
@@ -65,3 +70,8 @@ class TraceCase(Case):
         run(BUILD / "tests/tool_trace_step", path, *command, env={}, status=status)
         lines = (line.split() for line in path.read_text().splitlines())
         return Counter({int(address, 16): int(count) for address, count in lines})
+
+    def assert_closed(self, graph: Graph, *names: str) -> None:
+        """Nothing is charged to these functions but their own instructions and their calls."""
+        for name in names:
+            self.assertEqual(graph.inclusive[name], graph.own[name] + graph.below(name), name)

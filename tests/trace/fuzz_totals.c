@@ -40,7 +40,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     static struct ts_catalog *catalog;
     if (!catalog)
         catalog = ts_catalog_create(NULL, NULL);
-    struct ts_ledger_limits limits = {(2 << 20) + 2 * REACH, REACH, 3, 3};
+    struct ts_ledger_limits limits = {2 * REACH, REACH, 3, 3};
     g_autofree struct ts_ledger *ledger = g_malloc0(limits.size);
     g_autofree struct ts_tally *tally = g_malloc0(limits.tally_size);
     ts_ledger_init(ledger, &limits);

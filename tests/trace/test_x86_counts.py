@@ -5,13 +5,9 @@ import unittest
 from pathlib import Path
 
 from harness import folded, run, truestack
-from tracing import PROGRAMS, Graph, TraceCase
+from tracing import PROGRAMS, Graph, TraceCase, work
 
 ROUNDS = 10
-
-
-def work(count: int) -> int:
-    return 2 * count + 1
 
 
 class Counts(TraceCase):
@@ -34,11 +30,6 @@ class Counts(TraceCase):
         path = self.folder / "stacks.pb.gz"
         truestack("trace", "--stacks", *options, "-o", path, "--", self.control, name)
         return folded(truestack("report", "-f", "folded", path).stdout)
-
-    def assert_closed(self, graph: Graph, *names: str) -> None:
-        """Nothing is charged to these functions but their own instructions and their calls."""
-        for name in names:
-            self.assertEqual(graph.inclusive[name], graph.own[name] + graph.below(name), name)
 
     def test_every_instruction_is_counted_as_single_stepping_counts_it(self) -> None:
         program = self.compile("instructions", "-nostdlib", "-static", PROGRAMS / "x86_instructions.S")

@@ -8,11 +8,7 @@ import subprocess
 import unittest
 
 from harness import SANITIZED, TARGETS, TRUESTACK, run, truestack
-from tracing import PROGRAMS, Graph, TraceCase
-
-
-def work(count: int) -> int:
-    return 2 * count + 1
+from tracing import PROGRAMS, Graph, TraceCase, work
 
 
 class Programs(TraceCase):
@@ -37,7 +33,7 @@ class Programs(TraceCase):
             graph = self.case("children", options=options)
             self.assertEqual(graph.callers("work"), {"case_children": 4, "case_work": 3})
             self.assertEqual(graph.inclusive["work"], 7 * work(1000))
-            self.assertEqual(graph.inclusive["case_children"], graph.own["case_children"] + graph.below("case_children"))
+            self.assert_closed(graph, "case_children")
 
     def test_a_child_that_outlives_the_command_is_counted(self) -> None:
         self.assertEqual(self.case("orphan").own["work"], work(1000))
@@ -51,7 +47,7 @@ class Programs(TraceCase):
         graph = self.case("killed", status=-signal.SIGKILL)
         self.assertEqual(graph.own["work"], work(1000))
         self.assertEqual(graph.own["kill"], 2)
-        self.assertEqual(graph.inclusive["case_killed"], graph.own["case_killed"] + graph.below("case_killed"))
+        self.assert_closed(graph, "case_killed")
 
     def test_a_fault_shows_the_programs_own_pc_and_registers(self) -> None:
         self.assertEqual(self.case("faults").calls["on_fault"], 14)
@@ -69,7 +65,7 @@ class Programs(TraceCase):
             self.assertEqual(graph.callers("spin_leaf"), {"spin": rounds, "spin_hop": rounds})
             self.assertEqual([graph.own[name] for name in ("spin", "spin_leaf", "spin_hop", "spin_popping")],
                              [18 * rounds + 5, 4 * rounds, rounds, rounds])
-            self.assertEqual(graph.inclusive["spin"], graph.own["spin"] + graph.below("spin"))
+            self.assert_closed(graph, "spin")
 
     def test_a_timer_that_ticks_faster_than_we_deliver_leaves_the_program_time_to_run(self) -> None:
         self.assertEqual(self.trace(self.program, "fast_timer", timeout=60).own["work"], work(100000000))

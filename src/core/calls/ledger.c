@@ -2,7 +2,7 @@
 
 #include "core/base/map.h"
 
-enum { GRAPH_BUCKETS = 1 << 15, CONTEXT_BUCKETS = 1 << 19, ALIGNMENT = 8 };
+enum { GRAPH_KEYS = 1 << 16, KEYS_A_BUCKET = 3, BYTES_A_BUCKET = 64, ALIGNMENT = 8 };
 
 static const uint8_t cell_sizes[] = {
     [TS_ENTRY_MODULE] = 0,
@@ -22,7 +22,10 @@ static uint32_t aligned(size_t size)
 void ts_ledger_init(struct ts_ledger *ledger, const struct ts_ledger_limits *limits)
 {
     ledger->limits = *limits;
-    ledger->bucket_count = limits->max_contexts ? CONTEXT_BUCKETS : GRAPH_BUCKETS;
+    ledger->bucket_count = 1;
+    while (ledger->bucket_count < (GRAPH_KEYS + limits->max_contexts) / KEYS_A_BUCKET &&
+           ledger->bucket_count < limits->size / BYTES_A_BUCKET)
+        ledger->bucket_count *= 2;
     ledger->used = aligned(sizeof *ledger + ledger->bucket_count * sizeof *ledger->buckets);
     ledger->tally_used = aligned(sizeof(struct ts_tally));
     ledger->spare = ts_ledger_add(ledger, &(struct ts_entry){.kind = TS_ENTRY_FUNCTION}, NULL, 0);

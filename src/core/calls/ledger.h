@@ -89,7 +89,7 @@ struct ts_tally {
     uint64_t context_start; /* The clock when the context last changed. */
 };
 
-/* `ledger` is limits->size bytes of zeroes, of which a few megabytes are the least that will do. */
+/* `ledger` is limits->size bytes of zeroes. */
 void ts_ledger_init(struct ts_ledger *ledger, const struct ts_ledger_limits *limits);
 
 /* For the child of a fork. Threads may be adding to `parent` meanwhile. */

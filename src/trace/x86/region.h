@@ -39,6 +39,23 @@ struct ts_region {
     uint8_t done, state;
 };
 
+static inline struct ts_assembler *assembler(const struct ts_region *region)
+{
+    return &region->space->assembler;
+}
+
+/* The position that an address in the program has, seen from the cache. */
+static inline int64_t position_of(const struct ts_region *region, uint64_t address)
+{
+    return (int64_t)(address - region->space->region.remote);
+}
+
+static inline bool is_in_reach(const struct ts_region *region, uint64_t address)
+{
+    int64_t distance = position_of(region, address) - assembler(region)->at;
+    return fits_32(distance) && fits_32(distance - TS_LONGEST_X86);
+}
+
 /* block.c */
 
 /* Starts a block of `count` instructions, and returns its cell. It has a new one unless `cell`. */
@@ -56,12 +73,35 @@ void ts_emit_copy(struct ts_region *region, const struct ts_x86_instruction *ins
 void ts_emit_lend_r11(struct ts_region *region);
 void ts_emit_reclaim_r11(struct ts_region *region, bool changed);
 
+/* Notes that the program's state can be worked out here. */
+void ts_add_mark(struct ts_region *region, unsigned more_state);
+
+/* Adds 1 to a cell, where these flags are live. */
+void ts_emit_count(struct ts_assembler *a, uint32_t cell, unsigned flags_live);
+
+/* endings.c */
+
+/* What is known of a block's direct call or jump before the block is emitted. */
+struct ts_ending {
+    struct ts_traced_function callee;
+    uint32_t arc;  /* If the call needs no model. Its count of calls is the block's count too. */
+    uint64_t slot; /* If it goes to a PLT stub that can be folded into it. */
+    bool starts_stack;
+    bool counts_ways_out; /* It is a conditional branch, and they count the block. */
+};
+
+struct ts_ending ts_plan_ending(const struct ts_region *region, const struct ts_x86_step *last);
+
+/* Emits the instruction that ends a block whose cell is `cell`. */
+void ts_emit_ending(struct ts_region *region, const struct ts_x86_step *step,
+                    const struct ts_ending *ending, uint32_t cell);
+
 /* A branch from `from` to the program's address `target`, which is `step` if that is not 0. */
 void ts_emit_branch(struct ts_region *region, unsigned condition, const struct ts_x86_step *from,
                     uint64_t target, uint32_t step);
 
-/* Notes that the program's state can be worked out here. */
-void ts_add_mark(struct ts_region *region, unsigned more_state);
+uint32_t ts_add_site_at(const struct ts_region *region, enum ts_site_kind kind,
+                        const struct ts_x86_step *step, uint64_t target);
 
 /* rseq.c */
 
