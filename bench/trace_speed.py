@@ -66,8 +66,8 @@ def main() -> None:
     ratios = []
     with tempfile.TemporaryDirectory() as temporary:
         folder = Path(temporary)
-        tools = [[], [str(TRUESTACK), "trace", *["--stacks"] * options.stacks, "-o", f"{folder}/ours.callgrind", "--"],
-                 ["valgrind", "--tool=callgrind", f"--callgrind-out-file={folder}/theirs.callgrind"]]
+        tracer = [str(TRUESTACK), "trace", *["--stacks"] * options.stacks, "-o", f"{folder}/ours.callgrind", "--"]
+        tools = [list[str](), tracer, ["valgrind", "--tool=callgrind", f"--callgrind-out-file={folder}/theirs"]]
         for name in options.names or QUICK + WORKLOADS * options.all:
             command = command_of(name, folder)
             alone, ours, theirs = (

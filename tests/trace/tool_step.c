@@ -21,7 +21,7 @@ static void *pc_of(pid_t child)
 
 static void count(GHashTable *counts, void *pc)
 {
-    g_hash_table_insert(counts, pc, (char *)g_hash_table_lookup(counts, pc) + 1);
+    g_hash_table_insert(counts, pc, (void *)((size_t)g_hash_table_lookup(counts, pc) + 1));
 }
 
 static void print(void *pc, void *times, void *file)

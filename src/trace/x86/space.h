@@ -192,7 +192,7 @@ struct ts_bank *ts_area_bank(const struct ts_area *area, uint64_t address);
 /* The executable mapping that holds `address`, or space->nowhere. Unless it may `look` at the
  * process's mappings again, it knows only those that it has seen. */
 struct ts_code_module *ts_module_at(struct ts_x86_space *space, uint64_t address, bool look);
-void ts_code_module_destroy(void *module);
+void ts_code_module_destroy(void *pointer);
 
 /* The function that a transfer from `from` leads to. Where there is no file, calls make functions,
  * and other code belongs to whichever reached it first. */

@@ -123,7 +123,7 @@ KEEP void working_handler(int signal)
 
 KEEP void case_handler(void)
 {
-    signal(SIGUSR1, working_handler);
+    sigaction(SIGUSR1, &(struct sigaction){.sa_handler = working_handler}, NULL);
     for (int i = 0; i < ROUNDS; i++)
         raiser();
 }
