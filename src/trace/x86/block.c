@@ -92,14 +92,13 @@ static void emit_with_relative_operand(struct ts_region *region,
 
 void ts_emit_copy(struct ts_region *region, const struct ts_x86_instruction *instruction)
 {
-    bool left_out = instruction->form == TS_FORM_NOTHING;
-    if (!left_out && instruction->relative_modrm && instruction->reg == NO_REGISTER) {
+    if (instruction->form == TS_FORM_NOTHING)
+        return;
+    if (instruction->relative_modrm && instruction->reg == NO_REGISTER) {
         emit_with_relative_operand(region, instruction);
         return;
     }
     ts_add_mark(region, 0);
-    if (left_out)
-        return;
     if (instruction->relative_modrm)
         move_constant(assembler(region), instruction->reg, instruction->target);
     else

@@ -267,7 +267,8 @@ void ts_x86_read_instruction(const uint8_t *bytes, size_t size, uint64_t address
     unsigned tested = instruction->cpu_flags ? instruction->cpu_flags->tested : 0;
     out->flags_read = (tested & ZYDIS_CPUFLAG_CF ? TS_CARRY_FLAG : 0) |
                       (tested & OTHER_FLAG_BITS ? TS_OTHER_FLAGS : 0);
-    if (instruction->meta.category == ZYDIS_CATEGORY_INTERRUPT || out->form == TS_FORM_SYSTEM_CALL)
+    out->interrupts = instruction->meta.category == ZYDIS_CATEGORY_INTERRUPT;
+    if (out->interrupts || out->form == TS_FORM_SYSTEM_CALL)
         out->flags_read = TS_ALL_FLAGS;
     out->flags_replaced = flags_replaced(&decoded);
 }

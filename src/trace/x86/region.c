@@ -103,6 +103,8 @@ static void read_run(struct ts_region *region, uint64_t address)
         marker = ts_x86_match_client_request(instruction, marker);
         if (is_local_call(region, instruction))
             instruction->form = TS_FORM_LOCAL_CALL;
+        else if (instruction->form == TS_FORM_NOTHING && last && last->interrupts)
+            instruction->form = TS_FORM_PLAIN; /* So that it has a mark. */
         else if (marker == TS_CLIENT_REQUEST_LENGTH)
             instruction->form = TS_FORM_CLIENT_REQUEST;
         else if (instruction->form == TS_FORM_PLAIN && instruction->target)
