@@ -423,7 +423,7 @@ static bool recognize(const char *head, size_t size)
     g_autofree char *text = g_strndup(head, size);
     return g_regex_match_simple("^(\\xef\\xbb\\xbf)?[ \\t]*(# callgrind format|creator: "
                                 "(callgrind|truestack)|events:[ \\t]*[A-Za-z_])",
-                                text, G_REGEX_RAW | G_REGEX_MULTILINE, 0);
+                                text, G_REGEX_RAW | G_REGEX_MULTILINE | G_REGEX_NEWLINE_ANYCRLF, 0);
 }
 
 const struct ts_reader_format ts_callgrind_reader = {recognize, read_callgrind};

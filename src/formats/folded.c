@@ -172,7 +172,7 @@ static bool recognize(const char *head, size_t size)
         return false;
     g_autofree char *text = g_strndup(head, size);
     return g_regex_match_simple("\\S[ \\t]+[0-9][0-9.]*[ \\t\\r]*$", text,
-                                G_REGEX_RAW | G_REGEX_MULTILINE, 0) ||
+                                G_REGEX_RAW | G_REGEX_MULTILINE | G_REGEX_NEWLINE_ANYCRLF, 0) ||
            (!strchr(g_strchug(text), '\n') && strchr(text, ';'));
 }
 

@@ -96,18 +96,20 @@ size_t ts_input_fill(struct ts_input *input, size_t size)
     return (size_t)(input->end - input->at);
 }
 
-/* The end of the line in hand, which is input->end for a last line that has no newline. */
-static char *find_line_end(struct ts_input *input)
+/* The length of the line in hand. The byte after its end is in hand too, if there is one. */
+static size_t line_length(struct ts_input *input)
 {
-    for (size_t searched = 0;;) {
-        size_t held = ts_input_fill(input, searched + 1);
-        if (held <= searched)
-            return input->end;
-        char *newline = memchr(input->at + searched, '\n', held - searched);
-        if (newline)
-            return newline;
-        searched = held;
-        if (searched >= TS_MAX_RECORD_BYTES)
+    for (size_t length = 0;;) {
+        size_t held = ts_input_fill(input, length + 2);
+        if (input->error)
+            return 0;
+        *input->end = '\0';
+        length += strcspn(input->at + length, "\r\n");
+        if (length < held && !input->at[length])
+            ts_input_fail(input, "it holds a zero byte, so it is damaged or is not UTF-8 text");
+        else if (length + 1 < held || input->ended)
+            return length;
+        else if (length + 2 > TS_MAX_RECORD_BYTES)
             ts_input_fail(input, "the line is longer than the limit of 256 MiB");
     }
 }
@@ -118,17 +120,15 @@ char *ts_input_line(struct ts_input *input)
     while (ts_input_fill(input, 1)) {
         if (++input->line > TS_MAX_LINES)
             ts_input_fail(input, "there are more lines than the limit");
-        char *end = find_line_end(input), *start = input->at;
+        size_t length = line_length(input);
         if (input->error)
             break;
-        input->at = end + (end < input->end);
+        char *start = input->at, *end = start + length;
+        input->at = end + (end < input->end) + (end[0] == '\r' && end[1] == '\n');
         while (end > start && g_ascii_isspace(end[-1]))
             end--;
         *end = '\0';
-        if (strlen(start) != (size_t)(end - start)) {
-            ts_input_fail(input, "it holds a zero byte, so it is damaged or is not UTF-8 text");
-            break;
-        }
+
         if (*start == *byte_order_mark && g_str_has_prefix(start, byte_order_mark))
             start += strlen(byte_order_mark);
         while (g_ascii_isspace(*start))

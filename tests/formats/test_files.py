@@ -25,6 +25,7 @@ class Reading(ReportCase):
             self.assertEqual(expected["total"], 1234)
             for untidy in (
                 clean.replace("\n", "\r\n"),
+                clean.replace("\n", "\r"),
                 "\n\n" + clean.replace("\n", " \t\r\n\r\n"),
                 "\ufeff" + clean.rstrip(),
                 "# made by hand 2\n" + clean,
@@ -63,7 +64,7 @@ class Reading(ReportCase):
             ("", "bad: it is empty"),
             ("Dear colleague,\n", "not a profile"),
             (folded_text(STACKS).encode("utf-16"), "not a profile"),
-            ("main 1\nmain;work many\n", 'bad, line 2: "many" is no count'),
+            ("main 1\r\nmain;work many\r\n", 'bad, line 2: "many" is no count'),
             ("main 1\nmain -5\n", "line 2"),
             (f"a {2**62}\nb 1\n", "limit"),
             (whole[:-20], "cut short"),
