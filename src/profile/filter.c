@@ -200,9 +200,12 @@ static void rewrite_graph(struct ts_profile *profile, const uint32_t *map, uint3
     __auto_type costs = profile->costs;
     __auto_type arcs = profile->arcs;
     profile->costs.table = profile->arcs.table = (struct ts_intern_table){0};
-    for (const struct ts_cost *cost = costs.items; cost < costs.items + costs.count; cost++)
+    for (uint32_t i = 0; i < costs.count; i++) {
+        const struct ts_cost *cost = &costs.items[i];
         ts_profile_add_cost(profile, map ? map[cost->location] : cost->location, cost->self);
-    for (const struct ts_arc *arc = arcs.items; arc < arcs.items + arcs.count; arc++) {
+    }
+    for (uint32_t i = 0; i < arcs.count; i++) {
+        const struct ts_arc *arc = &arcs.items[i];
         uint32_t site = map ? map[arc->site] : arc->site;
         uint32_t target = map ? map[arc->target] : arc->target;
         uint32_t caller = ts_location_function(profile, site);

@@ -111,9 +111,8 @@ static int compare_edges(const void *left, const void *right)
 static void adopt_edges(struct ts_graph *graph, edge_set *edges)
 {
     graph->edge_count = edges->count;
-    graph->edges = g_steal_pointer(&edges->items);
-    if (graph->edge_count)
-        qsort(graph->edges, graph->edge_count, sizeof *graph->edges, compare_edges);
+    graph->edges = edges->count ? g_steal_pointer(&edges->items) : g_new(struct ts_edge, 1);
+    qsort(graph->edges, graph->edge_count, sizeof *graph->edges, compare_edges);
     for (uint32_t i = graph->edge_count; i--;) {
         struct ts_graph_function *caller = &graph->functions[graph->edges[i].caller];
         caller->first_edge = i;

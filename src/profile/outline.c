@@ -169,7 +169,7 @@ static void add_row(struct builder *builder)
 
 static size_t most_rows(const struct ts_profile *profile, const struct ts_preorder *tree)
 {
-    size_t count = tree->count;
+    size_t count = tree->count + 1;
     for (uint32_t i = 0; i < tree->count; i++)
         if (tree->contexts[i].depth)
             count += ts_location_frame(profile, tree->contexts[i].location)->depth;
