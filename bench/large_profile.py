@@ -18,7 +18,7 @@ NAMES = [f"project::module{i % 97}::function_{i}" for i in range(FUNCTIONS)]
 def make_stacks(shared: bool) -> Stacks:
     """About 30 frames deep. Like a program's, each branches off an earlier one; or, at worst, nothing is shared."""
     chance = random.Random(1)
-    found = [("_start", "main")]
+    found: list[tuple[str, ...]] = [("_start", "main")]
     while len(found) < STACKS:
         trunk = chance.choice(found) if shared else found[0]
         trunk = trunk[: max(2, min(50, len(trunk) - chance.randrange(3)))]

@@ -24,7 +24,7 @@ struct ts_intern_table {
     union {                                                                                        \
         struct ts_intern_table table;                                                              \
         struct {                                                                                   \
-            type *items;                                                                           \
+            __typeof__(type) *items;                                                               \
             uint32_t count;                                                                        \
         };                                                                                         \
     }

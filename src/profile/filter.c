@@ -299,7 +299,7 @@ void ts_profile_hide_small(struct ts_profile *profile, double percent)
     for (uint32_t i = 0; i < count; i++) {
         struct ts_location location = profile->locations.items[i];
         location.frame = large_frame(&graph, i, percent);
-        if (location.kind == TS_LOCATION_CUT)
+        if (location.kind == TS_LOCATION_CUT || location.frame == profile->locations.items[i].frame)
             map[i] = i;
         else
             map[i] = location.frame == TS_NONE ? other
@@ -314,12 +314,9 @@ void ts_profile_hide_small(struct ts_profile *profile, double percent)
         uint32_t node = depth ? path[depth - 1] : ts_profile_thread(profile, location)->root;
         if (depth && map[location] != other)
             node = ts_profile_child(profile, node, map[location]);
-        if (depth &&
-            ts_location_frame(profile, map[location]) != ts_location_frame(profile, location) &&
-            (profile->nodes.items[node].parent == TS_NONE ||
-             profile->nodes.items[node].location != other))
-            node = ts_profile_child(profile, node, other);
-        else if (depth && location == other)
+        bool is_hidden = depth && (map[location] != location || location == other);
+        bool after_other = depth > 1 && profile->nodes.items[node].location == other;
+        if (is_hidden && !after_other)
             node = ts_profile_child(profile, node, other);
         ts_profile_add_weight(profile, path[depth] = node, context->self);
     }

@@ -120,11 +120,12 @@ static void name_module(struct namer *namer, const struct job *jobs, size_t coun
 {
     struct ts_profile *profile = namer->profile;
     uint32_t module = namer->module = jobs->module;
-    g_autoptr(ts_binary) opened = NULL;
     g_autoptr(GError) error = NULL;
-    namer->binary = module == TS_NONE ? NULL : profile->modules.items[module].binary;
-    if (!namer->binary && module != TS_NONE)
-        namer->binary = opened = ts_profile_find_binary(profile, module, namer->sysroot, &error);
+    const struct ts_binary *lent = module == TS_NONE ? NULL : profile->modules.items[module].binary;
+    g_autoptr(ts_binary) opened =
+        lent || module == TS_NONE ? NULL
+                                  : ts_profile_find_binary(profile, module, namer->sysroot, &error);
+    namer->binary = lent ? lent : opened;
     if (!namer->binary) {
         if (error && !namer->only_if_found)
             ts_profile_note(profile, "No names for %s: %s", profile->modules.items[module].name,

@@ -29,7 +29,7 @@ struct ts_preorder ts_preorder_of(const struct ts_profile *profile)
 {
     g_autofree struct subtree *subtrees = g_new0(struct subtree, profile->nodes.count);
     struct ts_preorder tree = {.count = measure(profile, subtrees)};
-    tree.contexts = g_new(struct ts_context, tree.count);
+    tree.contexts = g_new0(struct ts_context, tree.count);
     uint32_t next_root = 0;
     for (uint32_t i = 0; i < profile->nodes.count; i++) {
         const struct ts_node *node = &profile->nodes.items[i];

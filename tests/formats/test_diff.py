@@ -55,11 +55,13 @@ class Diff(ReportCase):
     def test_functions_with_no_symbol_match_by_their_place_in_the_call_graph(self):
         old = {("main", "a+0xf0"): 1, ("main", "a+0x200"): 2, ("main", "a+0x200", "a+0x80"): 3}
         new = {("main", "a+0x110"): 9, ("main", "a+0x220"): 2, ("main", "a+0x220", "a+0x90"): 3}
-        self.assertEqual(self.changes(old, new), {"main": (0, 0), "a+0x110": (1, 9), "a+0x220": (2, 2), "a+0x90": (3, 3)})
+        expected = {"main": (0, 0), "a+0x110": (1, 9), "a+0x220": (2, 2), "a+0x90": (3, 3)}
+        self.assertEqual(self.changes(old, new), expected)
 
     def test_in_one_build_functions_with_no_symbol_match_only_by_address(self):
         old, new = ({("main", "a+0x10"): 90, ("main", rare): 1} for rare in ("a+0x20", "a+0x30"))
-        self.assertEqual(self.changes(old, new), {"main": (0, 0), "a+0x10": (90, 90), "a+0x20": (1, 0), "a+0x30": (0, 1)})
+        expected = {"main": (0, 0), "a+0x10": (90, 90), "a+0x20": (1, 0), "a+0x30": (0, 1)}
+        self.assertEqual(self.changes(old, new), expected)
 
     def test_the_flame_graph_is_red_for_growth_and_blue_for_savings(self):
         picture = self.diff(OLD, NEW, "-f", "svg").stdout

@@ -84,7 +84,8 @@ class Page(ReportCase):
 
     def test_the_table_sorts_by_each_column(self):
         self.show()
-        self.assertEqual(self.texts("#table tr[aria-selected] td")[:6], ["lex", "60.0%", "60.0%", "pack", "25.0%", "25.0%"])
+        cells = self.texts("#table tr[aria-selected] td")
+        self.assertEqual(cells[:6], ["lex", "60.0%", "60.0%", "pack", "25.0%", "25.0%"])
         self.click("#sort-inclusive")
         self.assertEqual(self.names()[0], "main")
         self.click("#sort-inclusive")
@@ -109,7 +110,8 @@ class Page(ReportCase):
 
     def test_a_thread_or_a_process_can_be_chosen(self):
         self.show()
-        for words, total, hottest in (("io 11", "250", "pack"), ("All of process 10", "950", "lex"), ("helper", "50", "child")):
+        choices = ("io 11", "250", "pack"), ("All of process 10", "950", "lex"), ("helper", "50", "child")
+        for words, total, hottest in choices:
             self.browser.evaluate(
                 f"thread.value = [...thread.options].find(o => o.text.startsWith('{words}')).value; thread.onchange()"
             )
@@ -135,7 +137,8 @@ class Page(ReportCase):
         self.press("Escape", "4")
         self.assertEqual(self.texts("#source .hottest .text"), ["line 7;"])
         self.press("5", "i", "?")
-        self.assertEqual(self.texts("#overview h3, [aria-pressed=true], dialog h2"), ["Inverted", "Whole and cut stacks", "Run", "Keys"])
+        shown = self.texts("#overview h3, [aria-pressed=true], dialog h2")
+        self.assertEqual(shown, ["Inverted", "Whole and cut stacks", "Run", "Keys"])
 
     def test_each_kind_of_frame_has_its_own_colour_in_both_themes(self):
         self.show(KINDS, "theme=light")

@@ -78,8 +78,8 @@ class Browser:
         """Waits until what has been asked for is on the screen."""
         self.evaluate("new Promise(done => requestAnimationFrame(() => setTimeout(done)))")
 
-    def resize(self, width: int, height: int, scale: float = 1) -> None:
-        self.call("Emulation.setDeviceMetricsOverride", width=width, height=height, deviceScaleFactor=scale, mobile=False)
+    def resize(self, width: int, height: int) -> None:
+        self.call("Emulation.setDeviceMetricsOverride", width=width, height=height, deviceScaleFactor=1, mobile=False)
 
     def open(self, page: Path, fragment: str = "") -> None:
         self._count += 1  # A new query makes it load again, even if only the fragment differs.

@@ -49,10 +49,11 @@ static bool report(char **inputs, GError **error)
         return false;
     if (format->traits & TS_FORMAT_BINARY && isatty(fileno(output->stream)))
         return ts_fail(error, "%s is not text; name a file for it with -o", format->name);
-    chosen->write.input_paths = inputs;
+    struct ts_write_options how = chosen->write;
+    how.input_paths = inputs;
     g_autoptr(ts_profile) profile = ts_read_profiles(inputs, &chosen->read, error);
     if (!profile || !ts_profile_filter(profile, &chosen->filters, error) ||
-        !ts_write_profile(profile, format, &chosen->write, output, error))
+        !ts_write_profile(profile, format, &how, output, error))
         return false;
     if (!(format->traits & TS_FORMAT_SHOWS_NOTES) || chosen->output)
         ts_warn_of_caveats(profile);

@@ -7,7 +7,8 @@
 #include <string>
 #include <vector>
 
-namespace words {
+namespace words
+{
 
 inline unsigned scramble(unsigned state)
 {
@@ -29,8 +30,9 @@ __attribute__((noinline)) std::size_t tally(unsigned seed)
     std::vector<std::pair<std::string, int>> ranked(counts.begin(), counts.end());
     std::sort(ranked.begin(), ranked.end(),
               [](const auto &a, const auto &b) { return a.second > b.second; });
-    return std::accumulate(ranked.begin(), ranked.end(), std::size_t{0},
-                           [](std::size_t sum, const auto &pair) { return sum + pair.first.size(); });
+    return std::accumulate(
+        ranked.begin(), ranked.end(), std::size_t{0},
+        [](std::size_t sum, const auto &pair) { return sum + pair.first.size(); });
 }
 
 } // namespace words
