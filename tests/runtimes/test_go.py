@@ -20,7 +20,7 @@ class Go(Case):
         return self.folder / name
 
     def record(self, *command: object) -> Stacks:
-        truestack("record", "--capture", "stop", "-o", self.folder / "go.pb.gz", *command)
+        truestack("record", "--capture", "stop", "-F", 3000, "-o", self.folder / "go.pb.gz", *command)
         return user_stacks(self.folder / "go.pb.gz")
 
     def assert_has(self, stacks: Stacks, pattern: str) -> None:

@@ -34,6 +34,8 @@ int main(void)
     mprotect(code, 4096, PROT_READ | PROT_EXEC);
     enter((void (*)(void))code);
 
+    usleep(300000); /* On a busy machine, the recorder may not have read the code yet. */
+
     /* The names come last, as a JVM's do. */
     char path[64];
     snprintf(path, sizeof path, "/tmp/perf-%d.map", getpid());
