@@ -2,6 +2,7 @@
 #include "formats/perf_data_private.h"
 
 #include "base/progress.h"
+#include "samples/mappings.h"
 
 #include <errno.h>
 #include <sys/mman.h>
@@ -17,6 +18,7 @@ enum {
     /* Past either of these, the earliest records go on before their round has ended. */
     MOST_WAITING_RECORDS = 1 << 18,
     MOST_HELD_BYTES = 112 << 20,
+    MOST_MAPPINGS = 1 << 22,
     /* Each real record has a time of its own, which no compressor gets into less than a byte. */
     FREE_INFLATED_RECORDS = 1 << 16,
 };
@@ -76,8 +78,10 @@ static void use_record(struct ts_perf_reader *reader, const struct ts_perf_recor
         reader->lost_in_rings += record->lost;
     else if (record->type == PERF_RECORD_LOST_SAMPLES && is_sum)
         reader->lost_in_all += record->lost;
-    else
+    else if (ts_mappings_total() < MOST_MAPPINGS)
         ts_samples_note(reader->samples, record);
+    else
+        reader->damage = "its processes have more than 4,194,304 executable mappings at once";
     release_block(reader, block);
 }
 

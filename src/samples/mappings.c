@@ -2,6 +2,13 @@
 
 #include "core/base/sort.h"
 
+static gint total;
+
+size_t ts_mappings_total(void)
+{
+    return (size_t)g_atomic_int_get(&total);
+}
+
 static uint64_t next_serial(void)
 {
     G_LOCK_DEFINE_STATIC(last);
@@ -18,6 +25,7 @@ static struct ts_mappings *mappings_of(GArray *items)
     g_atomic_ref_count_init(&mappings->references);
     mappings->serial = next_serial();
     mappings->items = items;
+    g_atomic_int_add(&total, (gint)items->len);
     return mappings;
 }
 
@@ -35,6 +43,7 @@ struct ts_mappings *ts_mappings_hold(struct ts_mappings *mappings)
 void ts_mappings_release(struct ts_mappings *mappings)
 {
     if (g_atomic_ref_count_dec(&mappings->references)) {
+        g_atomic_int_add(&total, -(gint)mappings->items->len);
         g_array_unref(mappings->items);
         g_free(mappings);
     }
@@ -111,6 +120,7 @@ void ts_mappings_add(struct ts_mappings **mappings, struct ts_range range, uint6
     GArray *items = begin_change(mappings);
     g_array_remove_range(items, first, end - first);
     g_array_insert_vals(items, first, pieces, count);
+    g_atomic_int_add(&total, (gint)count - (gint)(end - first));
 }
 
 void ts_mappings_add_live(struct ts_mappings **mappings, struct ts_mapped_files *files, int pid,

@@ -20,6 +20,9 @@ struct ts_mappings {
 /* Linux allows a process 65,530 mappings of all kinds unless it is told otherwise. */
 enum { TS_MAX_MAPPINGS = 1 << 16 };
 
+/* How many mappings all sets together hold. Each takes some 50 bytes. */
+size_t ts_mappings_total(void);
+
 struct ts_mappings *ts_mappings_create(void);
 struct ts_mappings *ts_mappings_hold(struct ts_mappings *mappings);
 void ts_mappings_release(struct ts_mappings *mappings);

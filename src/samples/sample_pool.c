@@ -1,11 +1,14 @@
 #include "samples/sample_pool.h"
 
+#include "samples/mappings.h"
+
 #include <sys/resource.h>
 
 enum {
     BATCH_SIZE = 128,
     BATCHES_FOR_EACH = 3,
     MOST_HELPERS = 3,
+    MOST_HELD_MAPPINGS = 1 << 19, /* Each waiting sample may hold a set that has since changed. */
     PREFETCHED_BYTES = 2048,
     CACHE_LINE = 64,
     BATCHES_BEFORE_HELP = 16, /* A small recording is done before threads would pay. */
@@ -30,6 +33,8 @@ struct ts_sample_pool {
         *collector; /* The caller's thread works too, when the helpers have enough. */
     struct batch *filling;
     uint64_t batches;
+    unsigned unreleased;
+    size_t mappings_when_idle;
     GAsyncQueue *waiting, *done; /* A helper ends when it is given the pool itself. */
     GThread *helpers[MOST_HELPERS];
     unsigned helper_count;
@@ -76,20 +81,31 @@ static void start_helpers(struct ts_sample_pool *pool)
         pool->helper_count++;
 }
 
-static void release_done(struct ts_sample_pool *pool)
+static void release_batch(struct ts_sample_pool *pool, struct batch *batch)
 {
-    for (struct batch *batch; (batch = g_async_queue_try_pop(pool->done)); g_free(batch)) {
-        for (unsigned i = 0; i < batch->count; i++) {
-            ts_task_release(batch->jobs[i].task);
-            pool->release(pool->context, batch->jobs[i].owner);
-        }
+    for (unsigned i = 0; i < batch->count; i++) {
+        ts_task_release(batch->jobs[i].task);
+        pool->release(pool->context, batch->jobs[i].owner);
     }
+    g_free(batch);
+    pool->unreleased--;
 }
 
 static void work_on(struct ts_sample_pool *pool, struct batch *batch)
 {
     unwind_batch(pool->collector, batch);
-    g_async_queue_push(pool->done, batch);
+    release_batch(pool, batch);
+}
+
+static void drain(struct ts_sample_pool *pool)
+{
+    if (pool->filling)
+        work_on(pool, g_steal_pointer(&pool->filling));
+    for (struct batch *batch; (batch = g_async_queue_try_pop(pool->waiting));)
+        work_on(pool, batch);
+    while (pool->unreleased)
+        release_batch(pool, g_async_queue_pop(pool->done));
+    pool->mappings_when_idle = ts_mappings_total();
 }
 
 struct ts_sample_pool *ts_sample_pool_create(struct ts_samples *samples,
@@ -112,10 +128,13 @@ void ts_sample_pool_add(struct ts_sample_pool *pool, const struct ts_perf_record
     if (!pool->filling) {
         pool->filling = g_new(struct batch, 1);
         pool->filling->count = 0;
+        pool->unreleased++;
     }
     pool->filling->jobs[pool->filling->count++] =
         (struct job){*record, ts_samples_task(pool->samples, record->pid, record->tid), owner};
-    if (pool->filling->count < BATCH_SIZE)
+    if (ts_mappings_total() > pool->mappings_when_idle + MOST_HELD_MAPPINGS)
+        drain(pool);
+    if (!pool->filling || pool->filling->count < BATCH_SIZE)
         return;
     if (++pool->batches == BATCHES_BEFORE_HELP)
         start_helpers(pool);
@@ -124,18 +143,17 @@ void ts_sample_pool_add(struct ts_sample_pool *pool, const struct ts_perf_record
         g_async_queue_push(pool->waiting, g_steal_pointer(&pool->filling));
     else
         work_on(pool, g_steal_pointer(&pool->filling));
-    release_done(pool);
+    for (struct batch *batch; (batch = g_async_queue_try_pop(pool->done));)
+        release_batch(pool, batch);
 }
 
 void ts_sample_pool_destroy(struct ts_sample_pool *pool)
 {
-    for (struct batch *batch = pool->filling; batch; batch = g_async_queue_try_pop(pool->waiting))
-        work_on(pool, batch);
+    drain(pool);
     for (unsigned i = 0; i < pool->helper_count; i++)
         g_async_queue_push(pool->waiting, pool);
     for (unsigned i = 0; i < pool->helper_count; i++)
         g_thread_join(pool->helpers[i]);
-    release_done(pool);
     ts_collector_destroy(pool->collector);
     g_async_queue_unref(pool->waiting);
     g_async_queue_unref(pool->done);

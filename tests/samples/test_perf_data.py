@@ -197,6 +197,15 @@ class MadeUp(Case):
                 if size - start not in ends:
                     self.assertRegex(result.stderr, "perf.data.*(truncated|cut short|ends before)")
 
+    def test_forks_that_multiply_mappings_meet_a_limit(self) -> None:
+        recording = PerfFile()
+        for page in range(5000):
+            recording.map("//anon", page << 20, time=0)
+        for child in range(2, 20000):
+            recording.fork(1, child, time=0)
+            recording.map("//anon", 1 << 40, time=0, pid=child)
+        self.assertIn("executable mappings", self.report(recording.as_file(), status=2).stderr)
+
     def test_a_decompression_bomb_is_stopped(self) -> None:
         recording = PerfFile()
         recording.data = recording.frame(68, b"") * 4_000_000

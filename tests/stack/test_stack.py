@@ -69,6 +69,12 @@ class Live(StackCase):
         self.assertLess(len(text.splitlines()), 20)
         self.assertEqual(threads(truestack("stack", "-p", process.pid, "--no-fold").stdout)[0].count("pong"), 50000)
 
+    def test_a_handler_stands_on_what_it_interrupted(self) -> None:
+        process = self.start(self.compile("handler", WAITER, "-g", "-O2"), "signal")
+        text = truestack("stack", "-p", process.pid).stdout
+        self.assertRegex(text, r"(?s) handle .*\[signal handler called\].* raise .* main ")
+        self.assert_holds(text, [*WAITING[:-1], "handle"])
+
     def test_bad_usage_says_what_is_wanted(self) -> None:
         cases: dict[tuple[object, ...], str] = {
             (): "-p PID",

@@ -71,6 +71,12 @@ KEEP static void *spin(void *unused)
     return unused;
 }
 
+static void handle(int number)
+{
+    ping(number == SIGUSR1);
+    sink++;
+}
+
 int main(int count, char **arguments)
 {
     pthread_t thread;
@@ -81,6 +87,9 @@ int main(int count, char **arguments)
         while (!spinning)
             poll(NULL, 0, 1);
     }
+    signal(SIGUSR1, handle);
+    if (!strcmp(mode, "signal"))
+        raise(SIGUSR1);
     ping(count > 2 ? atoi(arguments[2]) : 0);
     return 1;
 }
