@@ -113,6 +113,11 @@ class Counts(TraceCase):
         self.assertEqual(graph.arcs["case_longjmp", "work"], (ROUNDS, ROUNDS * work(100000)))
         self.assert_closed(graph, "dive", "case_longjmp")
 
+    def test_longjmp_into_a_frame_that_has_grown_stays_on_its_stack(self) -> None:
+        graph = self.case("longjmp_past_alloca")
+        self.assertNotIn("[coroutine]", graph.inclusive)
+        self.assert_closed(graph, "dive", "grow_and_dive", "case_longjmp_past_alloca")
+
     def test_longjmp_out_of_a_handler_on_its_own_stack_closes_what_was_interrupted(self) -> None:
         graph = self.case("longjmp_from_handler")
         self.assertEqual(graph.calls["escaping_handler"], ROUNDS)

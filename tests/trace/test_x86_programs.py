@@ -155,6 +155,11 @@ class Programs(TraceCase):
             self.assertIn(name, truestack("trace", "-o", output, self.program, case, status=125).stderr)
             self.assertFalse(output.exists())
 
+    def test_code_that_we_may_not_read_is_refused(self) -> None:
+        unprivileged = ["setpriv", "--bounding-set=-sys_ptrace"] if os.geteuid() == 0 else []
+        result = run(*unprivileged, TRUESTACK, "trace", self.program, "undumpable", status=125, cwd=self.folder)
+        self.assertIn("undumpable", result.stderr)
+
     def test_failures_to_start_exit_as_a_shell_does(self) -> None:
         for arguments, status in ((["/no/such/program"], 127), (["/etc/passwd"], 126), ([], 125),
                                   (["--max-depth", "0", "true"], 125), (["--instr-atstart=maybe", "true"], 125)):

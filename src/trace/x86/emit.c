@@ -2,6 +2,8 @@
 
 #include "process/memory.h"
 
+#include <errno.h>
+
 enum {
     TABLE_SIZE = TS_TABLE_SLOTS * sizeof(uint64_t),
     ROOM = 4 * TABLE_SIZE,
@@ -182,14 +184,19 @@ uint32_t ts_slot_of(const struct ts_x86_space *space, uint64_t key, uint64_t tar
     return table_of(space, key) + (uint16_t)(key + target) * sizeof(uint64_t);
 }
 
-size_t ts_read_code(const struct ts_x86_space *space, uint64_t address, void *out, size_t size)
+size_t ts_read_code(struct ts_x86_space *space, uint64_t address, void *out, size_t size)
 {
+    errno = 0;
     size_t got = ts_remote_read(space->reader, address, out, size);
+    if (!got && size && errno == EACCES && !space->error)
+        (void)ts_fail(&space->error,
+                      "%s has made itself undumpable, so its code cannot be read; trace it as root",
+                      space->name);
     return got ? got : ts_remote_peek(space->reader, address, out, size);
 }
 
 /* [endbr64;] jmp *slot(%rip) */
-bool ts_read_simple_stub(const struct ts_x86_space *space, uint64_t address,
+bool ts_read_simple_stub(struct ts_x86_space *space, uint64_t address,
                          struct ts_simple_stub *out)
 {
     uint8_t bytes[2 * TS_LONGEST_X86];

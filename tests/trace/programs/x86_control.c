@@ -89,6 +89,23 @@ KEEP void case_longjmp(void)
     }
 }
 
+/* Its sp at the longjmp is no longer the one that it comes back with. */
+KEEP void grow_and_dive(int size)
+{
+    if (!sigsetjmp(escape, 0)) {
+        __asm__ volatile("" : : "r"(__builtin_alloca(size)) : "memory");
+        dive(3);
+    }
+    work(100000);
+    NO_TAIL();
+}
+
+KEEP void case_longjmp_past_alloca(void)
+{
+    for (int i = 0; i < ROUNDS; i++)
+        grow_and_dive(1 << 2 * i);
+}
+
 KEEP void escaping_handler(int signal)
 {
     dive(signal ? 29 : -1);
@@ -363,6 +380,7 @@ int main(int count, char **arguments)
         {"interpreter", case_interpreter},
         {"longjmp", case_longjmp},
         {"longjmp_from_handler", case_longjmp_from_handler},
+        {"longjmp_past_alloca", case_longjmp_past_alloca},
         {"handler", case_handler},
         {"swapcontext", case_swapcontext},
         {"stacks_in_a_frame", case_stacks_in_a_frame},

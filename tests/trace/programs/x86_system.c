@@ -13,6 +13,7 @@
 #include <stdint.h>
 #include <sys/epoll.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
 #include <sys/rseq.h>
 #include <sys/syscall.h>
 #include <sys/time.h>
@@ -483,6 +484,13 @@ KEEP void case_untraced_clone(void)
     syscall(SYS_clone, CLONE_UNTRACED | SIGCHLD, 0, 0, 0, 0);
 }
 
+KEEP void case_undumpable(void)
+{
+    prctl(PR_SET_DUMPABLE, 0);
+    work(1);
+    NO_TAIL();
+}
+
 KEEP void case_trap_flag(void)
 {
     __asm__ volatile("sub $128, %rsp; pushf; orl $0x100, (%rsp); popf; nop; nop; add $128, %rsp");
@@ -511,6 +519,7 @@ int main(int count, char **all_arguments)
         {"measured", case_measured},
         {"requests", case_requests},
         {"untraced_clone", case_untraced_clone},
+        {"undumpable", case_undumpable},
         {"trap_flag", case_trap_flag},
         {0},
     };
