@@ -142,7 +142,9 @@ static bool is_frameless_cold_part(struct ts_code *code, struct ts_range range)
     struct ts_table_entry parent;
     return ts_tables_entry_written_before(code->tables, range.start, &parent) &&
            range.start - parent.range.end >= WIDEST_PADDING &&
-           ts_jump_from(code, &(struct ts_jump_query){range, range, true}, parent.range);
+           ts_jump_from(
+               code, &(struct ts_jump_query){.into = range, .except = range, .conditional = true},
+               parent.range);
 }
 
 static void describe_symbol(const struct ts_code *code, const struct ts_symbol *symbol,

@@ -95,8 +95,10 @@ static bool only_aborts(const struct ts_piece *piece)
 /* A piece that jumps to `piece`, and so is of the same function. */
 static struct ts_piece *find_jumper(struct ts_code *code, const struct ts_piece *piece)
 {
-    struct ts_jump_query query = {piece->range, piece->range,
-                                  piece->kind == TS_PIECE_INFERRED && !only_aborts(piece)};
+    struct ts_jump_query query = {.into = piece->range,
+                                  .except = piece->range,
+                                  .conditional =
+                                      piece->kind == TS_PIECE_INFERRED && !only_aborts(piece)};
     struct ts_table_entry before;
     uint64_t from = 0;
     if (ts_tables_entry_written_before(code->tables, piece->range.start, &before) &&
@@ -110,12 +112,15 @@ static struct ts_piece *find_jumper(struct ts_code *code, const struct ts_piece 
     if (!jumper && (worth_search || code->extents->thorough) &&
         (from = ts_jump_from_anywhere(code, &query)))
         jumper = piece_at(code, from);
-    if (!from || !jumper || !query.conditional)
+    const struct ts_routine *routine =
+        from && jumper ? ts_routine_at(code, (struct ts_place){piece->range.start, piece->mode})
+                       : NULL;
+    if (!routine || (!query.conditional && routine->kind != TS_ROUTINE_NO_CALL))
         return jumper;
-    /* What several functions branch to is one that they tail call, such as __syscall_error. */
-    query.except = jumper->range;
-    from = ts_jump_from_anywhere(code, &query);
-    return from && !ts_range_holds(piece->range, from) ? NULL : jumper;
+    /* What several functions share is one of its own: __syscall_error, _restgpr_31_x. */
+
+    query.except_too = jumper->range;
+    return ts_jump_from_anywhere(code, &query) ? NULL : jumper;
 }
 
 static const struct ts_piece *body_of(struct ts_code *code, struct ts_piece *piece, unsigned hops)

@@ -8,6 +8,7 @@ enum {
     SEARCH_RADIUS = 1 << 20,
     MINOR_GAP = 1024,
     NEAR_LINK = 256,
+    MAX_LABELS = 32, /* That are looked into, on the way to a typed symbol. */
     MAX_MAPPING_SYMBOLS = 8,
     RUN_UP = 40,    /* Bytes after which decoding from anywhere has nearly always got in step. */
     NEAR = 1 << 12, /* Jumps shorter than this are looked for only when they are asked about. */
@@ -84,6 +85,24 @@ static bool is_instruction(const struct ts_image *image, struct ts_place place)
     uint8_t last;
     return decodes_in_step(image, place, &last) &&
            ts_declared_data_end(image, place.address) == place.address;
+}
+
+static bool ends_flow(uint8_t transfer)
+{
+    return transfer == TS_TRANSFER_JUMP || transfer == TS_TRANSFER_INDIRECT_JUMP ||
+           transfer == TS_TRANSFER_RETURN || transfer == TS_TRANSFER_TRAP;
+}
+
+static bool follows_return(const struct ts_image *image, struct ts_place place)
+{
+    uint8_t last;
+    return decodes_in_step(image, place, &last) && last == TS_TRANSFER_RETURN;
+}
+
+bool ts_is_run_into(const struct ts_image *image, struct ts_place place)
+{
+    uint8_t last;
+    return decodes_in_step(image, place, &last) && last == TS_TRANSFER_NONE;
 }
 
 static struct callee *callees_in_page(const struct ts_code *code, uint64_t page)
@@ -204,12 +223,11 @@ static enum ts_trust trust_in(const struct ts_image *image, struct callee *calle
     if (!ts_local_entry_offset(image, start))
         start = callee->address;
     bool in_step = calls && decodes_in_step(image, (struct ts_place){start, callee->mode}, &last);
-    bool follows_end = in_step && last != TS_TRANSFER_NONE && last != TS_TRANSFER_SYSTEM_CALL &&
-                       last != TS_TRANSFER_CALL && last != TS_TRANSFER_INDIRECT_CALL;
+
     callee->callers_checked = callee->caller_count;
-    callee->trust = (calls > 1 && in_step) || follows_end ? TS_TRUST_SURE
-                    : calls                               ? TS_TRUST_LIKELY
-                                                          : TS_TRUST_NONE;
+    callee->trust = in_step && (calls > 1 || ends_flow(last)) ? TS_TRUST_SURE
+                    : calls                                   ? TS_TRUST_LIKELY
+                                                              : TS_TRUST_NONE;
     return callee->trust;
 }
 
@@ -309,7 +327,11 @@ struct ts_landmark ts_landmark_at(struct ts_code *code, uint64_t address)
     if (symbol && symbol->kind == TS_SYMBOL_LABEL) {
         landmark.source = TS_FROM_SYMBOL;
         if (symbol->global && !landmark.trust && ts_declared_data_end(image, address) == address)
-            landmark.trust = TS_TRUST_LIKELY;
+            landmark.trust =
+                follows_return(image, (struct ts_place){address, ts_declared_mode(image, address) ==
+                                                                     TS_MODE_POINTER_BIT})
+                    ? TS_TRUST_SURE
+                    : TS_TRUST_LIKELY;
     }
     return landmark;
 }
@@ -338,11 +360,15 @@ static void consider_symbols(struct nearest *nearest)
     size_t i =
         from ? ts_count_up_to(image->symbols, image->symbol_count, sizeof *image->symbols, from - 1)
              : 0;
-    for (i -= nearest->backwards; i < image->symbol_count; i = nearest->backwards ? i - 1 : i + 1)
-        if (!ts_range_holds(nearest->range, image->symbols[i].address) ||
-            (image->symbols[i].kind <= TS_SYMBOL_LABEL &&
-             consider(nearest, image->symbols[i].address)))
+    unsigned labels = 0;
+    for (i -= nearest->backwards; i < image->symbol_count; i = nearest->backwards ? i - 1 : i + 1) {
+        const struct ts_symbol *symbol = &image->symbols[i];
+        bool is_label = symbol->kind == TS_SYMBOL_LABEL;
+        if (!ts_range_holds(nearest->range, symbol->address) ||
+            ((symbol->kind < TS_SYMBOL_LABEL || (is_label && labels++ < MAX_LABELS)) &&
+             consider(nearest, symbol->address)))
             return;
+    }
 }
 
 static void consider_exidx(struct nearest *nearest)
@@ -406,6 +432,7 @@ static void try_jump(void *context, const struct ts_branch *jump)
     const struct ts_jump_query *query = search->query;
     if (!search->found && ts_range_holds(query->into, jump->to.address) &&
         !ts_range_holds(query->except, jump->from.address) &&
+        !ts_range_holds(query->except_too, jump->from.address) &&
         (jump->conditional || !query->conditional) && is_instruction(search->image, jump->from))
         search->found = jump->from.address;
 }

@@ -89,14 +89,34 @@ static bool is_indirect_jump(const struct ts_step *step)
            (step->kind == TS_STEP_TAIL_CALL && !step->destination);
 }
 
+/* Unoptimised code makes no tail calls. Where a leaf has no frame, it shows by storing its first
+ * argument in the red zone at once. */
+static bool spills_below_stack(const struct ts_trial *trial)
+{
+    enum { SOON = 6 };
+    const struct ts_abi *abi = trial->code->image->abi;
+    struct ts_instruction instruction;
+    const struct ts_op *op = instruction.ops;
+    for (uint32_t i = 0; abi->red_zone && !trial->walk.frame_size && i < trial->count && i < SOON;
+         i++) {
+        struct ts_place place = {trial->steps[i].address, trial->steps[i].mode};
+        if (ts_image_decode(trial->code->image, place, &instruction) && instruction.op_count == 1 &&
+            op->kind == TS_OP_STORE && op->a == abi->sp && op->immediate < 0 &&
+            op->target < TS_TEMP0 && !(abi->preserved & TS_BIT(op->target)))
+            return true;
+    }
+    return false;
+}
+
 static void find_ties(struct outliner *outliner)
 {
     const struct ts_trial *trial = outliner->trial;
     const struct ts_walk *walk = &trial->walk;
+    bool is_unoptimised = spills_below_stack(trial);
     for (const struct ts_step *step = walk->steps; step < walk->steps + walk->step_count; step++) {
         struct joint *joint = &outliner->joints[index_of_destination(trial, step)];
         joint->jumped_to = true;
-        joint->tied_to |= must_be_tie(step);
+        joint->tied_to |= is_unoptimised || must_be_tie(step);
     }
     for (uint32_t from = 0; from < trial->count; from++) {
         uint32_t to = index_of_destination(trial, &outliner->steps[from]);
@@ -113,6 +133,7 @@ static bool is_leading_nop(const struct ts_trial *trial, struct ts_place place)
 {
     struct ts_instruction instruction;
     return place.address % (2 * ALIGNMENT) == 0 &&
+           !ts_linkage_of(trial->code->image->abi)->nop_after_call &&
            ts_image_decode(trial->code->image, place, &instruction) &&
            instruction.flags & TS_PADDING &&
            ts_skip_filler(trial->code, place, trial->limit) == place.address;
@@ -171,7 +192,8 @@ static bool follows_last_call(const struct outliner *outliner, uint32_t index, u
            (call->depth || trial->shape == TS_SHAPE_FRAGMENT) && !(step->flags & TS_STEP_PADDING) &&
            is_suspect && may_start_afresh(outliner, index) &&
            ts_shape_at(trial, (struct ts_place){step->address, step->mode}, &size) >=
-               TS_SHAPE_RETURNS;
+               TS_SHAPE_RETURNS &&
+           (size > 1 || trial->shape == TS_SHAPE_FRAGMENT || step->address % ALIGNMENT == 0);
 }
 
 static bool is_read_as_data(const struct ts_walk *walk, uint64_t address)
@@ -214,7 +236,8 @@ static bool starts_another(const struct outliner *outliner, uint32_t index, uint
         runs_out_by_padding(outliner, index, last))
         return true;
     if (!is_run_into(outliner, index))
-        return (!joint->ties && !joint->tied_to) ||
+        return (!joint->ties &&
+                (!joint->tied_to || step->address - ts_step_end(step - 1) > 2 * ALIGNMENT)) ||
                (ts_step_end(step - 1) < step->address && hole_holds_function(outliner, step));
     if (joint->ties || step->address == trial->local_entry)
         return false;
@@ -254,6 +277,12 @@ static uint64_t skip_trailer(const struct ts_trial *trial, const struct ts_step 
          (instruction.op_count == 1 && instruction.ops[0].kind == TS_OP_LOAD &&
           instruction.ops[0].target == image->abi->table_pointer)))
         place.address += instruction.length;
+    /* clang writes a word of zeroes for a tail call, before its table of zeroes. */
+    uint64_t first, second;
+    if (linkage->traceback_tables && last->kind == TS_STEP_TAIL_CALL &&
+        ts_image_read(image, place.address, 8, &first) &&
+        ts_image_read(image, place.address + 8, 8, &second) && !first && !second)
+        place.address += image->abi->instruction_alignment;
     place.address = ts_pool_end(trial, place, trial->limit);
     struct ts_table rest = ts_image_bytes_from(image, place.address);
     if (place.address < trial->limit && rest.size > trial->limit - place.address)
@@ -287,6 +316,7 @@ static void measure(const struct ts_trial *trial, struct ts_outline *out)
                                .shape = trial->shape,
                                .last_kind = last->kind,
                                .returns = trial->returns,
+                               .confirmed = trial->walk.confirmed,
                                .jumps_indirectly = outliner.jumps_indirectly,
                                .rejoins = trial->rejoins};
     struct ts_range body = {trial->start.address, out->end};

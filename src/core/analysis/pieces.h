@@ -95,6 +95,9 @@ bool ts_names_every_function(const struct ts_image *image);
 
 struct ts_landmark ts_landmark_at(struct ts_code *code, uint64_t address);
 
+/* Whether the instruction before `place` runs on into it. */
+bool ts_is_run_into(const struct ts_image *image, struct ts_place place);
+
 /* An instruction that takes `address`, as of a function or a label. Or 0. */
 uint64_t ts_pointer_to(const struct ts_code *code, uint64_t address);
 
@@ -104,8 +107,8 @@ uint64_t ts_last_landmark(struct ts_code *code, struct ts_range range);
 
 struct ts_jump_query {
     struct ts_range into;
-    struct ts_range except; /* Jumps from here do not count. It holds `into`. */
-    bool conditional;       /* Only conditional jumps count. */
+    struct ts_range except, except_too; /* Jumps from these do not count. */
+    bool conditional;                   /* Only conditional jumps count. */
 };
 
 /* The address of a long jump that fits the query, from `within` or from anywhere. Or 0. */
@@ -128,7 +131,7 @@ struct ts_outline {
     uint32_t instructions;
     uint8_t shape;     /* enum ts_shape */
     uint8_t last_kind; /* enum ts_step_kind */
-    bool returns, jumps_indirectly, is_system_call_stub;
+    bool returns, confirmed, jumps_indirectly, is_system_call_stub;
     bool rejoins;      /* It jumps into the middle of the function before. */
     bool jumps_inside; /* As in ts_piece. */
     bool loses_track;  /* It has a frame and jumps to who knows where. */

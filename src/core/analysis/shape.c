@@ -2,21 +2,33 @@
 #include "core/analysis/callees.h"
 #include "core/analysis/trial.h"
 #include "core/base/sort.h"
+#include "core/isa/linkage.h"
 
-enum { CALL_ALIGNMENT = 16, MAX_LEAF_SCAN = 96 };
+enum { CALL_ALIGNMENT = 16, MAX_LEAF_SCAN = 96, FAR = 1 << 15 };
 
 struct signs {
     /* Calls with the stack as a function's own calls have it, and as its blocks would see it. */
     unsigned framed_calls, bare_calls;
-    bool pushes, pops_others;
+    bool returns_itself, pushes, pops_others;
 };
 
-/* Stopping at the function before keeps its many unreached cases from each walking all of it. */
+/* A function may have hundreds of cold blocks and unreached cases, which must not each walk all of
+ * it. So the walk stops at the function before, and on jumping far into the middle of another. */
 static bool stops_walk(void *context, uint64_t address)
 {
-    const struct ts_trial *trial = context;
-    return ts_range_holds(trial->before, address) ||
-           (address != trial->local_entry && ts_function_starts_at(trial->code, address));
+    struct ts_trial *trial = context;
+    const struct ts_image *image = trial->code->image;
+    if (ts_range_holds(trial->before, address) ||
+        (address != trial->local_entry && ts_function_starts_at(trial->code, address)))
+        return true;
+    if (address - trial->start.address + FAR < 2 * (uint64_t)FAR || trial->is_landmark)
+        return false;
+    if (!trial->has_gone_far && ts_linkage_of(image->abi)->cold_parts)
+        trial->is_cold =
+            address % CALL_ALIGNMENT && ts_is_run_into(image, (struct ts_place){address, 0});
+    trial->has_gone_far = true;
+    return trial->is_cold &&
+           !ts_range_holds((struct ts_range){trial->start.address, trial->limit}, address);
 }
 
 /* Compilers and assembly both call a leaf of their own without aligning the stack. */
@@ -77,6 +89,7 @@ static struct signs read_signs(struct ts_trial *trial)
                           (step->kind == TS_STEP_TAIL_CALL && !rejoins);
         signs.pops_others |= step->depth < 0 && step->depth != TS_DEPTH_UNKNOWN;
         signs.pushes |= step->depth > 0;
+        signs.returns_itself |= step->kind == TS_STEP_RETURN && trial->walk.confirmed;
         if (step->kind == TS_STEP_CALL)
             note_call(trial, step, &signs);
         else if (step > walk->steps && step->depth == TS_DEPTH_UNKNOWN && step[-1].depth >= 0)
@@ -102,7 +115,8 @@ static enum ts_shape shape_of(struct ts_trial *trial)
     bool is_framed = signs.framed_calls > signs.bare_calls;
     if (walk->undecodable && !trial->returns && !trial->rejoins && !is_framed)
         return TS_SHAPE_JUNK;
-    if (trial->rejoins || starts_with_bare_call(trial) || (trial->calls_bare && !is_framed))
+    if (trial->rejoins || (trial->is_cold && !signs.framed_calls && !signs.returns_itself) ||
+        starts_with_bare_call(trial) || (trial->calls_bare && !is_framed))
         return TS_SHAPE_FRAGMENT;
     if (trial->returns && !walk->contradicted && !walk->undecodable)
         return signs.pushes ? TS_SHAPE_FRAMED : TS_SHAPE_RETURNS;
@@ -121,13 +135,16 @@ bool ts_trial_walk(struct ts_trial *trial)
                                       .is_entry = stops_walk,
                                       .context = trial,
                                       .check_callees = true};
+    uint64_t pointer = ts_pointer_to(trial->code, start);
+    trial->is_landmark = ts_landmark_at(trial->code, start).trust ||
+                         (pointer && pointer - start + FAR >= 2 * (uint64_t)FAR);
     trial->local_entry = start + ts_local_entry_offset(trial->code->image, start);
     if (!ts_walk(trial->code, &request, walk) || !(trial->steps = ts_walk_step_at(walk, start)))
         return false;
     size_t end =
         ts_count_up_to(walk->steps, walk->step_count, sizeof *walk->steps, trial->limit - 1);
     trial->count = (uint32_t)(walk->steps + end - trial->steps);
-    trial->is_landmark = ts_landmark_at(trial->code, start).trust;
+
     trial->shape = shape_of(trial);
     return true;
 }

@@ -167,6 +167,10 @@ static uint64_t take_appendages(struct sweep *sweep, const struct candidate *fun
 {
     struct ts_range body = {function->place.address, function->outline.end};
     struct ts_outline so_far = function->outline;
+    /* Cold parts of many functions lie together, and what one does says nothing of the next. */
+    bool may_be_cold = so_far.shape <= TS_SHAPE_UNCLEAR && !function->landmark.trust;
+    so_far.loses_track &= !may_be_cold;
+    so_far.jumps_indirectly &= !may_be_cold;
     sweep->mode = function->place.mode;
     while (true) {
         uint64_t at =
@@ -179,7 +183,7 @@ static uint64_t take_appendages(struct sweep *sweep, const struct candidate *fun
             !is_appendage(sweep, &next, body, &so_far))
             return body.end;
         body.end = next.outline.end;
-        so_far.loses_track |= next.outline.loses_track;
+        so_far.loses_track |= next.outline.loses_track && !may_be_cold;
     }
 }
 
@@ -203,7 +207,8 @@ static struct ts_piece piece_of(struct sweep *sweep, const struct candidate *fou
                         ts_pointer_to(sweep->code, found->place.address);
         piece.kind = is_whole ? TS_PIECE_FUNCTION : TS_PIECE_INFERRED;
         piece.certain =
-            shape == TS_SHAPE_FRAMED || (shape == TS_SHAPE_RETURNS && !sweep->after_data);
+            shape == TS_SHAPE_FRAMED || (shape == TS_SHAPE_RETURNS && !sweep->after_data &&
+                                         (found->outline.confirmed || is_whole));
     }
     piece.range.end = take_appendages(sweep, found);
     return piece;

@@ -17,7 +17,8 @@ struct ts_trial {
     uint64_t local_entry;
     enum ts_shape shape;
     bool is_landmark, returns, rejoins;
-    bool calls_bare; /* It calls as only a block in the middle of a function would. */
+    bool has_gone_far, is_cold; /* Its first far jump led into the middle of other code. */
+    bool calls_bare;            /* It calls as only a block in the middle of a function would. */
 };
 
 /* False if there is no code at the start. The caller releases code->scratch. */

@@ -7,8 +7,8 @@
 enum { TOC_BIAS = 0x8000 };
 
 static const struct ts_linkage linkages[] = {
-    {EM_X86_64, R_X86_64_RELATIVE, R_X86_64_IRELATIVE, .table_section = NULL},
-    {EM_386, R_386_RELATIVE, R_386_IRELATIVE, .table_is_plt_got = true,
+    {EM_X86_64, R_X86_64_RELATIVE, R_X86_64_IRELATIVE, .cold_parts = true},
+    {EM_386, R_386_RELATIVE, R_386_IRELATIVE, .cold_parts = true, .table_is_plt_got = true,
      .table_section = ".got.plt"},
     {EM_ARM, R_ARM_RELATIVE, R_ARM_IRELATIVE, .mode_in_symbols = true, .mapping_symbols = true},
     {EM_AARCH64, R_AARCH64_RELATIVE, R_AARCH64_IRELATIVE, .mapping_symbols = true},
@@ -36,13 +36,16 @@ unsigned ts_linkage_local_entry(const struct ts_linkage *linkage, uint8_t symbol
 /* A traceback table: a word of zeroes, a version of 0, and flags that say which fields follow. */
 size_t ts_linkage_trailer_size(const struct ts_abi *abi, const uint8_t *bytes, size_t size)
 {
-    enum { HAS_OFFSET = 45, HAS_NAME = 38, HAS_ALLOCA = 37, VERSION = 56 };
+    enum { HAS_OFFSET = 45, HAS_NAME = 38, HAS_ALLOCA = 37, LANGUAGE = 48, VERSION = 56 };
+    enum { ASSEMBLY = 12 };
     struct ts_reader in = ts_reader_of(bytes, size, abi->big_endian);
     if (!ts_linkage_of(abi)->traceback_tables || ts_read(&in, 4))
         return 0;
     const uint8_t *fixed = ts_read_bytes(&in, 8);
     /* Compilers write the flags as bytes, and glibc's assembly as one number. */
-    uint64_t flags = fixed ? ts_load(fixed, 8, abi->big_endian || ts_load(fixed, 4, true)) : 0;
+    uint64_t flags = fixed ? ts_load(fixed, 8, abi->big_endian) : 0;
+    if (fixed && flags >> LANGUAGE != ASSEMBLY)
+        flags = ts_load(fixed, 8, true);
     if (flags >> VERSION)
         return 0;
     /* Without an offset, compilers write none of the fields, whatever the other flags say. */

@@ -14,6 +14,7 @@ struct ts_linkage {
     uint32_t table_offset;
     bool traceback_tables; /* A table follows each function, and counts in its size. */
     bool stubs_among_code; /* Calls through the PLT go by way of stubs in .text. */
+    bool cold_parts;       /* Compilers move unlikely blocks out of their functions. */
     bool nop_after_call;   /* A call leaves room for the linker to restore the table pointer. */
 };
 
