@@ -35,13 +35,14 @@ def speed(count: int) -> None:
     print()
 
 
-def beside_perf(program: Path) -> None:
+def beside_perf(program: Path, *arguments: object) -> None:
     data = program.with_name("perf.data")
-    run("perf", "record", "-qN", "-e", "cpu-clock:u", "-F", 999, "--call-graph", "dwarf", "-o", data, program, 1500)
+    options = "-qN -e cpu-clock:u -F 999 --call-graph dwarf".split()
+    run("perf", "record", *options, "-o", data, program, *arguments)
     ours = seconds(lambda: truestack("report", data, "-f", "folded"))
     theirs = seconds(lambda: run("perf", "script", "-i", data))
     size = data.stat().st_size >> 20
-    print(f"report of {size} MiB: {ours * 1000:.0f} ms; perf script takes {theirs / ours:.1f} times as long")
+    print(f"{program.name}: report of {size} MiB: {ours * 1000:.0f} ms; perf script takes {theirs / ours:.1f} times as long")
 
 
 def main() -> None:
@@ -52,7 +53,9 @@ def main() -> None:
             agreement(program, tool)
         speed(20)
         speed(20000)
-        beside_perf(program)
+        beside_perf(program, 500)
+        run("g++", "-O2", "-g", SOURCE / "bench/programs/words.cc", "-o", Path(folder) / "words")
+        beside_perf(Path(folder) / "words")
 
 
 if __name__ == "__main__":

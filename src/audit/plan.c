@@ -3,6 +3,7 @@
 #include "audit/plan.h"
 
 #include "audit/rule_text.h"
+#include "core/analysis/callees.h"
 #include "core/isa/assembler.h"
 
 enum { VECTOR_SLOT_SIZE = 8 };
@@ -81,12 +82,12 @@ static void note_operations(struct planner *planner, size_t index)
         if ((op->kind == TS_OP_STORE || op->kind == TS_OP_LOAD) && address < 0 &&
             address > INT32_MIN / 2 && !(instruction.flags & TS_PREDICATED))
             note_access(planner, index, op, (int32_t)address);
-        planner->plan->changed_registers |= writes ? TS_BIT(op->target) : 0;
         if (writes && op->target == abi->sp) {
             sp_is_known = from_sp && op->kind == TS_OP_ADD;
             sp = address;
         }
     }
+    planner->plan->changed_registers |= ts_registers_written(&instruction);
     planner->reloaded |= planner->effects[index].loaded.registers;
 }
 

@@ -1,6 +1,8 @@
 #include "audit/subject.h"
 
 #include "base/progress.h"
+#include "core/analysis/callees.h"
+#include "core/analysis/derive.h"
 #include "core/base/sort.h"
 #include "core/isa/assembler.h"
 
@@ -154,9 +156,22 @@ static const struct ts_rule *rule_from_code(struct ts_subject *subject, struct t
                : NULL;
 }
 
+/* The rule for the next instruction, if this one goes on to it and leaves the frame alone. */
+static const struct ts_rule *rule_after(const struct ts_rule *rule,
+                                        const struct ts_instruction *instruction)
+{
+    bool goes_on = !instruction->transfer || (instruction->transfer == TS_TRANSFER_JUMP &&
+                                              instruction->condition != TS_ALWAYS);
+    return rule && goes_on &&
+                   !(ts_registers_written(instruction) & (ts_rule_inputs(rule) | rule->same))
+               ? rule
+               : NULL;
+}
+
 static void fill_gap(struct ts_subject *subject, struct ts_place place, uint64_t end, GArray *steps)
 {
     struct ts_instruction instruction;
+    const struct ts_rule *carried = NULL;
     for (; place.address < end && ts_image_decode(subject->image, place, &instruction) &&
            instruction.length <= end - place.address;
          place = (struct ts_place){place.address + instruction.length, instruction.next_mode}) {
@@ -166,6 +181,8 @@ static void fill_gap(struct ts_subject *subject, struct ts_place place, uint64_t
                                .rule = rule_from_code(subject, place),
                                .depth = TS_DEPTH_UNKNOWN,
                                .kind = instruction.transfer ? TS_STEP_LOST_JUMP : TS_STEP_PLAIN};
+        step.rule = step.rule ? step.rule : carried;
+        carried = rule_after(step.rule, &instruction);
         if (step.rule || !(instruction.flags & TS_PADDING))
             g_array_append_val(steps, step);
     }
