@@ -50,7 +50,9 @@ static void note_access(struct planner *planner, size_t index, const struct ts_o
         (!stores || unchanged & TS_BIT(op->target)) &&
         is_own_slot(&plan->register_slots[op->target], slot, stores))
         noted->registers |= TS_BIT(op->target);
-    if (!op->vector || op->size < VECTOR_SLOT_SIZE)
+    if (!op->vector || op->size < VECTOR_SLOT_SIZE ||
+        (!planner->assembler->stores_vector_runs &&
+         op->size > planner->assembler->widest_vector_store))
         return;
     unsigned count = planner->assembler->stores_vector_runs ? op->size / VECTOR_SLOT_SIZE : 1;
     for (unsigned i = 0, vector = op->vector - 1; i < count && vector < TS_VECTOR_COUNT;

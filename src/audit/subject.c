@@ -157,13 +157,14 @@ static const struct ts_rule *rule_from_code(struct ts_subject *subject, struct t
 }
 
 /* The rule for the next instruction, if this one goes on to it and leaves the frame alone. */
-static const struct ts_rule *rule_after(const struct ts_rule *rule,
+static const struct ts_rule *rule_after(const struct ts_abi *abi, const struct ts_rule *rule,
                                         const struct ts_instruction *instruction)
 {
     bool goes_on = !instruction->transfer || (instruction->transfer == TS_TRANSFER_JUMP &&
                                               instruction->condition != TS_ALWAYS);
     return rule && goes_on &&
-                   !(ts_registers_written(instruction) & (ts_rule_inputs(rule) | rule->same))
+                   !(ts_registers_written(instruction) &
+                     (ts_rule_inputs(rule) | (rule->same & abi->preserved)))
                ? rule
                : NULL;
 }
@@ -182,7 +183,7 @@ static void fill_gap(struct ts_subject *subject, struct ts_place place, uint64_t
                                .depth = TS_DEPTH_UNKNOWN,
                                .kind = instruction.transfer ? TS_STEP_LOST_JUMP : TS_STEP_PLAIN};
         step.rule = step.rule ? step.rule : carried;
-        carried = rule_after(step.rule, &instruction);
+        carried = rule_after(subject->abi, step.rule, &instruction);
         if (step.rule || !(instruction.flags & TS_PADDING))
             g_array_append_val(steps, step);
     }

@@ -14,11 +14,11 @@ PRESERVED = {
     "x86-64": "rsp rbx rbp r12 r13 r14 r15",
     "i386": "esp ebx ebp esi edi",
     "arm": "sp r4 r5 r6 r7 r8 r9 r10 r11 d8 d9",
-    "aarch64": "sp x19 x20 x21 x22 x23 x24 x29",
-    "ppc": "r1 r27 r28 r29 r30 r31",
-    "ppc64": "r1 r27 r28 r29 r30 r31",
-    "ppc64le": "r1 r27 r28 r29 r30 r31",
-    "riscv64": "sp fp s1 s2 s3 s4 s5",
+    "aarch64": "sp x19 x20 x21 x22 x23 x24 x29",  # gdb 13 does not unwind d8, even in gcc's code.
+    "ppc": "r1 r27 r28 r29 r30 r31 f30 f31",
+    "ppc64": "r1 r27 r28 r29 r30 r31 f30 f31",
+    "ppc64le": "r1 r27 r28 r29 r30 r31 f30 f31",
+    "riscv64": "sp fp s1 s2 s3 s4 s5 fs0 fs1",
 }
 
 

@@ -40,6 +40,8 @@ static const struct ts_assembler aarch64 = {
     .function_type = "%function",
     .preserved_vectors = TS_BITS(8, 15),
     .first_vector_column = 64,
+    .vector_letter = 'd',
+    .widest_vector_store = 16,
     .signings = aarch64_signings,
     .prologue = "stp x29, x30, [sp, #-16]!\nmov x29, sp",
     .epilogue = "ldp x29, x30, [sp], #16\nret",
@@ -56,6 +58,7 @@ static const struct ts_assembler arm = {
     .uses_exidx = true,
     .preserved_vectors = TS_BITS(8, 15),
     .first_vector_column = 256,
+    .vector_letter = 'd',
     .stores_vector_runs = true,
     .prologue = "mov ip, sp\npush {fp, ip, lr, pc}\nsub fp, ip, #4",
     .epilogue = "sub sp, fp, #12\nldm sp, {fp, sp, pc}",
@@ -66,6 +69,8 @@ static const struct ts_assembler arm = {
 
 #define POWERPC                                                                                    \
     .comment = "#", .function_type = "@function", .save_routines = "_save",                        \
+    .preserved_vectors = TS_BITS(14, 31), .first_vector_column = 32, .vector_letter = 'f',         \
+    .widest_vector_store = 8,                                                                      \
     .frame_pointer_caveat = "perf follows the back chain and adds the link register, so it loses " \
                             "a return address that is kept in any other register."
 
@@ -93,6 +98,10 @@ static const struct ts_assembler ppc64le = {
 static const struct ts_assembler riscv64 = {
     .objdump_machine = "riscv:rv64",
     .save_routines = "__riscv_save_",
+    .preserved_vectors = TS_BITS(8, 9) | TS_BITS(18, 27),
+    .first_vector_column = 32,
+    .vector_letter = 'f',
+    .widest_vector_store = 8,
     .comment = "#",
     .register_prefix = "",
     .function_type = "@function",

@@ -22,7 +22,9 @@ struct ts_assembler {
     /* A bit for each vector register whose low 8 bytes a callee keeps, numbered as in ts_op. */
     uint32_t preserved_vectors;
     uint16_t first_vector_column;
-    bool stores_vector_runs; /* One operation stores several such registers, 8 bytes each. */
+    char vector_letter;          /* What comes before the number in such a register's name. */
+    uint8_t widest_vector_store; /* Of one register, that still has those bytes first. */
+    bool stores_vector_runs;     /* One operation stores several such registers, 8 bytes each. */
     const struct ts_signing *signings; /* Ends with a 0 instruction. May be NULL. */
 
     /* How the names start of the routines that the linker supplies to save a caller's registers. */
