@@ -28,7 +28,7 @@ class Library(Case):
                            f"-Wl,-rpath,{cls.built},-z,now", *cls.link_flags, target=cls.target, compiler=compiler)
 
     def execute(self, *command: object) -> str:
-        return run(*self.target.runner, *command).stdout
+        return run(*self.target.runner, *command, timeout=120).stdout
 
     def crash(self, program: Path, number: int, *arguments: str) -> str:
         """Runs a program that must die of this signal, with the crash reporter."""

@@ -23,7 +23,8 @@ class I386(library.EveryArchitecture):
     built = BUILD / "cross/i386"
     zydis = BUILD / "cross/i386-zydis"
     libraries = zydis / "usr/lib/i386-linux-gnu"
-    link_flags = (f"-L{libraries}", f"-Wl,-rpath,{libraries}", "-lZydis")
+    # The loader would otherwise take any 32-bit C library of the host, which does not fit it.
+    link_flags = (f"-L{libraries}", f"-Wl,-rpath,{libraries}:{target.sysroot}/lib", "-lZydis")
 
     @classmethod
     def setUpClass(cls) -> None:
