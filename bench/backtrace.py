@@ -22,23 +22,45 @@ def build(folder: Path, functions: int, flags: list[str]) -> Path:
     return program
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--functions", type=int, default=2000, help="how many the stacks are drawn from")
-    parser.add_argument("--frame-pointers", action="store_true", help="compile them with frame pointers")
-    options = parser.parse_args()
-    with tempfile.TemporaryDirectory() as folder:
-        program = build(Path(folder), options.functions, ["-fno-omit-frame-pointer"] * options.frame_pointers)
-        print(f"{'':26}", *(f"{name:>10}" for name in METHODS), "  truestack / libunwind")
+def row(label: str, figures: list[float], digits: int) -> None:
+    print(f"{label:44}", *(f"{figure:10.{digits}f}" for figure in figures), f"{figures[0] / figures[1]:10.2f}")
+
+
+def stress(folder: Path, count: int) -> None:
+    programs = SOURCE / "tests/lib/programs"
+    plugins = [folder / f"plugin{room}.so" for room in (4, 8)]
+    for room, plugin in zip((4, 8), plugins):
+        run("gcc", "-O2", "-shared", "-fPIC", f"-DROOM={room}", programs / "plugin.c", "-o", plugin)
+    run("g++", "-O2", f"-I{SOURCE}/include", programs / "stress.cc", BUILD / "libtruestack.a", "-lZydis",
+        "-o", folder / "stress")
+    print(run(folder / "stress", count, *plugins).stdout, end="")
+
+
+def compare(folder: Path, flags: list[str]) -> None:
+    print(f"{'':44}", *(f"{name:>10}" for name in (*METHODS, "ratio")))
+    for functions in (256, 2000):
+        program = build(folder, functions, flags)
         for stacks in (1, 4096):
             rows = [line.split() for line in run(program, stacks).stdout.splitlines()]
             if len({frames for _, frames, _ in rows}) != 1:
                 raise SystemExit(f"the methods found different numbers of frames: {rows}")
-            times = [float(time) for _, _, time in rows]
-            print(f"{f'ns a frame, {stacks} stack' + 's' * (stacks > 1):26}",
-                  *(f"{time:10.2f}" for time in times), f"  {times[0] / times[1]:.2f}")
-        firsts = [statistics.median(float(run(program, "first", name).stdout) for _ in range(15)) for name in METHODS]
-        print(f"{'µs for the first':26}", *(f"{time:10.0f}" for time in firsts))
+            kind = "one stack" if stacks == 1 else f"{stacks} stacks"
+            row(f"ns a frame, {kind} of {functions} functions", [float(time) for _, _, time in rows], 2)
+    row("µs for the first backtrace",
+        [statistics.median(float(run(program, "first", name).stdout) for _ in range(15)) for name in METHODS], 0)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--frame-pointers", action="store_true", help="compile the functions with frame pointers")
+    parser.add_argument("--stress", type=int, metavar="COUNT",
+                        help="instead, check this many backtraces from a signal amid malloc, dlopen and exceptions")
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        if options.stress:
+            stress(Path(folder), options.stress)
+        else:
+            compare(Path(folder), ["-fno-omit-frame-pointer"] * options.frame_pointers)
 
 
 if __name__ == "__main__":

@@ -80,15 +80,15 @@ static struct ts_known_module *find_trampoline(struct ts_analyser *analyser, uin
     return known;
 }
 
-/* Sorting symbols takes time, which is well spent where there are no more than the C library has,
- * or where no CFI says where functions start. */
+/* Sorting symbols takes time. It is well spent where no CFI says where functions start, and on C
+ * libraries for machines with a link register, whose CFI breaks off in clone and makecontext. */
 static void read_image(struct ts_analyser *analyser, struct ts_known_module *known)
 {
     struct ts_image *image = &known->image;
     ts_image_of_module(known->loaded.headers, known->loaded.header_count, known->loaded.bias,
                        image);
-    if (image->dynamic_symbols.count <= FEW_SYMBOLS || !image->eh_frame_hdr.size ||
-        image->exidx.size)
+    if ((image->abi->link != TS_NO_REGISTER && image->dynamic_symbols.count <= FEW_SYMBOLS) ||
+        !image->eh_frame_hdr.size || image->exidx.size)
         ts_image_set_symbols(image, &image->dynamic_symbols, 1, &analyser->cache);
 }
 

@@ -2,7 +2,6 @@
 
 #include "lib/analyser.h"
 
-enum { FREE_KEY, BUSY_KEY };
 enum { NO_TAG, ANY_TAG = UINT8_MAX };
 
 _Alignas(64) struct ts_steps ts_steps;
@@ -85,15 +84,15 @@ static bool is_usual(struct compact_rule rule)
 /* A free entry, or else one that is taken from its key. NULL if another thread got in the way. */
 static struct ts_compact_step *claim_step(uintptr_t pc)
 {
-    struct ts_compact_step *step = ts_step_find(pc, FREE_KEY);
-    uintptr_t old = FREE_KEY;
+    struct ts_compact_step *step = ts_step_find(pc, TS_FREE_KEY);
+    uintptr_t old = TS_FREE_KEY;
     if (!step) {
         step = ts_step_way(pc, TS_LOAD(ts_steps.replacements) % TS_WAYS);
         old = TS_LOAD(step->key);
     }
-    if (old == BUSY_KEY || !atomic_compare_exchange_strong(&step->key, &old, BUSY_KEY))
+    if (old == TS_BUSY_KEY || !atomic_compare_exchange_strong(&step->key, &old, TS_BUSY_KEY))
         return NULL;
-    if (old != FREE_KEY) {
+    if (old != TS_FREE_KEY) {
         ts_steps.replacements++;
         atomic_thread_fence(memory_order_release);
     }
@@ -131,7 +130,7 @@ static void publish(const struct ts_unwinder *unwinder, struct compact_rule rule
         /* Unless the call is now seen to lead to another function too, by a tail call. */
         unsigned callee = TS_LOAD(step->callee);
         if (callee == rule.callee || callee == ANY_TAG ||
-            !atomic_compare_exchange_strong(&step->key, &(uintptr_t){key}, BUSY_KEY))
+            !atomic_compare_exchange_strong(&step->key, &(uintptr_t){key}, TS_BUSY_KEY))
             return;
         rule.callee = ANY_TAG;
     } else if (!(step = claim_step(pc))) {

@@ -28,6 +28,8 @@ enum ts_step_form {
     TS_FORM_PLANTED = 64, /* No frame: a coroutine's stack ended before this return address. */
 };
 
+enum { TS_FREE_KEY, TS_BUSY_KEY };
+
 /* No frame has this size, so no guess of one is right. */
 enum { TS_UNUSUAL = 1 };
 
@@ -75,11 +77,16 @@ static inline bool ts_step_has_key(const struct ts_compact_step *step, uintptr_t
     return atomic_load_explicit(&step->key, memory_order_acquire) == key;
 }
 
+/* Ways fill in order and are never freed, so a free one ends the search. */
 static inline struct ts_compact_step *ts_step_find(uintptr_t pc, uintptr_t key)
 {
-    for (unsigned way = 0; way < TS_WAYS; way++)
-        if (ts_step_has_key(ts_step_way(pc, way), key))
-            return ts_step_way(pc, way);
+    for (unsigned way = 0; way < TS_WAYS; way++) {
+        struct ts_compact_step *step = ts_step_way(pc, way);
+        if (ts_step_has_key(step, key))
+            return step;
+        if (ts_step_has_key(step, TS_FREE_KEY))
+            break;
+    }
     return NULL;
 }
 

@@ -144,3 +144,31 @@ void check_description(const struct subject *subject, const char *options, const
                                 : g_strdup("refused");
     assert_string_equal(text, expected);
 }
+
+void check_refusals(const struct subject *subject, const char *options, const char *directive,
+                    double refused, double accepted)
+{
+    g_autoptr(GRand) random = g_rand_new_with_seed(1);
+    g_autoptr(GString) source = g_string_new("");
+    const struct ts_abi *abi = ts_abi_named(subject->abi);
+    /* On RISC-V, the low bits say how long an instruction is. */
+    uint32_t long_form = abi->instruction_alignment < 4 ? 3 : 0, longer_form = long_form ? 0x1f : 0;
+    for (unsigned i = 0; i < 50000; i++) {
+        uint32_t word = g_rand_int(random) | long_form;
+        if (!longer_form || (word & longer_form) != longer_form)
+            g_string_append_printf(source, "%s %#x\n", directive, word);
+    }
+    const GArray *listing = listing_of_source(subject, options, source->str);
+    unsigned counts[2][2] = {0};
+    for (unsigned i = 0; i < listing->len; i++) {
+        const struct listed *line = &g_array_index(listing, struct listed, i);
+        struct ts_instruction instruction;
+        counts[line->text[0] != '.'][decode_line(subject, line, &instruction)]++;
+    }
+    double known = counts[true][false] + counts[true][true];
+    print_message("%s: refuses %u of %.0f words that objdump knows, and %u of %.0f others\n",
+                  subject->abi, counts[true][false], known, counts[false][false],
+                  listing->len - known);
+    assert_true(counts[true][false] <= refused * known);
+    assert_true(counts[false][true] <= accepted * (listing->len - known));
+}

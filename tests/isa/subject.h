@@ -63,6 +63,12 @@ const GArray *listing_of_source(const struct subject *subject, const char *optio
  * destination and the pc-relative address that objdump gives. */
 void check_against_objdump(const struct subject *subject, const GArray *listing);
 
+/* Lists random instructions of four bytes, each assembled by `directive`. Fails the test if
+ * the decoder refuses more than `refused` of those that objdump knows, or accepts more than
+ * `accepted` of those that it does not. Both are shares of 1. */
+void check_refusals(const struct subject *subject, const char *options, const char *directive,
+                    double refused, double accepted);
+
 /* Runs `count` instructions, each on random registers and memory: some from the listing, some of
  * those with bits flipped, and some of random bytes. Fails the test unless the operations foretell
  * every change to registers, memory, flags and the pc. $ISA_ROUNDS multiplies the count. */

@@ -87,11 +87,18 @@ TEST(frames_and_jump_tables_are_followed_exactly)
         check_description(&aarch64, "-march=armv8.5-a+sve", cases[i][0], cases[i][1]);
 }
 
+TEST(most_unallocated_encodings_are_refused)
+{
+    /* objdump takes encodings that the manual calls unpredictable. */
+    check_refusals(&aarch64, "", ".inst", 0.03, 0.15);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(agrees_with_objdump_and_unicorn),
         cmocka_unit_test(frames_and_jump_tables_are_followed_exactly),
+        cmocka_unit_test(most_unallocated_encodings_are_refused),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

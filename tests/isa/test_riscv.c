@@ -23,10 +23,17 @@ static bool is_exempt(const uint8_t *bytes, const struct ts_instruction *instruc
            (half & 0xfc43) == 0x9c41;
 }
 
+/* objdump lists reserved rounding modes, and takes some junk for the macro vmsge. */
+static bool is_code(const struct listed *line)
+{
+    return !g_str_has_suffix(line->text, "unknown") && !g_str_has_prefix(line->text, "vmsge");
+}
+
 static const struct subject riscv64 = {
     .abi = "riscv64",
-    .calls = "jalr?\\s",
-    .transfers = "(jr?|ret|b(eq|ne|lt|ge|le|gt)[uz]?|ecall|ebreak|unimp)(\\s|$)",
+    .calls = "jalr?\\s(?!t1,)", /* A PLT stub jumps so. */
+    .transfers = "(jr?|jalr|ret|b(eq|ne|lt|ge|le|gt)[uz]?|ecall|ebreak|unimp)(\\s|$)",
+    .is_code = is_code,
     .arch = UC_ARCH_RISCV,
     .engine_mode = UC_MODE_RISCV64,
     .cpu = UC_CPU_RISCV64_ANY,
@@ -70,11 +77,17 @@ TEST(extensions_and_links_are_followed_exactly)
         check_description(&riscv64, "-march=rv64gcv_zba_zbb_zbs", cases[i][0], cases[i][1]);
 }
 
+TEST(most_unallocated_encodings_are_refused)
+{
+    check_refusals(&riscv64, "-march=rv64gcv_zba_zbb_zbc_zbs_zfh", ".insn", 0.005, 0.15);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(agrees_with_objdump_and_unicorn),
         cmocka_unit_test(extensions_and_links_are_followed_exactly),
+        cmocka_unit_test(most_unallocated_encodings_are_refused),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -312,6 +312,7 @@ static void machine_init(struct machine *machine, const struct subject *subject)
                                 .memory = g_aligned_alloc(1, MEMORY_SIZE, 1 << 16)};
     for (unsigned i = 0; i < MEMORY_SIZE / 4; i++)
         ((uint32_t *)machine->memory)[i] = g_rand_int(machine->random);
+    memset(machine->memory + CODE_START, 0, CODE_SIZE);
     uc_hook hook;
     assert_false(uc_open(subject->arch, subject->engine_mode, &machine->engine));
     if (subject->cpu >= 0)
@@ -375,14 +376,12 @@ void check_against_unicorn(const struct subject *subject, const GArray *listing,
                                  (struct ts_place){address, subject->mode}, &instruction) ||
             !can_try(&machine, bytes, &instruction))
             continue;
-        if (trial++ && address == CODE_START) {
-            memset(machine.memory + CODE_START, 0, CODE_SIZE);
+        if (trial++ && address == CODE_START)
             uc_ctl(machine.engine, (uc_control_type)(UC_CTL_TB_FLUSH | 1u << 30));
-        }
-        memset(machine.memory + address, 0, CODE_STEP * 2);
         memcpy(machine.memory + address, bytes, instruction.length);
         const char *fault = NULL;
         finished += try_instruction(&machine, &instruction, address, &fault);
+        memset(machine.memory + address, 0, CODE_STEP); /* A later jump must not come upon it. */
         if (fault && faults++ < MAX_REPORTS)
             report(&machine, fault, bytes, &instruction);
     }

@@ -7,7 +7,8 @@ from pathlib import Path
 from harness import BUILD, NATIVE, SOURCE, Case, Target, run
 
 PROGRAMS = Path(__file__).parent / "programs"
-WALKS = ("levels", "callback", "thread", "forked", "signals", "coroutine", "corrupt")
+# The thread comes last: after one, qemu-i386 gives signal handlers the wrong thread-local storage.
+WALKS = ("levels", "callback", "forked", "signals", "coroutine", "corrupt", "thread")
 BARE = ("-fomit-frame-pointer", "-fno-asynchronous-unwind-tables", "-fno-unwind-tables")
 
 

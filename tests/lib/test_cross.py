@@ -10,6 +10,13 @@ if not SANITIZED:
         globals()[name] = type(name, (library.EveryArchitecture,),
                                {"target": TARGETS[name], "built": BUILD / "cross" / name, "link_flags": ()})
 
+    class AArch64Extensions(library.Library):
+        target, built, link_flags = TARGETS["aarch64"], BUILD / "cross/aarch64", ()
+
+        def test_a_static_program_with_signed_returns_and_scalable_frames_unwinds(self) -> None:
+            self.execute(self.program("signed", "scenes.c", "-O2", "-static", "-mbranch-protection=standard",
+                                      "-march=armv8.5-a+sve", *library.BARE, static=True), *library.WALKS)
+
     class BareMetal(Case):
         def test_firmware_prints_its_own_backtrace_from_a_fault_handler(self) -> None:
             printed = run("make", "-s", "-C", SOURCE / "examples/bare-metal", f"OUT={self.folder}",

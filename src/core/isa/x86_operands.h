@@ -6,6 +6,8 @@
 
 #include <Zydis/Decoder.h>
 
+enum { SP = TS_X86_SP, BP = TS_X86_BP, NONE = TS_NO_REGISTER };
+
 /* What each temporary is for. TS_TEMP0 also holds an indirect destination. */
 enum { FIRST_VALUE = TS_TEMP0, SECOND_VALUE = TS_TEMP1, ADDRESS = TS_TEMP2 };
 
@@ -18,6 +20,20 @@ struct decoding {
     ZydisDecodedInstruction instruction;
     ZydisDecodedOperand operands[ZYDIS_MAX_OPERAND_COUNT];
 };
+
+/* For an instruction that neither uses the stack nor changes the flow of control. */
+void ts_x86_decode_data(struct decoding *d);
+
+/* Of jcc and cmovcc, from the low bits of the opcode. Parity is not in a flag set. */
+static inline enum ts_condition condition_of(const struct decoding *d)
+{
+    static const uint8_t conditions[16] = {
+        TS_OVERFLOW,  TS_NOT_OVERFLOW, TS_BELOW,       TS_NOT_BELOW,    TS_EQUAL,  TS_NOT_EQUAL,
+        TS_NOT_ABOVE, TS_ABOVE,        TS_NEGATIVE,    TS_NOT_NEGATIVE, TS_OPAQUE, TS_OPAQUE,
+        TS_LESS,      TS_NOT_LESS,     TS_NOT_GREATER, TS_GREATER,
+    };
+    return conditions[d->instruction.opcode % 16];
+}
 
 /* Operands are about half of Zydis's work, so each case asks for only those that it needs. */
 static inline void decode_operands(struct decoding *d, unsigned count)

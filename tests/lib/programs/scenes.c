@@ -23,6 +23,10 @@ FUNCTION static void use(volatile char *bytes)
 FUNCTION static void plain(action last)
 {
     ENTER();
+#ifdef __ARM_FEATURE_SVE
+    __SVInt8_t vector;
+    use((char *)&vector);
+#endif
     last();
 }
 

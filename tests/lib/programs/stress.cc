@@ -37,7 +37,7 @@ static void sample(int, siginfo_t *, void *context)
     bool is_wrong = std::count(frames, frames + count, decoy) ||
                     (!cut && !unwinding && !holds_truth(frames, count));
     cut_short += cut != nullptr;
-    if ((is_wrong && wrong++ < 5) || (cut && cut_short < 1000 && getenv("SHOW_CUTS")))
+    if (is_wrong && wrong++ < 5)
         truestack_print_backtrace(STDERR_FILENO);
 }
 
