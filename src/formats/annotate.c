@@ -149,7 +149,12 @@ static void print_code(struct annotator *annotator, uint32_t module, struct spot
     annotator->arenas.cache.used = 0;
     ts_code_init(&code, binary ? &binary->image : NULL, &annotator->arenas.cache,
                  &annotator->arenas.scratch);
-    print_remark(printer, binary ? binary->path : "No instructions: ", binary ? "" : why);
+    bool is_checked = *printer->profile->modules.items[module].build_id;
+    if (binary)
+        print_remark(printer, binary->path,
+                     is_checked ? "" : " (the profile has no build-id to check it by)");
+    else
+        print_remark(printer, "No instructions: ", why);
     while (spots.at < spots.end) {
         const struct ts_spot *first = spots.at;
         struct ts_function function;

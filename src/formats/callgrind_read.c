@@ -409,6 +409,8 @@ static void read_callgrind(struct ts_input *input, struct ts_profile *profile)
         read_line(&reader, line);
     if (reader.event_column < 0 || reader.in_arc || (reader.ends_with_totals && !reader.has_totals))
         ts_input_fail(input, "the Callgrind file is cut short; copy or make it again");
+    if (!reader.is_ours && !profile->arcs.count) /* As from Cachegrind. */
+        profile->run.calls_unknown = true;
     if (reader.has_totals && reader.stated_total != reader.total)
         ts_profile_note(profile,
                         "%s gives a total of %" PRIu64 ", but its costs add up to %" PRIu64 ".",

@@ -1,17 +1,9 @@
 #include "base/progress.h"
+#include "base/radix.h"
 #include "formats/metadata.h"
 #include "formats/writers.h"
-#include "profile/graph.h"
 
 #include <inttypes.h>
-#include <stdlib.h>
-
-/* A cost or an arc, in the order of the file. */
-struct entry {
-    uint32_t function;
-    uint32_t order; /* The cost, or the number of costs plus the arc. */
-    uint64_t address;
-};
 
 /* The format gives each name a number at its first use, and then says only that. */
 struct names {
@@ -74,15 +66,30 @@ static void switch_file(struct writer *writer, const char *keyword, const char *
     writer->file = file;
 }
 
+/* Puts a number and a character before `end`, and returns where they start. */
+static char *prepend(char *end, uint64_t number, char after)
+{
+    *--end = after;
+    do
+        *--end = (char)('0' + number % 10);
+    while (number /= 10);
+    return end;
+}
+
+/* There is a line for each instruction that ran, and printf would take most of the time. */
 static void put_cost(struct writer *writer, uint32_t location, uint64_t cost)
 {
     uint64_t address = writer->profile->locations.items[location].address;
-    unsigned line = ts_location_frame(writer->profile, location)->line;
-    if (writer->address && address - writer->address <= UINT16_MAX)
-        fprintf(writer->out, "+%u %u %" PRIu64 "\n", (unsigned)(address - writer->address), line,
-                cost);
-    else
-        fprintf(writer->out, "0x%" PRIx64 " %u %" PRIu64 "\n", address, line, cost);
+    char text[64], *end = text + sizeof text;
+    char *start =
+        prepend(prepend(end, cost, '\n'), ts_location_frame(writer->profile, location)->line, ' ');
+    if (writer->address && address - writer->address <= UINT16_MAX) {
+        start = prepend(start, address - writer->address, ' ');
+        *--start = '+';
+    } else {
+        fprintf(writer->out, "0x%" PRIx64 " ", address);
+    }
+    fwrite_unlocked(start, 1, (size_t)(end - start), writer->out);
     writer->address = address;
 }
 
@@ -101,20 +108,22 @@ static void put_arc(struct writer *writer, const struct ts_arc *arc)
     put_cost(writer, arc->site, arc->inclusive);
 }
 
+/* `order` counts through the costs and then the arcs. */
 static uint32_t location_of(const struct ts_profile *profile, uint32_t order)
 {
     return order < profile->costs.count ? profile->costs.items[order].location
                                         : profile->arcs.items[order - profile->costs.count].site;
 }
 
-static void put_entries(struct writer *writer, const struct entry *entries, uint32_t count)
+static void put_entries(struct writer *writer, const struct ts_keyed *entries, uint32_t count)
 {
     const struct ts_profile *profile = writer->profile;
     for (uint32_t i = 0; i < count; i++) {
-        uint32_t order = entries[i].order, location = location_of(profile, order);
-        const char *own_file = profile->functions.items[entries[i].function].file;
+        uint32_t function = ts_key_group(entries[i].key);
+        uint32_t order = entries[i].index, location = location_of(profile, order);
+        const char *own_file = profile->functions.items[function].file;
         const char *file = ts_location_frame(profile, location)->file;
-        if (!i || entries[i].function != entries[i - 1].function) {
+        if (!i || function != ts_key_group(entries[i - 1].key)) {
             fputc('\n', writer->out);
             put_function(writer, (const char *[]){"ob", "fl", "fn"}, location);
             writer->file = own_file;
@@ -125,7 +134,7 @@ static void put_entries(struct writer *writer, const struct entry *entries, uint
             put_cost(writer, location, profile->costs.items[order].self);
         else
             put_arc(writer, &profile->arcs.items[order - profile->costs.count]);
-        if (i + 1 == count || entries[i].function != entries[i + 1].function)
+        if (i + 1 == count || function != ts_key_group(entries[i + 1].key))
             switch_file(writer, "fe", own_file);
     }
 }
@@ -149,27 +158,19 @@ static void put_header(const struct ts_profile *profile, FILE *out)
             ts_profile_total(profile));
 }
 
-static int compare_entries(const void *left, const void *right)
-{
-    const struct entry *a = left, *b = right;
-    if (a->function != b->function)
-        return TS_FALLING(b->function, a->function);
-    return a->address != b->address ? TS_FALLING(b->address, a->address)
-                                    : TS_FALLING(b->order, a->order);
-}
-
 bool ts_write_callgrind(const struct ts_profile *profile,
                         const struct ts_write_options *options G_GNUC_UNUSED, FILE *out,
                         GError **error G_GNUC_UNUSED)
 {
     uint32_t count = profile->costs.count + profile->arcs.count;
-    g_autofree struct entry *entries = g_new(struct entry, count + 1);
+    g_autofree struct ts_keyed *entries = g_new(struct ts_keyed, count + 1);
     for (uint32_t i = 0; i < count; i++) {
         uint32_t location = location_of(profile, i);
-        entries[i] = (struct entry){ts_location_function(profile, location), i,
-                                    profile->locations.items[location].address};
+        entries[i] = (struct ts_keyed){ts_address_key(ts_location_function(profile, location),
+                                                      profile->locations.items[location].address),
+                                       i};
     }
-    qsort(entries, count, sizeof *entries, compare_entries);
+    ts_radix_sort(entries, count);
     ts_progress_clear();
     struct writer writer = {profile, .out = out};
     put_header(profile, out);

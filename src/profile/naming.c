@@ -1,17 +1,12 @@
 #include "profile/naming.h"
 
 #include "base/progress.h"
+#include "base/radix.h"
 #include "base/reserve.h"
 #include "profile/preorder.h"
 #include "symbols/names.h"
 
 #include <inttypes.h>
-#include <stdlib.h>
-
-struct job {
-    uint64_t address;
-    uint32_t module, location;
-};
 
 struct known_function {
     uint64_t entry;
@@ -116,10 +111,10 @@ static void name_by_address(struct ts_profile *profile, uint32_t index)
         ts_profile_frame(profile, TS_NONE, function, ts_profile_string(profile, ""), 0);
 }
 
-static void name_module(struct namer *namer, const struct job *jobs, size_t count)
+static void name_module(struct namer *namer, const struct ts_keyed *jobs, size_t count)
 {
     struct ts_profile *profile = namer->profile;
-    uint32_t module = namer->module = jobs->module;
+    uint32_t module = namer->module = ts_key_group(jobs->key);
     g_autoptr(GError) error = NULL;
     const struct ts_binary *lent = module == TS_NONE ? NULL : profile->modules.items[module].binary;
     g_autoptr(ts_binary) opened =
@@ -131,7 +126,7 @@ static void name_module(struct namer *namer, const struct job *jobs, size_t coun
             ts_profile_note(profile, "No names for %s: %s", profile->modules.items[module].name,
                             error->message);
         for (size_t i = 0; i < count && !namer->only_if_found; i++)
-            name_by_address(profile, jobs[i].location);
+            name_by_address(profile, jobs[i].index);
         return;
     }
     profile->modules.items[module].named_here = true;
@@ -142,7 +137,7 @@ static void name_module(struct namer *namer, const struct job *jobs, size_t coun
     g_autofree char *task = g_strconcat("Naming the code of ", namer->binary->name, NULL);
     for (size_t i = 0; i < count; i++) {
         ts_progress(task, i, count);
-        name_from_binary(namer, jobs[i].location);
+        name_from_binary(namer, jobs[i].index);
     }
     ts_intern_deinit(&namer->functions.table);
 }
@@ -160,14 +155,6 @@ static void drop_inner_stubs(struct ts_profile *profile, const bool *is_stub)
         ts_profile_add_weight(profile, node, context->self);
         path[depth] = depth && is_stub[context->location] ? path[depth - 1] : node;
     }
-}
-
-static int compare_jobs(const void *left, const void *right)
-{
-    const struct job *a = left, *b = right;
-    if (a->module != b->module)
-        return a->module < b->module ? -1 : 1;
-    return (a->address > b->address) - (a->address < b->address);
 }
 
 static bool is_raw(const struct ts_profile *profile, const struct ts_location *location)
@@ -189,20 +176,21 @@ static void name_locations(struct namer *namer,
                            bool (*wanted)(const struct ts_profile *, const struct ts_location *))
 {
     struct ts_profile *profile = namer->profile;
-    g_autofree struct job *jobs = g_new(struct job, profile->locations.count);
+    g_autofree struct ts_keyed *jobs = g_new(struct ts_keyed, profile->locations.count);
     size_t count = 0;
     for (uint32_t i = 0; i < profile->locations.count; i++) {
         const struct ts_location *location = &profile->locations.items[i];
         if (wanted(profile, location))
-            jobs[count++] = (struct job){location->address, location->module, i};
+            jobs[count++] =
+                (struct ts_keyed){ts_address_key(location->module, location->address), i};
     }
     if (!count)
         return;
-    qsort(jobs, count, sizeof *jobs, compare_jobs);
+    ts_radix_sort(jobs, count);
     g_autofree bool *is_stub = namer->is_stub = g_new0(bool, profile->locations.count);
     ts_arenas_init(&namer->arenas);
     for (size_t first = 0, end = 0; first < count; first = end) {
-        while (end < count && jobs[end].module == jobs[first].module)
+        while (end < count && ts_key_group(jobs[end].key) == ts_key_group(jobs[first].key))
             end++;
         name_module(namer, &jobs[first], end - first);
     }
