@@ -42,7 +42,7 @@ def beside_perf(program: Path, *arguments: object) -> None:
     ours = seconds(lambda: truestack("report", data, "-f", "folded"))
     theirs = seconds(lambda: run("perf", "script", "-i", data))
     size = data.stat().st_size >> 20
-    print(f"{program.name}: report of {size} MiB: {ours * 1000:.0f} ms; perf script takes {theirs / ours:.1f} times as long")
+    print(f"{program.name}, {size} MiB: report {ours * 1000:.0f} ms; perf script takes {theirs / ours:.1f} times that")
 
 
 def main() -> None:
