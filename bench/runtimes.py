@@ -14,8 +14,10 @@ ROOT = re.compile(r"\b(_start|clone3?|__clone3?|runtime\.(goexit|mstart|mcall|rt
 
 def perf_share(command: list[object], folder: Path) -> float:
     """perf needs symbols to show a root, so it cannot be judged on a stripped program's own."""
-    run("perf", "record", "-q", "-N", "-e", "cpu-clock:u", "-F", 999, "--call-graph", "dwarf", *command, cwd=folder)
-    samples = run("perf", "script", "--no-inline", "-F", "ip,sym", cwd=folder).stdout.strip().split("\n\n")
+    run("perf", "record", "-q", "-N", "-e", "cpu-clock:u", "-F", 999, "--call-graph", "dwarf",
+        "-o", "perf.data", *command, cwd=folder)
+    text = run("perf", "script", "-i", folder / "perf.data", "--no-inline", "-F", "ip,sym").stdout
+    samples = text.strip().split("\n\n")
     return sum(bool(ROOT.search(sample) or "__libc_start" in sample) for sample in samples) / len(samples)
 
 

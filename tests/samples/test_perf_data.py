@@ -217,7 +217,8 @@ class Recorded(Case):
     def record(self, *options: object, flags: tuple[str, ...] = ()) -> Path:
         program = self.compile("busy", PROGRAMS / "busy.c", "-O2", "-fno-asynchronous-unwind-tables", *flags)
         data = self.folder / "perf.data"
-        command = ["perf", "record", "-q", "-N", "--no-bpf-event", "-e", "cpu-clock:u", "-F", 2000, *options, program]
+        command = ["perf", "record", "-q", "-N", "--no-bpf-event", "--user-callchains", "-e", "cpu-clock:u", "-F", 2000,
+                   *options, program]
         with data.open("wb") as pipe:
             if subprocess.run([str(word) for word in command], stdout=pipe, cwd=self.folder).returncode:
                 self.skip("perf cannot record here")
