@@ -2,6 +2,7 @@
 
 #include "samples/mappings.h"
 
+#include <sched.h>
 #include <sys/resource.h>
 
 enum {
@@ -75,7 +76,10 @@ static void start_helpers(struct ts_sample_pool *pool)
     struct rlimit limit;
     if (sizeof(void *) < 8 || getrlimit(RLIMIT_AS, &limit) || limit.rlim_cur != RLIM_INFINITY)
         return;
-    unsigned wanted = MIN(g_get_num_processors() - 1, MOST_HELPERS);
+    cpu_set_t usable;
+    unsigned wanted = sched_getaffinity(0, sizeof usable, &usable)
+                          ? MOST_HELPERS
+                          : MIN(CPU_COUNT(&usable) - 1, MOST_HELPERS);
     while (pool->helper_count < wanted &&
            (pool->helpers[pool->helper_count] = g_thread_try_new("unwinder", help, pool, NULL)))
         pool->helper_count++;
