@@ -85,7 +85,7 @@ static void add_function(GArray *functions, struct ts_subject *subject,
     struct ts_listed_function listed = {
         .binary = subject->binary,
         .function = *function,
-        .name = ts_name_of(subject->binary, &subject->code, function).text,
+        .name = ts_subject_name(subject, function),
         .parts = g_array_sized_new(false, false, sizeof(struct ts_part), 1)};
     g_array_append_vals(listed.parts, &(struct ts_part){function->body, TS_PART_BODY}, 1);
     g_array_append_val(functions, listed);
@@ -260,7 +260,7 @@ static char *name_of_target(struct ts_subject *subject, uint64_t target)
         uint64_t shown = ts_binary_shown_address(subject->binary, target, &section);
         return g_strdup_printf("%s%s0x%" PRIx64, section ? section : "", section ? "+" : "", shown);
     }
-    g_autofree char *name = ts_name_of(subject->binary, &subject->code, &function).text;
+    g_autofree char *name = ts_subject_name(subject, &function);
     if (function.part.start != function.body.start)
         return g_strconcat("a part of ", name, NULL);
     uint64_t offset = target - function.body.start;

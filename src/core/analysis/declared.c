@@ -159,16 +159,20 @@ static void describe_symbol(const struct ts_code *code, const struct ts_symbol *
         piece->mode = ts_declared_mode(code->image, symbol->address) == TS_MODE_POINTER_BIT;
 }
 
-/* Where every word is an instruction, nearly all of them start with the same condition. */
+/* Where every word is an instruction, nearly all start with the same condition, or are NEON. */
 bool ts_looks_wide(const struct ts_image *image, struct ts_range range)
 {
-    enum { WORD = 4, ALWAYS = 14, SAMPLED = 6 };
-    unsigned words = 0, unconditional = 0;
+    enum { WORD = 4, ALWAYS = 0xe, FIRST_NEON = 0xf2, NEON_GROUPS = 3, SAMPLED = 6 };
+    unsigned words = 0, usual = 0;
     for (uint64_t at = range.start, word;
          words < SAMPLED && at < range.end && ts_image_read(image, at, WORD, &word);
-         at += WORD, words++)
-        unconditional += word >> 28 == ALWAYS;
-    return range.start % WORD == 0 && unconditional * 2 > words;
+         at += WORD, words++) {
+        bool is_usual = word >> 28 == ALWAYS || (word >> 24) - FIRST_NEON < NEON_GROUPS;
+        if (!words && !is_usual)
+            return false;
+        usual += is_usual;
+    }
+    return range.start % WORD == 0 && usual * 2 > words;
 }
 
 static void describe_fde(struct ts_code *code, struct ts_piece *piece)

@@ -315,6 +315,7 @@ static void measure(const struct ts_trial *trial, struct ts_outline *out)
                                .instructions = (uint32_t)(last - trial->steps) + 1,
                                .shape = trial->shape,
                                .last_kind = last->kind,
+                               .has_leading_nop = is_leading_nop(trial, trial->start),
                                .returns = trial->returns,
                                .confirmed = trial->walk.confirmed,
                                .jumps_indirectly = outliner.jumps_indirectly,
@@ -322,6 +323,7 @@ static void measure(const struct ts_trial *trial, struct ts_outline *out)
     struct ts_range body = {trial->start.address, out->end};
     out->is_system_call_stub = is_system_call_stub(trial, last);
     for (const struct ts_step *step = trial->steps; step <= last; step++) {
+        out->changes_mode |= (step->mode ^ trial->start.mode) & TS_MODE_POINTER_BIT;
         out->loses_track |= step->kind == TS_STEP_LOST_JUMP;
         out->jumps_inside |= step->kind == TS_STEP_JUMP && !ts_range_holds(body, step->destination);
     }

@@ -7,6 +7,7 @@ enum {
     MAX_SWEEP = 1 << 16, /* From further off than this, get in step with the code afresh. */
     MAX_STUB = 16,       /* Instructions. */
     FUNCTION_ALIGNMENT = 16,
+    WORD = 4,
     STEPS_PER_BYTE = 16,   /* The most that may be spent on looking for code among data. */
     MAX_APPENDAGES = 2048, /* Bytes of them that jump among themselves. */
     FEWEST_AFTER_DATA = 4, /* Instructions that it takes to tell a function from more data. */
@@ -22,6 +23,7 @@ struct candidate {
     struct ts_place place;
     struct ts_landmark landmark;
     struct ts_outline outline;
+    uint64_t data_end; /* If it is known to be data, where the code resumes. */
 };
 
 struct sweep {
@@ -87,31 +89,66 @@ static struct ts_piece *add_piece(struct sweep *sweep, struct ts_piece made)
     return piece;
 }
 
+/* Tries the likelier mode, and the other if that does not make a function. */
+static void choose_mode(const struct sweep *sweep, struct ts_range before, struct candidate *found)
+{
+    struct ts_code *code = sweep->code;
+    struct ts_place *place = &found->place;
+    place->mode = !ts_looks_wide(code->image, (struct ts_range){place->address, sweep->limit});
+    found->outline = ts_outline(code, *place, sweep->limit, before);
+    bool is_good = place->mode ? found->outline.shape == TS_SHAPE_FRAMED
+                               : found->outline.confirmed && found->outline.returns;
+    if (is_good || found->outline.rejoins || place->address % WORD)
+        return;
+    struct ts_place other = {place->address, place->mode ^ TS_MODE_POINTER_BIT};
+    struct ts_outline outline = ts_outline(code, other, sweep->limit, before);
+    if (outline.shape > found->outline.shape && outline.shape >= TS_SHAPE_RETURNS) {
+        *place = other;
+        found->outline = outline;
+    }
+}
+
+/* Nearly any bytes decode in the narrow mode, so a table that comes before a wide function may seem
+ * to be code that runs on through it. Returns where that function is, or 0. */
+static uint64_t find_wide_function(const struct sweep *sweep, const struct candidate *found)
+{
+    enum { MAX_TRIES = 4 };
+    struct ts_code *code = sweep->code;
+    uint64_t at = found->place.address - found->place.address % WORD + WORD;
+    if (!found->place.mode ||
+        (found->outline.shape == TS_SHAPE_FRAMED && found->outline.confirmed) ||
+        found->outline.changes_mode)
+        return 0;
+    for (unsigned tries = 0; at < found->outline.end && tries < MAX_TRIES; at += WORD) {
+        if (!ts_looks_wide(code->image, (struct ts_range){at, sweep->limit}))
+            continue;
+        struct ts_outline outline =
+            ts_outline(code, (struct ts_place){at, 0}, sweep->limit, (struct ts_range){0});
+        if (outline.shape >= TS_SHAPE_RETURNS && outline.confirmed &&
+            outline.instructions >= FEWEST_AFTER_DATA)
+            return at;
+        tries++;
+    }
+    return 0;
+}
+
 static struct candidate examine(struct sweep *sweep, uint64_t address, struct ts_range before)
 {
     struct ts_code *code = sweep->code;
-    if (sweep->next.place.address == address && sweep->next.outline.end > address &&
-        sweep->next.outline.end <= sweep->limit)
-        return sweep->next;
+    const struct candidate *latest = &sweep->next;
+    if (latest->place.address == address && latest->outline.end > address &&
+        latest->outline.end <= sweep->limit && !latest->outline.rejoins)
+        return *latest;
     struct candidate found = {.landmark = ts_landmark_at(code, address)};
-    uint16_t mode = found.landmark.place.mode;
-    if (mode == TS_MODE_UNKNOWN)
-        mode = ts_declared_mode(code->image, address);
-    bool may_be_either = false;
-    if (mode == TS_MODE_UNKNOWN) {
-        mode = !ts_looks_wide(code->image, (struct ts_range){address, sweep->limit});
-        may_be_either = address % 4 == 0;
-    }
-    found.place = (struct ts_place){address, mode};
-    found.outline = ts_outline(code, found.place, sweep->limit, before);
-    if (may_be_either && found.outline.shape < (mode ? TS_SHAPE_FRAMED : TS_SHAPE_RETURNS) &&
-        !found.outline.rejoins && (mode || found.outline.instructions < FEWEST_AFTER_DATA)) {
-        struct ts_place other = {address, mode ^ TS_MODE_POINTER_BIT};
-        struct ts_outline outline = ts_outline(code, other, sweep->limit, before);
-        if (outline.shape > found.outline.shape && outline.shape >= TS_SHAPE_RETURNS) {
-            found.place = other;
-            found.outline = outline;
-        }
+    found.place = (struct ts_place){address, found.landmark.place.mode};
+    if (found.place.mode == TS_MODE_UNKNOWN)
+        found.place.mode = ts_declared_mode(code->image, address);
+    if (found.place.mode != TS_MODE_UNKNOWN) {
+        found.outline = ts_outline(code, found.place, sweep->limit, before);
+    } else {
+        choose_mode(sweep, before, &found);
+        if (!found.landmark.trust && (found.data_end = find_wide_function(sweep, &found)))
+            found.outline.shape = TS_SHAPE_JUNK;
     }
     return sweep->next = found;
 }
@@ -137,6 +174,7 @@ static bool is_appendage(struct sweep *sweep, const struct candidate *next, stru
     const struct ts_outline *outline = &next->outline;
     uint64_t address = next->place.address, pointer = ts_pointer_to(sweep->code, address);
     if (outline->shape == TS_SHAPE_JUNK || outline->shape == TS_SHAPE_FRAMED ||
+        outline->has_leading_nop ||
         (pointer && !ts_range_holds((struct ts_range){body.start, outline->end}, pointer)))
         return false;
     bool is_less_aligned = address % FUNCTION_ALIGNMENT && body.start % FUNCTION_ALIGNMENT == 0 &&
@@ -158,7 +196,9 @@ static bool is_appendage(struct sweep *sweep, const struct candidate *next, stru
 static bool is_nameless_after_symbol(const struct sweep *sweep, const struct candidate *function,
                                      uint64_t end, const struct candidate *next)
 {
-    return function->landmark.source == TS_FROM_SYMBOL && next->place.address == end &&
+    return function->landmark.source == TS_FROM_SYMBOL &&
+           (next->place.address == end ||
+            (next->place.address - end <= WORD && next->place.address % FUNCTION_ALIGNMENT)) &&
            next->landmark.source != TS_FROM_SYMBOL && next->outline.shape != TS_SHAPE_JUNK &&
            next->outline.shape != TS_SHAPE_FRAMED && ts_names_every_function(sweep->code->image);
 }
@@ -203,7 +243,8 @@ static struct ts_piece piece_of(struct sweep *sweep, const struct candidate *fou
         piece.kind = TS_PIECE_FUNCTION;
         piece.certain = landmark->trust == TS_TRUST_SURE || shape >= TS_SHAPE_UNCLEAR;
     } else if (!landmark->is_cold_part && shape >= TS_SHAPE_UNCLEAR) {
-        bool is_whole = (shape == TS_SHAPE_FRAMED && found->outline.returns) ||
+        bool is_whole = found->outline.has_leading_nop ||
+                        (shape == TS_SHAPE_FRAMED && found->outline.returns) ||
                         ts_pointer_to(sweep->code, found->place.address);
         piece.kind = is_whole ? TS_PIECE_FUNCTION : TS_PIECE_INFERRED;
         piece.certain =
@@ -228,6 +269,8 @@ static uint64_t skip_junk(struct sweep *sweep, uint64_t at)
     while ((at = ts_skip_filler(sweep->code, (struct ts_place){at - at % step + step, sweep->mode},
                                 sweep->limit)) < sweep->limit) {
         struct candidate found = examine(sweep, at, (struct ts_range){0});
+        if (found.data_end)
+            return found.data_end;
         if (is_convincing(&found) || sweep->code->cache->exhausted)
             break;
         at += found.outline.instructions / STEPS_PER_BYTE;
@@ -351,9 +394,11 @@ static struct ts_piece *next_piece(struct sweep *sweep)
         found.outline.end = sweep->limit; /* It is too much for a walk, or is not understood. */
     if (found.outline.end > start && (found.outline.shape != TS_SHAPE_JUNK || is_shown))
         return add_piece(sweep, piece_of(sweep, &found));
-    return add_piece(sweep, (struct ts_piece){.range = {start, skip_junk(sweep, start)},
-                                              .mode = sweep->mode,
-                                              .kind = TS_PIECE_DATA});
+    return add_piece(sweep,
+                     (struct ts_piece){.range = {start, found.data_end ? found.data_end
+                                                                       : skip_junk(sweep, start)},
+                                       .mode = sweep->mode,
+                                       .kind = TS_PIECE_DATA});
 }
 
 /* Far from any landmark, starts instead at a function that builds a frame, if one comes soon. */
