@@ -66,15 +66,15 @@ void ts_emit_flagless_count(struct ts_assembler *a, uint32_t cell)
     load(a, R10, gs(TS_GS_BORROWED));
 }
 
-void ts_emit_activation(struct ts_assembler *a, uint32_t function_cell, unsigned arc)
+void ts_emit_activation(struct ts_assembler *a, uint32_t function_cell)
 {
     uint32_t cell = TS_GS_TALLY + function_cell;
-    increment(a, gs_based(arc, TS_GS_TALLY));
+    increment(a, gs_based(RCX, TS_GS_TALLY));
     compare_constant_32(a, gs(cell + TS_ACTIVATION_ARC), 0);
     uint32_t active = short_branch(a, OP_JUMP_IF_SHORT | IF_NOT_EQUAL);
     emit(a, OP_STORE, BITS_32, R10, gs(cell + TS_ACTIVATION_OLDER));
     store(a, gs(cell + TS_ACTIVATION_START), R11);
-    emit(a, OP_STORE, BITS_32, arc, gs(cell + TS_ACTIVATION_ARC));
+    emit(a, OP_STORE, BITS_32, RCX, gs(cell + TS_ACTIVATION_ARC));
     store_constant_32(a, gs(TS_GS_NEWEST), function_cell);
     land_short(a, active);
 }
@@ -96,8 +96,6 @@ void ts_emit_entry(struct ts_x86_space *space, uint32_t function, bool flags_liv
     load(a, RCX, gs(TS_GS_TOP));
     emit(a, OP_COMPARE, BITS_64, RCX, gs(TS_GS_LIMIT));
     short_branch_back(a, OP_JUMP_IF_SHORT | IF_NOT_BELOW, grow);
-    store(a, gs(TS_GS_RDX), RDX);
-    emit(a, OP_LOAD, BITS_32, RDX, gs(TS_GS_OPERAND));
     lea(a, RCX, based(RCX, TS_FRAME_SIZE));
     store(a, gs(TS_GS_TOP), RCX);
     /* The call left an address in the cache, where the program expects its own. */
@@ -107,8 +105,8 @@ void ts_emit_entry(struct ts_x86_space *space, uint32_t function, bool flags_liv
     store(a, based(RCX, TS_FRAME_RETURN_ADDRESS), R10);
     emit(a, OP_LOAD, BITS_32, R10, gs(TS_GS_NEWEST));
     store(a, based(RCX, TS_FRAME_NEWEST), R10); /* With a context of 0. */
-    ts_emit_activation(a, ts_space_entry(space, function)->cell, RDX);
-    load(a, RDX, gs(TS_GS_RDX));
+    emit(a, OP_LOAD, BITS_32, RCX, gs(TS_GS_OPERAND));
+    ts_emit_activation(a, ts_space_entry(space, function)->cell);
     if (flags_live)
         ts_emit_restore_flags(a);
     load(a, RCX, gs(TS_GS_RCX));

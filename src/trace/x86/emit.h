@@ -33,9 +33,9 @@ void ts_release_waiting_calls(struct ts_x86_space *space, uint32_t function);
 /* Where to go into an entry if rcx is spilled already. */
 uint32_t ts_entry_after_spill(uint32_t entry);
 
-/* Counts a call along the arc whose cell is in a register, and opens the function's activation
+/* Counts a call along the arc whose cell is in ecx, and opens the function's activation
  * unless it is open. r10d is tally->newest. It changes the flags. */
-void ts_emit_activation(struct ts_assembler *a, uint32_t function_cell, unsigned arc);
+void ts_emit_activation(struct ts_assembler *a, uint32_t function_cell);
 
 /* Whether calls to this function can do without the model. */
 bool ts_is_ordinary(const struct ts_x86_space *space, const struct ts_traced_function *function);

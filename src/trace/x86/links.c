@@ -198,7 +198,7 @@ static void emit_tail_call(const struct linking *linking, uint32_t stub_function
         ts_emit_clock(a, skipped);
     move_constant(a, RCX, arc);
     emit(a, OP_LOAD, BITS_32, R10, gs(TS_GS_NEWEST));
-    ts_emit_activation(a, ts_space_entry(space, linking->function.id)->cell, RCX);
+    ts_emit_activation(a, ts_space_entry(space, linking->function.id)->cell);
     if (flags_live)
         ts_emit_restore_flags(a);
     emit_restore_scratch(a);

@@ -209,8 +209,7 @@ close_several:
         restore_after_return
         ret
 
-/* ts_calls_return. It ends in a real ret, which the processor pairs with the call. Loads may have
- * to wait until the addresses of all earlier stores are known, so few of those depend on a load. */
+/* ts_calls_return. It ends in a real ret, which the processor pairs with the call. */
         .balign 64
 quick_return:
         begin_return
