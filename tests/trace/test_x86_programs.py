@@ -126,6 +126,12 @@ class Programs(TraceCase):
             self.assertEqual(graph.arcs["case_requests", "work"], (len(counts), sum(map(work, counts))))
             self.assertEqual(graph.own["work"], sum(map(work, counts)))
 
+    def test_start_and_stop_apply_to_other_threads_too(self) -> None:
+        self.assertEqual(self.case("requests_for_others").arcs["take_turns", "work"], (2, work(1) + work(100)))
+
+    def test_a_write_whose_reader_leaves_returns_what_it_wrote(self) -> None:
+        self.assertEqual(self.case("broken_pipe").calls["work"], 1)
+
     def test_go_runs_with_exact_calls(self) -> None:
         program = self.folder / "goroutines"
         run("go", "build", "-o", program, PROGRAMS / "x86_goroutines.go",

@@ -194,8 +194,7 @@ size_t ts_read_code(struct ts_x86_space *space, uint64_t address, void *out, siz
 }
 
 /* [endbr64;] jmp *slot(%rip) */
-bool ts_read_simple_stub(struct ts_x86_space *space, uint64_t address,
-                         struct ts_simple_stub *out)
+bool ts_read_simple_stub(struct ts_x86_space *space, uint64_t address, struct ts_simple_stub *out)
 {
     uint8_t bytes[2 * TS_LONGEST_X86];
     size_t size = ts_read_code(space, address, bytes, sizeof bytes), used = 0;

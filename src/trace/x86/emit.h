@@ -56,8 +56,7 @@ struct ts_simple_stub {
     uint64_t slot;
     uint8_t count, lengths[2];
 };
-bool ts_read_simple_stub(struct ts_x86_space *space, uint64_t address,
-                         struct ts_simple_stub *out);
+bool ts_read_simple_stub(struct ts_x86_space *space, uint64_t address, struct ts_simple_stub *out);
 
 /* The program's code, even if it may only be executed. Returns how much there is. */
 size_t ts_read_code(struct ts_x86_space *space, uint64_t address, void *out, size_t size);

@@ -479,6 +479,48 @@ KEEP void case_requests(void)
     CHECK(!RUNNING_ON_VALGRIND);
 }
 
+static pthread_barrier_t turn;
+
+KEEP void *take_turns(void *unused)
+{
+    for (long count = 1; count < 10000; count *= 10) {
+        pthread_barrier_wait(&turn);
+        work(count);
+        pthread_barrier_wait(&turn);
+    }
+    return unused;
+}
+
+KEEP void case_requests_for_others(void)
+{
+    pthread_t thread;
+    pthread_barrier_init(&turn, NULL, 2);
+    pthread_create(&thread, NULL, take_turns, NULL);
+    for (int i = 0; i < 4; i++) {
+        if (i % 2)
+            CALLGRIND_STOP_INSTRUMENTATION;
+        else
+            CALLGRIND_START_INSTRUMENTATION;
+        pthread_barrier_wait(&turn);
+        pthread_barrier_wait(&turn);
+    }
+    pthread_join(thread, NULL);
+}
+
+KEEP void case_broken_pipe(void)
+{
+    static char plenty[1 << 20];
+    signal(SIGPIPE, SIG_IGN);
+    CHECK(!pipe(pipe_ends));
+    if (!fork())
+        _exit(read(pipe_ends[0], plenty, 1) < 0);
+    close(pipe_ends[0]);
+    ssize_t written = write(pipe_ends[1], plenty, sizeof plenty);
+    CHECK(written > 0 && written < (ssize_t)sizeof plenty);
+    work(1);
+    NO_TAIL();
+}
+
 KEEP void case_untraced_clone(void)
 {
     syscall(SYS_clone, CLONE_UNTRACED | SIGCHLD, 0, 0, 0, 0);
@@ -519,6 +561,8 @@ int main(int count, char **all_arguments)
         {"measured", case_measured},
         {"requests", case_requests},
         {"untraced_clone", case_untraced_clone},
+        {"requests_for_others", case_requests_for_others},
+        {"broken_pipe", case_broken_pipe},
         {"undumpable", case_undumpable},
         {"trap_flag", case_trap_flag},
         {0},
