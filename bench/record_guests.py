@@ -19,7 +19,7 @@ TRIPLETS = {"armhf": "arm-linux-gnueabihf", "arm64": "aarch64-linux-gnu", "ppc64
 WAYS = {"copies": "./truestack record", "stops": "./truestack record --capture stop",
         "timers": "./deny perf ./truestack record"}
 TRUE = re.compile(
-    r"_start;([^;]+;){1,3}main("
+    r"(_start;)?__libc_start_main;([^;]+;)?main("
     r";process_image(;smooth(;blur_row|;sum_row)?)?"
     r"|;run_nest(;nest_outer(;nest_middle(;nest_inner)?)?)?"
     r"|;run_ackermann(;ackermann){0,28}"
@@ -54,7 +54,7 @@ def try_guest(architecture: str, folder: Path) -> None:
     run(f"{triplet}-gcc", "-O2", "-o", unstripped, demo / "demo.c", demo / f"demo-{architecture}.S")
     run(f"{triplet}-strip", "-o", data / "demo", unstripped)
     for name in ("deny", "ignorer"):
-        run(f"{triplet}-gcc", "-O2", "-o", data / name, PROGRAMS / f"{name}.c")
+        run(f"{triplet}-gcc", "-O2", "-D_GNU_SOURCE", "-o", data / name, PROGRAMS / f"{name}.c")
     script = "\n".join(f"{command} -o {way}.pb.gz ./demo 100 >/dev/null" for way, command in WAYS.items())
     run(SOURCE / "bench/boot-guest", architecture, data, script + CHECKS)
 

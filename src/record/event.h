@@ -4,8 +4,17 @@
 #include "record/record.h"
 
 #include <linux/perf_event.h>
+#include <time.h>
 
 enum { TS_NS_PER_US = 1000, TS_NS_PER_SECOND = 1000000000 };
+
+/* The calling thread's CPU time, by which we keep chores to a share of ours whatever the load. */
+static inline int64_t ts_own_time_us(void)
+{
+    struct timespec time;
+    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
+    return (int64_t)time.tv_sec * G_USEC_PER_SEC + time.tv_nsec / TS_NS_PER_US;
+}
 
 struct ts_sampled_event {
     const char *name;

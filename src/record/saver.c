@@ -3,6 +3,7 @@
 #include "base/progress.h"
 #include "profile/merge.h"
 #include "profile/naming.h"
+#include "record/event.h"
 
 #include <sys/eventfd.h>
 #include <unistd.h>
@@ -29,7 +30,6 @@ void ts_saver_deinit(struct ts_saver *saver)
 static void *save(void *argument)
 {
     struct ts_saver *saver = argument;
-    struct timespec cpu_time;
     ts_samples_lock_profile(saver->samples);
     g_autoptr(ts_profile) copy = saver->final ? NULL : ts_profile_copy(saver->profile);
     ts_samples_unlock_profile(saver->samples);
@@ -40,8 +40,7 @@ static void *save(void *argument)
         ts_profile_name(copy, NULL);
         ts_results_save(saver->results, copy, NULL);
     }
-    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &cpu_time);
-    saver->took = cpu_time.tv_sec * G_USEC_PER_SEC + cpu_time.tv_nsec / 1000;
+    saver->took = ts_own_time_us();
     eventfd_write(saver->done, 1);
     return NULL;
 }

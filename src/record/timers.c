@@ -213,16 +213,17 @@ void ts_timers_read_mappings(struct ts_thread *thread)
 {
     enum { TIME_SHARE = 25 };
     struct ts_program *program = &thread->process->program;
-    int64_t start = g_get_monotonic_time();
+    int64_t now = g_get_monotonic_time();
     if (!thread->recorder->on_timers ||
-        (start < program->next_reading && program->faults && thread->stops))
+        (now < program->next_reading && program->faults && thread->stops))
         return;
     uint64_t faults = ts_task_faults(thread->process->pid);
     if (faults == program->faults && thread->stops)
         return;
+    int64_t start = ts_own_time_us();
     program->faults = faults;
     ts_samples_adopt(thread->recorder->samples, thread->process->pid, NULL);
-    program->next_reading = start + TIME_SHARE * (g_get_monotonic_time() - start);
+    program->next_reading = now + TIME_SHARE * (ts_own_time_us() - start);
 }
 
 void ts_timers_sample(struct ts_thread *thread, const struct ts_event *event)

@@ -66,6 +66,7 @@ void ts_waits_look(struct ts_recorder *recorder, int64_t now)
     bool wall = recorder->options->wall;
     if (now < recorder->next_look || (!wall && !recorder->traced_threads))
         return;
+    int64_t start = ts_own_time_us();
     uint64_t weight = 0;
     if (wall) {
         recorder->wall_credit += (uint64_t)(now - recorder->last_look) * TS_NS_PER_US;
@@ -81,6 +82,6 @@ void ts_waits_look(struct ts_recorder *recorder, int64_t now)
         settle_wait(thread);
     }
     recorder->last_look = now;
-    int64_t rest = TIME_SHARE * (g_get_monotonic_time() - now);
+    int64_t rest = TIME_SHARE * (ts_own_time_us() - start);
     recorder->next_look = now + (wall ? rest : MAX(5 * rest, RESTART_LOOK_US));
 }

@@ -3,6 +3,7 @@
 #include "work.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
@@ -98,7 +99,7 @@ static void check_broken_pipe(void)
 {
     int ends[2];
     signal(SIGPIPE, SIG_IGN);
-    expect(pipe(ends) == 0, "pipe");
+    expect(pipe(ends) == 0 && fcntl(ends[0], F_SETPIPE_SZ, 1) > 0, "a small pipe");
     if (!fork())
         _exit(read(ends[0], block, 1) != 1);
     close(ends[0]);
