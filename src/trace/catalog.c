@@ -103,6 +103,14 @@ static void forget_analysis(struct ts_catalog *catalog, struct ts_catalog_file *
                      &catalog->arenas.scratch);
 }
 
+void ts_catalog_forget(struct ts_catalog *catalog)
+{
+    ts_arenas_deinit(&catalog->arenas);
+    ts_arenas_init(&catalog->arenas);
+    for (unsigned i = 0; i < catalog->files->len; i++)
+        forget_analysis(catalog, catalog->files->pdata[i]);
+}
+
 static bool is_loader(const char *name)
 {
     return g_str_has_prefix(name, "ld-") || g_str_has_prefix(name, "ld.so") ||
@@ -196,12 +204,8 @@ static unsigned flags_of(struct ts_catalog *catalog, struct ts_catalog_file *fil
 static bool find_function(struct ts_catalog *catalog, struct ts_catalog_file *file,
                           uint64_t address, struct ts_function *out)
 {
-    if (catalog->arenas.cache.exhausted) {
-        catalog->arenas.cache.exhausted = false;
-        catalog->arenas.cache.used = 0;
-        for (unsigned i = 0; i < catalog->files->len; i++)
-            forget_analysis(catalog, catalog->files->pdata[i]);
-    }
+    if (catalog->arenas.cache.exhausted)
+        ts_catalog_forget(catalog);
     return ts_function_at(&file->code, address, out);
 }
 

@@ -15,6 +15,9 @@ void ts_catalog_destroy(struct ts_catalog *catalog);
 typedef struct ts_catalog ts_catalog;
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(ts_catalog, ts_catalog_destroy)
 
+/* Frees what the analysis has learnt, and keeps the binaries. */
+void ts_catalog_forget(struct ts_catalog *catalog);
+
 /* One mapping's code in one ledger. */
 struct ts_traced_module {
     struct ts_catalog_file *file; /* NULL for code that is in no ELF file that we can open. */

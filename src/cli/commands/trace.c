@@ -89,6 +89,7 @@ static bool trace(struct ts_trace_request *request, struct ts_trace_outcome *out
                         "No function that ran matches --toggle-collect %s; it may be inlined or "
                         "stripped. \"truestack functions\" lists the names.",
                         unmatched);
+    ts_catalog_forget(catalog); /* Naming needs the most memory, and has its own analysis. */
     return ts_results_write(results, profile, chosen.sysroot, error);
 }
 
