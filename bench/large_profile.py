@@ -37,11 +37,6 @@ def report_seconds(*command: object) -> str:
     return f"{time.monotonic() - start:5.2f} s ({cpu:.2f} s of CPU)"
 
 
-def page_cpu_seconds(browser: Browser) -> float:
-    metrics = browser.call("Performance.getMetrics")["metrics"]
-    return float(next(metric["value"] for metric in metrics if metric["name"] == "ThreadTime"))
-
-
 def time_page(browser: Browser, page: Path) -> None:
     actions: dict[str, Callable[[], object]] = {
         "open": lambda: browser.open(page),
@@ -52,16 +47,14 @@ def time_page(browser: Browser, page: Path) -> None:
         "search": lambda: browser.press("/", "7"),
     }
     for name, action in actions.items():
-        start, busy = time.monotonic(), page_cpu_seconds(browser)
+        start = time.monotonic()
         action()
-        elapsed, busy = time.monotonic() - start, page_cpu_seconds(browser) - busy
-        print(f"  page: {name:16} {1000 * elapsed:5.0f} ms ({1000 * busy:.0f} ms of its thread's CPU)")
+        print(f"  page: {name:16} {1000 * (time.monotonic() - start):5.0f} ms")
     assert not browser.problems, browser.problems
 
 
 def main() -> None:
     browser = Browser()
-    browser.call("Performance.enable")
     with tempfile.TemporaryDirectory() as name:
         text, saved, output = (Path(name) / file for file in ("in.folded", "in.pb.gz", "out.html"))
         for shared in (True, False):

@@ -12,6 +12,7 @@ import { byId } from "./dom.js";
  * @property {string} unit
  * @property {number} total
  * @property {string} command
+ * @property {string} input The name of the file that it was read from.
  * @property {string} event
  * @property {string} capture
  * @property {string} architecture

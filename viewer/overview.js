@@ -32,7 +32,7 @@ function describeTotal() {
 }
 
 export function drawSummary() {
-  const command = profile.command || (profile.comparison ? "Comparison" : "Profile");
+  const command = profile.command || profile.input || (profile.comparison ? "Comparison" : "Profile");
   document.title = `${command} – truestack`;
   Object.assign(byId("command"), { textContent: command, title: command });
   byId("summary").textContent = describeTotal();

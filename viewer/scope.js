@@ -3,11 +3,15 @@ import { INLINED, TAIL, exactGraph, labels, profile, rows, threadRows } from "./
 
 /** @typedef {import("./data.js").Arc} Arc */
 
+const MAX_KNOWN_ARCS = 50;
+
 export class Scope {
   /** @param {string} choice "" for all, "p" and a process id, or "t" and a thread's id. */
   constructor(choice) {
     const chosen = profile.threads.filter(({ id, pid }) => [`t${id}`, `p${pid}`].includes(choice));
     this.choice = choice;
+    /** Finding arcs takes a pass over every row, and each resize asks again. @type {Map<string, Arc[]>} */
+    this.knownArcs = new Map();
     this.threads = new Set((chosen.length ? chosen : profile.threads).map(({ id }) => id));
     this.roots = [...this.threads].map((id) => threadRows.get(id) ?? 0).sort((a, b) => a - b);
     /** An exact graph knows no threads, so it serves only for all of them. */
@@ -39,6 +43,14 @@ export class Scope {
 
   /** The arcs into or out of the functions, the costliest first. @param {number[]} ids */
   arcsAround(ids) {
+    const key = ids.join();
+    if (this.knownArcs.size > MAX_KNOWN_ARCS) this.knownArcs.clear();
+    this.knownArcs.set(key, this.knownArcs.get(key) ?? this.findArcs(ids));
+    return this.knownArcs.get(key) ?? [];
+  }
+
+  /** @param {number[]} ids */
+  findArcs(ids) {
     const marks = new Uint8Array(profile.functions.length);
     for (const id of ids) marks[id] = 1;
     const arcs = this.graph?.arcs.filter((arc) => marks[arc.caller] || marks[arc.callee]);

@@ -66,8 +66,11 @@ static int open_path(struct ts_output *output, const char *path)
         return -1;
     output->target = follow_links(path);
     int descriptor = open_beside(output);
-    if (descriptor >= 0 && exists)
+    if (descriptor >= 0 && exists) {
+        (void)!fchown(descriptor, old.st_uid,
+                      old.st_gid); /* Only root may, and only root needs to. */
         fchmod(descriptor, old.st_mode & ACCESSPERMS);
+    }
     return descriptor;
 }
 

@@ -64,10 +64,18 @@ void ts_write_folded_difference(const struct ts_comparison *comparison,
     write_stacks(comparison->both, (struct ts_outline_options){.baseline = true}, out);
 }
 
+/* A frame's text. Texts whose hashes collide take the next free hash. */
+struct known_frame {
+    uint64_t hash;
+
+    const char *text;
+    uint32_t length, location;
+};
+
 struct reader {
     struct ts_input *input;
     struct ts_profile *profile;
-    GHashTable *locations; /* By a frame's text, plus one. */
+    TS_INTERNED(struct known_frame) frames;
     GArray *stack;
     size_t name_bytes;
     double fraction; /* What rounding has left over. */
@@ -90,21 +98,39 @@ static uint32_t new_location(struct reader *reader, const char *text)
                                      name);
 }
 
-static bool parse_frames(struct reader *reader, char *text)
+/* Most of a file is names that were seen before, so they are hashed a word at a time. */
+static uint32_t location_of(struct reader *reader, const char *text, size_t length)
+{
+    struct known_frame wanted = {.hash = length};
+    uint64_t word = 0;
+    size_t at = 0;
+    for (; at + sizeof word <= length; at += sizeof word) {
+        memcpy(&word, text + at, sizeof word);
+        wanted.hash = ts_hash(wanted.hash, word);
+    }
+    for (; at < length; at++)
+        word = word << 8 | (uint8_t)text[at];
+    for (wanted.hash = ts_hash(wanted.hash, word);; wanted.hash++) {
+        uint32_t index = ts_intern(&reader->frames, &wanted, hash);
+        struct known_frame *known = &reader->frames.items[index];
+        if (!known->text) {
+            g_autofree char *copy = g_strndup(text, length);
+            *known = (struct known_frame){wanted.hash, ts_profile_string(reader->profile, copy),
+                                          length, new_location(reader, copy)};
+        }
+        if (known->length == length && !memcmp(known->text, text, length))
+            return known->location;
+    }
+}
+
+static bool parse_frames(struct reader *reader, const char *text)
 {
     g_array_set_size(reader->stack, 0);
-    for (char *next = text; next && !reader->input->error; text = next) {
-        next = strchr(text, ';');
-        if (next)
-            *next++ = '\0';
-        if (!*text)
+    for (const char *end; *text && !reader->input->error; text = end + (*end == ';')) {
+        end = strchrnul(text, ';');
+        if (end == text)
             continue;
-        uint32_t location = GPOINTER_TO_UINT(g_hash_table_lookup(reader->locations, text)) - 1;
-        if (location == TS_NONE) {
-            location = new_location(reader, text);
-            g_hash_table_insert(reader->locations, (void *)ts_profile_string(reader->profile, text),
-                                GUINT_TO_POINTER(location + 1));
-        }
+        uint32_t location = location_of(reader, text, (size_t)(end - text));
         g_array_append_val(reader->stack, location);
         if (reader->stack->len > TS_MAX_TREE_FRAMES)
             ts_input_fail(reader->input, "the stack has more than the limit of 30 million frames");
@@ -141,9 +167,9 @@ static char *last_word(char *line)
 
 static void read_folded(struct ts_input *input, struct ts_profile *profile)
 {
-    g_autoptr(GHashTable) locations = g_hash_table_new(g_str_hash, g_str_equal);
+
     g_autoptr(GArray) stack = g_array_new(FALSE, FALSE, sizeof(uint32_t));
-    struct reader reader = {input, profile, locations, .stack = stack};
+    struct reader reader = {input, profile, .stack = stack};
     struct ts_stack_adder adder;
     ts_stack_adder_init(&adder, profile, input);
     profile->run.foreign = true;
@@ -163,6 +189,7 @@ static void read_folded(struct ts_input *input, struct ts_profile *profile)
             ts_add_stack(&adder, thread, (uint32_t *)stack->data, stack->len, weight);
     }
     ts_stack_adder_deinit(&adder);
+    ts_intern_deinit(&reader.frames.table);
 }
 
 /* Some line ends in a count, or the first is too long to tell. Reading says what else is wrong. */

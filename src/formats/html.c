@@ -226,6 +226,10 @@ static void write_page(const struct ts_profile *profile, const struct ts_write_o
     json_object_set_new(data, "functions", page.functions);
     json_object_set_new(data, "estimated", json_boolean(profile->run.stacks_estimated));
     json_object_set_new(data, "comparison", comparison ? comparison : json_null());
+    g_autofree char *input =
+        options->input_paths ? g_path_get_basename(*options->input_paths) : NULL;
+    json_object_set_new(data, "input",
+                        ts_json_text(input && !g_str_equal(input, "-") ? input : ""));
     fputs(ts_viewer_page, out);
     if (ts_profile_has_graph(profile))
         put_graph(&page);

@@ -1,5 +1,6 @@
 """Reading and writing: untidy, damaged and hostile input, safe output, and other tools' reading of ours."""
 
+import contextlib
 import gzip
 import json
 import os
@@ -16,6 +17,15 @@ SAVED = SOURCE / "tests/formats/saved"
 STACKS = {("main", "café au lait", "std::map<int, int>::at"): 1200, ("main", "rest"): 34}
 HOSTILE = [b"</script><!--<script>", b'say "hi\\', b"a;b 7", b"two\nlines\r", b"\x1b[31m\xc2\x9bred", b"bad\xff\xfe",
            b"<b>&amp;]]>\xef\xbf\xbf", b"(1) \\N{x}|"]
+
+
+def read_screen(terminal: int) -> bytes:
+    """All that a terminal was sent. Reading ends with an error once its other side is closed."""
+    shown = b""
+    with os.fdopen(terminal, "rb", 0) as screen, contextlib.suppress(OSError):
+        while more := screen.read(4096):
+            shown += more
+    return shown
 
 
 class Reading(ReportCase):
@@ -187,9 +197,9 @@ class Writing(ReportCase):
     def test_colour_is_only_for_a_terminal(self):
         def on_terminal(**environment: str) -> bytes:
             ours, theirs = pty.openpty()
-            with os.fdopen(ours, "rb", 0) as screen, os.fdopen(theirs, "wb") as terminal:
+            with os.fdopen(theirs, "wb") as terminal:
                 subprocess.run([TRUESTACK, "report", self.file(STACKS)], stdout=terminal, env=environment, check=True)
-                return screen.read(4096)
+            return read_screen(ours)
 
         self.assertIn(b"\x1b[31m", on_terminal(TERM="xterm"))
         self.assertNotIn(b"\x1b", on_terminal(TERM="xterm", NO_COLOR="1"))
@@ -203,8 +213,7 @@ class Writing(ReportCase):
             # The pipe takes this only once the first file has been read, which starts the clock.
             report.stdin.write(b"main 1\n" * 100_000)
             time.sleep(1.1)
-        with os.fdopen(ours, "rb", 0) as screen:
-            self.assertRegex(screen.read(4096), rb"\rReading standard input: \d+%.*\r\x1b\[K$")
+        self.assertRegex(read_screen(ours), rb"\rReading standard input: \d+%.*\r\x1b\[K$")
 
 
 if __name__ == "__main__":
