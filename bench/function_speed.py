@@ -30,16 +30,16 @@ def time_lookups(file: str) -> None:
     answers = run(*tool, "--hide-symbols", "--hide-tables", "--ask", input=asked).stdout
     times = [int(line.split()[-1]) / 1000 for line in answers.splitlines()]
     median = sorted(times)[len(times) // 2]
-    print(f"a lookup with symbols and tables hidden: first {times[0]:.1f} ms, median {median:.2f}, most {max(times):.1f}")
+    print(f"a lookup, symbols and tables hidden: first {times[0]:.1f} ms, median {median:.2f}, most {max(times):.1f}")
 
 
 def main() -> None:
     file = sys.argv[1] if len(sys.argv) > 1 else run("gcc", "-print-prog-name=cc1plus").stdout.strip()
     peer_wall, peer_cpu, _ = measure("objdump", "-d", file)
     print(f"objdump -d: {peer_wall:.2f} s, {peer_cpu:.2f} s of CPU")
-    for options in [], ["--json"]:
-        wall, cpu, memory = measure(TRUESTACK, "functions", *options, file)
-        print(f"{' '.join(['functions', *options])}: {wall:.2f} s ({wall / peer_wall:.3f} of objdump's), ", end="")
+    for options in "", "--json":
+        wall, cpu, memory = measure(TRUESTACK, "functions", *options.split(), file)
+        print(f"functions {options}: {wall:.2f} s ({wall / peer_wall:.3f} of objdump's), ", end="")
         print(f"{cpu:.2f} s of CPU ({cpu / peer_cpu:.3f}), {memory:.0f} MB")
     time_lookups(file)
 

@@ -22,6 +22,10 @@ def by_name(*arguments: object) -> dict[str, Listing]:
     return {function["name"]: function for function in listing(*arguments)}
 
 
+def verdict(function: Listing) -> tuple[bool, int]:
+    return function["movable"], function["alignment"]
+
+
 class Extents(Case):
     maxDiff = None
     NAMES = """root untyped early_exit with_cold_part tail_owner tail_sharer jumper only_jumped_to falls
@@ -59,6 +63,18 @@ class Extents(Case):
                 found = score(true_sizes(target, program), listing(strip(target, program)))
                 self.assertGreaterEqual(found.f1, 0.99)
                 self.assertGreaterEqual(found.exact, 0.97)
+
+    def test_arm_code_after_a_table_is_not_taken_for_thumb(self) -> None:
+        (self.folder / "table.s").write_text(
+            """.syntax unified; .fpu neon; .thumb; .globl first; .type first, %function
+               first: bx lr; .balign 16; 1: .short 19595, 38470, 7471, 11059, 21709, 32768, 32767, 128
+               .arm; second: adr ip, 1b; vld1.16 {d0-d1}, [ip]; push {r4, lr}; add r0, r1; add r0, r2
+               pop {r4, pc}; .size second, . - second\n"""
+        )
+        target = TARGETS["arm"]
+        program = self.compile("table", self.folder / "table.s", "-static", "-nostdlib", "-Wl,-e,first", target=target)
+        found = listing(strip(target, program))
+        self.assertEqual([(f["size"], f["thumb"]) for f in found], [(2, True), (24, False)])
 
     def test_a_lookup_of_one_address_agrees_with_the_whole_listing(self) -> None:
         for target in NATIVE, TARGETS["arm"]:
@@ -119,7 +135,8 @@ class Moving(Case):
                 rows = [line.split() for line in file.with_suffix(".su").read_text().splitlines()]
                 reported, found = {row[0].split(":")[-1]: int(row[1]) for row in rows}, by_name(file)
                 for name in "moves_frame", "indirect", "calls":
-                    self.assertEqual((found[name]["frame"], found[name]["dynamic_frame"]), (reported[name], False), name)
+                    self.assertEqual(found[name]["frame"], reported[name], name)
+                    self.assertFalse(found[name]["dynamic_frame"], name)
                 self.assertTrue(found["grows"]["dynamic_frame"])
 
     def assembled(self, target: str, text: str) -> dict[str, Listing]:
@@ -136,12 +153,13 @@ class Moving(Case):
         )
         self.assertEqual([blocker["kind"] for blocker in found["outside"]["blockers"]], ["literal"])
         self.assertEqual(found["outside"]["parts"], ["body", "literal pool"])
-        self.assertEqual([(found[name]["movable"], found[name]["alignment"]) for name in ("inside", "plain")], [(True, 4), (True, 2)])
+        self.assertEqual((verdict(found["inside"]), verdict(found["plain"])), ((True, 4), (True, 2)))
 
     def test_data_inside_sets_the_alignment(self) -> None:
-        paged = self.assembled("aarch64", ".globl f; nop; f: adrp x0, 1f; ldr w0, [x0, :lo12:1f]; ret; 1: .word 7; .size f, . - f")
-        vector = self.assembled("x86-64", ".globl f; f: movaps 1f(%rip), %xmm0; ret; .balign 16; 1: .octa 7; .size f, . - f")
-        self.assertEqual([(found["f"]["movable"], found["f"]["alignment"]) for found in (paged, vector)], [(True, 4096), (True, 16)])
+        paged = "nop; f: adrp x0, 1f; ldr w0, [x0, :lo12:1f]; ret; 1: .word 7; .size f, . - f"
+        vector = "f: movaps 1f(%rip), %xmm0; ret; .balign 16; 1: .octa 7; .size f, . - f"
+        self.assertEqual(verdict(self.assembled("aarch64", paged)["f"]), (True, 4096))
+        self.assertEqual(verdict(self.assembled("x86-64", vector)["f"]), (True, 16))
 
     def test_absolute_addresses_of_itself_and_running_past_its_end_are_blockers(self) -> None:
         found = self.assembled(

@@ -18,7 +18,7 @@ enum {
  * frame, or leads into the midst of other code. */
 struct joint {
     int32_t ties; /* How many cross it. */
-    bool jumped_to, tied_to;
+    bool jumped_to, jumped_to_from_before, tied_to;
 };
 
 struct outliner {
@@ -116,7 +116,10 @@ static void find_ties(struct outliner *outliner)
     for (const struct ts_step *step = walk->steps; step < walk->steps + walk->step_count; step++) {
         struct joint *joint = &outliner->joints[index_of_destination(trial, step)];
         joint->jumped_to = true;
-        joint->tied_to |= is_unoptimised || must_be_tie(step);
+        /* What is jumped to from before and from after is the head of a loop. */
+        joint->tied_to |= is_unoptimised || must_be_tie(step) ||
+                          (joint->jumped_to_from_before && step->destination < step->address);
+        joint->jumped_to_from_before |= step->destination > step->address && step >= trial->steps;
     }
     for (uint32_t from = 0; from < trial->count; from++) {
         uint32_t to = index_of_destination(trial, &outliner->steps[from]);

@@ -8,6 +8,8 @@ enum {
     MAX_STUB = 16,       /* Instructions. */
     FUNCTION_ALIGNMENT = 16,
     WORD = 4,
+    SMALL_POOL = 64,
+    FEWEST_AFTER_TABLE = 24,
     STEPS_PER_BYTE = 16,   /* The most that may be spent on looking for code among data. */
     MAX_APPENDAGES = 2048, /* Bytes of them that jump among themselves. */
     FEWEST_AFTER_DATA = 4, /* Instructions that it takes to tell a function from more data. */
@@ -255,10 +257,15 @@ static struct ts_piece piece_of(struct sweep *sweep, const struct candidate *fou
     return piece;
 }
 
-static bool is_convincing(const struct candidate *found)
+/* Any bytes may decode to a few instructions and a return, and the more so the more there are. */
+static bool is_convincing(const struct candidate *found, uint64_t data_size)
 {
-    return found->landmark.trust || (found->outline.shape >= TS_SHAPE_RETURNS &&
-                                     found->outline.instructions >= FEWEST_AFTER_DATA);
+    const struct ts_outline *outline = &found->outline;
+    unsigned fewest = data_size > SMALL_POOL ? FEWEST_AFTER_TABLE : FEWEST_AFTER_DATA;
+    if (outline->shape == TS_SHAPE_FRAMED && outline->confirmed)
+        fewest = FEWEST_AFTER_DATA;
+    return found->landmark.trust || (outline->shape >= TS_SHAPE_RETURNS && outline->confirmed &&
+                                     outline->instructions >= fewest);
 }
 
 /* Where the next function starts after something that is not code, or else the limit. */
@@ -271,7 +278,7 @@ static uint64_t skip_junk(struct sweep *sweep, uint64_t at)
         struct candidate found = examine(sweep, at, (struct ts_range){0});
         if (found.data_end)
             return found.data_end;
-        if (is_convincing(&found) || sweep->code->cache->exhausted)
+        if (is_convincing(&found, at - sweep->at) || sweep->code->cache->exhausted)
             break;
         at += found.outline.instructions / STEPS_PER_BYTE;
     }
