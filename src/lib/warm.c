@@ -65,46 +65,55 @@ static inline uintptr_t usual_distance(const struct ts_compact_step *step, uintp
     return TS_NATIVE_RETURN_SLOT ? size : (uintptr_t)TS_LOAD(step->usual_return) * TS_WORD;
 }
 
-/* Goes on until the trail has `limit` frames, and stops before any that is not quite as guessed.
- * The walk's depth, modulo REMEMBERED, must not wrap on the way. */
-__attribute__((always_inline)) static inline void run_ahead(struct walk *walk, unsigned limit,
-                                                            bool by_depth)
+/* Goes on until the trail is full or the remembered sizes wrap round, and stops before any frame
+ * that is not quite as guessed. */
+__attribute__((always_inline)) static inline void run_ahead(struct walk *walk, bool by_depth)
 {
     enum { BIAS = TS_NATIVE_RETURN_SLOT * TS_WORD };
+    struct ts_trail *trail = walk->trail;
+    size_t wrap = (trail->count | (REMEMBERED - 1)) + 1;
+    size_t limit = wrap < trail->capacity ? wrap : trail->capacity;
+    /* Counting up to 0 saves a register and a comparison. */
+    ptrdiff_t index = (ptrdiff_t)(trail->count - limit);
+    void **frames = CONCEALED(trail->frames + limit);
+    _Atomic uint16_t *remembered = CONCEALED(last_sizes + trail->count % REMEMBERED - index);
     const char *sizes = CONCEALED((const char *)ts_steps.sizes);
-    const struct ts_compact_step *step = walk->step;
+    const struct ts_compact_step *table = CONCEALED(&ts_steps.table[0]), *step = walk->step;
     uintptr_t pc = walk->pc, base = CONCEALED(walk->sp + BIAS), readable = walk->readable;
-    size_t count = walk->trail->count;
-    void **frames = walk->trail->frames;
-    _Atomic uint16_t *remembered = CONCEALED(last_sizes + count % REMEMBERED) - count;
-    for (; count < limit; count++) {
+    for (; index != 0; index++) {
         uintptr_t size =
-            by_depth ? TS_LOAD(remembered[count])
+            by_depth ? TS_LOAD(remembered[index])
                      : TS_LOAD(*(const _Atomic uint16_t *)(sizes + ts_size_guess_offset(pc)));
         uintptr_t distance = usual_distance(step, size);
         if (UNLIKELY(TS_LOAD(step->usual_size) != CONCEALED(size) || base + distance >= readable))
             break;
         uintptr_t next = *(const uintptr_t *)(CONCEALED(base) + distance) & TS_NATIVE_ADDRESS_MASK;
-        const struct ts_compact_step *caller = ts_step_way(next, 0);
+        const struct ts_compact_step *caller =
+            CONCEALED(table + (ts_step_way(next, 0) - ts_steps.table));
         if (UNLIKELY(!ts_step_has_key(caller, next) || !calls(caller, TS_LOAD(step->function))))
             break;
         if (!by_depth)
-            TS_STORE(remembered[count], (uint16_t)size);
-        frames[count] = (void *)next;
+            TS_STORE(remembered[index], (uint16_t)size);
+        frames[index] = (void *)next;
         base += size;
         step = caller;
         pc = next;
     }
-    walk->trail->count = (unsigned)count;
+    trail->count = (unsigned)(limit + (size_t)index);
     walk->step = step;
     walk->pc = pc;
     walk->sp = base - BIAS;
 }
 
-static inline unsigned run_limit(const struct ts_trail *trail)
+/* Kept apart, so that each loop has all the registers. */
+__attribute__((noinline)) static void run_by_depth(struct walk *walk)
 {
-    unsigned wrap = (trail->count | (REMEMBERED - 1)) + 1;
-    return trail->last_only ? 0 : wrap < trail->capacity ? wrap : trail->capacity;
+    run_ahead(walk, true);
+}
+
+__attribute__((noinline)) static void run_by_address(struct walk *walk)
+{
+    run_ahead(walk, false);
 }
 
 static uintptr_t usual_slot(const struct ts_compact_step *step, uintptr_t sp, uintptr_t size)
@@ -197,9 +206,12 @@ static inline enum ts_stack_end follow(struct walk *walk)
     walk->step = ts_step_way(walk->pc, 0);
     if (UNLIKELY(!ts_step_has_key(walk->step, walk->pc)))
         walk->step = find(walk, walk->pc);
-    run_ahead(walk, run_limit(walk->trail), true);
+    bool runs_ahead = !walk->trail->last_only;
+    if (runs_ahead)
+        run_by_depth(walk);
     for (;;) {
-        run_ahead(walk, run_limit(walk->trail), false);
+        if (runs_ahead)
+            run_by_address(walk);
         unsigned form = TS_LOAD(walk->step->form);
         enum ts_stack_end end = form == TS_FORM_ROOT ? TS_END_ROOT : TS_END_NOT_YET;
         if (!(form & TS_FORM_FRAME) || !step_once(walk, form, &end))
