@@ -57,24 +57,32 @@ int truestack_function_at(const void *pc, struct truestack_function *function);
 }
 #endif
 
-/* A tail call would take the caller's frame off the stack before it could be seen. */
+/* A tail call would take the caller's frame off the stack before it could be seen. So each call is
+ * followed by one of these, which the compiler cannot see to do nothing. */
 #ifndef TRUESTACK_IMPLEMENTATION
-#define TRUESTACK_NO_TAIL_CALL(type, call)                                                         \
-    __extension__({                                                                                \
-        type truestack_result = call;                                                              \
-        __asm__ __volatile__("" : "+r"(truestack_result));                                         \
-        truestack_result;                                                                          \
-    })
-#define truestack_backtrace(...) TRUESTACK_NO_TAIL_CALL(int, truestack_backtrace(__VA_ARGS__))
+static __inline__ __attribute__((__always_inline__)) int truestack_pass_count(int count)
+{
+    __asm__ __volatile__("" : "+r"(count));
+    return count;
+}
+
+static __inline__ __attribute__((__always_inline__)) void *truestack_pass_address(void *address)
+{
+    __asm__ __volatile__("" : "+r"(address));
+    return address;
+}
+
+static __inline__ __attribute__((__always_inline__)) void truestack_pass_nothing(int nothing)
+{
+    __asm__ __volatile__("" : : "r"(nothing) : "memory");
+}
+
+#define truestack_backtrace(...) truestack_pass_count(truestack_backtrace(__VA_ARGS__))
 #define truestack_backtrace_checked(...)                                                           \
-    TRUESTACK_NO_TAIL_CALL(int, truestack_backtrace_checked(__VA_ARGS__))
-#define truestack_return_address(...)                                                              \
-    TRUESTACK_NO_TAIL_CALL(void *, truestack_return_address(__VA_ARGS__))
+    truestack_pass_count(truestack_backtrace_checked(__VA_ARGS__))
+#define truestack_return_address(...) truestack_pass_address(truestack_return_address(__VA_ARGS__))
 #define truestack_print_backtrace(...)                                                             \
-    __extension__({                                                                                \
-        truestack_print_backtrace(__VA_ARGS__);                                                    \
-        __asm__ __volatile__("");                                                                  \
-    })
+    truestack_pass_nothing((truestack_print_backtrace(__VA_ARGS__), 0))
 #endif
 
 #endif

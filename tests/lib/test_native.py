@@ -35,6 +35,11 @@ class Backtraces(library.EveryArchitecture):
         for style in ("sha1", "none"):
             self.execute(program, *self.plugins(f"-Wl,--build-id={style}") * 3)
 
+    def test_a_library_that_loads_libtruestack_late_is_still_known_to_be_unloadable(self) -> None:
+        host = self.compile("host", "-O2", "-DLATE", f"-I{SOURCE}/include", PROGRAMS / "reload.c",
+                            f"-Wl,-rpath,{BUILD}")
+        self.execute(host, *self.plugins() * 2)
+
     def stress(self, program: object, count: int) -> None:
         taken, cut, wrong = map(int, re.findall(r"\d+", self.execute(program, count, *self.plugins())))
         self.assertGreaterEqual(taken, count)

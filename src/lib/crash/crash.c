@@ -117,6 +117,16 @@ static int begin_standard_thread(void *stack)
     return start.standard(start.argument);
 }
 
+/* dlsym takes the loader's lock, which making a thread must not need, so it is asked only once. */
+static void *next_definition(const char *name, void *_Atomic *known)
+{
+    if (!*known)
+        *known = dlsym(RTLD_NEXT, name);
+    return *known;
+}
+
+static void *_Atomic posix_creator, *_Atomic standard_creator;
+
 static struct start *stack_for(struct start start)
 {
     struct start *stack = has_stack_key ? stack_create() : NULL;
@@ -128,7 +138,7 @@ static struct start *stack_for(struct start start)
 EXPORTED int pthread_create(pthread_t *thread, const pthread_attr_t *attributes,
                             void *(*function)(void *), void *argument)
 {
-    __typeof__(pthread_create) *create = dlsym(RTLD_NEXT, "pthread_create");
+    __typeof__(pthread_create) *create = next_definition("pthread_create", &posix_creator);
     struct start *stack = stack_for((struct start){.posix = function, .argument = argument});
     if (!stack)
         return create(thread, attributes, function, argument);
@@ -140,7 +150,7 @@ EXPORTED int pthread_create(pthread_t *thread, const pthread_attr_t *attributes,
 
 EXPORTED int thrd_create(thrd_t *thread, thrd_start_t function, void *argument)
 {
-    __typeof__(thrd_create) *create = dlsym(RTLD_NEXT, "thrd_create");
+    __typeof__(thrd_create) *create = next_definition("thrd_create", &standard_creator);
     struct start *stack = stack_for((struct start){.standard = function, .argument = argument});
     if (!stack)
         return create(thread, function, argument);
@@ -163,6 +173,8 @@ __attribute__((constructor)) static void install(void)
     struct start *stack = stack_for((struct start){0});
     if (stack)
         adopt_stack(stack);
+    next_definition("pthread_create", &posix_creator);
+    next_definition("thrd_create", &standard_creator);
     ts_analyser_reserve();
     errno = error;
 }
