@@ -8,8 +8,9 @@ enum { R7 = 7, FP = 11, SP = 13, LR = 14, TEXT = 0x8000, SPACING = 16 };
 
 static uint8_t memory[1 << 20];
 
-/* Links one function for each string of directives, SPACING bytes apart. */
-static GBytes *assemble(const char *const *functions, size_t count, struct ts_image *image)
+/* Links one function for each string of directives, SPACING bytes apart. The image lasts until the
+ * next call. */
+static void assemble(const char *const *functions, size_t count, struct ts_image *image)
 {
     g_autoptr(GString) text = g_string_new(".fpu neon; .globl _start; _start:\n");
     for (size_t i = 0; i < count; i++)
@@ -21,14 +22,14 @@ static GBytes *assemble(const char *const *functions, size_t count, struct ts_im
     g_free(fixture_shell("arm-linux-gnueabihf-gcc -nostdlib -static -Wl,--build-id=none,-Ttext=%x "
                          "-o %s %s",
                          TEXT, program, source));
-    char *bytes;
+    static char *bytes;
+    g_free(bytes);
     gsize size;
     struct ts_elf elf;
     struct ts_arena arena;
     ts_arena_init(&arena, memory, sizeof memory);
     assert_true(g_file_get_contents(program, &bytes, &size, NULL));
     assert_true(ts_elf_open(bytes, size, &elf) && ts_image_of_file(&elf, &arena, image));
-    return g_bytes_new_take(bytes, size);
 }
 
 static size_t index_of(const struct ts_image *image, size_t function)
@@ -67,7 +68,7 @@ TEST(rules_follow_the_directives)
     for (size_t i = 0; i < TS_COUNT(cases); i++)
         functions[i] = cases[i].directives;
     struct ts_image image;
-    g_autoptr(GBytes) file = assemble(functions, TS_COUNT(cases), &image);
+    assemble(functions, TS_COUNT(cases), &image);
     for (size_t i = 0; i < TS_COUNT(cases); i++) {
         struct ts_rule_buffer buffer;
         assert_true(ts_exidx_rule(&image, index_of(&image, i), &buffer));
@@ -82,7 +83,7 @@ TEST(registers_are_saved_or_the_same)
 {
     struct ts_image image;
     struct ts_rule_buffer buffer;
-    g_autoptr(GBytes) file = assemble((const char *[]){".save {r5, r9}"}, 1, &image);
+    assemble((const char *[]){".save {r5, r9}"}, 1, &image);
     assert_true(ts_exidx_rule(&image, index_of(&image, 0), &buffer));
     assert_expression(buffer.rule.return_address, ts_expression_sum(LR, 0));
     assert_int_equal(buffer.rule.same, TS_BITS(4, 11) & ~TS_BIT(5) & ~TS_BIT(9));
@@ -95,7 +96,7 @@ TEST(a_signal_trampoline_restores_sp_and_pc)
 {
     struct ts_image image;
     struct ts_rule_buffer buffer;
-    g_autoptr(GBytes) file = assemble((const char *[]){".save {r0-r15}; .pad #32"}, 1, &image);
+    assemble((const char *[]){".save {r0-r15}; .pad #32"}, 1, &image);
     assert_true(ts_exidx_rule(&image, index_of(&image, 0), &buffer));
     assert_int_equal(buffer.rule.kind, TS_RULE_INTERRUPTED);
     assert_expression(buffer.rule.cfa, ts_expression_load(SP, 32 + 13 * 4));
@@ -107,9 +108,8 @@ TEST(cannot_unwind_and_refusal_give_no_rule)
     struct ts_image image;
     struct ts_rule_buffer buffer;
     size_t index;
-    g_autoptr(GBytes) file =
-        assemble((const char *[]){".cantunwind", ".unwind_raw 0, 0x80, 0", ".unwind_raw 0, 0xff"},
-                 3, &image);
+    assemble((const char *[]){".cantunwind", ".unwind_raw 0, 0x80, 0", ".unwind_raw 0, 0xff"}, 3,
+             &image);
     assert_false(ts_exidx_entry(&image, index_of(&image, 0)).can_unwind);
     for (size_t i = 0; i < 3; i++)
         assert_false(ts_exidx_rule(&image, index_of(&image, i), &buffer));
@@ -120,10 +120,9 @@ TEST(the_exception_table_follows_the_instructions)
 {
     struct ts_image image;
     uint64_t word;
-    g_autoptr(GBytes) file = assemble(
-        (const char *[]){".save {r4, r6, lr}; .vsave {d9}; .pad #2000; .personality _start;"
-                         ".handlerdata; .word 0x12345678; .text"},
-        1, &image);
+    assemble((const char *[]){".save {r4, r6, lr}; .vsave {d9}; .pad #2000; .personality _start;"
+                              ".handlerdata; .word 0x12345678; .text"},
+             1, &image);
     uint64_t table = ts_exidx_entry(&image, index_of(&image, 0)).exception_table;
     assert_true(ts_image_read(&image, table, 4, &word));
     assert_int_equal(word, 0x12345678);
