@@ -16,7 +16,7 @@ from pathlib import Path
 from harness import SOURCE, TARGETS, run, truestack
 from true_extents import Score, score, strip, true_sizes
 
-FILES = "base/arena base/reader image/cfi image/cfi_program image/dwarf_expression image/image image/elf image/symbols"
+FILES = "base/arena base/reader base/sort image/cfi image/cfi_program image/dwarf_expression image/image image/symbols"
 COMPILERS = "gcc", "clang"
 LEVELS = "-O0", "-O2", "-Os"
 

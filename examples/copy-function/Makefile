@@ -4,7 +4,7 @@ OUT ?= ../../build/copy-function
 CFLAGS ?= -O2
 
 $(OUT)/copy: copy.c $(OUT)/checksum.o $(OUT)/sizes.h
-	$(CC) $(CFLAGS) -I$(OUT) -o $@ copy.c $(OUT)/checksum.o
+	$(CC) $(CFLAGS) -include $(OUT)/sizes.h -o $@ copy.c $(OUT)/checksum.o
 
 # This step fails, and says why, if a change to checksum.c or its flags ties it to its address.
 $(OUT)/sizes.h: $(OUT)/checksum.o

@@ -1,6 +1,4 @@
-/* Copies checksum() to fresh memory, and calls the copy. */
-#include "sizes.h"
-
+/* Copies checksum() to fresh memory, and calls the copy. The Makefile includes sizes.h. */
 #include <stdint.h>
 #include <stdio.h>
 #include <string.h>

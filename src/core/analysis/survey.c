@@ -290,6 +290,8 @@ static void judge_step(struct surveyor *surveyor, const struct ts_step *step)
     while (surveyor->reference < walk->reference_count &&
            walk->references[surveyor->reference].from < step->address)
         surveyor->reference++;
+    if (!node)
+        return;
     judge_operations(surveyor, step, node->instruction);
     judge_transfer(surveyor, step, node->instruction);
     for (uint32_t i = surveyor->reference;

@@ -433,15 +433,21 @@ static void skip_ahead(struct sweep *sweep, uint64_t goal)
     sweep->limit = 0;
 }
 
-/* In a long PLT, starts instead at a stub just before the goal. */
+/* In a long PLT, starts instead at a stub just before the goal. Where instructions can start at any
+ * byte, stubs are aligned. Elsewhere their sizes vary, but the middle of one is no stub. */
 static void skip_stubs(struct sweep *sweep, uint64_t goal)
 {
-    enum { STEP = 4, RUN_UP = 64 };
-    if (goal - sweep->at <= RUN_UP)
+    enum { RUN_UP = 64 };
+    uint64_t at = goal - RUN_UP;
+    if (goal - sweep->at <= RUN_UP + FUNCTION_ALIGNMENT)
         return;
-    for (uint64_t at = goal - goal % STEP - RUN_UP + STEP; at <= goal; at += STEP) {
+    if (sweep->code->image->abi->instruction_alignment == 1) {
+        sweep->at = at - (at - sweep->gap.start) % FUNCTION_ALIGNMENT;
+        return;
+    }
+    for (at -= at % WORD; at <= goal; at += WORD) {
         if (ts_is_bound_stub(sweep->code, (struct ts_place){at, 0}) &&
-            !ts_is_bound_stub(sweep->code, (struct ts_place){at - STEP, 0})) {
+            !ts_is_bound_stub(sweep->code, (struct ts_place){at - WORD, 0})) {
             sweep->at = at;
             return;
         }

@@ -32,7 +32,9 @@ static uint64_t read_number(struct ts_reader *in, uint8_t format, unsigned word_
         in->failed = true;
         return 0;
     }
-    unsigned size = format == TS_EH_WORD ? word_size : 2U << (format - TS_EH_2);
+    unsigned size = format == TS_EH_2                                               ? 2
+                    : format == TS_EH_4 || (format == TS_EH_WORD && word_size == 4) ? 4
+                                                                                    : 8;
     return is_signed ? (uint64_t)ts_read_signed(in, size) : ts_read(in, size);
 }
 
@@ -50,7 +52,7 @@ uint64_t ts_cfi_read_pointer(const struct ts_cfi_section *section, struct ts_rea
         value += here;
     else if (value && base == TS_EH_FROM_DATA)
         value += section->table.address;
-    return ts_zero_extend(value, word_size * 8);
+    return word_size == 4 ? (uint32_t)value : value;
 }
 
 static bool read_record(const struct ts_cfi_section *section, uint64_t offset, struct record *out)
@@ -175,25 +177,31 @@ static bool starts_frames(const struct ts_image *image, const struct ts_cfi_sect
            ts_image_code_range(image, fde.range.start, &code);
 }
 
-struct ts_table ts_cfi_search_for_frames(const struct ts_image *image)
+static struct ts_table search_segment(const struct ts_image *image,
+                                      const struct ts_segment *segment)
 {
     /* After the length: id 0, version 1 or 3, and an augmentation that starts with z. */
     enum { ID = 4, VERSION = 8, AUGMENTATION = 9, SMALLEST = 16 };
-    /* .eh_frame follows the code, so look in segments with no code first. */
-    for (unsigned i = 0; i < 2 * image->segment_count; i++) {
-        const struct ts_segment *segment = &image->segments[i % image->segment_count];
-        if (segment->executable != (i >= image->segment_count))
+    for (uint64_t at = -segment->address & 3; at + SMALLEST <= segment->size; at += 4) {
+        const uint8_t *bytes = segment->bytes + at;
+        if (bytes[AUGMENTATION] != 'z' || (bytes[VERSION] | 2) != 3 ||
+            ts_load(bytes + ID, 4, false))
             continue;
-        for (uint64_t at = -segment->address & 3; at + SMALLEST <= segment->size; at += 4) {
-            const uint8_t *bytes = segment->bytes + at;
-            if (bytes[AUGMENTATION] != 'z' || (bytes[VERSION] | 2) != 3 ||
-                ts_load(bytes + ID, 4, false))
-                continue;
-            struct ts_cfi_section section = {
-                .abi = image->abi, .table = {segment->address + at, segment->size - at, bytes}};
-            if (starts_frames(image, &section))
-                return section.table;
-        }
+        struct ts_cfi_section section = {
+            .abi = image->abi, .table = {segment->address + at, segment->size - at, bytes}};
+        if (starts_frames(image, &section))
+            return section.table;
     }
     return (struct ts_table){0};
+}
+
+/* .eh_frame follows the code, so look in segments with no code first. */
+struct ts_table ts_cfi_search_for_frames(const struct ts_image *image)
+{
+    struct ts_table found = {0};
+    for (unsigned executable = 0; executable < 2; executable++)
+        for (unsigned i = 0; i < image->segment_count && !found.size; i++)
+            if (image->segments[i].executable == executable)
+                found = search_segment(image, &image->segments[i]);
+    return found;
 }
