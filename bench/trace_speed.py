@@ -17,7 +17,7 @@ from pathlib import Path
 from harness import SOURCE, TRUESTACK, run
 from recording import workload
 
-QUICK = ["true", "swapcontext", "switch", "longjmp", "throw"]
+QUICK = ["true", "swapcontext", "switch-ret", "switch-jmp", "longjmp", "throw"]
 WORKLOADS = ["lua", "sqlite", "zstd", "python", "cc1plus", "gmp", "x264"]
 
 

@@ -1,4 +1,4 @@
-/* switches swapcontext|switch|longjmp: does little but that, for about a second under Callgrind. */
+/* switches swapcontext|switch-ret|switch-jmp|longjmp: does little but that. */
 #include <setjmp.h>
 #include <string.h>
 #include <ucontext.h>
@@ -12,14 +12,17 @@ static void *caller_sp, *callee_sp;
 static jmp_buf escape;
 static volatile int sink;
 
-void swap(void **from, void **to);
-#ifdef __x86_64__
-__asm__(".text; .type swap, @function\n"
-        "swap: push %rbx; push %rbp; push %r12; push %r13; push %r14; push %r15\n"
-        "  mov %rsp, (%rdi); mov (%rsi), %rsp\n"
-        "  pop %r15; pop %r14; pop %r13; pop %r12; pop %rbp; pop %rbx; ret\n"
-        "  .size swap, . - swap");
-#endif
+typedef void switcher(void **from, void **to);
+switcher swap_and_return, swap_and_jump;
+static switcher *swap;
+#define SWITCHER(name, ending)                                                                     \
+    __asm__(".text; .type " #name ", @function\n" #name                                            \
+            ": push %rbx; push %rbp; push %r12; push %r13; push %r14; push %r15\n"                 \
+            "mov %rsp, (%rdi); mov (%rsi), %rsp\n"                                                 \
+            "pop %r15; pop %r14; pop %r13; pop %r12; pop %rbp; pop %rbx\n" ending "; .size " #name \
+            ", . - " #name)
+SWITCHER(swap_and_return, "ret");
+SWITCHER(swap_and_jump, "pop %r8; jmp *%r8");
 
 KEEP static void context_body(void)
 {
@@ -51,7 +54,8 @@ int main(int count, char **arguments)
         makecontext(&callee, context_body, 0);
         for (int i = 0; i < 1000000; i++)
             swapcontext(&caller, &callee);
-    } else if (!strcmp(kind, "switch")) {
+    } else if (strstr(kind, "switch")) {
+        swap = strstr(kind, "ret") ? swap_and_return : swap_and_jump;
         stack[STACK_WORDS - 2] = (void *)switch_body;
         callee_sp = &stack[STACK_WORDS - 2 - SAVED_REGISTERS];
         for (int i = 0; i < 10000000; i++)

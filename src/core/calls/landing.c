@@ -43,7 +43,7 @@ static bool is_active(const struct landing *landing, const struct ts_call_stack 
 static struct ts_call_frame *frame_at_sp(const struct landing *landing, struct ts_call_stack *stack)
 {
     struct ts_call_frame *top = top_of(landing, stack), *found = NULL;
-    if (landing->sp > stack->frames->sp && !stack->signal_frames)
+    if (landing->sp > stack->base && !stack->signal_frames)
         return NULL;
     for (struct ts_call_frame *frame = top; frame > stack->frames; frame--) {
         if (frame->sp == landing->sp) {
@@ -97,13 +97,13 @@ static bool resume_moved(const struct landing *landing)
 {
     struct ts_calls *calls = landing->thread->calls;
     struct ts_call_stack *stack = ts_stack_above(calls, landing->thread->previous);
-    if (!stack || stack->running || stack->frames->sp != landing->thread->previous ||
+    if (!stack || stack->running || stack->base != landing->thread->previous ||
         ts_frame_return_address(stack->top) != landing->edge->target)
         return false;
     uint64_t distance = landing->sp - stack->top->sp;
     for (struct ts_call_frame *frame = stack->top; frame > stack->frames; frame--)
         frame->sp += distance;
-    ts_stack_rebase(calls, stack, stack->frames->sp + distance);
+    ts_stack_rebase(calls, stack, stack->base + distance);
     resume_in(landing, stack, stack->top - 1);
     return true;
 }
@@ -141,7 +141,7 @@ static bool return_past_root(const struct landing *landing)
 {
     struct ts_calls_thread *thread = landing->thread;
     struct ts_call_stack *stack = thread->stack;
-    if (stack->root != TS_ROOT_COROUTINE || landing->sp - stack->frames->sp > MAX_ARGUMENT_BYTES ||
+    if (stack->root != TS_ROOT_COROUTINE || landing->sp - stack->base > MAX_ARGUMENT_BYTES ||
         !(landing->edge->flags & TS_EDGE_KEEPS_STACK))
         return false;
     ts_calls_lock(thread->calls);

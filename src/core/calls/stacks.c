@@ -62,7 +62,7 @@ static void *doubled(struct ts_calls *calls, void *items, size_t *capacity, size
 
 static bool precedes(const struct ts_call_stack *a, const struct ts_call_stack *b)
 {
-    return a->frames->sp != b->frames->sp ? a->frames->sp < b->frames->sp : a < b;
+    return a->base != b->base ? a->base < b->base : a < b;
 }
 
 static uint64_t priority(const struct ts_call_stack *stack)
@@ -114,7 +114,7 @@ struct ts_call_stack *ts_stack_above(const struct ts_calls *calls, uint64_t sp)
 {
     struct ts_call_stack *best = NULL;
     for (struct ts_call_stack *stack = calls->stacks; stack;) {
-        bool above = stack->frames->sp >= sp;
+        bool above = stack->base >= sp;
         best = above ? stack : best;
         stack = above ? stack->lower : stack->higher;
     }
@@ -136,7 +136,7 @@ struct ts_call_stack *ts_stack_next(const struct ts_calls *calls, const struct t
 static void evict(struct ts_calls *calls, uint64_t base)
 {
     struct ts_call_stack *stack = ts_stack_above(calls, base - TS_NEARBY);
-    while (stack && ts_nearby(stack->frames->sp, base)) {
+    while (stack && ts_nearby(stack->base, base)) {
         struct ts_call_stack *next = ts_stack_next(calls, stack);
         if (!stack->running && stack->root == TS_ROOT_COROUTINE)
             ts_stack_destroy(calls, stack);
@@ -153,6 +153,7 @@ struct ts_call_stack *ts_stack_create(struct ts_calls *calls, uint32_t root, uin
         .capacity = FIRST_FRAMES,
         .saved = take(calls, FIRST_SAVED * sizeof *stack->saved),
         .saved_capacity = FIRST_SAVED,
+        .base = base,
         .root = root,
     };
     stack->top = stack->frames;
@@ -173,7 +174,7 @@ void ts_stack_rebase(struct ts_calls *calls, struct ts_call_stack *stack, uint64
 {
     extract(calls, stack);
     evict(calls, base);
-    stack->frames->sp = base;
+    stack->base = stack->frames->sp = base;
     insert(calls, stack);
 }
 
@@ -226,7 +227,7 @@ static void resume(struct ts_calls_thread *thread, struct ts_call_stack *stack, 
 
 void ts_stack_switch(struct ts_calls_thread *thread, struct ts_call_stack *stack)
 {
-    thread->previous = thread->stack->frames->sp;
+    thread->previous = thread->stack->base;
     suspend(thread);
     resume(thread, stack, 0);
 }
@@ -245,7 +246,7 @@ ts_stack_switch_by_return(struct ts_calls_thread *thread, uint64_t target, uint6
         size_t closed = 0;
         while (closed < stack->saved_count && stack->saved[closed].cell != frame->newest)
             closed++;
-        thread->previous = thread->stack->frames->sp;
+        thread->previous = thread->stack->base;
         suspend(thread);
         resume(thread, stack, closed);
     }

@@ -9,8 +9,8 @@ struct ts_saved_activation {
 };
 
 struct ts_call_stack {
-    /* The first is the root's, and is never closed. Its sp is the stack's key in the tree. */
-    struct ts_call_frame *frames;
+    uint64_t base;                /* The first frame's sp, and the stack's key in the tree. */
+    struct ts_call_frame *frames; /* The first is the root's, and is never closed. */
     size_t capacity;
     struct ts_call_stack *lower, *higher;
     uint32_t root; /* TS_ROOT_PROGRAM, TS_ROOT_THREAD or TS_ROOT_COROUTINE */

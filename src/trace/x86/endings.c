@@ -91,10 +91,12 @@ struct ts_ending ts_plan_ending(const struct ts_region *region, const struct ts_
     struct ts_x86_space *space = region->space;
     const struct ts_x86_instruction *instruction = &last->instruction;
     bool calls = instruction->form == TS_FORM_CALL;
-    struct ts_ending ending = {.starts_stack =
-                                   (calls || instruction->form == TS_FORM_INDIRECT_CALL) &&
-                                   starts_stack(region, last),
-                               .counts_ways_out = counts_ways_out(region, last)};
+    struct ts_ending ending = {
+        .starts_stack =
+            (calls || instruction->form == TS_FORM_INDIRECT_CALL) && starts_stack(region, last),
+        .returns = instruction->form == TS_FORM_RETURN ||
+                   (instruction->form == TS_FORM_INDIRECT_JUMP && last->sp_loaded),
+        .counts_ways_out = counts_ways_out(region, last)};
     if (ending.starts_stack || space->request->limits.max_contexts ||
         !(calls || (instruction->form == TS_FORM_JUMP &&
                     !ts_range_holds(region->function.part, instruction->target))))
@@ -211,15 +213,22 @@ static void emit_return(struct ts_region *region, const struct ts_x86_step *step
 {
     struct ts_x86_space *space = region->space;
     struct ts_assembler *a = assembler(region);
-    current_block(region)->site = ts_add_site_at(region, TS_SITE_RETURN, step, 0);
-    store(a, gs(TS_GS_R10), R10);
-    ts_add_mark(region, 0);
-    load(a, R10, based(RSP, 0)); /* If sp is bad, the fault is here. */
-    bool slow = step->instruction.popped || space->request->limits.max_contexts;
-    if (slow) {
-        store(a, gs(TS_GS_TARGET), R10);
-        lea(a, RSP, based(RSP, step->instruction.popped + (int32_t)sizeof(uint64_t)));
+    const struct ts_x86_instruction *instruction = &step->instruction;
+    bool pops = instruction->form == TS_FORM_RETURN;
+    bool slow = !pops || instruction->popped || space->request->limits.max_contexts;
+    current_block(region)->site =
+        ts_add_site_at(region, pops ? TS_SITE_RETURN : TS_SITE_SWITCH, step, 0);
+    if (pops) {
+        store(a, gs(TS_GS_R10), R10);
+        ts_add_mark(region, 0);
+        load(a, R10, based(RSP, 0)); /* If sp is bad, the fault is here. */
+    } else {
+        emit_target(region, instruction, 0);
     }
+    if (slow)
+        store(a, gs(TS_GS_TARGET), R10);
+    if (slow && pops)
+        lea(a, RSP, based(RSP, instruction->popped + (int32_t)sizeof(uint64_t)));
     uint64_t function = ts_space_entry(space, region->function.id)->cell;
     move_constant(a, R10, function << 32 | (cell + TS_RETURN_KEY));
     jump(a, slow ? space->routines.slow_return : space->routines.quick_return);
@@ -305,7 +314,9 @@ void ts_emit_ending(struct ts_region *region, const struct ts_x86_step *step,
 {
     const struct ts_x86_instruction *instruction = &step->instruction;
     enum ts_form form = instruction->form;
-    if (ending->slot || form == TS_FORM_INDIRECT_CALL || form == TS_FORM_INDIRECT_JUMP) {
+    if (ending->returns) {
+        emit_return(region, step, cell);
+    } else if (ending->slot || form == TS_FORM_INDIRECT_CALL || form == TS_FORM_INDIRECT_JUMP) {
         emit_indirect(region, step, ending, ts_x86_goes_on(instruction));
     } else if (form == TS_FORM_BRANCH || form == TS_FORM_JUMP) {
         ts_add_mark(region, 0);
@@ -315,8 +326,6 @@ void ts_emit_ending(struct ts_region *region, const struct ts_x86_step *step,
             count_ways_out(region, step);
     } else if (form == TS_FORM_CALL) {
         emit_call(region, step, ending);
-    } else if (form == TS_FORM_RETURN) {
-        emit_return(region, step, cell);
     } else if (form == TS_FORM_SYSTEM_CALL) {
         emit_system_call(region, step);
     } else if (form == TS_FORM_SHORT_BRANCH) {

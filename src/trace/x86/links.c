@@ -290,7 +290,7 @@ static bool is_plain_jump(const struct linking *linking)
 {
     const struct ts_x86_site *site = &linking->site;
     bool may_return = ts_block(linking->space, linking->block)->follows_call;
-    if (site->flags & TS_SITE_LOADS_SP || enters_another(linking))
+    if (enters_another(linking))
         return false;
     if (linking->function.id == site->function)
         return !(may_return && site->flags & TS_SITE_MOVES_SP);
@@ -355,7 +355,8 @@ static bool link_return(struct linking *linking)
     if (!reach(linking, link->target, false))
         return false;
     link->action = TS_LINK_JUMP;
-    link->edge.flags |= TS_EDGE_RETURNS | (keeps_stack(linking) ? TS_EDGE_KEEPS_STACK : 0);
+    if (linking->site.kind == TS_SITE_RETURN)
+        link->edge.flags |= TS_EDGE_RETURNS | (keeps_stack(linking) ? TS_EDGE_KEEPS_STACK : 0);
     keep(linking->space, link);
     return true;
 }
@@ -411,6 +412,7 @@ bool ts_link_site(struct ts_x86_space *space, uint64_t key, uint64_t target, str
     case TS_SITE_INDIRECT_CALL:
         return link_indirect(&linking, linking.site.kind == TS_SITE_INDIRECT_CALL);
     case TS_SITE_RETURN:
+    case TS_SITE_SWITCH:
         return link_return(&linking);
     case TS_SITE_STALE:
         return link_stale(&linking);

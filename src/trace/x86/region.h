@@ -87,6 +87,7 @@ struct ts_ending {
     uint32_t arc;  /* If the call needs no model. Its count of calls is the block's count too. */
     uint64_t slot; /* If it goes to a PLT stub that can be folded into it. */
     bool starts_stack;
+    bool returns; /* Or jumps after loading sp, which is likely to be a return on another stack. */
     bool counts_ways_out; /* It is a conditional branch, and they count the block. */
 };
 

@@ -61,6 +61,7 @@ enum ts_site_kind {
     TS_SITE_INDIRECT_JUMP,
     TS_SITE_INDIRECT_CALL,
     TS_SITE_RETURN,
+    TS_SITE_SWITCH, /* An indirect jump after sp was loaded. It has the key of a return. */
     TS_SITE_SYSTEM_CALL,
     TS_SITE_CLIENT_REQUEST,
     TS_SITE_NATIVE,

@@ -185,7 +185,7 @@ ts_runtime_resumed:
         incq    %gs:TS_GS_TALLY - TS_RETURN_KEY(%rcx)
         .endm
 
-/* The site has popped the return address into the target. */
+/* The site has stored the target, and popped it if it was on the stack. */
 slow_return:
         begin_return
         get     TS_GS_TARGET, %rdx
