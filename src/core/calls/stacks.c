@@ -49,7 +49,8 @@ static void *take(struct ts_calls *calls, size_t size)
     return piece;
 }
 
-static void *doubled(struct ts_calls *calls, void *items, size_t *capacity, size_t item_size)
+__attribute__((noinline, cold)) static void *doubled(struct ts_calls *calls, void *items,
+                                                     size_t *capacity, size_t item_size)
 {
     size_t size = *capacity * item_size;
     void *larger = __builtin_memcpy(take(calls, 2 * size), items, size);
@@ -184,20 +185,23 @@ static void suspend(struct ts_calls_thread *thread)
     struct ts_call_stack *stack = thread->stack;
     struct ts_tally *tally = thread->tally;
     uint64_t clock = tally->clock;
-    size_t count = 0;
-    for (uint32_t cell = tally->newest; cell; count++) {
-        if (count == stack->saved_capacity)
+    struct ts_saved_activation *saved = stack->saved, *end = saved + stack->saved_capacity;
+    for (uint32_t cell = tally->newest; cell;) {
+        if (saved == end) {
+            size_t count = stack->saved_capacity;
             stack->saved =
-                doubled(thread->calls, stack->saved, &stack->saved_capacity, sizeof *stack->saved);
+                doubled(thread->calls, stack->saved, &stack->saved_capacity, sizeof *saved);
+            saved = stack->saved + count;
+            end = saved + count;
+        }
         struct ts_activation *activation = ts_activation_at(tally, cell), open = *activation;
         ((struct ts_arc_counts *)ts_tally_cell(tally, open.arc))->inclusive += clock - open.start;
-        stack->saved[count] =
-            (struct ts_saved_activation){open.arc, cell, open.forwarded_arc, open.toggled};
+        *saved++ = (struct ts_saved_activation){open.arc, cell, open.forwarded_arc, open.toggled};
         activation->arc = activation->forwarded_arc = activation->toggled = 0;
         cell = open.older;
     }
     tally->newest = 0;
-    stack->saved_count = count;
+    stack->saved_count = (size_t)(saved - stack->saved);
     stack->top = tally->top;
     stack->context = tally->context;
     stack->running = false;
@@ -233,7 +237,7 @@ void ts_stack_switch(struct ts_calls_thread *thread, struct ts_call_stack *stack
 }
 
 /* Programs that live on coroutines spend most of their traced time here. */
-__attribute__((flatten, noinline)) const struct ts_call_frame *
+__attribute__((flatten)) const struct ts_call_frame *
 ts_stack_switch_by_return(struct ts_calls_thread *thread, uint64_t target, uint64_t sp)
 {
     ts_calls_lock(thread->calls);
@@ -260,16 +264,21 @@ static struct ts_tally *wanted_tally(const struct ts_calls_thread *thread)
     return thread->collecting && !paused ? thread->kept : thread->discarded;
 }
 
-void ts_calls_select_tally(struct ts_calls_thread *thread)
+__attribute__((noinline)) static void change_tally(struct ts_calls_thread *thread,
+                                                   struct ts_tally *tally)
 {
-    struct ts_tally *tally = wanted_tally(thread);
-    if (tally == thread->tally)
-        return;
     ts_calls_lock(thread->calls);
     suspend(thread);
     thread->tally = tally;
     resume(thread, thread->stack, 0);
     ts_calls_unlock(thread->calls);
+}
+
+void ts_calls_select_tally(struct ts_calls_thread *thread)
+{
+    struct ts_tally *tally = wanted_tally(thread);
+    if (tally != thread->tally)
+        change_tally(thread, tally);
 }
 
 void ts_calls_make_room(struct ts_calls_thread *thread)

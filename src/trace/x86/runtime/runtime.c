@@ -12,7 +12,7 @@
 #include <sys/syscall.h>
 #include <sys/ucontext.h>
 
-#define ENTRY __attribute__((used))
+#define ENTRY __attribute__((used, noinline))
 
 /* As routines.S saves them. The others are kept by the calling convention. */
 struct context {
@@ -59,7 +59,8 @@ static void exchange_trap_action(const uint64_t *action, uint64_t *old)
 }
 
 /* A trap resets the program's own handling of SIGTRAP if that is blocked or ignored. */
-static void ask(struct ts_runtime_thread *thread, enum ts_request request, uint64_t a, uint64_t b)
+__attribute__((noinline)) static void ask(struct ts_runtime_thread *thread, enum ts_request request,
+                                          uint64_t a, uint64_t b)
 {
     uint64_t mask = set_mask(~TS_BIT(SIGTRAP - 1)), action[4] = {0};
     exchange_trap_action(NULL, action);
@@ -278,7 +279,8 @@ ENTRY uint64_t ts_runtime_follow(struct ts_runtime_thread *thread, struct contex
     return next;
 }
 
-ENTRY uint64_t ts_runtime_return(struct ts_runtime_thread *thread, struct context *context)
+ENTRY __attribute__((flatten)) uint64_t ts_runtime_return(struct ts_runtime_thread *thread,
+                                                          struct context *context)
 {
     struct ts_tally *tally = thread->model.tally;
     struct ts_bank *bank = bank_of(tally);
