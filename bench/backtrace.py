@@ -10,14 +10,29 @@ from harness import BUILD, SOURCE, run
 
 METHODS = ("truestack", "libunwind", "glibc")
 
+# The frames have sizes of many kinds, and so has the code.
+POOL = """
+typedef int (*function)(const unsigned short *path);
+extern const function functions[];
+int leaf(const unsigned short *path);
+#define FUNCTION(number, bytes, code) \\
+    static int f##number(const unsigned short *path) { \\
+        volatile char local[bytes]; \\
+        local[0] = (char)number; \\
+        __asm__ volatile(".nops " #code); \\
+        return functions[*path](path + 1) + local[0]; \\
+    }
+"""
+
 
 def build(folder: Path, functions: int, flags: list[str]) -> Path:
     choose = random.Random(1)
     lines = [f"FUNCTION({n}, {choose.randrange(8, 200)}, {choose.randrange(1, 100)})" for n in range(functions)]
     lines.append(f"const function functions[] = {{{', '.join(f'f{n}' for n in range(functions))}, leaf}};")
-    (folder / "functions.h").write_text("\n".join(lines) + "\n")
+    lines.append(f"const int function_count = {functions};")
+    (folder / "pool.c").write_text(POOL + "\n".join(lines) + "\n")
     program = folder / "backtraces"
-    run("gcc", "-O2", *flags, f"-I{folder}", f"-I{SOURCE}/include", SOURCE / "bench/programs/backtraces.c",
+    run("gcc", "-O2", *flags, folder / "pool.c", f"-I{SOURCE}/include", SOURCE / "bench/programs/backtraces.c",
         "-o", program, f"-L{BUILD}", f"-Wl,-rpath,{BUILD}", "-ltruestack", "-lunwind")
     return program
 

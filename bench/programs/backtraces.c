@@ -1,6 +1,6 @@
 /* backtraces first truestack|libunwind|glibc: microseconds for the first backtrace of a process.
  * backtraces STACKS: nanoseconds a frame, for each method, over that many different stacks taken in
- * random order. Each stack is 32 functions out of the thousands in functions.h, which is generated.
+ * random order. Each stack is 32 functions out of a pool that backtrace.py generates.
  * Each backtrace is timed where it is taken, once, and the cost of the timing is taken off. */
 #define UNW_LOCAL_ONLY
 #include <dlfcn.h>
@@ -16,17 +16,8 @@ enum { DEPTH = 32, CAPACITY = 64, ROUNDS = 15, TURNS = 8192 };
 
 typedef int (*method)(void **frames, int capacity);
 typedef int (*function)(const unsigned short *path);
-extern const function functions[];
-
-/* The frames have sizes of many kinds, and so has the code. */
-#define FUNCTION(number, bytes, code)                                                              \
-    __attribute__((noinline)) static int f##number(const unsigned short *path)                     \
-    {                                                                                              \
-        volatile char local[bytes];                                                                \
-        local[0] = (char)(number);                                                                 \
-        __asm__ volatile(".nops " #code);                                                          \
-        return functions[*path](path + 1) + local[0];                                              \
-    }
+extern const function functions[]; /* Each calls the one that the path names. The last is leaf. */
+extern const int function_count;
 
 static method chosen;
 static int frame_count;
@@ -40,7 +31,7 @@ static unsigned long long now(void)
     return time;
 }
 
-static int leaf(const unsigned short *path)
+int leaf(const unsigned short *path)
 {
     (void)path;
     void *frames[CAPACITY];
@@ -49,10 +40,6 @@ static int leaf(const unsigned short *path)
     ticks += now() - start;
     return 0;
 }
-
-#include "functions.h"
-
-enum { FUNCTION_COUNT = sizeof functions / sizeof *functions - 1 };
 
 static int nothing(void **frames, int capacity)
 {
@@ -79,8 +66,8 @@ static double ticks_per_nanosecond(void)
 static void choose_path(unsigned short *path)
 {
     for (int i = 0; i < DEPTH; i++)
-        path[i] = (unsigned short)(rand() % FUNCTION_COUNT);
-    path[DEPTH] = FUNCTION_COUNT;
+        path[i] = (unsigned short)(rand() % function_count);
+    path[DEPTH] = (unsigned short)function_count;
 }
 
 int main(int count, char **arguments)

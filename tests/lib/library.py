@@ -43,8 +43,8 @@ class EveryArchitecture(Library):
         program = self.program("bare", "scenes.c", "-O2", *BARE)
         self.assertEqual(names_in(self.execute(program, "print"))[:6],
                          ["print_stack", "plain", "large", "aligned", "varying", "recursive"])
-        sizes = {name: int(size, 16) for size, name in
-                 re.findall(r"^\w+ (\w+) [tT] (\w+)$", run(self.target.tool("nm"), "-S", "--synthetic", program).stdout, re.M)}
+        symbols = run(self.target.tool("nm"), "-S", program).stdout
+        sizes = {name: int(size, 16) for size, name in re.findall(r"^\w+ (\w+) [tT] (\w+)$", symbols, re.M)}
         run(self.target.tool("strip"), program)
         self.execute(program, "stack_use", *WALKS)
         found = {name: (int(size), int(movable)) for name, size, movable in

@@ -95,8 +95,9 @@ class Packaging(library.Library):
             "add_executable(shared user.c)\ntarget_link_libraries(shared truestack::truestack)\n"
             "add_executable(static user.c)\ntarget_link_libraries(static truestack::truestack_static)\n")
         for number, (place, files) in enumerate(((BUILD, BUILD), (prefix, next(prefix.rglob("pkgconfig"))))):
+            paths = {"PKG_CONFIG_PATH": str(files), "LD_LIBRARY_PATH": f"{files}:{files.parent}"}
             run("sh", "-c", 'eval "cc user.c -o found $(pkg-config --cflags --libs truestack)" && ./found',
-                cwd=self.folder, env={**os.environ, "PKG_CONFIG_PATH": str(files), "LD_LIBRARY_PATH": f"{files}:{files.parent}"})
+                cwd=self.folder, env=os.environ | paths)
             build = self.folder / f"build{number}"
             run("cmake", "-S", self.folder, "-B", build, "-G", "Ninja", f"-DCMAKE_PREFIX_PATH={place}")
             run("cmake", "--build", build)

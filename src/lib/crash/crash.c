@@ -135,6 +135,7 @@ static struct start *stack_for(struct start start)
     return stack;
 }
 
+/* NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name) */
 EXPORTED int pthread_create(pthread_t *thread, const pthread_attr_t *attributes,
                             void *(*function)(void *), void *argument)
 {
@@ -148,6 +149,7 @@ EXPORTED int pthread_create(pthread_t *thread, const pthread_attr_t *attributes,
     return error;
 }
 
+/* NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name) */
 EXPORTED int thrd_create(thrd_t *thread, thrd_start_t function, void *argument)
 {
     __typeof__(thrd_create) *create = next_definition("thrd_create", &standard_creator);

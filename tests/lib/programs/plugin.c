@@ -1,5 +1,9 @@
 /* Built with two values of ROOM, it makes two libraries whose code lies alike but whose frames
  * differ. The larger frame is full of what would be a fine return address for the smaller. */
+#ifndef ROOM
+#define ROOM 4
+#endif
+
 void plugin_call(void (*function)(void *), void *decoy)
 {
     void *volatile words[ROOM];

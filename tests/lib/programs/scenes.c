@@ -253,6 +253,7 @@ FUNCTION static void smash(void)
 {
     ENTER();
     void *frames[MAX_DEPTH], *volatile *slot = frames + MAX_DEPTH;
+    __asm__("" : "+r"(slot)); /* It goes beyond the array on purpose. */
     const char *cut;
     for (int found = 0; !found; slot++) {
         void *victim = truth.returns[truth.depth - 2];
