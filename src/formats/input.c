@@ -5,7 +5,7 @@
 #include <errno.h>
 #include <unistd.h>
 
-enum { CHUNK_BYTES = 1 << 17 };
+enum { CHUNK_BYTES = 1 << 17, LEAST_REPEATED_FRAMES = 16 };
 
 void ts_input_init(struct ts_input *input, int descriptor, const char *path,
                    const struct ts_read_options *options)
@@ -194,8 +194,13 @@ bool ts_add_stack(struct ts_stack_adder *adder, uint32_t thread, const uint32_t 
             return ts_input_fail(adder->input,
                                  "the merged stacks have more than the limit of 30 million frames");
     }
+    if (profile->nodes.items[path[count]].weight || !weight)
+        adder->repeated_frames += MAX(count, LEAST_REPEATED_FRAMES);
     ts_profile_add_weight(profile, path[count], weight);
-    return true;
+    return adder->repeated_frames <= TS_MAX_REPEATED_FRAMES ||
+           ts_input_fail(adder->input,
+                         "its repeated stacks have more than the limit of 200 million "
+                         "frames; add up equal stacks first");
 }
 
 enum ts_location_kind ts_kind_of_name(const char *name, enum ts_location_kind otherwise)

@@ -9,6 +9,9 @@ enum {
     TS_MAX_RECORD_BYTES = 1 << 28, /* One line, or one pprof sample. */
     TS_MAX_LINES = 1 << 27,
     TS_MAX_TREE_FRAMES = 30 * 1000 * 1000, /* In the merged stacks, inlined ones included. */
+    /* In stacks that were seen before, as a decompression bomb's are. Each counts as at least 16.
+     */
+    TS_MAX_REPEATED_FRAMES = 200 * 1000 * 1000,
     TS_MAX_LOCATIONS = 8 * 1000 * 1000,
     TS_MAX_NAME_BYTES = 1 << 29, /* Of all distinct names together. */
 };
@@ -59,7 +62,7 @@ struct ts_stack_adder {
 
     /* Private. */
     GArray *path; /* The nodes of the latest stack, from its thread's root. */
-    uint64_t frames, total;
+    uint64_t frames, repeated_frames, total;
 };
 
 void ts_stack_adder_init(struct ts_stack_adder *adder, struct ts_profile *profile,

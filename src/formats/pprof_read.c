@@ -343,8 +343,7 @@ static bool add_sample(struct reader *reader, const Pprof__Sample *sample)
             return false;
         stack[count - 1 - i] = location->index;
     }
-    return !weight ||
-           ts_add_stack(&reader->adder, thread_of(reader, sample), stack, count, (uint64_t)weight);
+    return ts_add_stack(&reader->adder, thread_of(reader, sample), stack, count, (uint64_t)weight);
 }
 
 static void read_samples(struct reader *reader)
