@@ -3,7 +3,13 @@
 #include "core/analysis/derive.h"
 #include "core/analysis/extents.h"
 
-enum { MAX_PASSES = 12, RUNS_PER_NODE = 64, MAX_PADDING = 64, RECENT_CALLS = 6 };
+enum {
+    MAX_PASSES = 12,
+    RUNS_PER_NODE = 64,
+    SPARE_RUNS = 1 << 20,
+    MAX_PADDING = 64,
+    RECENT_CALLS = 6
+};
 
 struct ts_flow *ts_flow_create(struct ts_code *code, const struct ts_walk_request *request,
                                bool outward, uint32_t node_limit)
@@ -209,6 +215,20 @@ static bool blames_pop_at_join(struct ts_flow *flow, const struct ts_state *a,
            ts_flow_blame_pop(flow, a);
 }
 
+/* An entry read from past a table's end shows itself by arriving with the wrong frame. */
+static bool is_false_case(struct ts_flow *flow, const struct ts_node *from,
+                          const struct ts_state *state, struct ts_node *node)
+{
+    const struct ts_node *first = node->visit.only_edge;
+    struct ts_value a = ts_state_sp(&flow->machine, state),
+                    b = ts_state_sp(&flow->machine, node->visit.state);
+    bool guessed = (from && from->guesses_cases) || (first && first->guesses_cases);
+    if (!guessed || node->is_no_case || a.term != b.term || a.offset == b.offset)
+        return false;
+    node->is_no_case = flow->must_restart = true;
+    return true;
+}
+
 static void flow_into(struct ts_flow *flow, struct ts_node *from, const struct ts_state *state,
                       struct ts_node *node)
 {
@@ -217,7 +237,8 @@ static void flow_into(struct ts_flow *flow, struct ts_node *from, const struct t
     if (flow->observer)
         return;
     if (old && visit->only_edge != from) {
-        if (blames_pop_at_join(flow, state, old) || blames_pop_at_join(flow, old, state))
+        if (is_false_case(flow, from, state, node) || blames_pop_at_join(flow, state, old) ||
+            blames_pop_at_join(flow, old, state))
             return;
         if (is_false_return(flow, state, old)) {
             blame(flow, numbered(flow, state->facts.last_call),
@@ -459,7 +480,7 @@ static void run_block(struct ts_flow *flow, struct ts_node *leader)
     flow->machine.frame_changed = true;
     for (struct ts_node *node = leader, *next;; node = next) {
         node->visit.leader = leader;
-        flow->budget -= flow->budget != 0;
+        flow->runs++;
         if (!node->instruction || !run_node(flow, node, &fork) || falls_out(flow, node) ||
             !(next = node_after(flow, node)))
             return;
@@ -488,6 +509,18 @@ static void blame_for_contradiction(struct ts_flow *flow, const struct ts_node *
     }
 }
 
+/* Whether a table was read on into other data, which was found only later. */
+static bool overran(const struct ts_flow *flow, const struct ts_node *node)
+{
+    const struct ts_reference *table = node->visit.references;
+    for (uint32_t offset = sizeof(uint32_t);
+         table && table->address && table->kind == TS_REFERENCE_TABLE && offset < table->size;
+         offset += sizeof(uint32_t))
+        if (ts_map_get(&flow->data, table->address + offset))
+            return true;
+    return false;
+}
+
 static void review(struct ts_flow *flow)
 {
     for (uint32_t i = 0; i < flow->nodes.count; i++) {
@@ -497,6 +530,7 @@ static void review(struct ts_flow *flow)
         flow->troubled |= !node->instruction || node->visit.contradicts || node->visit.doubtful;
         if (node->visit.contradicts && flow->calls >= TS_CALLS_SEARCHED)
             blame_for_contradiction(flow, node);
+        flow->must_restart |= node->guesses_cases && overran(flow, node);
         /* A literal pool that was found only after the call before it had been passed. */
         if (node->step.kind == TS_STEP_CALL && !(node->step.flags & TS_STEP_NO_RETURN) &&
             flow->data.count && call_ends_function(flow, node))
@@ -528,12 +562,9 @@ bool ts_flow_solve(struct ts_flow *flow, enum ts_calls_policy calls)
     flow->must_restart = true;
     for (unsigned pass = 0; flow->must_restart && pass < MAX_PASSES && !flow->failed; pass++) {
         begin_pass(flow);
-        uint32_t paid_for = 0;
-        for (flow->budget = 0; flow->queue.count && !flow->failed;) {
+        while (flow->queue.count && !flow->failed) {
             run_block(flow, dequeue(flow));
-            flow->budget += (uint64_t)(flow->nodes.count - paid_for) * RUNS_PER_NODE;
-            paid_for = flow->nodes.count;
-            flow->failed |= !flow->budget;
+            flow->failed |= flow->runs > SPARE_RUNS + (uint64_t)flow->nodes.count * RUNS_PER_NODE;
         }
         review(flow);
     }

@@ -12,6 +12,8 @@ struct ts_node {
     uint32_t number;       /* From 1. */
     bool no_return;        /* A call that is known, or blamed, not to. */
     bool pops_word;        /* A call of unseen code that must have popped an argument. */
+    bool guesses_cases;    /* A jump through a table whose length is not proved. */
+    bool is_no_case;       /* Such a table only seemed to lead here. */
     bool is_jump;          /* A call that is none. */
 
     /* Set afresh by each pass. */
@@ -60,15 +62,15 @@ struct ts_flow {
     bool over_limit, failed;
     bool troubled; /* Something suggests that a call broke the convention. */
 
-    /* Private to flow.c and transfers.c. */
+    /* Private to flow.c, transfers.c and cases.c. */
     struct ts_map by_place, data;
-    struct ts_map swept; /* Where instructions start, by decoding in a row up to `swept_to`. */
-    uint64_t swept_to;
+    struct ts_map swept,
+        swept_to; /* Instructions found by decoding in a row; how far, for each start. */
     TS_LIST(struct ts_node *) queue;
     struct ts_state *state, *taken, *merged;
     struct ts_instruction buffer;
     const struct ts_observer *observer;
-    uint64_t budget;
+    uint64_t runs; /* Of instructions and table entries, in all passes: this bounds the time. */
     bool must_restart;
 };
 
@@ -83,7 +85,7 @@ bool ts_flow_solve(struct ts_flow *flow, enum ts_calls_policy calls);
 /* Runs each instruction of a solved flow once more. */
 void ts_flow_replay(struct ts_flow *flow, const struct ts_observer *observer);
 
-/* For transfers.c. */
+/* What those three share. */
 
 /* Lets `state` flow from a node to a place. */
 void ts_flow_edge(struct ts_flow *flow, struct ts_node *from, const struct ts_state *state,
@@ -100,6 +102,32 @@ static inline bool ts_flow_is_entry(const struct ts_flow *flow, uint64_t address
 {
     return flow->request.is_entry && flow->request.is_entry(flow->request.context, address);
 }
+
+/* Where an indirect transfer goes with this pointer. */
+static inline struct ts_place ts_flow_pointed_place(const struct ts_flow *flow,
+                                                    const struct ts_node *node, uint64_t pointer)
+{
+    struct ts_place place = ts_place_of_pointer(flow->machine.abi, pointer);
+    if (!(node->instruction->flags & TS_INTERWORKS))
+        place.mode = node->step.mode & TS_MODE_POINTER_BIT;
+    return place;
+}
+
+static inline bool ts_flow_is_code(const struct ts_flow *flow, uint64_t address)
+{
+    const struct ts_segment *segment = ts_image_segment(flow->code->image, address);
+    return segment && segment->executable &&
+           address % flow->machine.abi->instruction_alignment == 0;
+}
+
+/* Whether an address that a jump may go to lies where the jump's own function does. */
+bool ts_flow_is_likely_case(const struct ts_flow *flow, const struct ts_node *jump,
+                            uint64_t address);
+
+/* Lets `state` flow to each case, if `destination` comes from a table. False if it does not, or may
+ * also lead to other functions. */
+bool ts_flow_through_table(struct ts_flow *flow, struct ts_node *jump, const struct ts_state *state,
+                           struct ts_value destination, bool frameless);
 
 /* Whether going to `place` with no frame leaves for another function, and not for a shared
  * epilogue. */

@@ -57,8 +57,13 @@ static enum ts_way_out try_way_out(struct hearing *hearing)
         if (!routine || routine->never_returns || routine->pops || routine->kind > TS_ROUTINE_STUB)
             return TS_WAY_OUT_NONE;
     }
-    struct ts_way_out_request request = {hearing->place, hearing->pc.is_return, part,
-                                         hearing->walked ? hearing->walked->tail_jump : 0};
+    uint64_t tail_jump = hearing->walked ? hearing->walked->tail_jump : 0;
+    /* Any call may fail to return, so what lies past one does not outweigh a table. */
+    struct ts_way_out_request request = {.place = hearing->place,
+                                         .past_calls = !hearing->has_table || tail_jump,
+                                         .is_return = hearing->pc.is_return,
+                                         .bounds = part,
+                                         .tail_jump = tail_jump};
     return ts_way_out(hearing->code, &request, &hearing->other);
 }
 
@@ -99,7 +104,7 @@ static const struct ts_rule *weigh_code(struct hearing *hearing)
         hearing->row && !walked->contradicted ? hearing->row->rule : NULL;
     if (hearing->row && hearing->row->flags & TS_STEP_OVERWRITTEN)
         return NULL;
-    site->switches = walked && walked->switches;
+    site->switches = walked && walked->switches && !(walked->contradicted && walked->confirmed);
     bool table_has_root = hearing->has_table && hearing->table.rule.kind == TS_RULE_ROOT;
     /* What lies in a root but is not reached from its start, such as a routine that reads the pc,
      * is no root. */

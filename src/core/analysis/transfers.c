@@ -3,31 +3,14 @@
 #include "core/analysis/flow.h"
 #include "core/analysis/jump_tables.h"
 
-/* How far a function of unknown extent is taken to reach, and how near a callee must be for the
- * call to be suspected of being a jump. */
-enum { LIKELY_SIZE = 1 << 16, NEAR = 1 << 12 };
+/* How near a callee must be for the call to be suspected of being a jump. */
+enum { NEAR = 1 << 12 };
 
 static void set_destination(struct ts_node *node, enum ts_step_kind kind, struct ts_place place)
 {
     node->step.kind = (uint8_t)kind;
     node->step.destination = place.address;
     node->step.destination_mode = place.mode;
-}
-
-static struct ts_place indirect_place(const struct ts_flow *flow, const struct ts_node *node,
-                                      uint64_t pointer)
-{
-    struct ts_place place = ts_place_of_pointer(flow->machine.abi, pointer);
-    if (!(node->instruction->flags & TS_INTERWORKS))
-        place.mode = node->step.mode & TS_MODE_POINTER_BIT;
-    return place;
-}
-
-static bool is_code(const struct ts_flow *flow, uint64_t address)
-{
-    const struct ts_segment *segment = ts_image_segment(flow->code->image, address);
-    return segment && segment->executable &&
-           address % flow->machine.abi->instruction_alignment == 0;
 }
 
 static void leave(struct ts_flow *flow, struct ts_node *node, const struct ts_state *state,
@@ -72,7 +55,7 @@ static void jump(struct ts_flow *flow, struct ts_node *node, struct ts_state *st
                  struct ts_place to)
 {
     if (is_frameless(flow, node, state) && to.address != flow->request.entry.address &&
-        (ts_flow_leaves_for(flow, to) || !is_code(flow, to.address))) {
+        (ts_flow_leaves_for(flow, to) || !ts_flow_is_code(flow, to.address))) {
         tail_call(flow, node, state, to, true);
         return;
     }
@@ -249,91 +232,6 @@ static bool call(struct ts_flow *flow, struct ts_node *node, struct ts_state *st
     return true;
 }
 
-/* Whether a destination may be a case of a table whose length is not proved. */
-static bool is_likely_case(const struct ts_flow *flow, const struct ts_node *node, uint64_t address)
-{
-    struct ts_range bounds = flow->request.bounds;
-    if (!ts_range_holds(bounds, node->step.address)) {
-        uint64_t entry = flow->request.entry.address, at = node->step.address;
-        bounds = (struct ts_range){
-            at - entry < LIKELY_SIZE && !flow->outward ? entry : at - (at < NEAR ? at : NEAR),
-            at + LIKELY_SIZE};
-    }
-    return ts_range_holds(bounds, address) && !ts_flow_is_entry(flow, address);
-}
-
-/* What follows a table may read as more entries. Where instructions differ in length, few of those
- * lead to the start of one. */
-static bool is_inside_instruction(struct ts_flow *flow, uint64_t address)
-{
-    struct ts_range bounds = flow->request.bounds;
-    if (flow->machine.abi->instruction_alignment > 1 || !ts_range_holds(bounds, address) ||
-        address - bounds.start > 4 * (uint64_t)LIKELY_SIZE)
-        return false;
-    for (uint64_t *at = &flow->swept_to; *at <= address; *at += flow->buffer.length) {
-        *at = *at ? *at : bounds.start;
-        if (!ts_image_decode(flow->code->image, (struct ts_place){*at, 0}, &flow->buffer) ||
-            !ts_map_put(&flow->swept, flow->code->scratch, *at, true))
-            return false;
-    }
-    return !ts_map_get(&flow->swept, address);
-}
-
-static bool jump_through_table(struct ts_flow *flow, struct ts_node *node, struct ts_state *state,
-                               struct ts_value destination, bool frameless)
-{
-    struct ts_jump_table table;
-    if (!ts_jump_table_open(&flow->machine.terms, destination, &table))
-        return false;
-    /* With no frame and no extent to go by, this is more likely `return handlers[i]()`. */
-    if (table.of_pointers && !table.proved && (frameless || flow->outward) &&
-        !flow->request.bounds.end)
-        return false;
-    struct ts_reference reference = {.kind = TS_REFERENCE_TABLE};
-    uint64_t pointer, first_case = UINT64_MAX;
-    uint32_t followed = 0, strays = 0;
-    for (uint32_t i = 0; i < table.limit && ts_jump_table_entry(&table, i, &pointer); i++) {
-        struct ts_place to = indirect_place(flow, node, pointer);
-        if (!i)
-            reference.address = table.entry_address;
-        /* An unproved table ends where another, or its own first case, begins. */
-        if (i && table.entry_size &&
-            (table.entry_address >= first_case ||
-             (!table.proved && ts_map_get(&flow->data, table.entry_address))))
-            break;
-        if (!is_code(flow, to.address) ||
-            (!table.proved && i && table.entry_size && is_inside_instruction(flow, to.address))) {
-            if (table.proved)
-                continue;
-            break;
-        }
-        if (table.proved
-                ? ts_flow_is_entry(flow, to.address) && to.address != flow->request.entry.address
-                : !is_likely_case(flow, node, to.address)) {
-            /* A table of labels may hold some that moved to a cold part. */
-            if (!table.proved && (!table.of_pointers || ts_flow_is_entry(flow, to.address)))
-                break;
-            strays += table.proved && frameless;
-            continue;
-        }
-        if (to.address > reference.address && to.address < first_case)
-            first_case = to.address;
-        reference.size = (uint32_t)(table.entry_address + table.entry_size - reference.address);
-        /* An unreachable case may point just past the function. */
-        if (to.address != flow->request.bounds.end)
-            ts_flow_edge(flow, node, state, to);
-        followed++;
-    }
-    if (!followed)
-        return false;
-    if (table.entry_size) {
-        flow->machine.accessed.address = 0;
-        ts_flow_refer(flow, node, reference);
-    }
-    node->step.kind = TS_STEP_TABLE_JUMP;
-    return !strays;
-}
-
 static void note_slot(struct ts_flow *flow, struct ts_value destination, bool *has_slot)
 {
     uint64_t slot;
@@ -450,24 +348,25 @@ static void jump_indirectly(struct ts_flow *flow, struct ts_node *node, struct t
     bool was_table = node->step.kind == TS_STEP_TABLE_JUMP;
     if (ts_is_constant(destination)) {
         jump(flow, node, state,
-             indirect_place(flow, node, ts_address_of(&machine->terms, destination)));
+             ts_flow_pointed_place(flow, node, ts_address_of(&machine->terms, destination)));
         return;
     }
     uint64_t slot, label;
     if (!frameless && !flow->outward && ts_value_slot(&machine->terms, destination, &slot) &&
-        ts_image_pointer(flow->code->image, slot, &label) && is_likely_case(flow, node, label) &&
-        is_code(flow, indirect_place(flow, node, label).address)) {
+        ts_image_pointer(flow->code->image, slot, &label) &&
+        ts_flow_is_likely_case(flow, node, label) &&
+        ts_flow_is_code(flow, ts_flow_pointed_place(flow, node, label).address)) {
         jump(flow, node, state,
-             indirect_place(flow, node, label)); /* The address of a label, from the GOT. */
+             ts_flow_pointed_place(flow, node, label)); /* The address of a label, from the GOT. */
         return;
     }
     node->step.destination = 0;
     /* The shared jump of a computed goto is found from the first edge into it, and stays so. */
-    if (jump_through_table(flow, node, state, destination, frameless)) {
+    if (ts_flow_through_table(flow, node, state, destination, frameless)) {
         node->table = destination;
         return;
     }
-    if (was_table && jump_through_table(flow, node, state, node->table, frameless))
+    if (was_table && ts_flow_through_table(flow, node, state, node->table, frameless))
         return;
     note_slot(flow, destination, &has_slot);
     bool is_return = node->instruction->transfer == TS_TRANSFER_RETURN;
@@ -554,6 +453,7 @@ bool ts_flow_transfer(struct ts_flow *flow, struct ts_node *node, struct ts_stat
     if (direct)
         machine->formed.address = 0;
     return call(flow, node, state,
-                direct ? indirect_place(flow, node, ts_address_of(&machine->terms, destination))
-                       : (struct ts_place){0});
+                direct
+                    ? ts_flow_pointed_place(flow, node, ts_address_of(&machine->terms, destination))
+                    : (struct ts_place){0});
 }

@@ -64,7 +64,7 @@ enum ts_way_out ts_way_out(struct ts_code *code, const struct ts_way_out_request
         ts_flow_replay(flow, &(struct ts_observer){.context = exits, .leaving = leaving});
         if (exits->count)
             result = exits->disagree ? TS_WAY_OUT_AMBIGUOUS : TS_WAY_OUT_FOUND;
-        if (flow->over_limit && i)
+        if (i ? flow->over_limit : !from->past_calls)
             break;
     }
     code->scratch->used = mark;

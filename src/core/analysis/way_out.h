@@ -6,6 +6,7 @@
 
 struct ts_way_out_request {
     struct ts_place place;
+    bool past_calls;        /* If no path without calls returns, try those with. */
     bool is_return;         /* A call has just returned there. */
     struct ts_range bounds; /* As in ts_walk_request. */
     uint64_t tail_jump;     /* As in ts_walked. */
