@@ -98,6 +98,11 @@ class Programs(TraceCase):
         self.assertEqual(sum(own for name, own in graph.own.items() if name.startswith("[jit]")), 60 * 2)
         self.assertEqual((graph.calls["announced"], graph.own["announced"]), (40, 20 * 2 + 20 * 3))
 
+    def test_a_program_may_patch_its_own_text(self) -> None:
+        graph = self.case("patched_text")
+        self.assertEqual(graph.arcs["case_patched_text", "constant"], (6, 12))
+        self.assert_closed(graph, "case_patched_text")
+
     def test_restartable_sequences_are_restarted(self) -> None:
         self.assertGreater(self.case("rseq").calls["add_in_sequence"], 20)
 

@@ -1,6 +1,8 @@
 /* The program's executable mappings, and what becomes of translations when those change. */
 #include "trace/x86/emit.h"
 
+#include "process/memory.h"
+
 #include <linux/rseq.h>
 
 static struct ts_code_module *module_number(const struct ts_x86_space *space, unsigned index)
@@ -59,7 +61,7 @@ static void add_mapping(struct ts_x86_space *space, const struct ts_process_mapp
         struct ts_code_module *module = g_new(struct ts_code_module, 1);
         *module = (struct ts_code_module){
             .mapping = *mapping,
-            .changeable = mapping->writable || mapping->shared,
+            .changeable = mapping->writable || mapping->shared || space->all_changeable,
             .watch = watch(space->process, start, end),
             .blocks = g_array_new(false, false, sizeof(uint32_t)),
             .critical_sections = g_array_new(false, false, sizeof(struct rseq_cs)),
@@ -184,4 +186,15 @@ void ts_forget_mappings(struct ts_x86_space *space, struct ts_range range, bool 
     }
     if (unmapped)
         ts_retire_links(space, range);
+}
+
+void ts_note_opening(struct ts_x86_space *space, uint64_t path_address)
+{
+    char path[64] = "";
+    ts_remote_read(space->reader, path_address, path, sizeof path - 1);
+    if (!space->all_changeable && g_str_has_prefix(path, "/proc/") &&
+        g_str_has_suffix(path, "/mem")) {
+        space->all_changeable = true;
+        ts_forget_mappings(space, (struct ts_range){0, UINT64_MAX}, false);
+    }
 }

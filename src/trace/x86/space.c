@@ -22,8 +22,8 @@ _Static_assert(sizeof(struct ts_runtime_thread) <= 512, "the thread ends before 
 extern const struct ts_routines ts_runtime_image;
 
 static const uint16_t watched_system_calls[] = {
-    SYS_rt_sigreturn, SYS_mmap, SYS_mprotect,   SYS_pkey_mprotect, SYS_munmap,
-    SYS_mremap,       SYS_rseq, SYS_arch_prctl, SYS_clone,         SYS_clone3,
+    SYS_rt_sigreturn, SYS_mmap,       SYS_mprotect, SYS_pkey_mprotect, SYS_munmap, SYS_mremap,
+    SYS_rseq,         SYS_arch_prctl, SYS_clone,    SYS_clone3,        SYS_open,   SYS_openat,
 };
 
 static size_t whole_pages(size_t size)

@@ -116,6 +116,7 @@ struct ts_x86_space {
 
     GPtrArray *modules; /* In address order. */
     struct ts_code_module nowhere;
+    bool all_changeable;            /* The program has a way to write to any of its code. */
     GArray *blocks, *marks, *sites; /* In the order of their code. The first of each is unused. */
     GArray *indirect_sites;         /* uint32_t, by the order of their keys. */
     GArray *tables;                 /* uint32_t: the position of each jump table. */
@@ -203,6 +204,9 @@ struct ts_traced_function ts_function_of_target(struct ts_x86_space *space,
 
 /* Drops the translations of the mappings that overlap a range. */
 void ts_forget_mappings(struct ts_x86_space *space, struct ts_range range, bool unmapped);
+
+/* Takes note if the path at this address is that of /proc/PID/mem, which ignores protections. */
+void ts_note_opening(struct ts_x86_space *space, uint64_t path_address);
 
 /* Makes whatever leads to the block lead to a new translation of its address. */
 void ts_kill_block(struct ts_x86_space *space, uint32_t index);

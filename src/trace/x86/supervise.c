@@ -104,6 +104,8 @@ static void serve(struct ts_task *task)
         ts_link_site(space, first, second, &thread->link);
     else if (request == TS_REQUEST_UNMAPPED || request == TS_REQUEST_PROTECTED)
         ts_forget_mappings(space, (struct ts_range){first, second}, request == TS_REQUEST_UNMAPPED);
+    else if (request == TS_REQUEST_OPENING)
+        ts_note_opening(space, first);
     else if (request == TS_REQUEST_ZERO)
         zero_counts(space);
     else if (request == TS_REQUEST_NUDGE)

@@ -5,11 +5,13 @@
 #include <dlfcn.h>
 #include <errno.h>
 #include <execinfo.h>
+#include <fcntl.h>
 #include <pthread.h>
 #include <sched.h>
 #include <setjmp.h>
 #include <signal.h>
 #include <spawn.h>
+#include <stdbool.h>
 #include <stdint.h>
 #include <sys/epoll.h>
 #include <sys/mman.h>
@@ -418,6 +420,26 @@ KEEP void case_jit(void)
         CHECK(call(flipped) < 0);
 }
 
+int constant(void);
+ASM_FUNCTION(constant, "mov $0, %eax; ret");
+
+KEEP void case_patched_text(void)
+{
+    char *page = (char *)((uintptr_t)constant & -(uintptr_t)PAGE);
+    CHECK(constant() == 0);
+    CHECK(!mprotect(page, 2 * PAGE, PROT_READ | PROT_WRITE | PROT_EXEC));
+    write_function((unsigned char *)constant, 1);
+    CHECK(constant() == 1);
+    CHECK(!mprotect(page, 2 * PAGE, PROT_READ | PROT_EXEC));
+    CHECK(constant() == 1);
+    int memory = open("/proc/self/mem", O_RDWR);
+    for (int value = 2; value < 5; value++) {
+        /* A kernel may be set to refuse this. */
+        bool written = pwrite(memory, &value, sizeof value, (off_t)constant + 1) > 0;
+        CHECK(constant() == (written ? value : 1));
+    }
+}
+
 /* Adds 1 with no lock, taking its time between the load and the store. False if it was aborted. */
 int add_in_sequence(struct rseq *area, long *counter);
 ASM_FUNCTION(add_in_sequence,
@@ -557,6 +579,7 @@ int main(int count, char **all_arguments)
         {"backtrace", case_backtrace},
         {"dlclose", case_dlclose},
         {"jit", case_jit},
+        {"patched_text", case_patched_text},
         {"rseq", case_rseq},
         {"measured", case_measured},
         {"requests", case_requests},

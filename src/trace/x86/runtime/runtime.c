@@ -7,6 +7,7 @@
 
 #include <asm/prctl.h>
 #include <linux/errno.h>
+#include <linux/fcntl.h>
 #include <linux/sched.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
@@ -206,6 +207,19 @@ static uint64_t register_rseq(struct ts_runtime_thread *thread, struct context *
     return next;
 }
 
+/* sigprocmask reads its set before it finds fault with what it is asked to do. */
+static bool can_read_word(uint64_t address)
+{
+    return system_call(SYS_rt_sigprocmask, UINT64_MAX, address, 0, sizeof address, 0, 0) == -EINVAL;
+}
+
+static void report_open(struct ts_runtime_thread *thread, uint64_t path, uint64_t flags)
+{
+    if ((flags & O_ACCMODE) != O_RDONLY && can_read_word(path) &&
+        ts_load((const uint8_t *)path, 6, false) == ts_load((const uint8_t *)"/proc/", 6, false))
+        ask(thread, TS_REQUEST_OPENING, path, 0);
+}
+
 static uint64_t watch_system_call(struct ts_runtime_thread *thread, struct context *context,
                                   const struct ts_link *link)
 {
@@ -219,6 +233,12 @@ static uint64_t watch_system_call(struct ts_runtime_thread *thread, struct conte
     case SYS_munmap:
     case SYS_mremap:
         return change_mappings(thread, context, link);
+    case SYS_open:
+        report_open(thread, context->rdi, context->rsi);
+        return link->code;
+    case SYS_openat:
+        report_open(thread, context->rsi, context->rdx);
+        return link->code;
     case SYS_rseq:
         return register_rseq(thread, context, link);
     case SYS_arch_prctl:

@@ -105,6 +105,7 @@ enum ts_request {
     TS_REQUEST_LINK,      /* For a key and a target. One that is not kept comes as `link`. */
     TS_REQUEST_UNMAPPED,  /* What was mapped from one address to another is gone. */
     TS_REQUEST_PROTECTED, /* It is there, but its protection has changed. */
+    TS_REQUEST_OPENING,   /* The file whose path is at this address is being opened for writing. */
     TS_REQUEST_ZERO,
     TS_REQUEST_NUDGE,  /* Make every thread come to the runtime at its next call. */
     TS_REQUEST_REFUSE, /* For an enum ts_refusal. */
