@@ -292,7 +292,9 @@ static bool continues_stub(struct sweep *sweep, struct ts_place start, uint64_t 
     const struct ts_image *image = sweep->code->image;
     return ts_stub_slot(sweep->code, start, &slot) &&
            ts_image_read(image, slot, image->abi->word_size, &first_value) &&
-           first_value == address;
+           first_value == address &&
+           ts_skip_filler(sweep->code, (struct ts_place){address, start.mode}, sweep->limit) ==
+               address;
 }
 
 bool ts_is_bound_stub(struct ts_code *code, struct ts_place place)
