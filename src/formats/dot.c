@@ -37,7 +37,8 @@ static void put_node(const struct ts_graph *graph, uint32_t index, FILE *out)
     const char *module = ts_function_module_name(graph->profile, index);
     double heat = sqrt(ts_percent(function->self, graph->total) / 100);
     fprintf(out, "  f%u [label=\"", index);
-    put_text(out, graph->profile->functions.items[index].name);
+    g_autofree char *name = ts_brief_name(graph->profile->functions.items[index].name);
+    put_text(out, name);
     if (*module)
         put_text(out, module);
     put_cost(out, "inclusive ", function->inclusive, graph->total);

@@ -7,7 +7,7 @@
 #include <inttypes.h>
 #include <math.h>
 
-enum { SHARE_WIDTH = 8, LEAST_COUNT_WIDTH = 5, BRIEF_LENGTH = 60 };
+enum { SHARE_WIDTH = 8, LEAST_COUNT_WIDTH = 5, BRIEF_LENGTH = 60, MAX_BRIEFED_LENGTH = 1 << 14 };
 static const double hot_percent = 5, warm_percent = 0.5, nanoseconds = 1e9;
 
 static const struct ts_palette no_colours = {"", "", "", "", "", "", ""};
@@ -71,11 +71,16 @@ void ts_print_cost_heading(const struct ts_printer *printer, const char *heading
     fprintf(printer->out, "%*s  ", SHARE_WIDTH + 1 + printer->count_width, heading);
 }
 
-static char *without_template_arguments(const char *name)
+char *ts_brief_name(const char *name)
 {
-    g_autoptr(GRegex) arguments =
-        g_regex_new("(?<=\\w)(?<!operator)(<(?:[^<>]++|(?1))*+>)", G_REGEX_RAW, 0, NULL);
-    char *brief = g_regex_replace_literal(arguments, name, -1, 0, "<...>", 0, NULL);
+    static GRegex *arguments;
+    if (g_once_init_enter(&arguments))
+        g_once_init_leave(&arguments, g_regex_new("(?<=\\w)(?<!operator)(<(?:[^<>]++|(?1))*+>)",
+                                                  G_REGEX_RAW, 0, NULL));
+    size_t length = strlen(name);
+    char *brief = length > BRIEF_LENGTH && length < MAX_BRIEFED_LENGTH
+                      ? g_regex_replace_literal(arguments, name, -1, 0, "<...>", 0, NULL)
+                      : NULL;
     return brief ? brief : g_strdup(name);
 }
 
@@ -83,8 +88,7 @@ void ts_print_function(const struct ts_printer *printer, uint32_t function)
 {
     const char *name = printer->profile->functions.items[function].name;
     const char *module = ts_function_module_name(printer->profile, function);
-    g_autofree char *brief =
-        printer->brief && strlen(name) > BRIEF_LENGTH ? without_template_arguments(name) : NULL;
+    g_autofree char *brief = printer->brief ? ts_brief_name(name) : NULL;
     ts_print_text(printer, brief ? brief : name);
     if (!*module || (g_str_has_prefix(name, module) && name[strlen(module)] == '+'))
         return;

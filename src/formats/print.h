@@ -49,6 +49,9 @@ void ts_print_overview(const struct ts_printer *printer);
 /* Writes the notes, and an empty line. */
 void ts_print_caveats(const struct ts_printer *printer);
 
+/* A long name with "<...>" for its template arguments. The caller frees it. */
+char *ts_brief_name(const char *name);
+
 /* As ts_printable, and without the two further characters that XML forbids. */
 char *ts_drawable(const char *text);
 

@@ -99,7 +99,8 @@ static void put_frame(const struct picture *picture, uint32_t index, uint64_t st
     fputs("\"/>", picture->out);
     if (room > 2) {
         fprintf(picture->out, "<text x=\"%.1f\" y=\"%d\">", x + TEXT_INSET, y + ROW_HEIGHT - 5);
-        put_text(picture->out, picture->outline->labels.items[row->label].name, room);
+        g_autofree char *name = ts_brief_name(picture->outline->labels.items[row->label].name);
+        put_text(picture->out, name, room);
         fputs("</text>", picture->out);
     }
     fputs("</g>\n", picture->out);

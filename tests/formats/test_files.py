@@ -130,6 +130,11 @@ class Writing(ReportCase):
         self.assertRegex(graph, r"30.00% +3 +< a \[4\]\n +60.00% +6 +< b \[3\] \(tail call\)\n +90.00% .*\[2\] c\n")
         self.assertRegex(graph, r"\[4\] a  <cycle 1>\n.*> c \[2\]\n.*> a \[4\] \(recursive\)")
 
+    def test_pictures_shorten_long_template_names(self):
+        profile = self.file({(f"std::map<{'a' * 70}, std::less<int> >::operator<<",): 1})
+        self.assertIn('"std::map<...>::operator<<\\n', truestack("report", profile, "-f", "dot").stdout)
+        self.assertIn(">std::map&lt;...&gt;::operator&lt;&lt;<", truestack("report", profile, "-f", "svg").stdout)
+
     def test_hostile_names_stay_text_in_every_format(self):
         profile = self.file(pprof([([b"main", name], 10, 1, name) for name in HOSTILE], source=HOSTILE[3]))
         output = {name: self.convert(profile, name, "-f", name, "--threads") for name in FORMATS}
