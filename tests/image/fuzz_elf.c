@@ -22,6 +22,7 @@ static void examine(const struct ts_image *image, struct ts_arena *cache, struct
         if (part.part.start >= part.part.end || part.entry.address != part.body.start)
             abort();
         ts_tables_rule(code.tables, part.part.end - 1, &buffer);
+        ts_survey_quickly(&code, &part, &survey);
         ts_survey_function(&code, &part, &survey);
         scratch->used = 0;
     }

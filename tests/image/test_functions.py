@@ -86,6 +86,18 @@ class Extents(Case):
             agreeing = sum(answer[2] == part[2] for answer, part in zip(answers, parts))
             self.assertGreaterEqual(agreeing / len(parts), 0.99, target.name)
 
+    def test_each_stub_is_found_alone_in_any_order(self) -> None:
+        for target in TARGETS.values():
+            for linking in "-static", "-pie" if target == NATIVE else "-no-pie":
+                with self.subTest(target.name, linking=linking):
+                    source = SOURCE / "bench/programs/libc-user.c"
+                    program = self.compile("stubs", "-w", linking, source, "-lm", target=target)
+                    tool = [BUILD / "tests/tool_image_extents", program]
+                    stubs = [row for row in map(str.split, run(*tool).stdout.splitlines()) if row[4] == "1"][::-1]
+                    answers = run(*tool, "--ask", input="".join(f"{row[0]}\n" for row in stubs)).stdout
+                    self.assertEqual([line.split()[:2] for line in answers.splitlines()], [row[:2] for row in stubs])
+                    self.assertTrue(stubs or linking == "-static")
+
     def test_cold_parts_of_compiled_code_join_their_parents(self) -> None:
         program = self.compile("cold", "-O2", "-static", "-w", SOURCE / "bench/programs/libc-user.c", "-lm")
         rows = [line.split() for line in run("nm", program).stdout.splitlines()]

@@ -285,16 +285,16 @@ static uint64_t skip_junk(struct sweep *sweep, uint64_t at)
     return at;
 }
 
-/* A lazy stub's slot leads back to its second half: jmp *SLOT; push $N; jmp PLT0 */
-static bool continues_stub(struct sweep *sweep, struct ts_place start, uint64_t address)
+/* A lazy stub's slot leads back to its second half: jmp *SLOT; push $N; jmp PLT0
+ * In a static program it leads to the same place, but only padding is there. */
+static bool continues_stub(struct sweep *sweep, struct ts_place start, struct ts_place place)
 {
     uint64_t slot, first_value;
     const struct ts_image *image = sweep->code->image;
     return ts_stub_slot(sweep->code, start, &slot) &&
            ts_image_read(image, slot, image->abi->word_size, &first_value) &&
-           first_value == address &&
-           ts_skip_filler(sweep->code, (struct ts_place){address, start.mode}, sweep->limit) ==
-               address;
+           first_value == place.address &&
+           ts_skip_filler(sweep->code, place, sweep->limit) == place.address;
 }
 
 bool ts_is_bound_stub(struct ts_code *code, struct ts_place place)
@@ -347,7 +347,7 @@ static struct ts_piece stub_at(struct sweep *sweep, uint64_t address)
         }
         place = ts_place_after(place, &instruction);
         if (instruction.transfer && !ts_is_call(&instruction) &&
-            !continues_stub(sweep, start, place.address))
+            !continues_stub(sweep, start, place))
             break;
     }
     return (struct ts_piece){.range = {address, ts_skip_filler(code, place, sweep->limit)},
