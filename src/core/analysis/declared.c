@@ -240,7 +240,11 @@ struct ts_piece *ts_declared_at(struct ts_code *code, uint64_t address, struct t
         entry.witness == TS_WITNESS_CFI) {
         struct ts_range range = overlap(entry.range, free);
         range.end = next_sized_symbol(image, address, range.end);
-        if (!ts_is_stub_among_code(code, (struct ts_place){range.start, 0}))
+        struct ts_place start = {range.start, image->abi->has_modes};
+        /* An FDE may go on over the padding after its symbol's end. */
+        bool is_padding = range.start != entry.range.start && image->abi->decode &&
+                          ts_skip_filler(code, start, range.end) == range.end;
+        if (!is_padding && !ts_is_stub_among_code(code, start))
             return piece_for(code, range, NULL);
         free = range;
     } else if (!section.stubs) {

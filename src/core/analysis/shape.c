@@ -31,17 +31,31 @@ static bool stops_walk(void *context, uint64_t address)
            !ts_range_holds((struct ts_range){trial->start.address, trial->limit}, address);
 }
 
-/* Compilers and assembly both call a leaf of their own without aligning the stack. */
+static bool moves_stack(const struct ts_abi *abi, const struct ts_instruction *instruction)
+{
+    for (const struct ts_op *op = instruction->ops; op < instruction->ops + instruction->op_count;
+         op++)
+        if (op->kind == TS_OP_ADD && op->target == abi->sp)
+            return true;
+    return false;
+}
+
+/* Compilers and assembly both call routines of their own without aligning the stack. One that
+ * builds a frame and then calls is not of those. */
 static bool needs_aligned_stack(struct ts_code *code, const struct ts_step *call)
 {
     struct ts_place place = {call->destination, call->destination_mode};
     struct ts_instruction instruction;
     uint64_t slot, furthest = 0;
+    bool has_frame = false;
     if (!place.address || ts_stub_slot(code, place, &slot))
         return place.address;
     for (unsigned count = 0; count < MAX_LEAF_SCAN; count++) {
-        if (!ts_image_decode(code->image, place, &instruction) || ts_is_call(&instruction))
+        if (!ts_image_decode(code->image, place, &instruction))
             return true;
+        if (ts_is_call(&instruction))
+            return has_frame;
+        has_frame |= moves_stack(code->image->abi, &instruction);
         place = ts_place_after(place, &instruction);
         if (instruction.transfer == TS_TRANSFER_JUMP && instruction.destination > furthest)
             furthest = instruction.destination;
