@@ -72,6 +72,7 @@ static uint64_t wrap(const struct machine *machine, uint64_t bits)
 
 static uint64_t extend(const struct ts_op *op, uint64_t bits, unsigned size)
 {
+    g_assert(size >= 1 && size <= 8);
     return op->flags & TS_OP_SIGNED ? (uint64_t)ts_sign_extend(bits, size * 8)
                                     : ts_zero_extend(bits, size * 8);
 }

@@ -5,7 +5,9 @@ import unittest
 import library
 from harness import BUILD, SANITIZED, SOURCE, TARGETS, Case, run
 
-if not SANITIZED:
+if SANITIZED:
+    print("The library is never sanitized, so only the plain build tests its other architectures.")
+else:
     for name in TARGETS.keys() - {"x86-64", "i386"}:
         globals()[name] = type(name, (library.EveryArchitecture,),
                                {"target": TARGETS[name], "built": BUILD / "cross" / name, "link_flags": ()})

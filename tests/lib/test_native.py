@@ -49,10 +49,10 @@ class Backtraces(library.EveryArchitecture):
     def test_signals_may_interrupt_malloc_dlopen_exceptions_and_backtraces(self) -> None:
         self.stress(self.program("stress", "stress.cc", "-O2", compiler="g++"), 50000)
 
-    @unittest.skipIf(SANITIZED, "the plain build runs it")
-    def test_thread_sanitizer_finds_no_race(self) -> None:
-        self.stress(self.compile("races", "-O2", "-fsanitize=thread", f"-I{SOURCE}/include", PROGRAMS / "stress.cc",
-                                 BUILD / "tests/lib/libtruestack_tsan.a", "-lZydis", compiler="g++"), 5000)
+    if not SANITIZED:  # Only the plain build has the library for it.
+        def test_thread_sanitizer_finds_no_race(self) -> None:
+            self.stress(self.compile("races", "-O2", "-fsanitize=thread", f"-I{SOURCE}/include", PROGRAMS / "stress.cc",
+                                     BUILD / "tests/lib/libtruestack_tsan.a", "-lZydis", compiler="g++"), 5000)
 
 
 class Crashes(library.Library):

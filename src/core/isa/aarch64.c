@@ -132,7 +132,7 @@ static unsigned low_bits(unsigned source, unsigned bits, bool is_signed, struct 
     else if (is_signed)
         ts_emit_unknown(out, TS_TEMP1);
     else
-        ts_emit(out, TS_OP_AND, TS_TEMP1, source, NONE, 0, (int64_t)TS_BIT(bits) - 1);
+        ts_emit(out, TS_OP_AND, TS_TEMP1, source, NONE, 0, (int64_t)(TS_BIT(bits) - 1));
     return TS_TEMP1;
 }
 
