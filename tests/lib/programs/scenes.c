@@ -256,8 +256,8 @@ FUNCTION static void smash(void)
     __asm__("" : "+r"(slot)); /* It goes beyond the array on purpose. */
     const char *cut;
     for (int found = 0; !found; slot++) {
-        void *victim = truth.returns[truth.depth - 2];
-        if (*slot != victim)
+        void *victim = *slot; /* Its top bits may be a signature. */
+        if ((uint64_t)((uintptr_t)victim ^ (uintptr_t)truth.returns[truth.depth - 2]) << 16)
             continue;
         void *const junk[] = {(void *)8, (void *)-8L, frames, &truth, stale};
         for (size_t i = 0; i < sizeof junk / sizeof *junk; i++) {
