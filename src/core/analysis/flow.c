@@ -484,7 +484,11 @@ static void run_block(struct ts_flow *flow, struct ts_node *leader)
         if (!node->instruction || !run_node(flow, node, &fork) || falls_out(flow, node) ||
             !(next = node_after(flow, node)))
             return;
-        if (next->visit.state) {
+        /* Instructions that overlap end at one place, which makes it a join: `je 1f; lock; 1: inc`.
+         */
+        if (!next->visit.previous)
+            next->visit.previous = node;
+        if (next->visit.state || next->visit.previous != node) {
             close_fork(flow, &fork, next);
             if (next->visit.only_edge == node && node->step.destination == next->step.address)
                 next->visit.only_edge = NULL;

@@ -20,6 +20,7 @@ struct ts_node {
     struct ts_visit {
         struct ts_state *state;          /* Before it, if it is the destination of a jump. */
         struct ts_node *leader;          /* The nearest node with a state that flows to it. */
+        struct ts_node *previous;        /* The first to run on into it. */
         struct ts_node *only_edge;       /* Where `state` came from, if from one node alone. */
         struct ts_reference *references; /* The data accessed and the address formed, or NULL. */
         uint64_t kept;        /* At a way out or a call: the registers that are left unchanged. */

@@ -1,0 +1,68 @@
+#include "base/reserve.h"
+#include "core/analysis/walk.h"
+#include "support/fixture.h"
+#include "support/unit.h"
+#include "symbols/binary.h"
+
+/* Assembles x86-64 code, walks it from its start, and gives the verdict and the number of steps. */
+static struct ts_walk walk_of(const char *assembly)
+{
+    g_autofree char *source = fixture_path("code.s"), *program = fixture_path("code");
+    g_autofree char *text = g_strconcat(".globl _start; _start:\n", assembly, "\n", NULL);
+    assert_true(g_file_set_contents(source, text, -1, NULL));
+    g_free(fixture_shell("cc -nostdlib -static -s -o %s %s", program, source));
+    g_autoptr(ts_binary) binary = ts_binary_open(program, NULL, NULL);
+    struct ts_arenas arenas;
+    struct ts_code code;
+    struct ts_walk walk;
+    ts_arenas_init(&arenas);
+    ts_code_init(&code, &binary->image, &arenas.cache, &arenas.scratch);
+    assert_true(ts_walk(&code, &(struct ts_walk_request){.entry = binary->image.entry}, &walk));
+    ts_arenas_deinit(&arenas);
+    walk.steps = NULL;
+    walk.references = NULL;
+    return walk;
+}
+
+TEST(a_loop_that_joins_only_where_instructions_overlap_converges)
+{
+    struct ts_walk walk = walk_of("lock\n 1: incl (%rdi); inc %rax; jnz 1b; ret");
+    assert_true(walk.confirmed);
+    assert_int_equal(walk.step_count, 5);
+}
+
+TEST(a_table_with_no_bound_ends_at_an_entry_that_has_the_wrong_frame)
+{
+    struct ts_walk walk = walk_of("push %rbx; lea 8f(%rip), %rdx; movslq (%rdx,%rdi,4), %rax\n"
+                                  "add %rdx, %rax; jmp *%rax\n"
+                                  "1: inc %eax\n 2: pop %rbx\n 3: ret\n"
+                                  ".section .rodata\n 8: .long 1b - 8b, 2b - 8b, 3b - 8b");
+    assert_true(walk.confirmed);
+    assert_false(walk.contradicted);
+    assert_int_equal(walk.step_count, 8);
+}
+
+TEST(a_call_that_runs_on_into_the_next_function_is_taken_not_to_return)
+{
+    struct ts_walk walk = walk_of("test %edi, %edi; jnz 1f; ret\n"
+                                  "1: sub $24, %rsp; call *%rsi\n"
+                                  "push %rbx; pop %rbx; ret");
+    assert_false(walk.contradicted);
+    assert_int_equal(walk.step_count, 5);
+}
+
+TEST(the_middle_of_a_function_is_contradicted_as_an_entry)
+{
+    assert_true(walk_of("add $16, %rsp; pop %rbx; ret").contradicted);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_loop_that_joins_only_where_instructions_overlap_converges),
+        cmocka_unit_test(a_table_with_no_bound_ends_at_an_entry_that_has_the_wrong_frame),
+        cmocka_unit_test(a_call_that_runs_on_into_the_next_function_is_taken_not_to_return),
+        cmocka_unit_test(the_middle_of_a_function_is_contradicted_as_an_entry),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
