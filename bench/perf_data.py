@@ -2,8 +2,9 @@
 
 Usage: perf_data.py [MEGABYTES]
 
-The file, 250 MB unless another size is given, is recorded from the workloads once and then kept in
-the cache folder. samply is used if it is on PATH or named by SAMPLY.
+There are two files, of one program and of six, since reading a program's code is a cost that does not
+grow with its samples. Each is 250 MB unless another size is given, is recorded from the workloads
+once, and is then kept in the cache folder. samply is used if it is on PATH or named by SAMPLY.
 """
 
 import os
@@ -19,15 +20,15 @@ from harness import TRUESTACK, run
 from recording import workload
 
 CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "truestack-workloads"
-PROGRAMS = ["sqlite", "cc1plus", "python", "zstd", "lua", "gmp"]
+SETS = [["python"], ["sqlite", "cc1plus", "python", "zstd", "lua", "gmp"]]
 SAMPLE_BYTES, SECONDS_EACH = 8500, 1.0
 
 
-def recording(megabytes: int) -> Path:
-    path = CACHE / f"perf-{megabytes}.data"
+def recording(programs: list[str], megabytes: int) -> Path:
+    path = CACHE / f"perf-{len(programs)}-{megabytes}.data"
     if not path.exists():
-        rate = min(15000, int(megabytes * 1e6 / SAMPLE_BYTES / SECONDS_EACH / len(PROGRAMS)))
-        each = "; ".join(f"timeout {2 * SECONDS_EACH} {shlex.join(workload(name))} >/dev/null" for name in PROGRAMS)
+        rate = min(15000, int(megabytes * 1e6 / SAMPLE_BYTES / SECONDS_EACH / len(programs)))
+        each = "; ".join(f"timeout {2 * SECONDS_EACH} {shlex.join(workload(name))} >/dev/null" for name in programs)
         run("perf", "record", "-q", "-N", "-e", "cpu-clock:u", "-F", rate, "-m", 4096, "--call-graph", "dwarf",
             f"--max-size={megabytes}M", "-o", f"{path}.part", "sh", "-c", f"while :; do {each}; done", status=None)
         os.rename(f"{path}.part", path)
@@ -52,9 +53,7 @@ def measure(*command: object) -> tuple[float, float, float]:
     return time.monotonic() - start, ended[2].ru_utime + ended[2].ru_stime, heap
 
 
-def main() -> None:
-    data = recording(int(sys.argv[1]) if len(sys.argv) > 1 else 250)
-    print(f"{data.stat().st_size / 1e6:.0f} MB")
+def compare(data: Path) -> None:
     samply = os.environ.get("SAMPLY") or shutil.which("samply")
     ours = min(measure(TRUESTACK, "report", data, "-f", "folded") for _ in range(3))
     results = {"truestack report": ours}
@@ -66,6 +65,13 @@ def main() -> None:
     for name, (wall, cpu, heap) in results.items():
         print(f"{name:24} {wall:6.2f} s ({wall / ours[0]:5.1f}x)  CPU {cpu:6.2f} s ({cpu / ours[1]:5.1f}x)"
               f"  heap {heap:4.0f} MB")
+
+
+def main() -> None:
+    for programs in SETS:
+        data = recording(programs, int(sys.argv[1]) if len(sys.argv) > 1 else 250)
+        print(f"{data.stat().st_size / 1e6:.0f} MB of {', '.join(programs)}")
+        compare(data)
 
 
 if __name__ == "__main__":

@@ -12,9 +12,9 @@ PROGRAMS = SOURCE / "bench/programs"
 ROOT = re.compile(r"\b(_start|clone3?|__clone3?|runtime\.(goexit|mstart|mcall|rt0_go)(\.abi0)?)\b")
 
 
-def perf_share(command: list[object], folder: Path) -> float:
+def perf_share(command: list[object], folder: Path, way: str) -> float:
     """perf needs symbols to show a root, so it cannot be judged on a stripped program's own."""
-    run("perf", "record", "-q", "-N", "-e", "cpu-clock:u", "-F", 999, "--call-graph", "dwarf",
+    run("perf", "record", "-q", "-N", "-e", "cpu-clock:u", "-F", 999, "--call-graph", way,
         "-o", "perf.data", *command, cwd=folder)
     text = run("perf", "script", "-i", folder / "perf.data", "--no-inline", "-F", "ip,sym").stdout
     samples = text.strip().split("\n\n")
@@ -36,7 +36,8 @@ def main() -> None:
         for label, command in commands.items():
             truestack("record", "-o", folder / "profile.pb.gz", "--", *command)
             stacks = user_stacks(folder / "profile.pb.gz")
-            theirs = "" if "age" in label else f"   perf {perf_share(command, folder):7.2%}"
+            ways = () if "age" in label else ("fp", "dwarf")
+            theirs = "".join(f"   perf {way} {perf_share(command, folder, way):7.2%}" for way in ways)
             print(f"{label:10} {sum(stacks.values()):5} samples {whole_share(stacks):8.2%} whole{theirs}")
 
 
