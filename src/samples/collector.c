@@ -24,12 +24,15 @@ struct ts_collector {
     GArray *kernel; /* uint64_t addresses inside instructions, leaf first */
 
     struct remembered_stack remembered[REMEMBERED_STACKS];
+    uint32_t end_locations[TS_CUT_ARENA + 1], flaw_locations[TS_FLAW_COUNT]; /* Or TS_NONE. */
 };
 
 struct ts_collector *ts_collector_create(struct ts_samples *samples)
 {
     struct ts_collector *collector = g_new0(struct ts_collector, 1);
     collector->samples = samples;
+    memset(collector->end_locations, UINT8_MAX, sizeof collector->end_locations);
+    memset(collector->flaw_locations, UINT8_MAX, sizeof collector->flaw_locations);
     collector->walker = ts_walker_create(samples->walks);
     collector->kernel = g_array_new(false, false, sizeof(uint64_t));
     for (unsigned i = 0; i < REMEMBERED_STACKS; i++)
@@ -171,16 +174,27 @@ struct ts_unwound ts_collector_unwind_record(struct ts_collector *collector, str
     return outcome(&collector->stack, is_copy);
 }
 
-static uint32_t base_node(struct ts_profile *profile, struct ts_followed_thread *thread,
-                          const struct ts_walked_stack *stack)
+static uint32_t base_node(struct ts_collector *collector)
 {
+    struct ts_profile *profile = collector->samples->profile;
+    struct ts_followed_thread *thread = collector->task->thread;
+    const struct ts_walked_stack *stack = &collector->stack;
     if (thread->index == TS_NONE)
         thread->index = ts_profile_add_thread(profile, (uint32_t)thread->pid, (uint32_t)thread->tid,
                                               thread->name, thread->process_name);
-    if (!stack->flaw)
-        return ts_profile_stack_base(profile, thread->index, stack->end);
-    return ts_profile_child(profile, ts_profile_thread(profile, thread->index)->root,
-                            ts_profile_cut(profile, ts_stack_flaw_name(stack->flaw)));
+    uint32_t root = ts_profile_thread(profile, thread->index)->root;
+    if (!stack->flaw && stack->end == TS_END_ROOT)
+        return root;
+    /* Finding a marker's location takes hashing its name. */
+    uint32_t *location = stack->flaw ? &collector->flaw_locations[stack->flaw]
+                                     : &collector->end_locations[stack->end];
+    if (*location == TS_NONE && stack->flaw) {
+        *location = ts_profile_cut(profile, ts_stack_flaw_name(stack->flaw));
+    } else if (*location == TS_NONE) {
+        uint32_t node = ts_profile_stack_base(profile, thread->index, stack->end);
+        *location = profile->nodes.items[node].location;
+    }
+    return ts_profile_child(profile, root, *location);
 }
 
 static uint32_t frames_in_common(const struct ts_walked_stack *a, const struct ts_walked_stack *b)
@@ -229,7 +243,7 @@ uint32_t ts_collector_add(struct ts_collector *collector, uint64_t weight)
         ts_samples_want_kernel_names(samples);
 
     g_mutex_lock(&samples->lock);
-    uint32_t base = base_node(profile, collector->task->thread, &collector->stack);
+    uint32_t base = base_node(collector);
     uint32_t node = add_user_frames(collector, base);
     /* With no names, one frame says as much as many. */
     guint count = collector->kernel->len;

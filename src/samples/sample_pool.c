@@ -10,7 +10,7 @@ enum {
     BATCHES_FOR_EACH = 3,
     MOST_HELPERS = 3,
     MOST_HELD_MAPPINGS = 1 << 19, /* Each waiting sample may hold a set that has since changed. */
-    PREFETCHED_BYTES = 2048,
+    PREFETCHED_BYTES = 8192,
     CACHE_LINE = 64,
     BATCHES_BEFORE_HELP = 16, /* A small recording is done before threads would pay. */
 };
@@ -45,7 +45,7 @@ struct ts_sample_pool {
 static void prefetch(const struct ts_reader *stack)
 {
     for (size_t at = 0; at < MIN(ts_reader_left(stack), PREFETCHED_BYTES); at += CACHE_LINE)
-        __builtin_prefetch(stack->at + at);
+        __builtin_prefetch(stack->at + at, 0, 2);
 }
 
 static void unwind_batch(struct ts_collector *collector, const struct batch *batch)

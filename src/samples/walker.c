@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-enum { FIRST_CAPACITY = 256, CHAIN_WORD = 8 };
+enum { CHAIN_WORD = 8 };
 
 static const char *const flaw_names[TS_FLAW_COUNT] = {
     [TS_FLAW_NO_STACK] = "no call stack",
@@ -42,6 +42,8 @@ static void start_afresh(struct ts_walker *walker)
 {
     give_up_arenas(walker);
     walker->shared = NULL;
+    g_free(walker->shortcuts);
+    walker->shortcuts = ts_shortcuts_create();
     ts_arenas_init(&walker->arenas);
     for (guint i = 0; i < walker->codes->len; i++) {
         struct ts_code *code = walker->codes->pdata[i];
@@ -131,6 +133,7 @@ struct ts_walker *ts_walker_create(struct ts_shared_walks *shared)
                                       .bound_to = ts_walker_bound_to};
     walker->shared = shared;
     ts_remote_stack_init(&walker->remote);
+    walker->shortcuts = ts_shortcuts_create();
     ts_jit_frames_init(&walker->jit);
     ts_arenas_init(&walker->arenas);
     walker->codes = g_ptr_array_new_with_free_func(g_free);
@@ -145,6 +148,7 @@ void ts_walker_destroy(struct ts_walker *walker)
     give_up_arenas(walker);
     g_ptr_array_unref(walker->codes);
     g_array_unref(walker->modules);
+    g_free(walker->shortcuts);
     g_free(walker);
 }
 
@@ -170,10 +174,7 @@ static void begin_walk(struct ts_walker *walker, const struct ts_walk_target *ta
 static inline void push(struct ts_walked_stack *stack, struct ts_pc pc,
                         const struct ts_module *module, unsigned kind)
 {
-    if (G_UNLIKELY(stack->count == stack->capacity)) {
-        stack->capacity = MAX(2 * stack->capacity, FIRST_CAPACITY);
-        stack->frames = g_renew(struct ts_walked_frame, stack->frames, stack->capacity);
-    }
+    ts_walked_stack_reserve(stack, 1);
     uint32_t mapping = module ? ((const struct ts_walker_module *)module)->mapping : TS_NO_MAPPING;
     stack->frames[stack->count++] =
         (struct ts_walked_frame){pc.address, mapping, (uint16_t)kind, pc.is_return};
@@ -185,18 +186,42 @@ static inline bool has_own_ways(const struct ts_walker *walker, const struct ts_
     return module->jit || file->has_v8 || file == walker->jit.host.file;
 }
 
+/* At a physical frame. `step` is the one that led here, and becomes the one that leads on. */
+static void prepare_step(struct ts_walker *walker, struct ts_unwinder *unwinder,
+                         struct ts_shortcut *step, struct ts_walked_stack *out)
+{
+    step->to = ts_shortcut_key(unwinder);
+    if (step->from && step->to) {
+        step->frames = out->frames + out->count - step->count;
+        ts_shortcuts_learn(walker->shortcuts, walker->space.abi, step);
+    }
+    ts_shortcuts_take(walker->shortcuts, step->serial, &walker->space, unwinder, out);
+    const struct ts_site *site = unwinder->site;
+    walker->callee = unwinder->module;
+    if (unwinder->module && has_own_ways(walker, unwinder->module))
+        ts_jit_frames_advise(walker, unwinder);
+    step->rule = site && site == unwinder->site ? site->rule : NULL;
+    step->from = step->rule ? ts_shortcut_key(unwinder) : 0;
+    step->count = 0;
+}
+
 static void unwind_once(struct ts_walker *walker, const struct ts_walk_target *target,
                         const struct ts_registers *registers, struct ts_walked_stack *out)
 {
     struct ts_unwinder unwinder;
     struct ts_frame frame;
+    struct ts_shortcut step = {.serial = target->mappings->serial};
     begin_walk(walker, target, out);
     ts_unwinder_init(&unwinder, &walker->space, registers, false, true);
     while (ts_unwind_next(&unwinder, &frame)) {
         push(out, frame.pc, frame.module, frame.kind);
-        walker->callee = frame.module;
-        if (frame.kind == TS_FRAME_PHYSICAL && frame.module && has_own_ways(walker, frame.module))
-            ts_jit_frames_advise(walker, &unwinder);
+        step.count++;
+        if (frame.kind == TS_FRAME_PHYSICAL) {
+            prepare_step(walker, &unwinder, &step, out);
+        } else if (frame.kind == TS_FRAME_SIGNAL) {
+            walker->callee = frame.module;
+            step.from = 0;
+        }
     }
     out->end = unwinder.end;
     out->unmapped = walker->unmapped;

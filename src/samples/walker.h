@@ -36,6 +36,14 @@ struct ts_walked_stack {
     bool unmapped;           /* It met an address that is in no mapping. */
 };
 
+static inline void ts_walked_stack_reserve(struct ts_walked_stack *stack, uint32_t more)
+{
+    if (G_UNLIKELY(stack->count + more > stack->capacity)) {
+        stack->capacity = 2 * (stack->count + more);
+        stack->frames = g_renew(struct ts_walked_frame, stack->frames, stack->capacity);
+    }
+}
+
 /* The program and the memory that a stack is in. */
 struct ts_walk_target {
     const struct ts_abi *abi;

@@ -4,7 +4,7 @@
 #include "base/reserve.h"
 #include "process/memory.h"
 #include "samples/jit_frames.h"
-#include "samples/walker.h"
+#include "samples/shortcuts.h"
 
 /* A mapping, made ready for the unwinder. `module.owner` is its struct ts_mapped_file. */
 struct ts_walker_module {
@@ -34,6 +34,7 @@ struct ts_walker {
     const struct ts_module *callee; /* Of the frame that is being left. */
     bool unmapped;
     struct ts_jit_frames jit;
+    struct ts_shortcuts *shortcuts;
     struct ts_known_binding bindings[1 << TS_KNOWN_BINDING_BITS];
 };
 

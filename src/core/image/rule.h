@@ -61,6 +61,13 @@ static inline struct ts_expression ts_expression_load(unsigned base, int32_t off
     return (struct ts_expression){.base = (uint8_t)base, .loads = 1, .offsets = {offset}};
 }
 
+/* Whether it is simply a word at some offset from the CFA. */
+static inline bool ts_expression_is_in_frame(const struct ts_expression *expression)
+{
+    return expression->base == TS_CFA && expression->loads == 1 &&
+           !(expression->scale | expression->offsets[1]);
+}
+
 static inline bool ts_expression_equal(const struct ts_expression *a, const struct ts_expression *b)
 {
     return __builtin_memcmp(a, b, sizeof *a) == 0;

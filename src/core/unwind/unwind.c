@@ -22,36 +22,18 @@ const char *ts_stack_end_name(enum ts_stack_end end)
     return names[end];
 }
 
-/* Nearly all that a rule loads is a plain word of the frame, and is in the window. */
-static inline bool load_from_frame(const struct ts_space *space,
-                                   const struct ts_expression *expression, uint64_t cfa,
-                                   uint64_t *out)
-{
-    const struct ts_abi *abi = space->abi;
-    uint64_t offset = cfa + (uint64_t)expression->offsets[0] - space->window.address;
-    if (expression->base != TS_CFA || expression->loads != 1 ||
-        expression->scale | expression->offsets[1] || offset >= space->window.size ||
-        space->window.size - offset < abi->word_size)
-        return false;
-    *out = abi->word_size == 8 ? ts_load(space->window.bytes + offset, 8, abi->big_endian)
-                               : ts_load(space->window.bytes + offset, 4, abi->big_endian);
-    return true;
-}
-
 static bool read_word(struct ts_unwinder *unwinder, uint64_t address, uint64_t *out)
 {
     struct ts_space *space = unwinder->space;
     unsigned size = space->abi->word_size;
-    uint64_t offset = address - space->window.address;
     uint8_t word[sizeof *out];
-    const uint8_t *bytes = word;
-    if (offset < space->window.size && space->window.size - offset >= size) {
-        bytes = space->window.bytes + offset;
-    } else if (!space->read || !space->read(space->context, address, word, size)) {
+    if (ts_window_word(space, address, out))
+        return true;
+    if (!space->read || !space->read(space->context, address, word, size)) {
         unwinder->unreadable = address;
         return false;
     }
-    *out = ts_load(bytes, size, space->abi->big_endian);
+    *out = ts_load(word, size, space->abi->big_endian);
     return true;
 }
 
@@ -87,7 +69,9 @@ __attribute__((always_inline)) static inline enum ts_stack_end
 evaluate(struct ts_unwinder *unwinder, const struct ts_expression *expression, uint64_t cfa,
          uint64_t *out)
 {
-    return load_from_frame(unwinder->space, expression, cfa, out)
+    /* Nearly all that a rule loads is a word of the frame, and is in the window. */
+    return ts_expression_is_in_frame(expression) &&
+                   ts_window_word(unwinder->space, cfa + (uint64_t)expression->offsets[0], out)
                ? TS_END_NOT_YET
                : evaluate_in_full(unwinder, expression, cfa, out);
 }
@@ -238,7 +222,7 @@ static enum ts_stack_end step(struct ts_unwinder *unwinder)
     const struct ts_site *site = unwinder->site;
     const struct ts_registers *registers = &unwinder->registers;
     unsigned result = unwinder->space->abi->system_calls.result_register;
-    if (++unwinder->depth == TS_MAX_FRAMES)
+    if (++unwinder->depth >= TS_MAX_FRAMES)
         return TS_CUT_DEPTH;
     if (unwinder->module && unwinder->module->jit && (!site || !site->rule || site->needs_proof))
         return step_through_jit(unwinder);
@@ -251,6 +235,30 @@ static enum ts_stack_end step(struct ts_unwinder *unwinder)
          !registers->values[result]))
         return TS_END_ROOT;
     return site->rule->kind == TS_RULE_COROUTINE ? TS_END_COROUTINE : apply(unwinder, site->rule);
+}
+
+void ts_unwinder_skip(struct ts_unwinder *unwinder, const struct ts_plain_step *steps,
+                      unsigned count, uint64_t pointer)
+{
+    /* Only the last step that changes a register matters to it. */
+    const struct ts_plain_step *needed[TS_MAX_REGISTERS + 1];
+    unsigned needed_count = 0;
+    uint64_t open = TS_BIT(TS_MAX_REGISTERS) - 1;
+    for (const struct ts_plain_step *step = steps + count; step-- > steps;) {
+        if (open & ~step->rule->same)
+            needed[needed_count++] = step;
+        open &= step->rule->same;
+    }
+    while (needed_count--)
+        restore(unwinder, needed[needed_count]->rule, needed[needed_count]->cfa);
+
+    struct ts_place place = ts_place_of_pointer(unwinder->space->abi, pointer);
+    unwinder->pc = (struct ts_pc){place.address, true};
+    unwinder->registers.pc = place.address;
+    unwinder->registers.mode = place.mode;
+    unwinder->depth += count;
+    unwinder->standstill = 0;
+    unwinder->end = locate(unwinder);
 }
 
 bool ts_unwind_next(struct ts_unwinder *unwinder, struct ts_frame *out)

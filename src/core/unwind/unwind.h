@@ -26,6 +26,18 @@ struct ts_space {
     bool (*bound_to)(void *context, const struct ts_module *module, uint64_t slot, uint64_t *out);
 };
 
+/* False unless the word at `address` is in the window. */
+static inline bool ts_window_word(const struct ts_space *space, uint64_t address, uint64_t *out)
+{
+    const struct ts_abi *abi = space->abi;
+    uint64_t offset = address - space->window.address;
+    if (offset >= space->window.size || space->window.size - offset < abi->word_size)
+        return false;
+    *out = abi->word_size == 8 ? ts_load(space->window.bytes + offset, 8, abi->big_endian)
+                               : ts_load(space->window.bytes + offset, 4, abi->big_endian);
+    return true;
+}
+
 enum ts_frame_kind {
     TS_FRAME_PHYSICAL,
     TS_FRAME_SIGNAL,       /* A physical frame: the trampoline that a handler returns to. */
@@ -81,6 +93,16 @@ void ts_unwinder_init(struct ts_unwinder *unwinder, struct ts_space *space,
 
 /* Gives the next frame, leaf first. False when there are no more: `end` then says why. */
 bool ts_unwind_next(struct ts_unwinder *unwinder, struct ts_frame *out);
+
+struct ts_plain_step {
+    const struct ts_rule *rule; /* All that it saves is in its frame. */
+    uint64_t cfa;
+};
+
+/* Passes over steps that the caller knows to hold, and whose frames it has. They raise sp, and lead
+ * from the physical frame that was given last to the return address `pointer`. */
+void ts_unwinder_skip(struct ts_unwinder *unwinder, const struct ts_plain_step *steps,
+                      unsigned count, uint64_t pointer);
 
 /* A few words, such as "no rule": the REASON in [cut: REASON]. */
 const char *ts_stack_end_name(enum ts_stack_end end);
