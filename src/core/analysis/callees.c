@@ -54,6 +54,13 @@ static bool import_never_returns(const char *name)
     return in_std && in_std[0] && in_std[1] && ts_text_after(in_std + 2, "__throw_");
 }
 
+static void describe_import(const char *name, struct ts_routine *routine)
+{
+    routine->searched = true;
+    routine->never_returns = name && import_never_returns(name);
+    routine->restores_link = name && ts_text_equal(name, "__gnu_mcount_nc");
+}
+
 bool ts_system_call_ends(const struct ts_abi *abi, struct ts_value number)
 {
     const struct ts_system_calls *calls = &abi->system_calls;
@@ -166,10 +173,8 @@ static void classify_straight(struct ts_code *code, struct ts_place place,
     } else if (ts_state_is_frameless(&machine, state)) {
         if (length > MAX_STUB_LENGTH || !find_slot(&machine, destination, &routine->slot))
             return;
-        const char *name = ts_image_import(code->image, routine->slot);
         routine->kind = TS_ROUTINE_STUB;
-        routine->searched = true;
-        routine->never_returns = name && import_never_returns(name);
+        describe_import(ts_image_import(code->image, routine->slot), routine);
     } else if (buffer->transfer == TS_TRANSFER_RETURN &&
                ts_state_sp(&machine, state).offset >= ts_abi_pushed_by_call(abi)) {
         routine->kind = TS_ROUTINE_NO_CALL;
@@ -226,9 +231,7 @@ struct ts_routine *ts_routine_at(struct ts_code *code, struct ts_place place)
     bool straight;
     routine->kept = code->image->abi->preserved;
     if (!ts_image_segment(code->image, place.address)) { /* An object file's undefined symbol. */
-        const char *name = ts_image_import(code->image, place.address);
-        routine->searched = true;
-        routine->never_returns = name && import_never_returns(name);
+        describe_import(ts_image_import(code->image, place.address), routine);
     }
     if (scan_leaf(code->image, place, buffer, &written, &straight))
         routine->kept |= ~written;

@@ -18,6 +18,8 @@ struct ts_routine {
     int32_t pops; /* Set once `searched`. */
     uint8_t kind; /* enum ts_routine_kind */
     bool searched, never_returns;
+    bool restores_link; /* It pops the link that its caller pushed: `push {lr}; bl __gnu_mcount_nc`.
+                         */
 };
 
 /* NULL if the cache is full. */

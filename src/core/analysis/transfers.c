@@ -201,6 +201,16 @@ static bool call(struct ts_flow *flow, struct ts_node *node, struct ts_state *st
         }
         const struct ts_routine *routine = ts_routine_at(flow->code, callee);
         set_destination(node, TS_STEP_CALL, callee);
+        if (routine && routine->restores_link && machine->abi->link != TS_NO_REGISTER) {
+            state->registers[machine->abi->link] =
+                ts_state_word(machine, state, ts_state_sp(machine, state));
+            ts_state_after_call(
+                machine, state,
+                (struct ts_summary){.kept = summary.kept | TS_BIT(machine->abi->link),
+                                    .pops = machine->abi->word_size});
+            node->step.flags |= TS_STEP_IN_PLACE;
+            return true;
+        }
         if (routine && routine->kind == TS_ROUTINE_INLINE &&
             !(node->step.flags & TS_STEP_NO_RETURN) && run_inline(flow, node, state, callee))
             return true;
