@@ -32,7 +32,12 @@ static char *describe_capture(const struct ts_recorder *recorder)
                                (double)TS_NS_PER_SECOND / (double)ts_timers_period(recorder));
     if (!count)
         return g_strdup("stack copies");
-    return g_strdup_printf("stack copies, and stops for %u thread%s", count, count > 1 ? "s" : "");
+    GString *text = g_string_new(NULL);
+    g_string_printf(text, "stack copies, and stops for %u thread%s", count, count > 1 ? "s" : "");
+    if (recorder->widest_spacing > 1)
+        g_string_append_printf(text, " (spaced out to stand for up to %u samples each)",
+                               recorder->widest_spacing);
+    return g_string_free(text, false);
 }
 
 static const char *remedy_for_short_copies(const struct ts_recorder *recorder)

@@ -16,16 +16,20 @@ static uint64_t stop_period(const struct ts_recorder *recorder)
     return period + (recorder->event.is_clock ? recorder->event.period / SKEW : 0);
 }
 
-/* One thread serves every stop. Where many CPUs are busy, each is stopped less often, with samples
- * that weigh more, so that they do not wait for each other. */
+/* A stop costs some five times what a copy does. Unless stops were asked for, they are spaced out,
+ * and weigh more, once there have been enough for a fair picture. So they are where many CPUs are
+ * busy, since one thread serves them all. */
 void ts_stops_pace(struct ts_recorder *recorder, int64_t now)
 {
-    enum { SPAN_US = 200000, BUSY_THREADS_AT_FULL_RATE = 8 };
+    enum { SPAN_US = 100000, BUSY_THREADS_AT_FULL_RATE = 8, ENOUGH_STOPS = 500, WIDEST = 3 };
     uint64_t span = (uint64_t)(now - recorder->paced_at);
     if (span < SPAN_US || !recorder->event.is_clock)
         return;
-    recorder->stop_spacing =
-        1 + recorder->stopped_time / TS_NS_PER_US / span / BUSY_THREADS_AT_FULL_RATE;
+    uint64_t busy_threads = recorder->stopped_time / TS_NS_PER_US / span;
+    uint64_t for_cost = recorder->options->capture == TS_CAPTURE_AUTO
+                            ? MIN(1 + recorder->stops / ENOUGH_STOPS, WIDEST)
+                            : 1;
+    recorder->stop_spacing = MAX(1 + busy_threads / BUSY_THREADS_AT_FULL_RATE, for_cost);
     recorder->stopped_time = 0;
     recorder->paced_at = now;
 }
@@ -146,6 +150,8 @@ void ts_stops_sample(struct ts_thread *thread)
     if (!thread->stops || thread->stop_period != period)
         ts_stop_event_set_period(thread->stop_event, thread->stop_period);
     recorder->stopped_time += period;
+    recorder->stops++;
+    recorder->widest_spacing = MAX(recorder->widest_spacing, period / recorder->event.period);
     ts_capture_stopped(thread, period);
 
     bool shallow_again =

@@ -11,7 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, Callable
 
-from harness import SOURCE, TRUESTACK, Case, folded, run, truestack
+from harness import SANITIZED, SOURCE, TRUESTACK, Case, folded, run, truestack
 
 Stacks = dict[tuple[str, ...], int]
 PROGRAMS = SOURCE / "tests/record/programs"
@@ -166,7 +166,9 @@ class RecordCase(Case):
         self.profile = self.folder / f"{self._testMethodName}.pb.gz"
 
     def command(self, *arguments: object, denied: str = "") -> list[str]:
-        prefix = [self.deny, denied] if denied else []
+        prefix: list[object] = [self.deny, denied] if denied else []
+        if SANITIZED and denied in ("ptrace", "both"):  # LeakSanitizer needs ptrace.
+            prefix += ["env", "ASAN_OPTIONS=detect_leaks=0"]
         return [str(word) for word in (*prefix, TRUESTACK, "record", "-o", self.profile, *arguments)]
 
     def record(self, *arguments: object, denied: str = "", **options: Any) -> "subprocess.CompletedProcess[str]":
