@@ -340,6 +340,7 @@ struct ts_outline ts_outline(struct ts_code *code, struct ts_place start, uint64
     struct ts_outline outline = {.end = start.address, .shape = TS_SHAPE_JUNK};
     if (ts_trial_walk(&trial))
         measure(&trial, &outline);
+    outline.gave_up = !trial.walk.steps;
     code->scratch->used = mark;
     return outline;
 }

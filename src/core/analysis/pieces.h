@@ -131,7 +131,7 @@ struct ts_outline {
     uint32_t instructions;
     uint8_t shape;     /* enum ts_shape */
     uint8_t last_kind; /* enum ts_step_kind */
-    bool has_leading_nop, changes_mode;
+    bool gave_up, has_leading_nop, changes_mode;
     bool returns, confirmed, jumps_indirectly, is_system_call_stub;
     bool rejoins;      /* It jumps into the middle of the function before. */
     bool jumps_inside; /* As in ts_piece. */

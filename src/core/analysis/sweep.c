@@ -281,6 +281,9 @@ static uint64_t skip_junk(struct sweep *sweep, uint64_t at)
         if (is_convincing(&found, at - sweep->at) || sweep->code->cache->exhausted)
             break;
         at += found.outline.instructions / STEPS_PER_BYTE;
+        /* A walk that gives up has cost the most of all. */
+        if (found.outline.gave_up)
+            at += at - sweep->at;
     }
     return at;
 }
