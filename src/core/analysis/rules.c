@@ -117,8 +117,8 @@ static const struct ts_rule *weigh_code(struct hearing *hearing)
     if (hearing->has_table && walked && walked->assumes_pops && !walked->switches)
         return &hearing->table.rule;
     if (way_in && (walked->only_unwinds || may_be_shared(hearing)) &&
-        try_way_out(hearing) == TS_WAY_OUT_FOUND &&
-        !ts_rules_find_same_caller(way_in, &hearing->other.rule))
+        try_way_out(hearing) == TS_WAY_OUT_FOUND && !hearing->other.rule.cfa.loads &&
+        !ts_expression_equal(&way_in->cfa, &hearing->other.rule.cfa))
         return &hearing->other.rule;
     if (way_in && (hearing->function.certain || walked->confirmed)) {
         site->confirmed = walked->confirmed;
