@@ -218,7 +218,8 @@ static bool run(struct machine *machine, struct ts_reader *program)
     case OP_LIT0 ... OP_LIT31:
         return push(machine, constant(opcode - OP_LIT0));
     case OP_CONST1U ... OP_CONST8S: {
-        unsigned size = 1U << (opcode - OP_CONST1U) / 2;
+        static const uint8_t sizes[] = {1, 2, 4, 8};
+        unsigned size = sizes[(opcode - OP_CONST1U) / 2];
         return push(machine,
                     constant((opcode - OP_CONST1U) % 2 ? (uint64_t)ts_read_signed(program, size)
                                                        : ts_read(program, size)));
