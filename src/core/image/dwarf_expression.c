@@ -211,19 +211,21 @@ static bool run_on_top(struct machine *machine, unsigned opcode, struct ts_reade
     }
 }
 
+/* Forms come in pairs, unsigned and then signed, of 1, 2, 4 and 8 bytes. */
+static uint64_t read_fixed(struct ts_reader *program, unsigned form)
+{
+    unsigned size = form < 2 ? 1 : form < 4 ? 2 : form < 6 ? 4 : 8;
+    return form % 2 ? (uint64_t)ts_read_signed(program, size) : ts_read(program, size);
+}
+
 static bool run(struct machine *machine, struct ts_reader *program)
 {
     unsigned opcode = ts_read(program, 1);
     switch (opcode) {
     case OP_LIT0 ... OP_LIT31:
         return push(machine, constant(opcode - OP_LIT0));
-    case OP_CONST1U ... OP_CONST8S: {
-        static const uint8_t sizes[] = {1, 2, 4, 8};
-        unsigned size = sizes[(opcode - OP_CONST1U) / 2];
-        return push(machine,
-                    constant((opcode - OP_CONST1U) % 2 ? (uint64_t)ts_read_signed(program, size)
-                                                       : ts_read(program, size)));
-    }
+    case OP_CONST1U ... OP_CONST8S:
+        return push(machine, constant(read_fixed(program, opcode - OP_CONST1U)));
     case OP_CONSTU:
         return push(machine, constant(ts_read_uleb(program)));
     case OP_CONSTS:
