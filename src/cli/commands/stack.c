@@ -45,10 +45,10 @@ const struct ts_command ts_command_stack = {
         "Prints each thread's stack, innermost frame first, with source lines and inlined\n"
         "frames where there is debug information. A running process carries on. A core\n"
         "file may be from any supported architecture.",
-    .examples = "# Where is this process stuck?\n"
-                "truestack stack -p 1234\n"
-                "# A crash on a board, read on the desktop\n"
-                "truestack stack core --exe build/app --sysroot board-root\n",
+    .examples = "  # Where is this process stuck?\n"
+                "  truestack stack -p 1234\n"
+                "  # A crash on a board, read on the desktop\n"
+                "  truestack stack core --exe build/app --sysroot board-root\n",
     .options = options,
     .run = run,
 };
