@@ -91,6 +91,42 @@ static bool is_worth_following(const struct ts_flow *flow, const struct ts_jump_
     return !flow->outward && !(table->of_pointers && frameless);
 }
 
+/* An interpreter jumps through one table of labels from hundreds of places. Most of those have
+ * nothing to tell its cases that another has not told them already. */
+static bool is_old_news(struct ts_flow *flow, const struct ts_node *jump,
+                        const struct ts_state *state, uint64_t table)
+{
+    struct ts_dispatch *dispatch = &flow->dispatch;
+    struct ts_machine *machine = &flow->machine;
+    if (dispatch->table.address != table ||
+        dispatch->part != known_part(flow, jump->step.address).start || state->facts.just_called ||
+        !ts_same(ts_state_sp(machine, state), ts_state_sp(machine, dispatch->state))) {
+        dispatch->table.address = 0;
+        return false;
+    }
+    return flow->observer || !ts_state_merge(machine, dispatch->state, state, 0, true);
+}
+
+static void remember_dispatch(struct ts_flow *flow, const struct ts_node *jump,
+                              const struct ts_state *state, struct ts_reference table)
+{
+    struct ts_dispatch *dispatch = &flow->dispatch;
+    uint64_t part = known_part(flow, jump->step.address).start;
+    if (!dispatch->table.address && part && !state->facts.just_called &&
+        (dispatch->state = ts_state_save(&flow->machine, state, dispatch->state)))
+        *dispatch = (struct ts_dispatch){table, part, dispatch->state};
+}
+
+static void note_table(struct ts_flow *flow, struct ts_node *jump,
+                       const struct ts_jump_table *table, struct ts_reference reference)
+{
+    if (table->entry_size) {
+        flow->machine.accessed.address = 0;
+        ts_flow_refer(flow, jump, reference);
+    }
+    jump->step.kind = TS_STEP_TABLE_JUMP;
+}
+
 bool ts_flow_through_table(struct ts_flow *flow, struct ts_node *jump, const struct ts_state *state,
                            struct ts_value destination, bool frameless)
 {
@@ -103,6 +139,12 @@ bool ts_flow_through_table(struct ts_flow *flow, struct ts_node *jump, const str
     uint32_t followed = 0, strays_in_a_row = 0;
     bool calls_others = false;
     jump->guesses_cases = !table.proved;
+    bool is_dispatch = table.of_pointers && !table.proved &&
+                       ts_jump_table_entry(&table, 0, &pointer) && table.entry_address;
+    if (is_dispatch && is_old_news(flow, jump, state, table.entry_address)) {
+        note_table(flow, jump, &table, flow->dispatch.table);
+        return true;
+    }
     for (uint32_t i = 0; i < table.limit && ts_jump_table_entry(&table, i, &pointer); i++) {
         struct ts_place to = ts_flow_pointed_place(flow, jump, pointer);
         enum entry_kind kind =
@@ -129,10 +171,8 @@ bool ts_flow_through_table(struct ts_flow *flow, struct ts_node *jump, const str
     }
     if (!followed)
         return false;
-    if (table.entry_size) {
-        flow->machine.accessed.address = 0;
-        ts_flow_refer(flow, jump, reference);
-    }
-    jump->step.kind = TS_STEP_TABLE_JUMP;
+    if (is_dispatch)
+        remember_dispatch(flow, jump, state, reference);
+    note_table(flow, jump, &table, reference);
     return !calls_others;
 }

@@ -550,6 +550,7 @@ static void begin_pass(struct ts_flow *flow)
         flow->nodes.items[i]->step.kind = TS_STEP_PLAIN;
     }
     flow->queue.count = 0;
+    flow->dispatch.table.address = 0;
     flow->must_restart = flow->troubled = false;
     ts_state_reset(machine, flow->state, !flow->outward);
     if (!flow->outward && machine->abi->entry_pointer != TS_NO_REGISTER)

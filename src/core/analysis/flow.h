@@ -70,6 +70,12 @@ struct ts_flow {
     TS_LIST(struct ts_node *) queue;
     struct ts_state *state, *taken, *merged;
     struct ts_instruction buffer;
+    /* The latest table of labels that was followed in this pass, and all that went through it. */
+    struct ts_dispatch {
+        struct ts_reference table;
+        uint64_t part;
+        struct ts_state *state;
+    } dispatch;
     const struct ts_observer *observer;
     uint64_t runs; /* Of instructions and table entries, in all passes: this bounds the time. */
     bool must_restart;
