@@ -96,6 +96,18 @@ static bool may_be_shared(const struct hearing *hearing)
            (rest && rest->kind == TS_ROUTINE_NO_CALL);
 }
 
+/* One table entry may cover a whole interpreter, from a place where it has its frame already. A
+ * walk from there tells nothing. */
+static bool starts_in_frame(struct hearing *hearing)
+{
+    const struct ts_abi *abi = hearing->code->image->abi;
+    const struct ts_expression *cfa = &hearing->other.rule.cfa;
+    return !hearing->function.certain &&
+           ts_tables_rule(hearing->code->tables, hearing->function.entry.address,
+                          &hearing->other) &&
+           cfa->base == abi->sp && cfa->offsets[0] > (int32_t)ts_abi_pushed_by_call(abi);
+}
+
 static const struct ts_rule *weigh_code(struct hearing *hearing)
 {
     struct ts_site *site = hearing->site;
@@ -132,7 +144,8 @@ static const struct ts_rule *weigh_code(struct hearing *hearing)
     enum ts_way_out way_out = try_way_out(hearing);
     if (way_out == TS_WAY_OUT_FOUND)
         return &hearing->other.rule;
-    if (hearing->has_table && (!site->switches || !hearing->row || follows_switch(hearing)))
+    if (hearing->has_table &&
+        (!site->switches || !hearing->row || follows_switch(hearing) || starts_in_frame(hearing)))
         return &hearing->table.rule;
     site->disputed = way_out == TS_WAY_OUT_AMBIGUOUS;
     site->needs_proof = true;
