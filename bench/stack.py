@@ -17,7 +17,7 @@ sys.stdin.read()
 """
 
 
-def seconds(*command: object, times: int = 5) -> float:
+def seconds(*command: object, times: int = 9) -> float:
     def once() -> float:
         start = time.monotonic()
         run(*command)
