@@ -242,7 +242,8 @@ static const struct ts_rule *generated_rule(struct ts_walker *walker,
 {
     struct ts_range area = ((const struct ts_walker_module *)unwinder->module)->range;
     struct ts_way_out_request from = {.place = {unwinder->pc.address, unwinder->registers.mode},
-                                      .is_return = unwinder->pc.is_return};
+                                      .is_return = unwinder->pc.is_return,
+                                      .past_calls = true};
     /* V8 makes a frame record before any call, and its callees change sp. */
     if ((!walker->target.tid && !walker->target.bytes_at) ||
         (from.is_return && runtime_of(walker) == TS_JIT_V8))
