@@ -14,6 +14,7 @@ struct ts_node {
     bool pops_word;        /* A call of unseen code that must have popped an argument. */
     bool guesses_cases;    /* A jump through a table whose length is not proved. */
     bool is_no_case;       /* Such a table only seemed to lead here. */
+    bool may_run_on;       /* A lost jump, taken to lead to the unreached code after it. */
     bool is_jump;          /* A call that is none. */
 
     /* Set afresh by each pass. */

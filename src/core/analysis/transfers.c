@@ -390,6 +390,10 @@ static void jump_indirectly(struct ts_flow *flow, struct ts_node *node, struct t
         judge_return(flow, node, state, destination);
     } else {
         node->step.kind = keeps_frame(machine, state) ? TS_STEP_LOST_JUMP : TS_STEP_SWITCH;
+        if (node->may_run_on)
+            ts_flow_edge(
+                flow, node, state,
+                ts_place_after((struct ts_place){node->step.address, 0}, node->instruction));
     }
 }
 

@@ -84,6 +84,44 @@ static bool solve(struct ts_flow *flow, enum ts_calls_policy first, struct ts_wa
     return true;
 }
 
+/* Marks, or unmarks, each lost jump that unreached code follows. False if there is none. */
+static bool mark_lost_jumps(struct ts_flow *flow, bool mark)
+{
+    bool found = false;
+    for (uint32_t i = 0; i < flow->nodes.count; i++) {
+        struct ts_node *node = flow->nodes.items[i];
+        if (!node->visit.leader || node->step.kind != TS_STEP_LOST_JUMP)
+            continue;
+        struct ts_place next =
+            ts_place_after((struct ts_place){node->step.address, 0}, node->instruction);
+        node->may_run_on = mark && ts_range_holds(flow->request.bounds, next.address) &&
+                           !ts_map_get(&flow->by_place, ts_place_key(next));
+        found |= node->may_run_on;
+    }
+    return found;
+}
+
+static uint32_t count_confirming(const struct ts_flow *flow)
+{
+    uint32_t count = 0;
+    for (uint32_t i = 0; i < flow->nodes.count; i++)
+        count += flow->nodes.items[i]->visit.confirms;
+    return count;
+}
+
+/* A computed jump into an unrolled loop has no table. The code after it is given its frame, and
+ * keeps that if it then returns as it should. */
+static bool solve_past_lost_jumps(struct ts_flow *flow, struct ts_walk *walk)
+{
+    if (walk->contradicted || walk->undecodable || !mark_lost_jumps(flow, true))
+        return true;
+    uint32_t returns = count_confirming(flow);
+    if (solve(flow, flow->calls, walk) && !flow->troubled && count_confirming(flow) > returns)
+        return true;
+    mark_lost_jumps(flow, false);
+    return solve(flow, flow->calls, walk);
+}
+
 struct ts_callee ts_callee_walked(struct ts_code *code, struct ts_place entry)
 {
     const struct ts_callee by_convention = {
@@ -194,7 +232,9 @@ bool ts_walk_keeping_flow(struct ts_code *code, const struct ts_walk_request *re
     *flow = ts_flow_create(code, request, false, TS_MAX_FUNCTION_INSTRUCTIONS);
     return *flow &&
            solve(*flow, request->check_callees ? TS_CALLS_SEARCHED : TS_CALLS_BY_CONVENTION, out) &&
-           (!request->want_rules || derive_rules(*flow, out)) && collect(*flow, out);
+           (!request->want_rules ||
+            (solve_past_lost_jumps(*flow, out) && derive_rules(*flow, out))) &&
+           collect(*flow, out);
 }
 
 bool ts_walk(struct ts_code *code, const struct ts_walk_request *request, struct ts_walk *out)
