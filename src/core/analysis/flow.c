@@ -380,7 +380,8 @@ static bool run_conditional(struct ts_flow *flow, struct ts_node *node, struct f
 {
     const struct ts_instruction *instruction = node->instruction;
     struct ts_machine *machine = &flow->machine;
-    bool predicated = instruction->flags & TS_PREDICATED;
+    bool predicated =
+        instruction->flags & TS_PREDICATED || instruction->transfer == TS_TRANSFER_NONE;
     node->step.flags |= TS_STEP_CONDITIONAL;
     if (predicated || fork->open) {
         open_fork(flow, fork, instruction);
