@@ -43,7 +43,7 @@ KEEP void untouched_array(void)
     volatile char array[1 << 20];
     array[0] = 1;
     burn(WORK);
-    sink = array[0];
+    sink = (unsigned char)array[0];
 }
 
 KEEP void recurse(int depth)

@@ -33,13 +33,14 @@ class Installed(Case):
     def test_each_command_has_examples_and_a_man_page(self):
         self.assertIn("record", self.commands)
         for command in self.commands:
-            self.assertIn(f"  truestack {command} ", run(self.truestack, command, "--help").stdout.split("Examples:")[1])
+            examples = run(self.truestack, command, "--help").stdout.split("Examples:")[1]
+            self.assertIn(f"  truestack {command} ", examples)
             page = (self.prefix / f"share/man/man1/truestack-{command}.1").read_text()
             self.assertIn(f".B truestack {command}\n", page)
 
     def test_bash_completes_commands_and_options(self):
         def complete(*words):
-            script = '. "$0"; COMP_WORDS=("$@"); COMP_CWORD=$(($# - 1)); _truestack "$1" "${!#}"; echo "${COMPREPLY[@]}"'
+            script = '. "$0"; COMP_WORDS=("$@") COMP_CWORD=$(($# - 1)); _truestack "$1" "${!#}"; echo "${COMPREPLY[@]}"'
             return run("bash", "-c", script, self.prefix / "share/bash-completion/completions/truestack", *words).stdout
 
         self.assertEqual(complete("truestack", "re"), "record report\n")

@@ -5,7 +5,8 @@
 #include "symbols/binary.h"
 
 /* `base` is the host's address of the guest's address 0. */
-struct ts_space *guest_space(const struct ts_abi *abi, uintptr_t base, struct ts_binary_options options);
+struct ts_space *guest_space(const struct ts_abi *abi, uintptr_t base,
+                             struct ts_binary_options options);
 
 /* `cpu` is QEMU's CPUArchState. */
 void guest_registers(const struct ts_abi *abi, const void *cpu, struct ts_registers *out);

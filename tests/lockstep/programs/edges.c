@@ -38,7 +38,7 @@ KEEP static void handler_escaping(int signal)
 /* Built with optimisation, it faults at its first instruction. */
 KEEP static int fault_at_entry(const volatile int *nowhere)
 {
-    return *nowhere;
+    return *nowhere; /* NOLINT(clang-analyzer-core.NullDereference) */
 }
 
 KEEP static void descend(int depth)
