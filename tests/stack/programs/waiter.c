@@ -87,7 +87,7 @@ int main(int count, char **arguments)
         while (!spinning)
             poll(NULL, 0, 1);
     }
-    signal(SIGUSR1, handle);
+    sigaction(SIGUSR1, &(struct sigaction){.sa_handler = handle}, NULL);
     if (!strcmp(mode, "signal"))
         raise(SIGUSR1);
     ping(count > 2 ? atoi(arguments[2]) : 0);
