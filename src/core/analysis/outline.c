@@ -148,12 +148,42 @@ static bool is_pointed_to(const struct ts_trial *trial, uint64_t address)
     return pointer && !ts_walk_step_at(&trial->walk, pointer);
 }
 
+/* What an ABI puts after a function's last instruction, and counts in its size. */
+static uint64_t skip_trailer(const struct ts_trial *trial, const struct ts_step *last)
+{
+    const struct ts_image *image = trial->code->image;
+    const struct ts_linkage *linkage = ts_linkage_of(image->abi);
+    struct ts_instruction instruction;
+    struct ts_place place = place_after(last);
+    if (linkage->nop_after_call && last->kind == TS_STEP_CALL && place.address < trial->limit &&
+        ts_image_decode(image, place, &instruction) && !instruction.transfer &&
+        (instruction.flags & TS_PADDING ||
+         (instruction.op_count == 1 && instruction.ops[0].kind == TS_OP_LOAD &&
+          instruction.ops[0].target == image->abi->table_pointer)))
+        place.address += instruction.length;
+    /* clang writes a word of zeroes for a tail call, before its table of zeroes. */
+    uint64_t first, second;
+    if (linkage->traceback_tables && last->kind == TS_STEP_TAIL_CALL &&
+        ts_image_read(image, place.address, 8, &first) &&
+        ts_image_read(image, place.address + 8, 8, &second) && !first && !second)
+        place.address += image->abi->instruction_alignment;
+    place.address = ts_pool_end(trial, place, trial->limit);
+    struct ts_table rest = ts_image_bytes_from(image, place.address);
+    if (place.address < trial->limit && rest.size > trial->limit - place.address)
+        rest.size = trial->limit - place.address;
+    return place.address + ts_linkage_trailer_size(image->abi, rest.bytes, (size_t)rest.size);
+}
+
 /* Whether another function lies in the unreached code before `step`. */
 static bool hole_holds_function(const struct outliner *outliner, const struct ts_step *step)
 {
     const struct ts_trial *trial = outliner->trial;
     struct ts_place place = place_after(step - 1);
-    place.address = ts_pool_end(trial, place, step->address);
+    uint64_t trailer_end = ts_linkage_of(trial->code->image->abi)->traceback_tables
+                               ? skip_trailer(trial, step - 1)
+                               : UINT64_MAX;
+    place.address =
+        trailer_end <= step->address ? trailer_end : ts_pool_end(trial, place, step->address);
     place.address = ts_skip_filler(trial->code, place, step->address);
     if (place.address == step->address)
         return false;
@@ -265,32 +295,6 @@ static uint32_t find_last_step(struct outliner *outliner)
     if (steps[last].kind == TS_STEP_CALL || !goes_on(&steps[last]) || i == last + 1)
         return last;
     return steps[last].depth > 0 ? last + 1 : i - 1;
-}
-
-/* What an ABI puts after a function's last instruction, and counts in its size. */
-static uint64_t skip_trailer(const struct ts_trial *trial, const struct ts_step *last)
-{
-    const struct ts_image *image = trial->code->image;
-    const struct ts_linkage *linkage = ts_linkage_of(image->abi);
-    struct ts_instruction instruction;
-    struct ts_place place = place_after(last);
-    if (linkage->nop_after_call && last->kind == TS_STEP_CALL && place.address < trial->limit &&
-        ts_image_decode(image, place, &instruction) && !instruction.transfer &&
-        (instruction.flags & TS_PADDING ||
-         (instruction.op_count == 1 && instruction.ops[0].kind == TS_OP_LOAD &&
-          instruction.ops[0].target == image->abi->table_pointer)))
-        place.address += instruction.length;
-    /* clang writes a word of zeroes for a tail call, before its table of zeroes. */
-    uint64_t first, second;
-    if (linkage->traceback_tables && last->kind == TS_STEP_TAIL_CALL &&
-        ts_image_read(image, place.address, 8, &first) &&
-        ts_image_read(image, place.address + 8, 8, &second) && !first && !second)
-        place.address += image->abi->instruction_alignment;
-    place.address = ts_pool_end(trial, place, trial->limit);
-    struct ts_table rest = ts_image_bytes_from(image, place.address);
-    if (place.address < trial->limit && rest.size > trial->limit - place.address)
-        rest.size = trial->limit - place.address;
-    return place.address + ts_linkage_trailer_size(image->abi, rest.bytes, (size_t)rest.size);
 }
 
 static bool is_system_call_stub(const struct ts_trial *trial, const struct ts_step *last)

@@ -264,8 +264,12 @@ static bool is_convincing(const struct candidate *found, uint64_t data_size)
     unsigned fewest = data_size > SMALL_POOL ? FEWEST_AFTER_TABLE : FEWEST_AFTER_DATA;
     if (outline->shape == TS_SHAPE_FRAMED && outline->confirmed)
         fewest = FEWEST_AFTER_DATA;
-    return found->landmark.trust || (outline->shape >= TS_SHAPE_RETURNS && outline->confirmed &&
-                                     outline->instructions >= fewest);
+    /* A function that never returns has only its frame and its length to show. */
+    bool builds_frame = outline->shape == TS_SHAPE_FRAMED && data_size <= SMALL_POOL &&
+                        outline->instructions >= FEWEST_AFTER_TABLE;
+    return found->landmark.trust || builds_frame ||
+           (outline->shape >= TS_SHAPE_RETURNS && outline->confirmed &&
+            outline->instructions >= fewest);
 }
 
 /* Where the next function starts after something that is not code, or else the limit. */
