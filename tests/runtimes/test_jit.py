@@ -39,7 +39,8 @@ class Jit(Case):
         self.assert_always_under(stacks, "fib ", "_start", "v8::Function::Call")
 
     def test_luajit_traces_stand_on_the_interpreters_callers(self) -> None:
-        stacks = self.record("luajit", PROGRAMS / "busy.lua", 8)
+        # Its frames are found through the heap, so what is cut before stops begin would depend on the load.
+        stacks = self.record("--capture", "stop", "luajit", PROGRAMS / "busy.lua", 8)
         self.assertGreater(whole_share(stacks), 0.95)
         self.assert_always_under(stacks, "[jit]", "_start", "lua_cpcall", "lua_pcall")
 
