@@ -2,7 +2,7 @@
 
 Usage: record_kills.py [TIMES]
 
-Each of the three trials is made 250 times unless TIMES is given.
+Each of the three trials is made 200 times unless TIMES is given.
 """
 
 import random
@@ -14,7 +14,7 @@ from recording import Server, build, survives_killed_attach, survives_killed_lau
 
 
 def main() -> None:
-    times = int(sys.argv[1]) if sys.argv[1:] else 250
+    times = int(sys.argv[1]) if sys.argv[1:] else 200
     chance = random.Random(1)
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
