@@ -39,7 +39,7 @@ def measure(line: str, folder: str) -> Cost:
 def lengthened(name: str, folder: str) -> list[str]:
     """A workload whose work is repeated, in one process, for about 10 s."""
     command = workload(name)
-    times = max(1, round(10 / measure(shlex.join(command), folder).wall))
+    times = max(1, round(10 / measure(shlex.join(command), folder).cpu))
     if name == "lua":
         return [*command[:-1], f"for _ = 1, {times} do {command[-1]} end"]
     return [command[0], "-c", f"import runpy\nfor _ in range({times}): runpy.run_path({command[1]!r})"]
