@@ -56,7 +56,7 @@ int main(int count, char **arguments)
     if (strstr(workload, "longjmp") && !setjmp(escape))
         longjmp(escape, 1);
     long sum = 0;
-    for (int round = 0; round < 10; round++)
+    for (int round = 0; round < 5; round++)
         sum += strstr(workload, "ackermann")   ? ackermann(3, 9)
                : strstr(workload, "fibonacci") ? fibonacci(33)
                : strstr(workload, "qsort")     ? sort() + sort()
