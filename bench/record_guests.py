@@ -60,6 +60,7 @@ def try_guest(architecture: str, folder: Path) -> None:
 
     for way in WAYS:
         report = truestack("report", data / f"{way}.pb.gz", "--sysroot", folder / "sysroot", "-f", "folded", "--marks")
+        assert ("Timers were used" in report.stderr) == (way == "timers"), report.stderr
         print(f"{architecture:8} {way:7} {judge(folded(report.stdout))}", flush=True)
     failures = (data / "ignorer.txt").read_text().count("failed")
     whole = "__libc_start_main" in (data / "stack.txt").read_text()

@@ -44,12 +44,14 @@ struct ts_rings {
          item++)
 // NOLINTEND(bugprone-macro-parentheses)
 
-static uint64_t register_mask(void)
+/* The kernel refuses the vector length on a CPU whose vectors have a fixed one. */
+static uint64_t register_mask(bool with_vector_length)
 {
+    unsigned left_out = with_vector_length ? TS_NO_REGISTER : ts_abi_native()->vector_length;
     const struct ts_register_layout *layout = &ts_abi_native()->perf;
     uint64_t mask = 0;
     for (unsigned i = 0; i < layout->count; i++)
-        if (layout->slots[i] != TS_NO_REGISTER)
+        if (layout->slots[i] != TS_NO_REGISTER && layout->slots[i] != left_out)
             mask |= TS_BIT(i);
     return mask;
 }
@@ -60,7 +62,7 @@ static struct perf_event_attr copy_attr(const struct ts_sampled_event *event, bo
     attr.sample_type = PERF_SAMPLE_IDENTIFIER | PERF_SAMPLE_IP | PERF_SAMPLE_TID |
                        PERF_SAMPLE_TIME | PERF_SAMPLE_REGS_USER | PERF_SAMPLE_STACK_USER |
                        (kernel ? PERF_SAMPLE_CALLCHAIN : 0);
-    attr.sample_regs_user = register_mask();
+    attr.sample_regs_user = register_mask(false);
     attr.sample_stack_user = TS_COPY_SIZE;
     attr.exclude_kernel = attr.exclude_callchain_kernel = !kernel;
     attr.exclude_callchain_user = true;
@@ -147,6 +149,9 @@ struct ts_rings *ts_rings_create(const struct ts_sampled_event *event, bool kern
     rings->attr.read_format = PERF_FORMAT_LOST; /* From Linux 6.0. */
     if (refusal(&rings->attr))
         rings->attr.read_format = 0;
+    rings->attr.sample_regs_user = register_mask(true);
+    if (refusal(&rings->attr))
+        rings->attr.sample_regs_user = register_mask(false);
     rings->layout = ts_perf_layout_of(&rings->attr);
 
     unsigned cpus = (unsigned)get_nprocs_conf();

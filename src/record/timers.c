@@ -211,11 +211,11 @@ bool ts_timers_sent(const struct ts_event *event)
 /* Nothing tells us of new mappings, so we read them all, for at most a small share of the time. */
 void ts_timers_read_mappings(struct ts_thread *thread)
 {
-    enum { TIME_SHARE = 25 };
+    enum { TIME_SHARE = 25, EARLY_STOPS = 25 }; /* Most libraries are loaded early. */
     struct ts_program *program = &thread->process->program;
     int64_t now = g_get_monotonic_time();
     if (!thread->recorder->on_timers ||
-        (now < program->next_reading && program->faults && thread->stops))
+        (now < program->next_reading && program->faults && thread->stops > EARLY_STOPS))
         return;
     uint64_t faults = ts_task_faults(thread->process->pid);
     if (faults == program->faults && thread->stops)
