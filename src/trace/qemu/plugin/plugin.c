@@ -259,7 +259,7 @@ static void on_translation(qemu_plugin_id_t id G_GNUC_UNUSED, struct qemu_plugin
 /* The program may pass any pointer to the kernel, so this must not fault. */
 static size_t read_program(uint64_t address, void *out, size_t size)
 {
-    uintptr_t from = (uintptr_t)ts_zero_extend(address, abi->word_size * 8) + displacement;
+    uintptr_t from = (uintptr_t)(address & abi->address_mask) + displacement;
     size_t first = MIN(size, GUEST_PAGE - from % GUEST_PAGE);
     struct iovec parts[] = {{(void *)from, first}, {(void *)(from + first), size - first}};
     return (size_t)MAX(process_vm_readv(gettid(), &(struct iovec){out, size}, 1, parts, 2, 0), 0);
