@@ -24,7 +24,7 @@ TRUE = re.compile(
     r"|;run_nest(;nest_outer(;nest_middle(;nest_inner)?)?)?"
     r"|;run_ackermann(;ackermann){0,28}"
     r"|;sort_keys(;qsort[^;]*(;(?!compare_keys|main|sort_keys)[^;]+)*(;compare_keys)?)?"
-    r")?"
+    r")?(;(ld[^;]*\.so|_dl_)[^;]*)*"  # The loader binds a function at its first call.
 )
 OWN = re.compile(r"process_image|smooth|_row|nest|ackermann|_keys")
 CHECKS = """
