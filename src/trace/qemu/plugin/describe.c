@@ -144,9 +144,10 @@ static void apply(struct tracker *tracker, const struct ts_instruction *instruct
         else if (op->kind != TS_OP_COMPARE)
             tracker->values[op->target] = compute(tracker, op);
     }
-    /* A transfer leaves QEMU 7.2's block with the callback still armed, for other accesses to set
-     * off. */
+    /* A block's last instruction, be it a transfer or only the last in its page, leaves QEMU 7.2
+     * with the callback still armed, for other accesses to set off. */
     if (!accesses.in_a_row || instruction->transfer ||
+        tracker->index + 1 == tracker->record->count ||
         instruction->flags & (TS_PREDICATED | TS_REPEATS))
         return;
     set_witness(tracker, accesses.lowest.symbol, false, 0, -accesses.lowest.offset);
