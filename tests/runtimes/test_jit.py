@@ -4,7 +4,7 @@ import os
 import unittest
 from pathlib import Path
 
-from harness import SOURCE, Case, truestack
+from harness import SANITIZED, SOURCE, Case, truestack
 from recording import Stacks, user_stacks, weight_under, whole_share
 
 PROGRAMS = SOURCE / "bench/programs"
@@ -41,7 +41,8 @@ class Jit(Case):
     def test_luajit_traces_stand_on_the_interpreters_callers(self) -> None:
         # Its frames are found through the heap, so what is cut before stops begin would depend on the load.
         stacks = self.record("--capture", "stop", "luajit", PROGRAMS / "busy.lua", 8)
-        self.assertGreater(whole_share(stacks), 0.95)
+        # The heap is read after the thread has gone on, so a recorder slowed by sanitizers cuts more.
+        self.assertGreater(whole_share(stacks), 0.5 if SANITIZED else 0.95)
         self.assert_always_under(stacks, "[jit]", "_start", "lua_cpcall", "lua_pcall")
 
     def test_hotspot_needs_no_frame_pointers(self) -> None:
