@@ -1,6 +1,6 @@
 /* Follows a jump table, and finds its end where no comparison gives that. Rust's `match` and
  * computed gotos have none, and what comes after a table, often another, reads as more entries. */
-#include "core/analysis/flow.h"
+#include "core/analysis/flow_private.h"
 #include "core/analysis/jump_tables.h"
 #include "core/image/tables.h"
 

@@ -64,7 +64,7 @@ struct ts_flow {
     bool over_limit, failed;
     bool troubled; /* Something suggests that a call broke the convention. */
 
-    /* Private to flow.c, transfers.c and cases.c. */
+    /* Private: see flow_private.h. */
     struct ts_map by_place, data;
     struct ts_map swept,
         swept_to; /* Instructions found by decoding in a row; how far, for each start. */
@@ -92,57 +92,6 @@ bool ts_flow_solve(struct ts_flow *flow, enum ts_calls_policy calls);
 
 /* Runs each instruction of a solved flow once more. */
 void ts_flow_replay(struct ts_flow *flow, const struct ts_observer *observer);
-
-/* What those three share. */
-
-/* Lets `state` flow from a node to a place. */
-void ts_flow_edge(struct ts_flow *flow, struct ts_node *from, const struct ts_state *state,
-                  struct ts_place to);
-
-/* Records data that a node reads, which no call returns into and no other table runs into. */
-void ts_flow_refer(struct ts_flow *flow, struct ts_node *node, struct ts_reference reference);
-
-/* Where sp is found one word too low: blames the latest call of unseen code, which must have been
- * of a function that returns a structure. False if there is none to blame. */
-bool ts_flow_blame_pop(struct ts_flow *flow, const struct ts_state *state);
-
-static inline bool ts_flow_is_entry(const struct ts_flow *flow, uint64_t address)
-{
-    return flow->request.is_entry && flow->request.is_entry(flow->request.context, address);
-}
-
-/* Where an indirect transfer goes with this pointer. */
-static inline struct ts_place ts_flow_pointed_place(const struct ts_flow *flow,
-                                                    const struct ts_node *node, uint64_t pointer)
-{
-    struct ts_place place = ts_place_of_pointer(flow->machine.abi, pointer);
-    if (!(node->instruction->flags & TS_INTERWORKS))
-        place.mode = node->step.mode & TS_MODE_POINTER_BIT;
-    return place;
-}
-
-static inline bool ts_flow_is_code(const struct ts_flow *flow, uint64_t address)
-{
-    const struct ts_segment *segment = ts_image_segment(flow->code->image, address);
-    return segment && segment->executable &&
-           address % flow->machine.abi->instruction_alignment == 0;
-}
-
-/* Whether an address that a jump may go to lies where the jump's own function does. */
-bool ts_flow_is_likely_case(const struct ts_flow *flow, const struct ts_node *jump,
-                            uint64_t address);
-
-/* Lets `state` flow to each case, if `destination` comes from a table. False if it does not, or may
- * also lead to other functions. */
-bool ts_flow_through_table(struct ts_flow *flow, struct ts_node *jump, const struct ts_state *state,
-                           struct ts_value destination, bool frameless);
-
-/* Whether going to `place` with no frame leaves for another function, and not for a shared
- * epilogue. */
-bool ts_flow_leaves_for(const struct ts_flow *flow, struct ts_place place);
-
-/* Runs a node that transfers control, as taken. True if `state` then goes on to the next node. */
-bool ts_flow_transfer(struct ts_flow *flow, struct ts_node *node, struct ts_state *state);
 
 /* What a callee's own walk shows. */
 struct ts_callee {

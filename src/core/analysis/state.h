@@ -92,9 +92,6 @@ const struct ts_slot *ts_state_slot(const struct ts_state *state, struct ts_valu
 struct ts_value ts_state_word(struct ts_machine *machine, const struct ts_state *state,
                               struct ts_value address);
 
-/* If a value is what a callee left in a register, the site of the call. Otherwise 0. */
-uint32_t ts_left_by_call(struct ts_value value);
-
 static inline struct ts_value ts_state_sp(const struct ts_machine *machine,
                                           const struct ts_state *state)
 {

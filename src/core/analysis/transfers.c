@@ -1,6 +1,6 @@
 /* What a jump, call or return really is, judged by where control and the stack go. */
 #include "core/analysis/extents.h"
-#include "core/analysis/flow.h"
+#include "core/analysis/flow_private.h"
 #include "core/analysis/jump_tables.h"
 
 /* How near a callee must be for the call to be suspected of being a jump. */

@@ -79,6 +79,29 @@ static inline bool ts_same(struct ts_value a, struct ts_value b)
     return a.term == b.term && a.offset == b.offset;
 }
 
+/* Why an opaque value was made: each cause has a name for every register at every site. */
+enum ts_cause { TS_CAUSE_COMPUTED, TS_CAUSE_CLOBBERED, TS_CAUSE_JOINED, TS_CAUSE_PREDICATED };
+enum { TS_REGISTER_BITS = 6, TS_CAUSE_BITS = 2 };
+
+static inline struct ts_value ts_opaque(uint32_t site, enum ts_cause cause, unsigned reg)
+{
+    uint32_t name =
+        ((site << TS_CAUSE_BITS | cause) << TS_REGISTER_BITS) | reg % TS_BIT(TS_REGISTER_BITS);
+    return (struct ts_value){.term = TS_TERM_OPAQUE |
+                                     (cause == TS_CAUSE_COMPUTED ? 0 : TS_TERM_BLURRED) | name};
+}
+
+/* If a value is what a callee left in a register, the site of the call. Otherwise 0. */
+static inline uint32_t ts_left_by_call(struct ts_value value)
+{
+    uint32_t name = value.term % TS_TERM_BLURRED;
+    return ts_is_blurred(value) &&
+                   (name >> TS_REGISTER_BITS) % TS_BIT(TS_CAUSE_BITS) == TS_CAUSE_CLOBBERED &&
+                   name % TS_BIT(TS_REGISTER_BITS) < TS_MAX_REGISTERS
+               ? name >> (TS_REGISTER_BITS + TS_CAUSE_BITS)
+               : 0;
+}
+
 /* NULL for a term that is not compound. */
 static inline const struct ts_term *ts_compound(const struct ts_terms *terms, uint32_t term)
 {
