@@ -15,6 +15,7 @@ struct ts_subject *ts_subject_create(const struct ts_binary *binary)
     subject->adopters = g_hash_table_new_full(g_int64_hash, g_int64_equal, g_free, g_free);
     ts_arenas_init(&subject->arenas);
     ts_code_init(&subject->code, subject->image, &subject->arenas.cache, &subject->arenas.scratch);
+    subject->code.always_walks = true;
     return subject;
 }
 

@@ -1,6 +1,7 @@
 #include "base/radix.h"
 
-#include <glib.h>
+#include "core/base/sort.h"
+
 #include <string.h>
 
 enum { DIGIT_BITS = 11, DIGITS = 1 << DIGIT_BITS };
@@ -27,4 +28,14 @@ void ts_radix_sort(struct ts_keyed *items, size_t count)
     }
     if (from != items)
         memcpy(items, from, count * sizeof *items);
+}
+
+void ts_sort_array(GArray *items)
+{
+    size_t item_size = g_array_get_element_size(items),
+           room = (items->len + 1) * item_size + TS_ARENA_ALIGNMENT;
+    g_autofree void *memory = g_malloc(room);
+    struct ts_arena scratch;
+    ts_arena_init(&scratch, memory, room);
+    ts_sort(items->data, items->len, item_size, &scratch);
 }

@@ -1,6 +1,7 @@
 /* Sorting hundreds of thousands of indices by a number, several times faster than qsort. */
 #pragma once
 
+#include <glib.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -22,3 +23,6 @@ static inline uint32_t ts_key_group(uint64_t key)
 
 /* Stable. */
 void ts_radix_sort(struct ts_keyed *items, size_t count);
+
+/* Sorts items that start with a 64-bit key. It is quick where they are nearly in order. */
+void ts_sort_array(GArray *items);

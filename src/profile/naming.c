@@ -21,7 +21,6 @@ struct namer {
     bool only_if_found; /* The locations have names already. */
     struct ts_arenas arenas;
     bool *is_stub; /* By location. */
-    bool found_stub;
 
     /* Of the module in hand. */
     uint32_t module;
@@ -79,7 +78,6 @@ static void name_from_binary(struct namer *namer, uint32_t index)
     struct ts_location *location = &profile->locations.items[index];
     struct known_function known = function_at(namer, location->address);
     namer->is_stub[index] = known.is_stub;
-    namer->found_stub |= known.is_stub;
 
     struct ts_source_frame source[TS_MAX_SOURCE_FRAMES];
     unsigned count = ts_source_at(namer->binary, location->address, source);
@@ -142,6 +140,17 @@ static void name_module(struct namer *namer, const struct ts_keyed *jobs, size_t
     ts_intern_deinit(&namer->functions.table);
 }
 
+static bool has_inner_stub(const struct ts_profile *profile, const bool *is_stub)
+{
+    const struct ts_node *nodes = profile->nodes.items;
+    for (uint32_t i = 0; i < profile->nodes.count; i++) {
+        const struct ts_node *parent = nodes[i].parent == TS_NONE ? NULL : &nodes[nodes[i].parent];
+        if (parent && parent->parent != TS_NONE && is_stub[parent->location])
+            return true;
+    }
+    return false;
+}
+
 /* What a stub leads to is shown as called by the stub's caller. */
 static void drop_inner_stubs(struct ts_profile *profile, const bool *is_stub)
 {
@@ -196,7 +205,7 @@ static void name_locations(struct namer *namer,
     }
     ts_arenas_deinit(&namer->arenas);
     ts_intern_reindex(&profile->locations, frame);
-    if (namer->found_stub && ts_profile_has_stacks(profile))
+    if (has_inner_stub(profile, is_stub))
         drop_inner_stubs(profile, is_stub);
 }
 

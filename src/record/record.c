@@ -278,9 +278,7 @@ static bool start_with_perf(struct session *session, GError **error)
     struct ts_recorder *recorder = &session->recorder;
     bool stops = recorder->options->capture == TS_CAPTURE_STOP;
     bool kernel = ts_rings_probe(&recorder->event, true) == 0;
-    if (kernel)
-        ts_unwinders_expect_kernel(recorder->unwinders);
-    else
+    if (!kernel)
         ts_recorder_note(recorder, "Time in the kernel was not sampled: that needs CAP_PERFMON, or "
                                    "kernel.perf_event_paranoid at 1 or less.");
     recorder->rings = ts_rings_create(&recorder->event, kernel, error);

@@ -115,17 +115,13 @@ struct ts_unwinders *ts_unwinders_create(struct ts_samples *samples)
     return pool;
 }
 
+/* That takes some 40 ms, which no unwinder should wait out. */
 static void *read_kernel_names(void *argument)
 {
     struct ts_unwinders *pool = argument;
     ts_samples_want_kernel_names(pool->samples);
     g_atomic_int_set(&pool->names_read, true);
     return NULL;
-}
-
-void ts_unwinders_expect_kernel(struct ts_unwinders *pool)
-{
-    pool->namer = g_thread_new("kernel names", read_kernel_names, pool);
 }
 
 static void admit_kernel_jobs(struct ts_unwinders *pool)
@@ -213,8 +209,10 @@ void ts_unwinders_submit(struct ts_unwinders *pool, struct ts_job *job)
 {
     pool->outstanding++;
     if (job->kind != TS_JOB_IN_PLACE) {
-        bool must_wait =
-            pool->namer && job->kind == TS_JOB_COPY && ts_perf_record_in_kernel(&job->record);
+        bool must_wait = job->kind == TS_JOB_COPY && ts_perf_record_in_kernel(&job->record) &&
+                         !g_atomic_int_get(&pool->names_read);
+        if (must_wait && !pool->namer)
+            pool->namer = g_thread_new("kernel names", read_kernel_names, pool);
         g_queue_push_tail_link(must_wait ? &pool->unnamed : &pool->batch, &job->link);
         return;
     }

@@ -42,9 +42,6 @@ struct ts_unwinders;
 
 struct ts_unwinders *ts_unwinders_create(struct ts_samples *samples);
 
-/* Starts to read the kernel's names. That takes some 50 ms, which no unwinder should wait out. */
-void ts_unwinders_expect_kernel(struct ts_unwinders *pool);
-
 /* Every job must have been released. */
 void ts_unwinders_destroy(struct ts_unwinders *pool);
 

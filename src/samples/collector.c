@@ -1,5 +1,7 @@
 #include "samples/samples_private.h"
 
+#include "base/lock.h"
+
 #include <string.h>
 
 enum { WORD = 8, REMEMBERED_STACKS = 8 };
@@ -33,7 +35,7 @@ struct ts_collector *ts_collector_create(struct ts_samples *samples)
     collector->samples = samples;
     memset(collector->end_locations, UINT8_MAX, sizeof collector->end_locations);
     memset(collector->flaw_locations, UINT8_MAX, sizeof collector->flaw_locations);
-    collector->walker = ts_walker_create(samples->walks);
+    collector->walker = ts_walker_create(samples->analysis);
     collector->kernel = g_array_new(false, false, sizeof(uint64_t));
     for (unsigned i = 0; i < REMEMBERED_STACKS; i++)
         collector->remembered[i].nodes = g_array_new(false, false, sizeof(uint32_t));
@@ -242,7 +244,7 @@ uint32_t ts_collector_add(struct ts_collector *collector, uint64_t weight)
     if (collector->kernel->len)
         ts_samples_want_kernel_names(samples);
 
-    g_mutex_lock(&samples->lock);
+    ts_lock_briefly(&samples->lock);
     uint32_t base = base_node(collector);
     uint32_t node = add_user_frames(collector, base);
     /* With no names, one frame says as much as many. */

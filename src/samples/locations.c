@@ -1,6 +1,8 @@
 /* Frames to locations in the profile. Those in binaries stay raw, for ts_profile_name. */
 #include "samples/samples_private.h"
 
+#include "symbols/names.h"
+
 #include <inttypes.h>
 
 static const char UNNAMED_JIT[] = "[jit]";
@@ -45,8 +47,9 @@ static uint32_t name_kernel_address(struct ts_samples *samples, uint64_t address
         (symbol.module && samples->kernel_shift))
         symbol = (struct ts_kernel_symbol){.name = "[kernel]"};
     g_autofree char *module = g_strdup_printf("[%s]", symbol.module ?: "kernel");
+    g_autofree char *name = ts_plain_name(symbol.name);
     return ts_profile_named_location(profile, ts_profile_module(profile, module, NULL), 0,
-                                     TS_LOCATION_KERNEL, symbol.name);
+                                     TS_LOCATION_KERNEL, name);
 }
 
 uint32_t ts_samples_kernel_location(struct ts_samples *samples, uint64_t address)

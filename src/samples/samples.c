@@ -79,7 +79,7 @@ struct ts_samples *ts_samples_create(const struct ts_samples_options *options,
     if (options->live)
         ts_samples_set_machine(samples, ts_abi_native());
     samples->files = ts_mapped_files_create(options->sysroot);
-    samples->walks = ts_shared_walks_create();
+    samples->analysis = ts_shared_analysis_create();
     samples->processes = g_hash_table_new(NULL, NULL);
     samples->threads = g_hash_table_new_full(NULL, NULL, NULL, forget_thread);
     samples->build_ids = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
@@ -100,7 +100,7 @@ void ts_samples_destroy(struct ts_samples *samples)
     g_array_unref(samples->file_modules);
     g_array_unref(samples->unnamed);
     ts_intern_deinit(&samples->named.table);
-    ts_shared_walks_destroy(samples->walks);
+    ts_shared_analysis_destroy(samples->analysis);
     ts_mapped_files_destroy(samples->files);
     g_clear_pointer(&samples->kallsyms, ts_kallsyms_destroy);
     g_mutex_clear(&samples->lock);

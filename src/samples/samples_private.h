@@ -40,7 +40,7 @@ struct ts_samples {
     bool live;
     char *kallsyms_path, *sysroot;
     const struct ts_abi *abi;
-    struct ts_shared_walks *walks;
+    struct ts_shared_analysis *analysis;
 
     /* For the thread that follows processes. */
     struct ts_mapped_files *files;

@@ -24,7 +24,7 @@ struct ts_code *ts_walker_code(struct ts_walker *walker, const struct ts_mapped_
         *code = g_new(struct ts_code, 1);
         ts_code_init(*code, &file->binary->image, &walker->arenas.cache, &walker->arenas.scratch);
         if (walker->shared)
-            (*code)->exchange = ts_shared_walks_of(walker->shared, &file->binary->image);
+            (*code)->exchange = ts_shared_analysis_of(walker->shared, &file->binary->image);
     }
     return *code;
 }
@@ -32,7 +32,7 @@ struct ts_code *ts_walker_code(struct ts_walker *walker, const struct ts_mapped_
 static void give_up_arenas(struct ts_walker *walker)
 {
     if (walker->shared)
-        ts_shared_walks_keep(walker->shared, &walker->arenas);
+        ts_shared_analysis_keep(walker->shared, &walker->arenas);
     else
         ts_arenas_deinit(&walker->arenas);
 }
@@ -124,7 +124,7 @@ size_t ts_walker_read_lasting(struct ts_walker *walker, uint64_t address, void *
     return read_at_hand(&walker->target, address, out, size, &run);
 }
 
-struct ts_walker *ts_walker_create(struct ts_shared_walks *shared)
+struct ts_walker *ts_walker_create(struct ts_shared_analysis *shared)
 {
     struct ts_walker *walker = g_new0(struct ts_walker, 1);
     walker->space = (struct ts_space){.context = walker,

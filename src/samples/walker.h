@@ -5,7 +5,7 @@
 #include "core/base/reader.h"
 #include "core/unwind/unwind.h"
 #include "samples/mappings.h"
-#include "samples/shared_walks.h"
+#include "samples/shared_analysis.h"
 
 /* A frame as a stack keeps it. Equal frames have equal bytes. */
 struct ts_walked_frame {
@@ -60,7 +60,7 @@ struct ts_walk_target {
 struct ts_walker;
 
 /* `shared` may be NULL. It must outlast the walker. */
-struct ts_walker *ts_walker_create(struct ts_shared_walks *shared);
+struct ts_walker *ts_walker_create(struct ts_shared_analysis *shared);
 void ts_walker_destroy(struct ts_walker *walker);
 
 /* Both reuse the room in `out`, which starts as all zeroes. The caller frees `frames`. */

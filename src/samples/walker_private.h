@@ -26,9 +26,9 @@ struct ts_walker {
     struct ts_remote_stack remote;
 
     struct ts_arenas arenas;
-    struct ts_shared_walks *shared; /* Or NULL. */
-    GPtrArray *codes;               /* struct ts_code, by the file's index */
-    GArray *modules;                /* struct ts_walker_module, by the mapping's index */
+    struct ts_shared_analysis *shared; /* Or NULL. */
+    GPtrArray *codes;                  /* struct ts_code, by the file's index */
+    GArray *modules;                   /* struct ts_walker_module, by the mapping's index */
     const struct ts_walker_module *latest;
 
     const struct ts_module *callee; /* Of the frame that is being left. */

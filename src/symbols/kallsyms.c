@@ -1,12 +1,12 @@
 #include "symbols/kallsyms.h"
 
+#include "base/radix.h"
 #include "core/base/sort.h"
-#include "symbols/names.h"
 
 #include <stdio.h>
 
 /* The list gives no sizes, and with a module's last function nothing shows where it ends. */
-enum { MAX_FUNCTION_SIZE = 1 << 18, MAX_LINE_LENGTH = 2048 };
+enum { MAX_FUNCTION_SIZE = 1 << 18, MAX_LINE_LENGTH = 2048, BUFFER_SIZE = 1 << 16 };
 
 struct entry {
     struct ts_kernel_symbol symbol;
@@ -14,7 +14,7 @@ struct entry {
 };
 
 struct ts_kallsyms {
-    GArray *entries; /* By address, the best name last. */
+    GArray *entries; /* By address. */
     GStringChunk *strings;
 };
 
@@ -38,31 +38,37 @@ static size_t rank(const struct entry *entry)
            (size_t)(entry->type != 'T') << 22 | strspn(name, "_") << 11 | strlen(name);
 }
 
-static int compare_entries(const void *left, const void *right)
+/* Ends the word at *rest, and moves *rest past it. Empty if there is none. */
+static char *take_word(char **rest)
 {
-    const struct entry *a = left, *b = right;
-    if (a->symbol.address != b->symbol.address)
-        return a->symbol.address < b->symbol.address ? -1 : 1;
-    return (rank(a) < rank(b)) - (rank(a) > rank(b));
+    char *word = *rest;
+    while (*word && (unsigned char)*word <= ' ')
+        word++;
+    char *end = word;
+    while ((unsigned char)*end > ' ')
+        end++;
+    *rest = end + (*end != '\0');
+    *end = '\0';
+    return word;
 }
 
 /* A line is "ADDRESS TYPE NAME", and then "[MODULE]" for a module's symbol. */
 static void add_line(struct ts_kallsyms *table, char *line)
 {
-    const char *const blanks = " \t\r\n";
-    char *state = NULL, *end;
-    const char *digits = strtok_r(line, blanks, &state);
-    const char *type = strtok_r(NULL, blanks, &state), *name = strtok_r(NULL, blanks, &state);
-    const char *module = strtok_r(NULL, " \t\r\n[]", &state);
-    if (!name || type[1] || name[0] == '$')
+    char *digits = take_word(&line), *type = take_word(&line), *name = take_word(&line);
+    char *module = take_word(&line);
+    struct entry entry = {.type = type[0]};
+    if (!*name || type[1] || name[0] == '$')
         return;
-    struct entry entry = {.symbol.address = g_ascii_strtoull(digits, &end, 16), .type = type[0]};
-    if (*end)
+    for (; g_ascii_isxdigit(*digits); digits++)
+        entry.symbol.address = entry.symbol.address << 4 |
+                               (*digits <= '9' ? *digits - '0' : (*digits | ' ') - 'a' + 10);
+    if (*digits)
         return;
-    bool needs_work = ts_is_mangled(name) || strchr(name, '.');
-    g_autofree char *plain = needs_work ? ts_plain_name(name) : NULL;
-    entry.symbol.name = g_string_chunk_insert(table->strings, plain ? plain : name);
-    entry.symbol.module = module ? g_string_chunk_insert_const(table->strings, module) : NULL;
+    entry.symbol.name = g_string_chunk_insert(table->strings, name);
+    if (*module == '[')
+        entry.symbol.module =
+            g_string_chunk_insert_const(table->strings, g_strdelimit(module + 1, "]", '\0'));
     g_array_append_val(table->entries, entry);
 }
 
@@ -72,7 +78,9 @@ static bool read_lines(struct ts_kallsyms *table, const char *path, GError **err
     if (!stream)
         return ts_fail_errno(error, "%s", path);
     char line[MAX_LINE_LENGTH];
-    while (fgets(line, sizeof line, stream) && *line)
+    g_autofree char *buffer = g_malloc(BUFFER_SIZE); /* /proc asks for one of 1 KB. */
+    setvbuf(stream, buffer, _IOFBF, BUFFER_SIZE);
+    while (fgets_unlocked(line, sizeof line, stream) && *line)
         add_line(table, g_str_has_prefix(line, "\xef\xbb\xbf") ? line + 3 : line);
     bool read = !ferror(stream) || ts_fail_errno(error, "%s", path);
     fclose(stream);
@@ -80,7 +88,7 @@ static bool read_lines(struct ts_kallsyms *table, const char *path, GError **err
         return false;
     if (!table->entries->len)
         return ts_fail(error, "%s: lists no symbols; name a copy of /proc/kallsyms", path);
-    g_array_sort(table->entries, compare_entries);
+    ts_sort_array(table->entries);
     return g_array_index(table->entries, struct entry, table->entries->len - 1).symbol.address ||
            ts_fail(error,
                    "%s: its addresses are hidden; read it as root, or set "
@@ -113,9 +121,12 @@ bool ts_kallsyms_at(const struct ts_kallsyms *table, uint64_t address, struct ts
     size_t count = ts_count_up_to(entries, table->entries->len, sizeof *entries, address);
     if (!count)
         return false;
-    *out = entries[count - 1].symbol;
-    return is_code(&entries[count - 1]) && !ends_code(out->name) &&
-           address - out->address < MAX_FUNCTION_SIZE;
+    const struct entry *best = &entries[count - 1];
+    for (size_t i = count - 1; i-- && entries[i].symbol.address == best->symbol.address;)
+        if (rank(&entries[i]) < rank(best))
+            best = &entries[i];
+    *out = best->symbol;
+    return is_code(best) && !ends_code(out->name) && address - out->address < MAX_FUNCTION_SIZE;
 }
 
 bool ts_kallsyms_address_of(const struct ts_kallsyms *table, const char *name, uint64_t *out)

@@ -9,12 +9,12 @@ struct ts_kallsyms;
 
 struct ts_kernel_symbol {
     uint64_t address;
-    const char *name;   /* Plain. Both strings last as long as the table. */
+    const char *name;   /* As it is listed. Both strings last as long as the table. */
     const char *module; /* NULL in the kernel itself. */
 };
 
 /* Reads /proc/kallsyms or a copy of it. Fails if its addresses are hidden. Reading the live one
- * takes the kernel some 50 ms, so put it off until it is needed, or do it on another thread. */
+ * takes the kernel some 40 ms, so put it off until it is needed, or do it on another thread. */
 struct ts_kallsyms *ts_kallsyms_read(const char *path, GError **error);
 void ts_kallsyms_destroy(struct ts_kallsyms *table);
 

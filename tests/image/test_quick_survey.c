@@ -1,4 +1,5 @@
 /* The quick survey and the skimmer, against the full survey and the decoder. */
+#include "core/analysis/callees.h"
 #include "core/analysis/survey.h"
 #include "core/isa/skim.h"
 #include "image/opened.h"
@@ -44,6 +45,7 @@ TEST(whatever_is_skimmed_is_as_the_decoder_says)
         if (!abi->decode(abi, bytes, sizeof bytes, (struct ts_place){ADDRESS, 0}, &decoded) ||
             decoded.length != skimmed.length || decoded.transfer != skimmed.transfer ||
             pushed_by(abi, &decoded) != skimmed.pushed ||
+            ts_registers_written(&decoded) & ~(skimmed.named | TS_BIT(abi->sp)) ||
             (decoded.transfer && (decoded.destination != skimmed.destination ||
                                   (decoded.condition != TS_ALWAYS) != skimmed.conditional)))
             fail_msg("they differ on %016" PRIx64, ts_load(bytes, 8, true));

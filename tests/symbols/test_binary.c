@@ -131,7 +131,7 @@ TEST(kernel_names_cover_only_code)
     assert_true(ts_kallsyms_at(table, 0xffffffff810000ff, &symbol) && !symbol.module);
     assert_string_equal(symbol.name, "startup_64");
     assert_true(ts_kallsyms_at(table, 0xffffffffc0001010, &symbol));
-    assert_string_equal(symbol.name, "ext4_read");
+    assert_string_equal(symbol.name, "ext4_read.cold");
     assert_string_equal(symbol.module, "ext4");
     assert_false(ts_kallsyms_at(table, 0xffffffff81000100, &symbol));
     assert_false(ts_kallsyms_at(table, 0xffffffffc0002008, &symbol));

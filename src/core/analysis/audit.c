@@ -1,4 +1,5 @@
 /* Judges a table's rules by the values that the way in tracks. */
+#include "core/analysis/derive.h"
 #include "core/analysis/rules.h"
 #include "core/analysis/way_in.h"
 
@@ -7,32 +8,6 @@ struct auditor {
     struct ts_machine *machine;
     struct ts_rule_buffer claim;
 };
-
-static struct ts_value evaluate(struct ts_machine *machine, const struct ts_state *state,
-                                const struct ts_expression *expression, struct ts_value cfa)
-{
-    const struct ts_value blurred = {.term = TS_TERM_OPAQUE | TS_TERM_BLURRED};
-    unsigned count = machine->abi->register_count;
-    if ((expression->base >= count && expression->base != TS_CFA) ||
-        (expression->scale && expression->index >= count))
-        return blurred;
-    struct ts_value value = expression->base == TS_CFA ? cfa : state->registers[expression->base];
-    if (expression->scale)
-        value = ts_sum(&machine->terms, value, state->registers[expression->index],
-                       expression->scale, blurred);
-    for (unsigned i = 0;; i++) {
-        value = ts_plus(&machine->terms, value, expression->offsets[i]);
-        if (i == expression->loads)
-            return value;
-        const struct ts_slot *slot = ts_state_slot(state, value);
-        /* Every store of a saved value to a known place in the frame leaves a slot. */
-        if (!slot)
-            return ts_is_in_first_frame(machine, value) && state->slot_count < TS_MAX_SLOTS
-                       ? (struct ts_value){.term = TS_TERM_OPAQUE}
-                       : blurred;
-        value = slot->value;
-    }
-}
 
 static bool is_lost(const struct ts_machine *machine, struct ts_value value)
 {
@@ -61,9 +36,9 @@ static void judge(void *context, struct ts_node *node, const struct ts_state *st
     struct ts_verdict verdict = {TS_INCOMPARABLE, TS_INCOMPARABLE, 0};
     struct ts_value cfa = ts_plus(&machine->terms, ts_initial(abi->sp), ts_abi_pushed_by_call(abi));
     if (claim->kind == TS_RULE_CALLED) {
-        verdict.cfa = compare(machine, evaluate(machine, state, &claim->cfa, cfa), cfa, ours);
+        verdict.cfa = compare(machine, ts_evaluate(machine, state, &claim->cfa, cfa), cfa, ours);
         verdict.return_address =
-            compare(machine, evaluate(machine, state, &claim->return_address, cfa),
+            compare(machine, ts_evaluate(machine, state, &claim->return_address, cfa),
                     machine->return_address, ours);
     }
     TS_EACH_BIT (reg, ours && claim->kind == TS_RULE_CALLED ? abi->preserved : 0) {
@@ -71,7 +46,7 @@ static void judge(void *context, struct ts_node *node, const struct ts_state *st
         if (!where && !(claim->same & TS_BIT(reg)))
             continue;
         struct ts_value claimed =
-            where ? evaluate(machine, state, where, cfa) : state->registers[reg];
+            where ? ts_evaluate(machine, state, where, cfa) : state->registers[reg];
         if (compare(machine, claimed, ts_initial(reg),
                     ours->same & TS_BIT(reg) || ts_rule_saved(ours, reg)) == TS_DISAGREE)
             verdict.wrong_registers |= TS_BIT(reg);

@@ -196,6 +196,11 @@ void ts_flow_run_block(struct ts_flow *flow, struct ts_node *leader)
     for (struct ts_node *node = leader, *next;; node = next) {
         node->visit.leader = leader;
         flow->runs++;
+        if (flow->goal && flow->goal - node->step.address < node->step.length) {
+            close_fork(flow, &fork, node);
+            flow->arrived = true;
+            return;
+        }
         if (!node->instruction || !run_node(flow, node, &fork) || falls_out(flow, node) ||
             !(next = ts_flow_node_after(flow, node)))
             return;
@@ -203,7 +208,8 @@ void ts_flow_run_block(struct ts_flow *flow, struct ts_node *leader)
          */
         if (!next->visit.previous)
             next->visit.previous = node;
-        if (next->visit.state || next->visit.previous != node) {
+        if (next->visit.state || next->visit.previous != node ||
+            (flow->goal && ts_flow_has_better_lead(flow, next))) {
             close_fork(flow, &fork, next);
             if (next->visit.only_edge == node && node->step.destination == next->step.address)
                 next->visit.only_edge = NULL;

@@ -5,13 +5,14 @@
 #include "core/base/map.h"
 #include "core/image/image.h"
 
-struct ts_walked;
+/* What is worth passing between the threads that analyse one image. */
+enum ts_learnt { TS_LEARNT_SITE, TS_LEARNT_WALK, TS_LEARNT_ROW, TS_LEARNT_KINDS };
 
-/* Lets the threads that analyse one image use each other's walks, which never change. Their cache
- * arenas must then all last as long as any of them is used. */
+/* Lets those threads use each other's findings. Their cache arenas must then all last as long as
+ * any of them is used. */
 struct ts_exchange {
-    const struct ts_walked *(*get)(struct ts_exchange *exchange, uint64_t key); /* Or NULL. */
-    void (*put)(struct ts_exchange *exchange, uint64_t key, const struct ts_walked *walked);
+    uintptr_t (*get)(struct ts_exchange *exchange, enum ts_learnt kind, uint64_t key); /* Or 0. */
+    void (*put)(struct ts_exchange *exchange, enum ts_learnt kind, uint64_t key, uintptr_t value);
 };
 
 struct ts_code {
@@ -20,10 +21,12 @@ struct ts_code {
     struct ts_arena *scratch; /* Working memory. Each query releases what it took. */
 
     struct ts_exchange *exchange; /* Optional. */
+    bool always_walks; /* Never take the short way in, so that each rule names its best witness. */
 
     struct ts_tables *tables;   /* The index of the unwind tables. */
     struct ts_extents *extents; /* Private to the search for functions. */
-    struct ts_map sites, functions, summaries, routines, rules, routes;
+    struct ts_map learnt[TS_LEARNT_KINDS], summaries, routines, rules, routes;
+    struct ts_map searched;               /* What the short way in has cost in each function. */
     uint8_t search_nesting, walk_nesting; /* Callees under way: these bound the use of stack. */
 };
 
@@ -31,4 +34,23 @@ static inline void ts_code_init(struct ts_code *code, const struct ts_image *ima
                                 struct ts_arena *cache, struct ts_arena *scratch)
 {
     *code = (struct ts_code){.image = image, .cache = cache, .scratch = scratch};
+}
+
+/* What this thread has found, or else another. 0 if neither has. */
+static inline uintptr_t ts_recall(struct ts_code *code, enum ts_learnt kind, uint64_t key)
+{
+    uintptr_t value = ts_map_get(&code->learnt[kind], key);
+    if (!value && code->exchange && (value = code->exchange->get(code->exchange, kind, key)))
+        ts_map_put(&code->learnt[kind], code->cache, key, value);
+    return value;
+}
+
+/* False if the cache is full, since the finding may then be only half made. */
+static inline bool ts_note(struct ts_code *code, enum ts_learnt kind, uint64_t key, uintptr_t value)
+{
+    if (code->cache->exhausted || !ts_map_put(&code->learnt[kind], code->cache, key, value))
+        return false;
+    if (code->exchange)
+        code->exchange->put(code->exchange, kind, key, value);
+    return true;
 }

@@ -139,7 +139,6 @@ bool ts_finds_frame(const struct ts_machine *machine, const struct ts_state *sta
 bool ts_derive_from_entry(const struct ts_machine *machine, const struct ts_state *state,
                           uint64_t wanted, uint64_t lasting, struct ts_rule_buffer *out)
 {
-
     const struct ts_abi *abi = machine->abi;
     struct finder finder = {machine, state, lasting, false};
     struct ts_value cfa = ts_plus(&machine->terms, ts_initial(abi->sp), ts_abi_pushed_by_call(abi));
@@ -236,6 +235,32 @@ bool ts_derive_from_return(const struct ts_machine *machine, const struct ts_sta
     return true;
 }
 
+struct ts_value ts_evaluate(struct ts_machine *machine, const struct ts_state *state,
+                            const struct ts_expression *expression, struct ts_value cfa)
+{
+    const struct ts_value blurred = {.term = TS_TERM_OPAQUE | TS_TERM_BLURRED};
+    unsigned count = machine->abi->register_count;
+    if ((expression->base >= count && expression->base != TS_CFA) ||
+        (expression->scale && expression->index >= count))
+        return blurred;
+    struct ts_value value = expression->base == TS_CFA ? cfa : state->registers[expression->base];
+    if (expression->scale)
+        value = ts_sum(&machine->terms, value, state->registers[expression->index],
+                       expression->scale, blurred);
+    for (unsigned i = 0;; i++) {
+        value = ts_plus(&machine->terms, value, expression->offsets[i]);
+        if (i == expression->loads)
+            return value;
+        const struct ts_slot *slot = ts_state_slot(state, value);
+        /* Every store of a saved value to a known place in the frame leaves a slot. */
+        if (!slot)
+            return ts_is_in_first_frame(machine, value) && state->slot_count < TS_MAX_SLOTS
+                       ? (struct ts_value){.term = TS_TERM_OPAQUE}
+                       : blurred;
+        value = slot->value;
+    }
+}
+
 void ts_rule_keep_common(struct ts_rule_buffer *rule, const struct ts_rule *other)
 {
     unsigned kept = 0;
@@ -274,12 +299,18 @@ static bool rules_equal(const struct ts_rule *a, const struct ts_rule *b)
            __builtin_memcmp(a->saved, b->saved, a->saved_count * sizeof *a->saved) == 0;
 }
 
-const struct ts_rule *ts_rule_intern(struct ts_code *code, const struct ts_rule *rule)
+uint64_t ts_rule_hash(const struct ts_rule *rule)
 {
     uint64_t hash = ts_hash(ts_hash(rule->kind, rule->witness), rule->same);
     hash = hash_expression(hash_expression(hash, &rule->cfa), &rule->return_address);
     for (unsigned i = 0; i < rule->saved_count; i++)
         hash = hash_expression(hash, &rule->saved[i]);
+    return hash;
+}
+
+const struct ts_rule *ts_rule_intern(struct ts_code *code, const struct ts_rule *rule)
+{
+    uint64_t hash = ts_rule_hash(rule);
     const struct ts_rule *known = (void *)ts_map_get(&code->rules, hash);
     if (known && rules_equal(known, rule))
         return known;

@@ -24,3 +24,9 @@ uint64_t ts_rule_inputs(const struct ts_rule *rule);
 
 /* The one copy of a rule in code->cache, or NULL if that is full. */
 const struct ts_rule *ts_rule_intern(struct ts_code *code, const struct ts_rule *rule);
+
+/* The other way round: the value of an expression in a state of the way in. */
+struct ts_value ts_evaluate(struct ts_machine *machine, const struct ts_state *state,
+                            const struct ts_expression *expression, struct ts_value cfa);
+
+uint64_t ts_rule_hash(const struct ts_rule *rule);

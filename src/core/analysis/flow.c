@@ -57,13 +57,29 @@ struct ts_node *ts_flow_node_after(struct ts_flow *flow, struct ts_node *node)
     return node->next;
 }
 
-/* The queue is a heap that gives the lowest address first, so that most joins see all their edges
- * before they run. Code before the start, such as a cold part, comes last. */
+/* Most joins see all their edges before they run if the lowest address comes first. Code before the
+ * start, such as a cold part, comes last. A search goes instead for what is nearest to its goal,
+ * and code mostly runs forward. */
+static uint64_t rank(const struct ts_flow *flow, const struct ts_node *node)
+{
+    enum { COST_OF_GOING_BACK = 8 };
+    uint64_t address = node->step.address;
+    if (!flow->goal)
+        return address - flow->request.entry.address;
+    return address <= flow->goal ? flow->goal - address
+                                 : (address - flow->goal) * COST_OF_GOING_BACK;
+}
+
+/* The queue is a heap in this order. */
 static bool runs_before(const struct ts_flow *flow, const struct ts_node *a,
                         const struct ts_node *b)
 {
-    return a->step.address - flow->request.entry.address <
-           b->step.address - flow->request.entry.address;
+    return rank(flow, a) < rank(flow, b);
+}
+
+bool ts_flow_has_better_lead(const struct ts_flow *flow, const struct ts_node *node)
+{
+    return flow->queue.count && runs_before(flow, flow->queue.items[0], node);
 }
 
 void ts_flow_enqueue(struct ts_flow *flow, struct ts_node *node)
@@ -189,6 +205,16 @@ bool ts_flow_solve(struct ts_flow *flow, enum ts_calls_policy calls)
         review(flow);
     }
     return !flow->failed;
+}
+
+const struct ts_state *ts_flow_seek(struct ts_flow *flow, uint64_t goal)
+{
+    flow->calls = TS_CALLS_BY_CONVENTION;
+    flow->goal = goal;
+    begin_pass(flow);
+    while (flow->queue.count && !flow->failed && !flow->over_limit && !flow->arrived)
+        ts_flow_run_block(flow, dequeue(flow));
+    return flow->arrived && !flow->failed && !flow->must_restart ? flow->state : NULL;
 }
 
 void ts_flow_replay(struct ts_flow *flow, const struct ts_observer *observer)

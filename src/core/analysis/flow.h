@@ -79,7 +79,8 @@ struct ts_flow {
     } dispatch;
     const struct ts_observer *observer;
     uint64_t runs; /* Of instructions and table entries, in all passes: this bounds the time. */
-    bool must_restart;
+    uint64_t goal; /* Of a search, or 0. */
+    bool must_restart, arrived;
 };
 
 /* In code->scratch, like all that it makes. NULL if that is full. */
@@ -89,6 +90,10 @@ struct ts_flow *ts_flow_create(struct ts_code *code, const struct ts_walk_reques
 /* Runs until nothing changes. It may be run again under another policy. False if an arena is full.
  */
 bool ts_flow_solve(struct ts_flow *flow, enum ts_calls_policy calls);
+
+/* In place of solving: the state before the instruction that holds `goal`, on one path to it. NULL
+ * if none is found. */
+const struct ts_state *ts_flow_seek(struct ts_flow *flow, uint64_t goal);
 
 /* Runs each instruction of a solved flow once more. */
 void ts_flow_replay(struct ts_flow *flow, const struct ts_observer *observer);

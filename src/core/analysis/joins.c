@@ -123,7 +123,7 @@ void ts_flow_into(struct ts_flow *flow, struct ts_node *from, const struct ts_st
 {
     struct ts_visit *visit = &node->visit;
     struct ts_state *old = visit->state;
-    if (flow->observer)
+    if (flow->observer || (flow->goal && (old || visit->leader)))
         return;
     if (old && visit->only_edge != from) {
         if (is_false_case(flow, from, state, node) || blames_pop_at_join(flow, state, old) ||

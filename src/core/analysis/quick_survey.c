@@ -47,7 +47,7 @@ static bool decode(struct pass *pass, uint64_t address, struct step *out)
     struct ts_instruction *instruction = &pass->instruction;
     if (!ts_image_decode(pass->code->image, (struct ts_place){address, 0}, instruction))
         return false;
-    *out = (struct step){.skimmed = {instruction->destination, 0, instruction->length,
+    *out = (struct step){.skimmed = {instruction->destination, 0, 0, instruction->length,
                                      instruction->transfer, instruction->condition != TS_ALWAYS}};
     for (const struct ts_op *op = instruction->ops; op < instruction->ops + instruction->op_count;
          op++) {

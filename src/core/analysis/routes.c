@@ -1,5 +1,6 @@
 #include "core/analysis/routes.h"
 
+#include "core/analysis/pieces.h"
 #include "core/analysis/walk.h"
 #include "core/analysis/walked.h"
 
@@ -98,6 +99,16 @@ static void choose(const struct graph *graph, struct ts_route *route)
     }
 }
 
+/* Most routes have one hop, and a look for that jump spares the walk of a large function. */
+static bool jumps_straight_to(struct ts_code *code, const struct ts_function *function,
+                              struct ts_place called, uint64_t goal)
+{
+    struct ts_jump_query query = {.into = {goal, goal + 1}};
+    return goal && !function->stub && function->source != TS_FROM_CODE &&
+           ts_enters_at(code->image->abi, function->entry.address, called.address) &&
+           ts_jump_from(code, &query, function->body);
+}
+
 static bool find_route(struct ts_code *code, struct ts_place called, uint64_t goal,
                        uint64_t address, struct ts_route *route)
 {
@@ -108,6 +119,11 @@ static bool find_route(struct ts_code *code, struct ts_place called, uint64_t go
     }
     if (function.entry.address == goal) {
         route->found = route->possible = true;
+        return true;
+    }
+    if (jumps_straight_to(code, &function, called, goal)) {
+        *route = (struct ts_route){
+            .hops = {function.entry.address}, .hop_count = 1, .found = true, .possible = true};
         return true;
     }
     struct graph *graph = TS_NEW(code->scratch, struct graph, 1);

@@ -2,6 +2,7 @@
 
 #include "core/analysis/callees.h"
 #include "core/analysis/derive.h"
+#include "core/analysis/short_way.h"
 #include "core/analysis/trampolines.h"
 #include "core/analysis/walked.h"
 #include "core/analysis/way_out.h"
@@ -206,6 +207,12 @@ static const struct ts_rule *weigh(struct hearing *hearing)
     if (hearing->has_table && hearing->table.rule.kind == TS_RULE_INTERRUPTED)
         return &hearing->table.rule;
 
+    site->confirmed =
+        has_function && hearing->has_table &&
+        ts_short_way_in(code, &hearing->function, hearing->pc, &hearing->table, &hearing->other);
+    if (site->confirmed)
+        return &hearing->other.rule;
+
     if (has_function && (hearing->walked = ts_walked(code, &hearing->function)))
         hearing->row = ts_walked_row(hearing->walked, inside);
     if (hearing->place.mode == TS_MODE_UNKNOWN && has_function)
@@ -229,15 +236,12 @@ static const struct ts_site *make_site(struct ts_code *code, struct ts_pc pc, ui
         site->rule = rule ? ts_rule_intern(code, rule) : NULL;
     }
     code->scratch->used = mark;
-    return hearing && !code->cache->exhausted &&
-                   ts_map_put(&code->sites, code->cache, key, (uintptr_t)site)
-               ? site
-               : NULL;
+    return hearing && ts_note(code, TS_LEARNT_SITE, key, (uintptr_t)site) ? site : NULL;
 }
 
 const struct ts_site *ts_site_at(struct ts_code *code, struct ts_pc pc, uint16_t mode)
 {
     uint64_t key = pc.address << 3 | (mode & 3U) << 1 | pc.is_return;
-    const struct ts_site *site = (void *)ts_map_get(&code->sites, key);
+    const struct ts_site *site = (void *)ts_recall(code, TS_LEARNT_SITE, key);
     return site ? site : make_site(code, pc, mode, key);
 }

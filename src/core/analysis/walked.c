@@ -95,9 +95,16 @@ static bool digest(struct ts_code *code, const struct ts_walk *walk, struct ts_w
     return out->rows && out->tail_callees;
 }
 
-static const struct ts_walked *walk_anew(struct ts_code *code, const struct ts_function *function,
-                                         uint64_t key)
+const struct ts_walked *ts_walked_already(struct ts_code *code, const struct ts_function *function)
 {
+    return (void *)ts_recall(code, TS_LEARNT_WALK, ts_place_key(function->entry));
+}
+
+const struct ts_walked *ts_walked(struct ts_code *code, const struct ts_function *function)
+{
+    const struct ts_walked *known = ts_walked_already(code, function);
+    if (known)
+        return known;
     size_t mark = code->scratch->used;
     struct ts_walk walk;
     struct ts_walked *walked = ts_arena_take(code->cache, 1, sizeof *walked);
@@ -106,23 +113,8 @@ static const struct ts_walked *walk_anew(struct ts_code *code, const struct ts_f
     if (!ts_walk_function(code, function, &walk) || !digest(code, &walk, walked))
         *walked = (struct ts_walked){.jumps_away = true};
     code->scratch->used = mark;
-    if (code->cache->exhausted)
-        return NULL;
-    if (code->exchange)
-        code->exchange->put(code->exchange, key, walked);
-    return walked;
-}
-
-const struct ts_walked *ts_walked(struct ts_code *code, const struct ts_function *function)
-{
-    uint64_t key = ts_place_key(function->entry);
-    const struct ts_walked *walked = (void *)ts_map_get(&code->functions, key);
-    if (walked)
-        return walked;
-    if (!code->exchange || !(walked = code->exchange->get(code->exchange, key)))
-        walked = walk_anew(code, function, key);
-    return walked && ts_map_put(&code->functions, code->cache, key, (uintptr_t)walked) ? walked
-                                                                                       : NULL;
+    return ts_note(code, TS_LEARNT_WALK, ts_place_key(function->entry), (uintptr_t)walked) ? walked
+                                                                                           : NULL;
 }
 
 const struct ts_row *ts_walked_row(const struct ts_walked *walked, uint64_t address)

@@ -32,5 +32,8 @@ struct ts_walked {
 /* Walks the function once. NULL if an arena is full. */
 const struct ts_walked *ts_walked(struct ts_code *code, const struct ts_function *function);
 
+/* NULL unless it has been walked. */
+const struct ts_walked *ts_walked_already(struct ts_code *code, const struct ts_function *function);
+
 /* The row that holds `address`, or NULL. */
 const struct ts_row *ts_walked_row(const struct ts_walked *walked, uint64_t address);

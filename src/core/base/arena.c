@@ -1,32 +1,14 @@
 #include "core/base/arena.h"
 
-enum { ALIGNMENT = 8, FIRST_CAPACITY = 16 };
+enum { FIRST_CAPACITY = 16 };
 
 void ts_arena_init(struct ts_arena *arena, void *memory, size_t size)
 {
-    size_t skip = -(uintptr_t)memory % ALIGNMENT;
+    size_t skip = -(uintptr_t)memory % TS_ARENA_ALIGNMENT;
     if (skip > size)
         skip = size;
     *arena = (struct ts_arena){.base = (uint8_t *)memory + skip,
-                               .size = (size - skip) / ALIGNMENT * ALIGNMENT};
-}
-
-void *ts_arena_take(struct ts_arena *arena, size_t count, size_t item_size)
-{
-    size_t size;
-    if (__builtin_mul_overflow(count, item_size, &size) || size > arena->size - arena->used) {
-        arena->exhausted = true;
-        return NULL;
-    }
-    void *memory = arena->base + arena->used;
-    arena->used += (size + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT;
-    return memory;
-}
-
-void *ts_arena_take_zeroed(struct ts_arena *arena, size_t count, size_t item_size)
-{
-    void *memory = ts_arena_take(arena, count, item_size);
-    return memory ? __builtin_memset(memory, 0, count * item_size) : NULL;
+                               .size = (size - skip) / TS_ARENA_ALIGNMENT * TS_ARENA_ALIGNMENT};
 }
 
 bool ts_list_grow(struct ts_arena *arena, void *items, uint32_t *capacity, size_t item_size)

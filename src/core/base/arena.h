@@ -5,6 +5,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
+enum { TS_ARENA_ALIGNMENT = 8 };
+
 struct ts_arena {
     uint8_t *base;
     size_t size;
@@ -14,11 +16,25 @@ struct ts_arena {
 
 void ts_arena_init(struct ts_arena *arena, void *memory, size_t size);
 
-/* Room for `count` items, 8-byte aligned and not cleared. NULL when the arena is full. */
-void *ts_arena_take(struct ts_arena *arena, size_t count, size_t item_size);
+/* Room for `count` items, aligned and not cleared. NULL when the arena is full. */
+static inline void *ts_arena_take(struct ts_arena *arena, size_t count, size_t item_size)
+{
+    size_t size;
+    if (__builtin_mul_overflow(count, item_size, &size) || size > arena->size - arena->used) {
+        arena->exhausted = true;
+        return NULL;
+    }
+    void *memory = arena->base + arena->used;
+    arena->used += (size + TS_ARENA_ALIGNMENT - 1) / TS_ARENA_ALIGNMENT * TS_ARENA_ALIGNMENT;
+    return memory;
+}
 
 /* As ts_arena_take, but cleared. */
-void *ts_arena_take_zeroed(struct ts_arena *arena, size_t count, size_t item_size);
+static inline void *ts_arena_take_zeroed(struct ts_arena *arena, size_t count, size_t item_size)
+{
+    void *memory = ts_arena_take(arena, count, item_size);
+    return memory ? __builtin_memset(memory, 0, count * item_size) : NULL;
+}
 
 #define TS_NEW(arena, type, count) ((type *)ts_arena_take_zeroed(arena, count, sizeof(type)))
 

@@ -98,6 +98,7 @@ struct program {
     const struct ts_fde *fde;
     struct ts_reader in;
     uint64_t location, goal;
+    uint64_t row_start; /* The latest location that was not past the goal. */
 };
 
 static uint64_t read_operand(struct program *program, enum operand operand, unsigned opcode)
@@ -143,6 +144,8 @@ static bool next(struct program *program, struct instruction *out)
         program->location += out->operand * program->fde->code_alignment;
     else if (out->action == SET_LOCATION)
         program->location = out->operand;
+    if (program->location <= program->goal)
+        program->row_start = program->location;
     program->in.failed |= out->action == INVALID;
     return !program->in.failed && program->location <= program->goal;
 }
@@ -269,7 +272,8 @@ bool ts_cfi_rule(const struct ts_cfi_section *section, const struct ts_fde *fde,
                  struct ts_rule_buffer *out)
 {
     const struct ts_abi *abi = section->abi;
-    struct program program = {section, fde, fde->initial_instructions, fde->range.start, address};
+    struct program program = {section,          fde,     fde->initial_instructions,
+                              fde->range.start, address, fde->range.start};
     struct row initial = {.cfa_column = UINT64_MAX};
     if (!run(&program, &initial, &initial))
         return false;
@@ -281,6 +285,10 @@ bool ts_cfi_rule(const struct ts_cfi_section *section, const struct ts_fde *fde,
     bool is_root = row.actions[RETURN_ADDRESS] == UNDEFINED;
     enum ts_rule_kind kind = fde->signal_frame ? TS_RULE_INTERRUPTED : TS_RULE_CALLED;
     ts_rule_begin(out, is_root ? TS_RULE_ROOT : kind, TS_WITNESS_CFI);
+    out->row = (struct ts_range){program.row_start,
+                                 program.location > address && program.location < fde->range.end
+                                     ? program.location
+                                     : fde->range.end};
     out->rule.cfa = row.cfa_is_expression
                         ? fold(&program, row.cfa_expression, TS_DWARF_CFA)
                         : sum(abi, ts_dwarf_register(abi, row.cfa_column), row.cfa_offset);

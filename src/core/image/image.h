@@ -5,15 +5,6 @@
 #include "core/image/rule.h"
 #include "core/isa/abi.h"
 
-struct ts_range {
-    uint64_t start, end;
-};
-
-static inline bool ts_range_holds(struct ts_range range, uint64_t address)
-{
-    return address >= range.start && address < range.end;
-}
-
 struct ts_segment {
     uint64_t address, size; /* Only the part that has bytes. */
     const uint8_t *bytes;

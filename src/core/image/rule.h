@@ -1,6 +1,7 @@
 /* The one form of frame rule, whichever witness it came from. */
 #pragma once
 
+#include "core/base/range.h"
 #include "core/isa/effects.h"
 
 enum { TS_CFA = 0xfc, TS_MAX_LOADS = 3 };
@@ -49,6 +50,7 @@ struct ts_rule {
 struct ts_rule_buffer {
     struct ts_rule rule;
     struct ts_expression saved[TS_MAX_REGISTERS];
+    struct ts_range row; /* Only for a rule from CFI: the code that it is given for. */
 };
 
 static inline struct ts_expression ts_expression_sum(unsigned base, int32_t offset)

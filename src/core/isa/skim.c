@@ -66,6 +66,25 @@ static unsigned skim_modrm(const uint8_t *bytes, unsigned opcode, unsigned rex)
     return last == NO_BASE ? 0 : size + (last == HAS_INDEX && bytes[1] % 8 == NO_BASE ? 4 : 0);
 }
 
+/* Without a REX prefix, a number from 4 on may stand for the second byte of another register. */
+static unsigned named_by(unsigned field, unsigned rex, unsigned extension)
+{
+    enum { SECOND_BYTES = 4 };
+    return rex ? 1U << (field + (rex & extension ? 8 : 0))
+               : 1U << field | 1U << field % SECOND_BYTES;
+}
+
+/* `bytes` starts at the opcode's last byte. The short forms write rax without naming it. */
+static uint16_t registers_named(const uint8_t *bytes, unsigned form, unsigned rex)
+{
+    unsigned named = form & IN_OPCODE ? named_by(bytes[0] % 8, rex, REX_B) : 1;
+    if (form & NAMES_REGISTER)
+        named |= named_by(ts_field(bytes[1], 5, 3), rex, REX_R);
+    if (form & MODRM && bytes[1] >> 6 == REGISTER_MODE)
+        named |= named_by(bytes[1] % 8, rex, REX_B);
+    return (uint16_t)(named & ~(1U << SP));
+}
+
 static bool skim_x86_64(const uint8_t *bytes, uint64_t address, struct ts_skimmed *out)
 {
     enum {
@@ -87,8 +106,10 @@ static bool skim_x86_64(const uint8_t *bytes, uint64_t address, struct ts_skimme
         (is_narrow && (rex & REX_W || form & (BRANCH | IN_OPCODE))) ||
         (form & IN_OPCODE && (rex & REX_W || (opcode % 8 == SP && !(rex & REX_B)))))
         return false;
+    uint16_t named = registers_named(at, form, rex);
     at += 1 + modrm;
     *out = (struct ts_skimmed){
+        .named = named,
         .length = (uint8_t)(at - bytes + (is_narrow && immediate == 4 ? 2 : immediate))};
     if (form & BRANCH) {
         int32_t distance = immediate == 1 ? (int8_t)*at : (int32_t)ts_load(at, 4, false);

@@ -6,6 +6,7 @@
 /* One that does not read the pc, and either leaves sp alone or is a plain push or pop. */
 struct ts_skimmed {
     uint64_t destination;
+    uint16_t named; /* A bit for each register but sp that it may write. */
     int16_t pushed; /* What it takes from sp. Nothing for a call. */
     uint8_t length;
     uint8_t transfer; /* TS_TRANSFER_NONE, TS_TRANSFER_JUMP or TS_TRANSFER_CALL. */
