@@ -15,12 +15,8 @@ with-tests:
 	$(configure) -B $(BUILD) -DTRUESTACK_TESTS=ON
 	cmake --build $(BUILD)
 
-# The sampler's tests depend on where its samples happen to fall, so they get five tries.
-sampled = '^(record|runtimes)/'
-ctest = ctest --test-dir $(BUILD) -j$(JOBS) --output-on-failure
 test: with-tests
-	$(ctest) -E $(sampled)
-	$(ctest) -R $(sampled) --repeat until-pass:5
+	ctest --test-dir $(BUILD) -j$(JOBS) --output-on-failure
 
 demo: all
 	$(CC) -O2 -g -o $(BUILD)/demo examples/demo/demo.c examples/demo/demo-$$(dpkg --print-architecture).S

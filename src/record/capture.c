@@ -31,6 +31,7 @@ static struct ts_job *take_snapshot(struct ts_thread *thread, const struct ts_ab
     struct ts_job *job = ts_unwinders_new_job(thread->recorder->unwinders, size);
     if (!job)
         return NULL;
+    thread->recorder->latest_snapshot = size;
     job->kind = TS_JOB_SNAPSHOT;
     job->snapshot = (struct ts_table){.address = sp - abi->red_zone, .bytes = job->bytes};
     job->snapshot.size = ts_remote_read(thread->tid, job->snapshot.address, job->bytes, size);

@@ -1,6 +1,8 @@
 /* Samples that the kernel copied, and the news of threads and mappings that comes with them. */
 #include "record/recorder.h"
 
+#include "process/memory.h"
+
 /* Threads that are born while we attach may or may not inherit events, so we look again. */
 enum { ATTACH_ROUNDS = 4 };
 
@@ -113,6 +115,15 @@ static bool needs_red_zone(struct ts_recorder *recorder, const struct ts_job *jo
            ts_red_zone_holds_frame(recorder->red_zones, job->task, job->record.sample.pc);
 }
 
+/* The top of the stack is that of the program which runs now, and a sample may be from before or
+ * during an exec. */
+static bool is_too_deep(const struct ts_thread *thread, uint64_t sp, uint64_t depth)
+{
+    uint8_t byte;
+    return depth > TS_COPY_SIZE && !thread->process->program.depth_misleads &&
+           (thread->copy_failed || ts_remote_read(thread->tid, sp, &byte, 1));
+}
+
 static void take_sample(struct ts_recorder *recorder, const struct ts_perf_record *record,
                         struct ts_ring_origin origin)
 {
@@ -130,9 +141,10 @@ static void take_sample(struct ts_recorder *recorder, const struct ts_perf_recor
      * its verdict would be cut. But that a stack is too deep shows without unwinding it. */
     const struct ts_program *program = &thread->process->program;
     size_t copied = ts_reader_left(&record->sample.stack);
-    bool too_deep = depth > TS_COPY_SIZE && !program->depth_misleads;
+    bool too_deep = is_too_deep(thread, sp, depth);
     if (job) {
         job->looked_deep = too_deep;
+        job->may_fail = !depth || copied < depth;
         job->hole_mended = !too_deep && copied < depth && record->time < thread->stack.touched_at;
         ts_capture_submit(thread, job);
     }

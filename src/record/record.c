@@ -14,7 +14,7 @@
 
 /* A thread that copies fail loses its samples until we next read the rings. So we read them after
  * each small part of the samples so far: at once in a short run, and in cheap batches later. */
-enum { LOSS_SHARE = 400, SHORTEST_TICK_US = 500, LONGEST_TICK_US = 16000, IDLE_TICK_US = 4000 };
+enum { LOSS_SHARE = 400, SHORTEST_TICK_US = 1000, LONGEST_TICK_US = 16000, IDLE_TICK_US = 4000 };
 enum { IDLE_AFTER_US = 50000, LIFE_CHECK_US = 50000, PATIENCE_US = 2 * G_USEC_PER_SEC };
 enum { USUAL_DESCRIPTORS = 1000, FAREWELL = SIGPWR };
 
@@ -96,7 +96,7 @@ static void tick(struct session *session)
     double seconds = recorder->options->seconds;
     ts_copies_drain(recorder);
     ts_waits_look(recorder, now);
-    ts_unwinders_start(recorder->unwinders);
+    ts_unwinders_start(recorder->unwinders, now);
     ts_stops_pace(recorder, now);
     ts_stops_resume_paused(recorder);
     session->asked_to_end |=
@@ -126,6 +126,8 @@ static void serve_children(struct session *session)
     }
     if (served == ROUND)
         kill(getpid(), SIGCHLD);
+    else
+        ts_unwinders_stock(session->recorder.unwinders, session->recorder.latest_snapshot);
 }
 
 /* Ctrl-Z is dropped where we only attached: stopping us would stall the process. */
@@ -406,16 +408,14 @@ static bool run(struct session *session, const char *refusal, GError **error)
     return recorded;
 }
 
-/* Timers are made by calls injected into the program, which must not be left half done. So the work
- * moves to a child, which outlives a SIGKILL of this process and then ends the recording. */
-static bool prepare_for_timers(const struct ts_recorder *recorder, const char *refusal,
-                               GError **error)
+/* Timers are made by calls injected into the program, which must not be left half done. And a
+ * service should not see the EINTR that a stop with no tracer would give it. So the work moves to a
+ * child, which outlives a SIGKILL of this process and then ends the recording in good order. */
+static bool shield(const struct ts_record_options *options, GError **error)
 {
-    if (!recorder->event.is_clock || recorder->options->capture == TS_CAPTURE_COPY)
-        return ts_fail(error, "%s", refusal);
     if (!ts_launch_shield(FAREWELL, error))
         return false;
-    if (!recorder->options->command)
+    if (!options->command)
         setpgid(0, 0);
     return true;
 }
@@ -429,7 +429,9 @@ bool ts_record(const struct ts_record_options *options, struct ts_record_outcome
         return false;
     int cause = ts_rings_probe(&session.recorder.event, false);
     g_autofree char *refusal = cause ? ts_perf_refusal(&session.recorder.event, cause) : NULL;
-    if (refusal && !prepare_for_timers(&session.recorder, refusal, error))
+    if (refusal && (!session.recorder.event.is_clock || options->capture == TS_CAPTURE_COPY))
+        return ts_fail(error, "%s", refusal);
+    if ((refusal || !options->command) && !shield(options, error))
         return false;
     bool recorded = run(&session, refusal, error);
     *outcome = (struct ts_record_outcome){session.launch.status, session.launch.failure};

@@ -101,7 +101,8 @@ struct ts_recorder {
     GString *unsampled_threads;
     unsigned unsampled_count;
 
-    unsigned stop_spacing; /* The periods that a stop stands for. */
+    size_t latest_snapshot; /* Its size. */
+    unsigned stop_spacing;  /* The periods that a stop stands for. */
     unsigned widest_spacing;
     uint64_t stops;
     uint64_t stopped_time; /* The CPU time that stops have stood for since `paced_at`. */

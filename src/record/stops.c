@@ -21,7 +21,7 @@ static uint64_t stop_period(const struct ts_recorder *recorder)
  * busy, since one thread serves them all. */
 void ts_stops_pace(struct ts_recorder *recorder, int64_t now)
 {
-    enum { SPAN_US = 100000, BUSY_THREADS_AT_FULL_RATE = 8, ENOUGH_STOPS = 500, WIDEST = 3 };
+    enum { SPAN_US = 100000, BUSY_THREADS_AT_FULL_RATE = 8, ENOUGH_STOPS = 250, WIDEST = 4 };
     uint64_t span = (uint64_t)(now - recorder->paced_at);
     if (span < SPAN_US || !recorder->event.is_clock)
         return;

@@ -22,6 +22,8 @@ struct ts_unwinders {
 
     /* Only for the submitting thread. */
     GQueue batch, spare;
+    bool batch_is_wanted;
+    int64_t next_batch;
     GQueue unnamed; /* Samples in the kernel, until `namer` has read its names. */
     GThread *namer;
     size_t backlog_bytes, spare_bytes, outstanding;
@@ -196,6 +198,18 @@ void ts_unwinders_release(struct ts_unwinders *pool, struct ts_job *job)
     }
 }
 
+void ts_unwinders_stock(struct ts_unwinders *pool, size_t size)
+{
+    if (size < SMALLEST_SPARE || size > MAX_SPARE_BYTES / 2)
+        return;
+    size_t spare_bytes = pool->spare_bytes;
+    struct ts_job *job = ts_unwinders_new_job(pool, size);
+    if (job && pool->spare_bytes == spare_bytes)
+        memset(job->bytes, 0, job->capacity);
+    if (job)
+        ts_unwinders_release(pool, job);
+}
+
 static size_t count_in_place(const GQueue *queue)
 {
     size_t count = 0;
@@ -214,6 +228,7 @@ void ts_unwinders_submit(struct ts_unwinders *pool, struct ts_job *job)
         if (must_wait && !pool->namer)
             pool->namer = g_thread_new("kernel names", read_kernel_names, pool);
         g_queue_push_tail_link(must_wait ? &pool->unnamed : &pool->batch, &job->link);
+        pool->batch_is_wanted |= job->may_fail && !must_wait;
         return;
     }
     g_mutex_lock(&pool->lock);
@@ -223,12 +238,13 @@ void ts_unwinders_submit(struct ts_unwinders *pool, struct ts_job *job)
     wake(pool, 1 + ahead / 2);
 }
 
-void ts_unwinders_start(struct ts_unwinders *pool)
+static void start_batch(struct ts_unwinders *pool)
 {
     if (g_atomic_int_get(&pool->names_read))
         admit_kernel_jobs(pool);
     if (!pool->batch.length)
         return;
+    pool->batch_is_wanted = false;
     g_mutex_lock(&pool->lock);
     size_t behind = pool->waiting.length;
     for (struct ts_job *job; (job = pop(&pool->batch));)
@@ -236,6 +252,16 @@ void ts_unwinders_start(struct ts_unwinders *pool)
     g_mutex_unlock(&pool->lock);
     bool filling = pool->backlog_bytes > MAX_BACKLOG_BYTES / 2;
     wake(pool, 1 + behind / JOBS_FOR_EACH + filling * (pool->limit / 2));
+}
+
+/* Waking an unwinder costs as much as several samples do. */
+void ts_unwinders_start(struct ts_unwinders *pool, int64_t now)
+{
+    enum { BATCH_US = 8000 };
+    if (!pool->batch_is_wanted && now < pool->next_batch)
+        return;
+    pool->next_batch = now + BATCH_US;
+    start_batch(pool);
 }
 
 int ts_unwinders_descriptor(const struct ts_unwinders *pool)
@@ -250,7 +276,7 @@ struct ts_job *ts_unwinders_take_done(struct ts_unwinders *pool, bool wait)
     if (wait) {
         if (pool->outstanding == pool->unnamed.length)
             admit_kernel_jobs(pool);
-        ts_unwinders_start(pool);
+        start_batch(pool);
     }
     g_mutex_lock(&pool->lock);
     for (pool->awaited = wait; wait && !pool->done.length;)

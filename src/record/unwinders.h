@@ -14,7 +14,8 @@ struct ts_job {
     enum ts_job_kind kind;
     struct ts_task *task; /* Released with the job. */
     uint64_t weight;
-    bool waiting; /* The thread was asleep. */
+    bool waiting;  /* The thread was asleep. */
+    bool may_fail; /* A copy that lacks part of the stack: the verdict on it is wanted soon. */
     union {
         struct ts_perf_record record;
         struct {
@@ -49,9 +50,12 @@ void ts_unwinders_destroy(struct ts_unwinders *pool);
 struct ts_job *ts_unwinders_new_job(struct ts_unwinders *pool, size_t size);
 void ts_unwinders_release(struct ts_unwinders *pool, struct ts_job *job);
 
-/* A job in place starts at once, and the others with the next ts_unwinders_start. */
+/* Has the memory for such a job ready, so that a stopped thread need not wait for its pages. */
+void ts_unwinders_stock(struct ts_unwinders *pool, size_t size);
+
+/* A job in place starts at once, and the others in batches, with ts_unwinders_start. */
 void ts_unwinders_submit(struct ts_unwinders *pool, struct ts_job *job);
-void ts_unwinders_start(struct ts_unwinders *pool);
+void ts_unwinders_start(struct ts_unwinders *pool, int64_t now);
 
 /* Readable when a job is done that cannot wait: one in place, or one whose copy failed. Reading 8
  * bytes resets it. */

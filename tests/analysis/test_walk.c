@@ -17,7 +17,12 @@ static struct ts_walk walk_of(const char *assembly)
     struct ts_walk walk;
     ts_arenas_init(&arenas);
     ts_code_init(&code, &binary->image, &arenas.cache, &arenas.scratch);
-    assert_true(ts_walk(&code, &(struct ts_walk_request){.entry = binary->image.entry}, &walk));
+    const struct ts_segment *text_segment =
+        ts_image_segment(&binary->image, binary->image.entry.address);
+    struct ts_walk_request request = {
+        .entry = binary->image.entry,
+        .bounds = {text_segment->address, text_segment->address + text_segment->size}};
+    assert_true(ts_walk(&code, &request, &walk));
     ts_arenas_deinit(&arenas);
     walk.steps = NULL;
     walk.references = NULL;
@@ -42,6 +47,16 @@ TEST(a_table_with_no_bound_ends_at_an_entry_that_has_the_wrong_frame)
     assert_int_equal(walk.step_count, 8);
 }
 
+TEST(cases_that_cannot_happen_do_not_end_a_table)
+{
+    struct ts_walk walk =
+        walk_of("lea 8f(%rip), %rdx; movslq (%rdx,%rdi,4), %rax\n"
+                "add %rdx, %rax; jmp *%rax\n"
+                "1: ret\n 2: ret\n 3: .section .rodata\n"
+                "8: .long 1b - 8b\n .rept 20\n .long 3b - 8b\n .endr\n .long 2b - 8b");
+    assert_int_equal(walk.step_count, 6);
+}
+
 TEST(a_call_that_runs_on_into_the_next_function_is_taken_not_to_return)
 {
     struct ts_walk walk = walk_of("test %edi, %edi; jnz 1f; ret\n"
@@ -61,6 +76,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_loop_that_joins_only_where_instructions_overlap_converges),
         cmocka_unit_test(a_table_with_no_bound_ends_at_an_entry_that_has_the_wrong_frame),
+        cmocka_unit_test(cases_that_cannot_happen_do_not_end_a_table),
         cmocka_unit_test(a_call_that_runs_on_into_the_next_function_is_taken_not_to_return),
         cmocka_unit_test(the_middle_of_a_function_is_contradicted_as_an_entry),
     };

@@ -40,6 +40,7 @@ class Attach(RecordCase):
         for prefix in ([], [self.deny, "perf"]):
             with self.subTest(prefix=prefix), Server(self.server) as server:
                 self.assertTrue(all(survives_killed_attach(server, [*prefix], self.profile, chance) for _ in range(12)))
+                self.assertEqual(server.ask(), 0, "calls were interrupted")
 
     def test_an_interrupt_ends_the_recording_but_not_the_process(self) -> None:
         for denied in ("", "perf"):

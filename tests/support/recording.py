@@ -15,7 +15,7 @@ from harness import SANITIZED, SOURCE, TRUESTACK, Case, folded, run, truestack
 
 Stacks = dict[tuple[str, ...], int]
 PROGRAMS = SOURCE / "tests/record/programs"
-NOBODY = 65534
+FIRST_SPARE_USER = 60001
 
 
 def build(name: str, folder: Path, *flags: object, output: str = "") -> Path:
@@ -178,9 +178,12 @@ class RecordCase(Case):
         """With the smallest memlock limit in use. A user other than root records as itself."""
         program = shutil.copy(TRUESTACK, self.folder)
         command = [program if word == str(TRUESTACK) else word for word in self.command(*arguments, denied=denied)]
-        user: dict[str, Any] = {"user": NOBODY, "group": NOBODY, "extra_groups": []} if os.geteuid() == 0 else {}
         self.profile.unlink(missing_ok=True)
-        return run("prlimit", "--memlock=65536", *command, cwd=self.folder, **user)
+        if os.geteuid():
+            return run(*command, cwd=self.folder)
+        # Each user has one allowance of locked memory, which tests that run at once must not share.
+        user = FIRST_SPARE_USER + os.getpid() % 5000
+        return run("prlimit", "--memlock=65536", *command, cwd=self.folder, user=user, group=user, extra_groups=[])
 
     def start(self, *command: object, **options: Any) -> "subprocess.Popen[str]":
         """Starts a command in a process group of its own, which ends with the test."""

@@ -125,6 +125,7 @@ static void note_table(struct ts_flow *flow, struct ts_node *jump,
         ts_flow_refer(flow, jump, reference);
     }
     jump->step.kind = TS_STEP_TABLE_JUMP;
+    jump->step.flags |= table->proved ? 0 : TS_STEP_UNBOUNDED;
 }
 
 bool ts_flow_through_table(struct ts_flow *flow, struct ts_node *jump, const struct ts_state *state,
@@ -147,8 +148,10 @@ bool ts_flow_through_table(struct ts_flow *flow, struct ts_node *jump, const str
     }
     for (uint32_t i = 0; i < table.limit && ts_jump_table_entry(&table, i, &pointer); i++) {
         struct ts_place to = ts_flow_pointed_place(flow, jump, pointer);
-        enum entry_kind kind =
-            table.proved ? judge_proved(flow, to) : judge_unproved(flow, jump, &table, !i, to);
+        /* clang points the cases that cannot happen just past the function. */
+        enum entry_kind kind = to.address == flow->request.bounds.end && !table.of_pointers ? CASE
+                               : table.proved ? judge_proved(flow, to)
+                                              : judge_unproved(flow, jump, &table, !i, to);
         if (!i)
             reference.address = table.entry_address;
         strays_in_a_row = kind == STRAY ? strays_in_a_row + 1 : 0;
@@ -163,7 +166,6 @@ bool ts_flow_through_table(struct ts_flow *flow, struct ts_node *jump, const str
         if (to.address > reference.address && to.address < first_case)
             first_case = to.address;
         reference.size = (uint32_t)(table.entry_address + table.entry_size - reference.address);
-        /* An unreachable case may point just past the function. */
         if (to.address != flow->request.bounds.end)
             ts_flow_edge(flow, jump, state, to);
         flow->runs++;

@@ -47,7 +47,7 @@ static bool visit(struct ts_code *code, struct graph *graph, unsigned index, uin
     if (!walked)
         return false;
     stop->arrives = goal && ts_walked_row(walked, address);
-    stop->escapes = walked->jumps_away || walked->switches ||
+    stop->escapes = walked->jumps_away || walked->may_miss_cases || walked->switches ||
                     !ts_walked_row(walked, graph->places[index].address);
     for (uint32_t i = 0; i < walked->tail_callee_count; i++) {
         struct ts_place to = walked->tail_callees[i];

@@ -34,10 +34,11 @@ enum ts_step_flag {
     TS_STEP_NO_RETURN = 4, /* A call that the walk did not go past. */
     TS_STEP_FALLS_OUT = 8, /* Runs on into another function's entry. */
     TS_STEP_PADDING = 16,
+    TS_STEP_AFTER_CLONE = 32, /* May be running on a new thread's stack. */
+    TS_STEP_IN_PLACE = 64,    /* A call of a save routine or a pc thunk, which certainly returns. */
     TS_STEP_OVERWRITTEN = 128, /* A throw is putting the catcher's registers in the frame. */
     TS_STEP_EXPOSED = 256,     /* The frame holds a context, which a callee may rewrite. */
-    TS_STEP_IN_PLACE = 64,    /* A call of a save routine or a pc thunk, which certainly returns. */
-    TS_STEP_AFTER_CLONE = 32, /* May be running on a new thread's stack. */
+    TS_STEP_UNBOUNDED = 512,   /* Through a table of unproved length, so cases may be missing. */
 };
 
 struct ts_step {

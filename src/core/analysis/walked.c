@@ -85,6 +85,7 @@ static bool digest(struct ts_code *code, const struct ts_walk *walk, struct ts_w
         out->returns_itself |= step->kind == TS_STEP_RETURN;
         out->jumps_away |= step->kind == TS_STEP_LOST_JUMP ||
                            (step->kind == TS_STEP_TAIL_CALL && !step->destination);
+        out->may_miss_cases |= step->flags & TS_STEP_UNBOUNDED;
         out->switches |= step->kind == TS_STEP_SWITCH;
         out->starts_thread |= after_clone && step->kind == TS_STEP_CALL && !step->destination;
     }

@@ -24,6 +24,7 @@ struct ts_walked {
     bool confirmed, contradicted, assumes_pops; /* As in ts_walk. */
     bool returns_itself;                        /* It has a return, not only tail calls. */
     bool jumps_away;                            /* It has a jump whose destination is not known. */
+    bool may_miss_cases;                        /* It has a table of unproved length. */
     bool switches;                              /* It leaves on another stack. */
     bool only_unwinds;  /* It builds no frame, and leaves only on another sp: `_restgpr_31_x`. */
     bool starts_thread; /* After `clone`, it calls through a pointer. */
