@@ -365,6 +365,7 @@ static bool record(struct session *session, GError **error)
     release_program(session);
     if (session->launched && session->launch.ended && !ts_launch_check(&session->launch, error))
         return false;
+    ts_unwinders_retire(session->recorder.unwinders);
     bool saved = save(session, error);
 
     /* A command that outlasts -d still gives us its status, unless nobody is left to hear it. */

@@ -134,7 +134,7 @@ static void admit_kernel_jobs(struct ts_unwinders *pool)
         g_queue_push_tail_link(&pool->batch, &job->link);
 }
 
-void ts_unwinders_destroy(struct ts_unwinders *pool)
+void ts_unwinders_retire(struct ts_unwinders *pool)
 {
     admit_kernel_jobs(pool);
     g_mutex_lock(&pool->lock);
@@ -144,10 +144,15 @@ void ts_unwinders_destroy(struct ts_unwinders *pool)
          unwinder++) {
         g_cond_signal(&unwinder->wake);
         if (unwinder->thread)
-            g_thread_join(unwinder->thread);
+            g_thread_join(g_steal_pointer(&unwinder->thread));
     }
     for (struct ts_job *job; (job = pop(&pool->spare));)
         g_free(job);
+}
+
+void ts_unwinders_destroy(struct ts_unwinders *pool)
+{
+    ts_unwinders_retire(pool);
     close(pool->urgent);
     g_free(pool);
 }
@@ -200,7 +205,7 @@ void ts_unwinders_release(struct ts_unwinders *pool, struct ts_job *job)
 
 void ts_unwinders_stock(struct ts_unwinders *pool, size_t size)
 {
-    if (size < SMALLEST_SPARE || size > MAX_SPARE_BYTES / 2)
+    if (size < SMALLEST_SPARE || size > MAX_SPARE_BYTES / 2 || pool->closing)
         return;
     size_t spare_bytes = pool->spare_bytes;
     struct ts_job *job = ts_unwinders_new_job(pool, size);
@@ -250,7 +255,7 @@ static void start_batch(struct ts_unwinders *pool)
     for (struct ts_job *job; (job = pop(&pool->batch));)
         g_queue_push_tail_link(&pool->waiting, &job->link);
     g_mutex_unlock(&pool->lock);
-    bool filling = pool->backlog_bytes > MAX_BACKLOG_BYTES / 2;
+    bool filling = behind && pool->backlog_bytes > MAX_BACKLOG_BYTES / 2;
     wake(pool, 1 + behind / JOBS_FOR_EACH + filling * (pool->limit / 2));
 }
 

@@ -43,7 +43,9 @@ struct ts_unwinders;
 
 struct ts_unwinders *ts_unwinders_create(struct ts_samples *samples);
 
-/* Every job must have been released. */
+/* For both, every job must have been released. The first ends the threads and frees their memory.
+ */
+void ts_unwinders_retire(struct ts_unwinders *pool);
 void ts_unwinders_destroy(struct ts_unwinders *pool);
 
 /* A zeroed job with room for `size` bytes, or NULL if the unwinders are too far behind. */
