@@ -11,24 +11,41 @@
 #include <stdio.h>
 
 static struct ts_tables *tables;
-static GHashTable *verdicts, *audited;
+static GHashTable *audited;
 
-static bool claim(void *context, uint64_t address, struct ts_rule_buffer *out)
+/* The addresses at which the way in bears out the tables' rules, and ours. */
+static GHashTable *theirs_hold, *ours_hold;
+
+static const struct ts_site *site_at(struct ts_code *code, uint64_t address)
+{
+    return ts_site_at(code, (struct ts_pc){address, false},
+                      code->image->abi->has_modes ? TS_MODE_UNKNOWN : 0);
+}
+
+static bool claim_theirs(void *context, uint64_t address, struct ts_rule_buffer *out)
 {
     (void)context;
     return ts_tables_rule(tables, address, out);
 }
 
-static void judged(void *context, const struct ts_step *step, const struct ts_rule *table,
+static bool claim_ours(void *code, uint64_t address, struct ts_rule_buffer *out)
+{
+    const struct ts_site *site = site_at(code, address);
+    if (site && site->rule)
+        out->rule = *site->rule;
+    return site && site->rule;
+}
+
+static void judged(void *context, const struct ts_step *step, const struct ts_rule *claim,
                    struct ts_verdict verdict)
 {
     (void)context;
-    (void)table;
     if (verdict.cfa == TS_AGREE && verdict.return_address == TS_AGREE)
-        g_hash_table_insert(verdicts, (void *)(uintptr_t)step->address, (void *)step->rule);
+        g_hash_table_add(claim->witness == TS_WITNESS_CFI ? theirs_hold : ours_hold,
+                         (void *)(uintptr_t)step->address);
 }
 
-/* Two rules can be right and look different, so the way in's are compared by their values. */
+/* Two rules can be right and look different, so they are compared by their values. */
 static bool agrees(struct ts_code *code, uint64_t address, const struct ts_rule *ours,
                    const struct ts_rule *theirs)
 {
@@ -38,9 +55,12 @@ static bool agrees(struct ts_code *code, uint64_t address, const struct ts_rule 
     if (ts_rules_find_same_caller(ours, theirs))
         return true;
     if (ts_function_at(code, address, &function) &&
-        g_hash_table_add(audited, (void *)(uintptr_t)function.entry.address))
-        ts_audit_function(code, &function, &(struct ts_audit){.claim = claim, .judged = judged});
-    return g_hash_table_lookup(verdicts, (void *)(uintptr_t)address) == ours;
+        g_hash_table_add(audited, (void *)(uintptr_t)function.entry.address)) {
+        ts_audit_function(code, &function, &(struct ts_audit){code, claim_theirs, judged});
+        ts_audit_function(code, &function, &(struct ts_audit){code, claim_ours, judged});
+    }
+    return g_hash_table_contains(theirs_hold, (void *)(uintptr_t)address) &&
+           g_hash_table_contains(ours_hold, (void *)(uintptr_t)address);
 }
 
 static void survey(struct ts_code *code)
@@ -52,8 +72,7 @@ static void survey(struct ts_code *code)
         address = g_ascii_strtoull(line, NULL, 16);
         if (!ts_tables_rule(tables, address, &theirs) || theirs.rule.witness != TS_WITNESS_CFI)
             continue;
-        const struct ts_site *site = ts_site_at(code, (struct ts_pc){address, false},
-                                                code->image->abi->has_modes ? TS_MODE_UNKNOWN : 0);
+        const struct ts_site *site = site_at(code, address);
         const struct ts_rule *ours =
             site && (!site->needs_proof || site->certain) ? site->rule : NULL;
         const char *outcome = !ours                                       ? "none"
@@ -92,7 +111,8 @@ int main(int count, char **arguments)
     ts_arenas_init(&arenas);
     ts_code_init(&code, &bare->image, &arenas.cache, &arenas.scratch);
     ts_tables_open(&whole->image, &arenas.cache, &arenas.scratch, &tables);
-    verdicts = g_hash_table_new(NULL, NULL);
+    theirs_hold = g_hash_table_new(NULL, NULL);
+    ours_hold = g_hash_table_new(NULL, NULL);
     audited = g_hash_table_new(NULL, NULL);
     survey(&code);
     ts_arenas_deinit(&arenas);

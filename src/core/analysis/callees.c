@@ -262,7 +262,7 @@ struct search {
     TS_LIST(struct lead) open, waiting;
     struct ts_instruction instruction;
     int32_t pops;
-    bool has_frame;
+    bool has_frame, saw_return;
 };
 
 int32_t ts_extra_pops(const struct ts_abi *abi, const struct ts_instruction *instruction)
@@ -314,6 +314,7 @@ static bool path_returns(struct search *search, struct ts_place place)
         case TS_TRANSFER_INDIRECT_JUMP:
         case TS_TRANSFER_RETURN:
             search->pops = ts_extra_pops(abi, instruction);
+            search->saw_return = instruction->transfer == TS_TRANSFER_RETURN;
             return true;
         case TS_TRANSFER_TRAP:
             break;
@@ -378,6 +379,7 @@ static bool some_path_returns(struct search *search, struct ts_place entry)
             if (!lead.place.address ||
                 (may_jump && !goes_on(search, lead.place))) { /* A tail call. */
                 search->pops = callee ? callee->pops : 0;
+                search->saw_return = callee && callee->saw_return;
                 return true;
             }
         }
@@ -402,6 +404,7 @@ struct ts_routine *ts_routine_searched(struct ts_code *code, struct ts_place pla
     routine->never_returns = !some_path_returns(search, place);
     code->search_nesting--;
     routine->pops = search->pops;
+    routine->saw_return = search->saw_return;
     code->scratch->used = mark;
     return routine;
 }

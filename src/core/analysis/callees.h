@@ -15,11 +15,11 @@ struct ts_routine {
     uint64_t slot;
     uint64_t
         kept; /* The ABI's preserved registers, and for a small leaf all that it never writes. */
-    int32_t pops; /* Set once `searched`. */
+    int32_t pops; /* Set once `searched`, but only if that `saw_return`. */
     uint8_t kind; /* enum ts_routine_kind */
-    bool searched, never_returns;
-    bool restores_link; /* It pops the link that its caller pushed: `push {lr}; bl __gnu_mcount_nc`.
-                         */
+    bool searched, saw_return, never_returns;
+    /* It pops the link that its caller pushed: `push {lr}; bl __gnu_mcount_nc`. */
+    bool restores_link;
 };
 
 /* NULL if the cache is full. */

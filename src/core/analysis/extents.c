@@ -76,7 +76,8 @@ static struct ts_piece *neighbour_that_jumps(struct ts_code *code, const struct 
                                  : NULL;
     if (other && other->kind <= TS_PIECE_INFERRED && branches_into(code, other, piece))
         return other;
-    for (unsigned hop = 0; hop < MAX_HOPS && piece->kind == TS_PIECE_FRAGMENT; hop++) {
+    for (unsigned hop = 0; hop < MAX_HOPS && (piece->kind == TS_PIECE_FRAGMENT || !piece->certain);
+         hop++) {
         if (!(other = neighbour(code, hop ? other : piece, false)))
             break;
         if (other->kind <= TS_PIECE_INFERRED && branches_into(code, other, piece))

@@ -1,7 +1,7 @@
 /* The nodes of a flow, and the order in which they run. */
 #include "core/analysis/flow_private.h"
 
-enum { MAX_PASSES = 12, RUNS_PER_NODE = 64, SPARE_RUNS = 1 << 20 };
+enum { MAX_PASSES = 12, MAX_ABANDONED = 48, RUNS_PER_NODE = 64, SPARE_RUNS = 1 << 20 };
 
 struct ts_flow *ts_flow_create(struct ts_code *code, const struct ts_walk_request *request,
                                bool outward, uint32_t node_limit)
@@ -182,7 +182,7 @@ static void begin_pass(struct ts_flow *flow)
     }
     flow->queue.count = 0;
     flow->dispatch.table.address = 0;
-    flow->must_restart = flow->troubled = false;
+    flow->must_restart = flow->troubled = flow->is_tainted = false;
     ts_state_reset(machine, flow->state, !flow->outward);
     if (!flow->outward && machine->abi->entry_pointer != TS_NO_REGISTER)
         flow->state->registers[machine->abi->entry_pointer] = (struct ts_value){
@@ -196,13 +196,20 @@ bool ts_flow_solve(struct ts_flow *flow, enum ts_calls_policy calls)
 {
     flow->calls = calls;
     flow->must_restart = true;
-    for (unsigned pass = 0; flow->must_restart && pass < MAX_PASSES && !flow->failed; pass++) {
+    for (unsigned pass = 0, abandoned = 0;
+         flow->must_restart && pass < MAX_PASSES && !flow->failed;) {
+        bool may_abandon = abandoned < MAX_ABANDONED;
         begin_pass(flow);
-        while (flow->queue.count && !flow->failed) {
+        while (flow->queue.count && !flow->failed && !(flow->is_tainted && may_abandon)) {
             ts_flow_run_block(flow, dequeue(flow));
             flow->failed |= flow->runs > SPARE_RUNS + (uint64_t)flow->nodes.count * RUNS_PER_NODE;
         }
-        review(flow);
+        if (flow->is_tainted && may_abandon) {
+            abandoned++;
+        } else {
+            review(flow);
+            pass++;
+        }
     }
     return !flow->failed;
 }

@@ -14,8 +14,8 @@ struct ts_node {
     bool pops_word;        /* A call of unseen code that must have popped an argument. */
     bool guesses_cases;    /* A jump through a table whose length is not proved. */
     bool is_no_case;       /* Such a table only seemed to lead here. */
-    bool may_run_on;       /* A lost jump, taken to lead to the unreached code after it. */
-    bool is_jump;          /* A call that is none. */
+
+    bool is_jump; /* A call that is none. */
 
     /* Set afresh by each pass. */
     struct ts_visit {
@@ -52,9 +52,10 @@ struct ts_observer {
 struct ts_flow {
     struct ts_code *code;
     struct ts_walk_request request;
-    bool outward;          /* It starts in mid-function, where nothing is known of the frame. */
-    bool starts_at_return; /* Outward: a call has just returned to the start. */
-    uint64_t tail_jump;    /* Outward: an indirect jump that is known to be a tail call. */
+    bool outward;           /* It starts in mid-function, where nothing is known of the frame. */
+    bool starts_at_return;  /* Outward: a call has just returned to the start. */
+    uint64_t tail_jump;     /* Outward: an indirect jump that is known to be a tail call. */
+    struct ts_map landings; /* For a lost jump, how far ahead it is taken to lead. */
     enum ts_calls_policy calls;
     uint32_t node_limit;
 
@@ -81,6 +82,7 @@ struct ts_flow {
     uint64_t runs; /* Of instructions and table entries, in all passes: this bounds the time. */
     uint64_t goal; /* Of a search, or 0. */
     bool must_restart, arrived;
+    bool is_tainted; /* A wrong sp has spread, and going on would put the blame on other calls. */
 };
 
 /* In code->scratch, like all that it makes. NULL if that is full. */

@@ -99,9 +99,12 @@ static bool blames_pop_at_join(struct ts_flow *flow, const struct ts_state *a,
                                const struct ts_state *b)
 {
     const struct ts_machine *machine = &flow->machine;
-    return ts_same(ts_plus(&machine->terms, ts_state_sp(machine, a), machine->abi->word_size),
-                   ts_state_sp(machine, b)) &&
-           ts_flow_blame_pop(flow, a);
+    if (!ts_same(ts_plus(&machine->terms, ts_state_sp(machine, a), machine->abi->word_size),
+                 ts_state_sp(machine, b)) ||
+        !ts_flow_blame_pop(flow, a))
+        return false;
+    flow->is_tainted = true;
+    return true;
 }
 
 /* An entry read from past a table's end shows itself by arriving with the wrong frame. */

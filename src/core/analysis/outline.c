@@ -257,6 +257,17 @@ static bool runs_out_by_padding(const struct outliner *outliner, uint32_t index,
                  TS_SHAPE_FRAMED));
 }
 
+/* The cold parts of many functions lie together, and most end with a call that does not return. */
+static bool starts_cold_part(const struct outliner *outliner, uint32_t index, uint32_t last)
+{
+    const struct ts_trial *trial = outliner->trial;
+    uint64_t start = trial->start.address, address = outliner->steps[index].address;
+    struct ts_jump_query query = {.into = {address, address + 1}, .except = {start, trial->limit}};
+    return trial->shape == TS_SHAPE_FRAGMENT &&
+           ts_linkage_of(trial->code->image->abi)->cold_parts &&
+           outliner->steps[last].kind == TS_STEP_CALL && ts_jump_from_anywhere(trial->code, &query);
+}
+
 /* `last` is the latest step before `index` that is no padding. */
 static bool starts_another(const struct outliner *outliner, uint32_t index, uint32_t last)
 {
@@ -274,6 +285,8 @@ static bool starts_another(const struct outliner *outliner, uint32_t index, uint
                (ts_step_end(step - 1) < step->address && hole_holds_function(outliner, step));
     if (joint->ties || step->address == trial->local_entry)
         return false;
+    if (starts_cold_part(outliner, index, last))
+        return true;
     uint32_t size;
     if (ts_landmark_at(trial->code, step->address).trust)
         return !step->depth || ts_shape_at(trial, (struct ts_place){step->address, step->mode},

@@ -184,6 +184,7 @@ static bool call(struct ts_flow *flow, struct ts_node *node, struct ts_state *st
 {
     struct ts_machine *machine = &flow->machine;
     struct ts_summary summary = {.kept = machine->abi->preserved, .returns = true};
+    const struct ts_routine *routine = NULL;
     if (callee.address == node->step.address + node->step.length &&
         callee.address != flow->request.bounds.end &&
         !ts_function_starts_at(flow->code, callee.address)) {
@@ -199,7 +200,7 @@ static bool call(struct ts_flow *flow, struct ts_node *node, struct ts_state *st
             jump(flow, node, state, callee);
             return false;
         }
-        const struct ts_routine *routine = ts_routine_at(flow->code, callee);
+        routine = ts_routine_at(flow->code, callee);
         set_destination(node, TS_STEP_CALL, callee);
         if (routine && routine->restores_link && machine->abi->link != TS_NO_REGISTER) {
             state->registers[machine->abi->link] =
@@ -217,9 +218,7 @@ static bool call(struct ts_flow *flow, struct ts_node *node, struct ts_state *st
     }
     set_destination(node, TS_STEP_CALL, callee);
     node->visit.kept = summary.kept &= ~link_registers(node->instruction);
-    uint64_t slot;
-    if (machine->abi->callee_may_pop &&
-        (!callee.address || ts_stub_slot(flow->code, callee, &slot))) {
+    if (machine->abi->callee_may_pop && !(routine && routine->saw_return)) {
         check_alignment(flow, node, state);
         summary.pops = node->pops_word ? machine->abi->word_size : 0;
     }
@@ -390,10 +389,11 @@ static void jump_indirectly(struct ts_flow *flow, struct ts_node *node, struct t
         judge_return(flow, node, state, destination);
     } else {
         node->step.kind = keeps_frame(machine, state) ? TS_STEP_LOST_JUMP : TS_STEP_SWITCH;
-        if (node->may_run_on)
+        uint64_t distance = ts_map_get(&flow->landings, node->step.address);
+        if (distance)
             ts_flow_edge(
                 flow, node, state,
-                ts_place_after((struct ts_place){node->step.address, 0}, node->instruction));
+                (struct ts_place){node->step.address + distance, node->instruction->next_mode});
     }
 }
 

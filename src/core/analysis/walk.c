@@ -84,42 +84,88 @@ static bool solve(struct ts_flow *flow, enum ts_calls_policy first, struct ts_wa
     return true;
 }
 
-/* Marks, or unmarks, each lost jump that unreached code follows. False if there is none. */
-static bool mark_lost_jumps(struct ts_flow *flow, bool mark)
+static bool is_reached(const struct ts_flow *flow, struct ts_place place)
 {
-    bool found = false;
-    for (uint32_t i = 0; i < flow->nodes.count; i++) {
-        struct ts_node *node = flow->nodes.items[i];
+    const struct ts_node *node = (void *)ts_map_get(&flow->by_place, ts_place_key(place));
+    return node && node->visit.leader;
+}
+
+static bool is_called(const struct ts_flow *flow, uint64_t address)
+{
+    for (uint32_t i = 0; i < flow->nodes.count; i++)
+        if (flow->nodes.items[i]->step.kind == TS_STEP_CALL &&
+            flow->nodes.items[i]->step.destination == address)
+            return true;
+    return false;
+}
+
+/* The unreached code after a lost jump, past any routine that only works out its destination. Or 0.
+ *
+ *       call 2f;  ...  jmp *%eax
+ *   2:  add (%esp), %eax;  ret
+ */
+static uint64_t likely_landing(struct ts_flow *flow, const struct ts_node *jump)
+{
+    struct ts_range bounds = flow->request.bounds;
+    struct ts_place place =
+        ts_place_after((struct ts_place){jump->step.address, 0}, jump->instruction);
+    bool in_routine = is_called(flow, place.address);
+    while (in_routine && ts_image_decode(flow->code->image, place, &flow->buffer)) {
+        place = ts_place_after(place, &flow->buffer);
+        in_routine = flow->buffer.transfer == TS_TRANSFER_NONE;
+    }
+    return ts_range_holds(bounds, place.address) == ts_range_holds(bounds, jump->step.address) &&
+                   !is_reached(flow, place) &&
+                   !flow->request.is_entry(flow->request.context, place.address)
+               ? place.address
+               : 0;
+}
+
+/* Whether code that only `trial` reaches returns as it should, or leads on into code that does. */
+static bool new_code_fits(const struct ts_flow *flow, const struct ts_flow *trial)
+{
+    for (uint32_t i = 0; i < trial->nodes.count && !trial->troubled; i++) {
+        const struct ts_node *node = trial->nodes.items[i];
+        const struct ts_step *step = &node->step;
+        if (node->visit.leader && !is_reached(flow, (struct ts_place){step->address, step->mode}) &&
+            (node->visit.confirms ||
+             (step->kind == TS_STEP_JUMP &&
+              is_reached(flow, (struct ts_place){step->destination, step->destination_mode}))))
+            return true;
+    }
+    return false;
+}
+
+/* A computed jump into an unrolled loop has no table. The code after it is given its frame, in a
+ * flow of its own, which takes the place of the first if that code fits. */
+static void solve_past_lost_jumps(struct ts_flow **flow, struct ts_walk *walk)
+{
+    enum { MOST_JUMPS = 16 };
+    const struct ts_flow *first = *flow;
+    struct ts_map landings = {0};
+    for (uint32_t i = 0, jumps = 0;
+         i < first->nodes.count && jumps < MOST_JUMPS && !walk->contradicted && !walk->undecodable;
+         i++) {
+        const struct ts_node *node = first->nodes.items[i];
         if (!node->visit.leader || node->step.kind != TS_STEP_LOST_JUMP)
             continue;
-        struct ts_place next =
-            ts_place_after((struct ts_place){node->step.address, 0}, node->instruction);
-        node->may_run_on = mark && ts_range_holds(flow->request.bounds, next.address) &&
-                           !ts_map_get(&flow->by_place, ts_place_key(next));
-        found |= node->may_run_on;
+        uint64_t landing = likely_landing(*flow, node);
+        if (landing)
+            ts_map_put(&landings, first->code->scratch, node->step.address,
+                       landing - node->step.address);
+        jumps++;
     }
-    return found;
-}
-
-static uint32_t count_confirming(const struct ts_flow *flow)
-{
-    uint32_t count = 0;
-    for (uint32_t i = 0; i < flow->nodes.count; i++)
-        count += flow->nodes.items[i]->visit.confirms;
-    return count;
-}
-
-/* A computed jump into an unrolled loop has no table. The code after it is given its frame, and
- * keeps that if it then returns as it should. */
-static bool solve_past_lost_jumps(struct ts_flow *flow, struct ts_walk *walk)
-{
-    if (walk->contradicted || walk->undecodable || !mark_lost_jumps(flow, true))
-        return true;
-    uint32_t returns = count_confirming(flow);
-    if (solve(flow, flow->calls, walk) && !flow->troubled && count_confirming(flow) > returns)
-        return true;
-    mark_lost_jumps(flow, false);
-    return solve(flow, flow->calls, walk);
+    struct ts_walk tried;
+    struct ts_flow *trial =
+        landings.count ? ts_flow_create(first->code, &first->request, false, first->node_limit)
+                       : NULL;
+    if (!trial)
+        return;
+    trial->landings = landings;
+    if (solve(trial, first->calls, &tried) && new_code_fits(first, trial)) {
+        *flow = trial;
+        *walk = tried;
+    }
 }
 
 struct ts_callee ts_callee_walked(struct ts_code *code, struct ts_place entry)
@@ -230,11 +276,12 @@ bool ts_walk_keeping_flow(struct ts_code *code, const struct ts_walk_request *re
                           struct ts_walk *out, struct ts_flow **flow)
 {
     *flow = ts_flow_create(code, request, false, TS_MAX_FUNCTION_INSTRUCTIONS);
-    return *flow &&
-           solve(*flow, request->check_callees ? TS_CALLS_SEARCHED : TS_CALLS_BY_CONVENTION, out) &&
-           (!request->want_rules ||
-            (solve_past_lost_jumps(*flow, out) && derive_rules(*flow, out))) &&
-           collect(*flow, out);
+    if (!*flow ||
+        !solve(*flow, request->check_callees ? TS_CALLS_SEARCHED : TS_CALLS_BY_CONVENTION, out))
+        return false;
+    if (request->want_rules)
+        solve_past_lost_jumps(flow, out);
+    return (!request->want_rules || derive_rules(*flow, out)) && collect(*flow, out);
 }
 
 bool ts_walk(struct ts_code *code, const struct ts_walk_request *request, struct ts_walk *out)
