@@ -36,6 +36,14 @@ TEST(a_loop_that_joins_only_where_instructions_overlap_converges)
     assert_int_equal(walk.step_count, 5);
 }
 
+TEST(nested_loops_that_move_sp_converge)
+{
+    struct ts_walk walk = walk_of("mov %rsp, %rax; and $-64, %rsp; push %rax\n"
+                                  "1: push %rcx\n 2: sub $8, %rsp; dec %edx; jnz 2b\n"
+                                  "add $88, %rsp; dec %ecx; jnz 1b; pop %rsp; ret");
+    assert_int_equal(walk.step_count, 12);
+}
+
 TEST(a_table_with_no_bound_ends_at_an_entry_that_has_the_wrong_frame)
 {
     struct ts_walk walk = walk_of("push %rbx; lea 8f(%rip), %rdx; movslq (%rdx,%rdi,4), %rax\n"
@@ -75,6 +83,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_loop_that_joins_only_where_instructions_overlap_converges),
+        cmocka_unit_test(nested_loops_that_move_sp_converge),
         cmocka_unit_test(a_table_with_no_bound_ends_at_an_entry_that_has_the_wrong_frame),
         cmocka_unit_test(cases_that_cannot_happen_do_not_end_a_table),
         cmocka_unit_test(a_call_that_runs_on_into_the_next_function_is_taken_not_to_return),

@@ -247,6 +247,11 @@ class OneTarget(ControlCase):
         faulting, clean = self.control("signals"), self.control("no_fault")
         self.assertEqual(faulting.function("touch")["self"], clean.function("touch")["self"])
 
+    def test_a_forked_child_resumes_its_parents_coroutine(self) -> None:
+        trace = self.control("forks_with_coroutine")
+        self.assertEqual(trace.function("consumer")["calls"], 1)
+        self.assertEqual(trace.function("pause_in")["calls"], 2)
+
     def test_counts_survive_a_kill(self) -> None:
         self.assertEqual(self.control("crashes", status=-signal.SIGKILL).arcs["crashes", "leaf"], 1000)
 

@@ -71,7 +71,7 @@ class Programs(TraceCase):
         self.assertEqual(self.trace(self.program, "fast_timer", timeout=60).own["work"], work(100000000))
 
     def test_masks_dispositions_and_queued_signals_are_kept(self) -> None:
-        self.assertEqual(self.case("signal_state").calls["on_queued"], 8)
+        self.assertEqual(self.case("signal_state").calls["on_queued"], 16)
 
     def test_system_calls_are_interrupted_and_restarted_as_they_are_alone(self) -> None:
         self.assertEqual(self.case("interrupted_calls").calls["on_alarm"], 2)

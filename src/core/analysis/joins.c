@@ -121,39 +121,49 @@ static bool is_false_case(struct ts_flow *flow, const struct ts_node *from,
     return true;
 }
 
+/* Lets `state` meet the one that a node has. False if that turns out to be false, and must go. */
+static bool meet(struct ts_flow *flow, const struct ts_node *from, const struct ts_state *state,
+                 struct ts_node *node)
+{
+    struct ts_visit *visit = &node->visit;
+    struct ts_state *old = visit->state;
+    if (is_false_case(flow, from, state, node) || blames_pop_at_join(flow, state, old) ||
+        blames_pop_at_join(flow, old, state))
+        return true;
+    if (is_false_return(flow, state, old)) {
+        ts_flow_blame(flow, ts_flow_numbered(flow, state->facts.last_call),
+                      visit->leader && visit->leader != node);
+        return true;
+    }
+    if (only_blurs_frame(flow, old, state))
+        return true;
+    if (is_false_return(flow, old, state)) {
+        ts_flow_blame(flow, ts_flow_numbered(flow, old->facts.last_call), visit->leader != NULL);
+        return false;
+    }
+    uint32_t call = ts_flow_common_call(flow, old->facts.last_call, state->facts.last_call);
+    if (ts_state_merge(&flow->machine, old, state, node->number, true))
+        ts_flow_enqueue(flow, node);
+    old->facts.last_call = call;
+    return true;
+}
+
 void ts_flow_into(struct ts_flow *flow, struct ts_node *from, const struct ts_state *state,
                   struct ts_node *node)
 {
     struct ts_visit *visit = &node->visit;
-    struct ts_state *old = visit->state;
-    if (flow->observer || (flow->goal && (old || visit->leader)))
+    if (flow->observer || (flow->goal && (visit->state || visit->leader)))
         return;
-    if (old && visit->only_edge != from) {
-        if (is_false_case(flow, from, state, node) || blames_pop_at_join(flow, state, old) ||
-            blames_pop_at_join(flow, old, state))
-            return;
-        if (is_false_return(flow, state, old)) {
-            ts_flow_blame(flow, ts_flow_numbered(flow, state->facts.last_call),
-                          visit->leader && visit->leader != node);
-            return;
-        }
-        if (only_blurs_frame(flow, old, state))
-            return;
-        if (!is_false_return(flow, old, state)) {
-            uint32_t call = ts_flow_common_call(flow, old->facts.last_call, state->facts.last_call);
-            bool changed = ts_state_merge(&flow->machine, old, state, node->number, true);
-            old->facts.last_call = call;
-            visit->only_edge = NULL;
-            if (changed)
-                ts_flow_enqueue(flow, node);
-            return;
-        }
-        ts_flow_blame(flow, ts_flow_numbered(flow, old->facts.last_call), visit->leader != NULL);
-    } else if (!old && visit->leader) {
+    /* Even a state that is turned away ends the first edge's right to replace the node's, or a loop
+     * that moves sp would go round for ever. */
+    if (visit->state && visit->only_edge != from && meet(flow, from, state, node)) {
+        visit->only_edge = NULL;
+        return;
+    }
+    if (!visit->state && visit->leader)
         ts_flow_enqueue(flow,
                         visit->leader); /* It ran through here, and must now stop and merge. */
-    }
-    if (!(visit->state = ts_state_save(&flow->machine, state, old)))
+    if (!(visit->state = ts_state_save(&flow->machine, state, visit->state)))
         ts_flow_fail(flow);
     visit->only_edge = from;
     ts_flow_enqueue(flow, node);

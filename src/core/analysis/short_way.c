@@ -30,6 +30,7 @@ static void copy_without_popped(const struct ts_abi *abi, const struct ts_rule_b
 {
     const struct ts_expression *cfa = &table->rule.cfa;
     out->rule = table->rule;
+    out->rule.witness = TS_WITNESS_WAY_IN;
     out->rule.saved = out->saved;
     out->rule.saved_count = 0;
     out->row = table->row;

@@ -85,6 +85,10 @@ void ts_calls_start(struct ts_calls_thread *thread, uint32_t root, uint32_t func
 /* It starts with a copy of the frames of `parent`, which is not running, as after vfork. */
 void ts_calls_start_as(struct ts_calls_thread *thread, const struct ts_calls_thread *parent);
 
+/* For a fork that does not copy the model's memory: gives the child the stacks that are suspended.
+ */
+void ts_calls_copy_suspended(struct ts_calls *calls, const struct ts_calls *parent);
+
 /* Closes its frames, after which its tallies may go to a new thread. A thread that is killed needs
  * no such call: readers close what is open. */
 void ts_calls_finish(struct ts_calls_thread *thread);

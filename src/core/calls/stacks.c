@@ -49,6 +49,11 @@ static void *take(struct ts_calls *calls, size_t size)
     return piece;
 }
 
+static void *copied(struct ts_calls *calls, const void *items, size_t size)
+{
+    return __builtin_memcpy(take(calls, size), items, size);
+}
+
 __attribute__((noinline, cold)) static void *doubled(struct ts_calls *calls, void *items,
                                                      size_t *capacity, size_t item_size)
 {
@@ -336,6 +341,21 @@ void ts_calls_start_as(struct ts_calls_thread *thread, const struct ts_calls_thr
         *++thread->tally->top = *++frame;
     }
     copy_activations(thread->tally, parent->tally);
+}
+
+void ts_calls_copy_suspended(struct ts_calls *calls, const struct ts_calls *parent)
+{
+    for (const struct ts_call_stack *old = ts_stack_above(parent, 0); old;
+         old = ts_stack_next(parent, old)) {
+        if (old->running)
+            continue;
+        struct ts_call_stack *stack = take(calls, sizeof *stack);
+        *stack = *old;
+        stack->frames = copied(calls, old->frames, old->capacity * sizeof *old->frames);
+        stack->saved = copied(calls, old->saved, old->saved_capacity * sizeof *old->saved);
+        stack->top = stack->frames + (old->top - old->frames);
+        insert(calls, stack);
+    }
 }
 
 void ts_calls_finish(struct ts_calls_thread *thread)

@@ -126,6 +126,7 @@ static void on_fork(void *context, const struct ts_replay_thread *parent, uint32
         return;
     current_process = child->process;
     ts_calls_start_as(&child->replay.model, &parent->model);
+    ts_calls_copy_suspended(&child->process->calls, &parent_process->calls);
     child->replay.place = parent->place;
     struct thread *stale = g_hash_table_lookup(reader->unborn, GUINT_TO_POINTER(origin));
     if (stale)

@@ -200,6 +200,7 @@ bool ts_task_conceive(struct ts_task *child, const struct ts_task *parent, GErro
     if (child->command == TS_COMMAND_FORKED)
         ts_area_inherit(child->area, parent->area);
     child->area->thread->parent = parent->area->kept->thread;
+    child->area->thread->borrows_memory = (flags & (CLONE_VM | CLONE_SIGHAND)) == CLONE_VM;
     return true;
 }
 

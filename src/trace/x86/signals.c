@@ -215,8 +215,10 @@ static void on_program_signal(struct ts_task *task, const struct ts_event *event
     /* Untraced, an ignored signal would not have woken it. */
     bool in_call = (int64_t)registers->orig_rax >= 0 || ts_restart_busy(&task->restart);
     bool from_call = event->signal == SIGPIPE || event->signal == SIGXFSZ;
-    if (in_call && !from_call && !is_fault(&event->info) && !is_in_runtime(task, registers) &&
-        ts_restart_is_harmless(event)) {
+    bool is_ignored_trap = event->signal == SIGTRAP && event->info.si_code <= 0 &&
+                           ts_ignores_trap(task->space->process);
+    if (is_ignored_trap || (in_call && !from_call && !is_fault(&event->info) &&
+                            !is_in_runtime(task, registers) && ts_restart_is_harmless(event))) {
         ts_restart_pass(&task->restart, event, true);
         return;
     }

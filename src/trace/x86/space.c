@@ -22,8 +22,9 @@ _Static_assert(sizeof(struct ts_runtime_thread) <= 512, "the thread ends before 
 extern const struct ts_routines ts_runtime_image;
 
 static const uint16_t watched_system_calls[] = {
-    SYS_rt_sigreturn, SYS_mmap,       SYS_mprotect, SYS_pkey_mprotect, SYS_munmap, SYS_mremap,
-    SYS_rseq,         SYS_arch_prctl, SYS_clone,    SYS_clone3,        SYS_open,   SYS_openat,
+    SYS_rt_sigreturn, SYS_mmap,   SYS_mprotect,     SYS_pkey_mprotect, SYS_munmap,
+    SYS_mremap,       SYS_rseq,   SYS_arch_prctl,   SYS_clone,         SYS_clone3,
+    SYS_open,         SYS_openat, SYS_rt_sigaction, SYS_execve,        SYS_execveat,
 };
 
 static size_t whole_pages(size_t size)
@@ -78,7 +79,7 @@ struct ts_x86_space *ts_space_create(const struct ts_trace_request *request, pid
     if (!segment_init(&region, (size_t)code_size + RUNTIME_SIZE + links_size + request->limits.size,
                       error))
         return NULL;
-    struct ts_task_status status;
+    struct ts_task_status status = {0};
     struct ts_x86_space *space = g_new(struct ts_x86_space, 1);
     *space = (struct ts_x86_space){
         .request = request,
@@ -114,7 +115,11 @@ struct ts_x86_space *ts_space_create(const struct ts_trace_request *request, pid
     if (parent) {
         ts_ledger_copy(space->ledger, parent->ledger, &request->limits);
         space->process->calls = parent->process->calls;
+        memcpy(space->process->trap_action, parent->process->trap_action,
+               sizeof space->process->trap_action);
     } else {
+        if (status.ignored & ts_signal_bit(SIGTRAP))
+            space->process->trap_action[0] = (uintptr_t)SIG_IGN;
         ts_ledger_init(space->ledger, &request->limits);
     }
     return space;

@@ -308,6 +308,20 @@ KEEP void forks(void)
     sink = leaf();
 }
 
+KEEP void forks_with_coroutine(void)
+{
+    static char stack[STACK_SIZE];
+    getcontext(&contexts[1]);
+    contexts[1].uc_stack = (stack_t){.ss_sp = stack, .ss_size = STACK_SIZE};
+    makecontext(&contexts[1], consumer, 0);
+    swapcontext(&home, &contexts[1]);
+    if (split()) {
+        swapcontext(&home, &contexts[1]);
+        _exit(0);
+    }
+    wait(NULL);
+}
+
 KEEP void crashes(void)
 {
     for (int i = 0; i < 1000; i++)
@@ -328,10 +342,13 @@ int main(int count, char **arguments)
         const char *name;
         void (*run)(void);
     } scenarios[] = {
-        {"plain", plain},       {"jumps", jumps},       {"coroutines", coroutines},
-        {"signals", signals},   {"timers", timers},     {"threads", threads},
-        {"no_fault", no_fault}, {"forks", forks},       {"crashes", crashes},
-        {"execs", execs},       {"migrates", migrates}, {"outlives", outlives},
+        {"plain", plain},           {"jumps", jumps},
+        {"coroutines", coroutines}, {"signals", signals},
+        {"timers", timers},         {"threads", threads},
+        {"no_fault", no_fault},     {"forks", forks},
+        {"crashes", crashes},       {"forks_with_coroutine", forks_with_coroutine},
+        {"execs", execs},           {"migrates", migrates},
+        {"outlives", outlives},
     };
     warm_up(count > 2 ? atol(arguments[2]) : 0);
     for (size_t i = 0; i < sizeof scenarios / sizeof *scenarios; i++)

@@ -280,9 +280,18 @@ KEEP void case_signal_state(void)
     CHECK(!sigprocmask(SIG_UNBLOCK, &all, &now) && sigismember(&now, SIGTRAP));
     for (int i = 0; i < 8; i++)
         CHECK(order[i] == i);
+    /* Signals that arrive in mid-block are stepped to, and each step is a trap. */
     signal(SIGTRAP, SIG_IGN);
-    work(1);
+    received = 0;
+    handle(SIGPROF, on_queued, 0);
+    for (int i = 0; i < 8; i++) {
+        setitimer(ITIMER_PROF, &(struct itimerval){.it_value.tv_usec = 100}, NULL);
+        while (received == i)
+            work(1);
+    }
     raise(SIGTRAP);
+    CHECK(!sigaction(SIGTRAP, NULL, &action) && action.sa_handler == SIG_IGN);
+    CHECK(system("kill -TRAP $$") == 0);
 }
 
 static int pipe_ends[2];

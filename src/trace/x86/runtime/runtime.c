@@ -53,25 +53,31 @@ static uint64_t set_mask(uint64_t mask)
     return old;
 }
 
-static void exchange_trap_action(const uint64_t *action, uint64_t *old)
-{
-    system_call(SYS_rt_sigaction, SIGTRAP, (uintptr_t)action, (uintptr_t)old, sizeof(uint64_t), 0,
-                0);
-}
-
-/* A trap resets the program's own handling of SIGTRAP if that is blocked or ignored. */
+/* A trap resets the program's own handling of SIGTRAP if that is blocked. */
 __attribute__((noinline)) static void ask(struct ts_runtime_thread *thread, enum ts_request request,
                                           uint64_t a, uint64_t b)
 {
-    uint64_t mask = set_mask(~TS_BIT(SIGTRAP - 1)), action[4] = {0};
-    exchange_trap_action(NULL, action);
+    uint64_t mask = set_mask(~TS_BIT(SIGTRAP - 1));
     thread->arguments[0] = a;
     thread->arguments[1] = b;
     thread->request = request;
     __asm__ volatile("int3" ::: "memory");
-    if (action[0] == (uintptr_t)SIG_IGN)
-        exchange_trap_action(action, NULL);
     set_mask(mask);
+}
+
+/* So does any trap or step of ours if SIGTRAP is ignored. The supervisor then ignores it in the
+ * kernel's place, and the action is put back before the program can look at it or hand it on. */
+static void note_trap_action(struct ts_runtime_process *process)
+{
+    system_call(SYS_rt_sigaction, SIGTRAP, 0, (uintptr_t)process->trap_action, sizeof(uint64_t), 0,
+                0);
+}
+
+static void restore_trap_action(const struct ts_runtime_process *process)
+{
+    if (ts_ignores_trap(process))
+        system_call(SYS_rt_sigaction, SIGTRAP, (uintptr_t)process->trap_action, 0, sizeof(uint64_t),
+                    0, 0);
 }
 
 static void *allocate(size_t size)
@@ -207,6 +213,17 @@ static uint64_t register_rseq(struct ts_runtime_thread *thread, struct context *
     return next;
 }
 
+/* A child of vfork has actions of its own, in memory that is its parent's. */
+static uint64_t exchange_trap_action(struct ts_runtime_thread *thread, struct context *context,
+                                     const struct ts_link *link)
+{
+    restore_trap_action(thread->process);
+    uint64_t next = call_for_program(thread, context, link);
+    if (!thread->borrows_memory)
+        note_trap_action(thread->process);
+    return next;
+}
+
 /* sigprocmask reads its set before it finds fault with what it is asked to do. */
 static bool can_read_word(uint64_t address)
 {
@@ -238,6 +255,13 @@ static uint64_t watch_system_call(struct ts_runtime_thread *thread, struct conte
         return link->code;
     case SYS_openat:
         report_open(thread, context->rsi, context->rdx);
+        return link->code;
+    case SYS_rt_sigaction:
+        return (int)context->rdi == SIGTRAP ? exchange_trap_action(thread, context, link)
+                                            : link->code;
+    case SYS_execve:
+    case SYS_execveat:
+        restore_trap_action(thread->process);
         return link->code;
     case SYS_rseq:
         return register_rseq(thread, context, link);

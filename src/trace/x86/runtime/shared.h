@@ -72,12 +72,18 @@ struct ts_runtime_process {
     struct ts_calls *calls;
     struct ts_watched_range own;
     bool can_write_gs, starts_paused;
+    uint64_t trap_action[4]; /* The program's for SIGTRAP, as the kernel takes it. */
 
     /* Changes to these mappings make translations stale. Only the supervisor writes from here. */
     uint32_t watched_count;
     struct ts_watched_range watched[TS_MAX_WATCHED];
     uint32_t buckets[TS_LINK_BUCKETS]; /* Offsets of links from this structure. They follow it. */
 };
+
+static inline bool ts_ignores_trap(const struct ts_runtime_process *process)
+{
+    return process->trap_action[0] == (uintptr_t)SIG_IGN;
+}
 
 static inline uint32_t *ts_link_bucket(struct ts_runtime_process *process, uint64_t key,
                                        uint64_t target)
@@ -130,6 +136,7 @@ struct ts_runtime_thread {
     struct ts_link link;
     uint64_t interrupted_sp;
     const struct ts_runtime_thread *parent;
+    bool borrows_memory; /* It shares memory with its parent, but not signal actions. */
 
     /* The runtime itself wants the stop, for TS_LINK_NATIVE, and has blocked signals for it. */
     bool wants_native;
