@@ -11,8 +11,7 @@ void ts_fix_report(GString *report, const char *format, ...)
 {
     va_list arguments;
     va_start(arguments, format);
-    g_autofree char *line = g_strdup_vprintf(format, arguments);
+    g_autofree char *line = ts_printable_format(format, arguments);
     va_end(arguments);
-    g_autofree char *printable = ts_printable(line);
-    g_string_append_printf(report, "%s\n", printable);
+    g_string_append_printf(report, "%s\n", line);
 }

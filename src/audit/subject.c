@@ -118,6 +118,8 @@ static bool reads_as_code(struct ts_subject *subject, const struct ts_function *
     }
     bool returns_well = walk->confirmed && !(abi->preserved & ~walk->summary.kept) &&
                         (!walk->summary.pops || abi->callee_may_pop);
+    if (function->among_data)
+        return !walk->undecodable && returns_well && walk->frame_size && calls;
     return !walk->undecodable && (calls || (returns_well && walk->step_count >= SHORTEST_LEAF));
 }
 

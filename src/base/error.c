@@ -18,14 +18,19 @@ void ts_set_errno_error(GError **error, const char *format, ...)
     g_set_error(error, ts_error_quark(), cause, "%s: %s", message, g_strerror(cause));
 }
 
+char *ts_printable_format(const char *format, va_list arguments)
+{
+    g_autofree char *text = g_strdup_vprintf(format, arguments);
+    return ts_printable(text);
+}
+
 void ts_warn(const char *format, ...)
 {
     va_list arguments;
     va_start(arguments, format);
-    g_autofree char *message = g_strdup_vprintf(format, arguments);
+    g_autofree char *message = ts_printable_format(format, arguments);
     va_end(arguments);
-    g_autofree char *printable = ts_printable(message);
-    fprintf(stderr, "truestack: %s\n", printable);
+    fprintf(stderr, "truestack: %s\n", message);
 }
 
 char *ts_printable(const char *text)

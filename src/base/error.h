@@ -19,3 +19,6 @@ void ts_warn(const char *format, ...) G_GNUC_PRINTF(1, 2);
 
 /* A copy of `text` that is valid UTF-8 with no control characters, fit for one terminal line. */
 char *ts_printable(const char *text);
+
+/* The same, of formatted text. */
+char *ts_printable_format(const char *format, va_list arguments) G_GNUC_PRINTF(1, 0);

@@ -1,6 +1,7 @@
 /* A small linker for one relocatable file. */
 #include "symbols/object.h"
 
+#include "base/radix.h"
 #include "core/base/reader.h"
 #include "core/base/sort.h"
 #include "core/isa/relocations.h"
@@ -65,10 +66,17 @@ static uint64_t align_up(uint64_t value, uint64_t alignment)
 static struct ts_range place_area(struct ts_object *object, enum area area, uint64_t start)
 {
     uint64_t next = start;
+    g_autoptr(GArray) order = g_array_new(FALSE, FALSE, sizeof(struct ts_keyed));
     for (uint32_t i = 1; i < object->elf->section_count; i++) {
         struct ts_elf_section section = ts_elf_section(object->elf, i);
-        if (area_of(&section) != area)
-            continue;
+        /* exidx is searched by address, so its sections go in the order of their code's. */
+        if (area_of(&section) == area)
+            g_array_append_val(order, ((struct ts_keyed){area == EXIDX ? section.link : i, i}));
+    }
+    ts_sort_array(order);
+    for (unsigned n = 0; n < order->len; n++) {
+        uint32_t i = g_array_index(order, struct ts_keyed, n).index;
+        struct ts_elf_section section = ts_elf_section(object->elf, i);
         /* A gap keeps the end of one section from being the start of the next. */
         uint64_t address =
             area == EXIDX ? next : align_up(next + (next != start), SECTION_ALIGNMENT);

@@ -95,6 +95,16 @@ class Check(Case):
         [finding] = self.findings(text.replace(".pad #8", ""), TARGETS["arm"])
         self.assertRegex(finding["message"], r"\.ARM\.exidx says that the CFA is sp\+8, but the code has it in sp\+16")
 
+    def test_exidx_sections_need_not_be_in_the_order_of_their_code(self):
+        def function(name, section, saved):
+            return (
+                f'.section {section},"ax"\n.type {name}, %function\n{name}: .fnstart\n push {{{saved}, lr}}\n'
+                f" .save {{{saved}, lr}}\n bl g\n pop {{{saved}, pc}}\n .fnend\n.size {name}, .-{name}\n"
+            )
+
+        text = function("early", ".init.text", "r4") + function("usual", ".text", "r4, r5, r6")
+        self.assertEqual(self.findings(text, TARGETS["arm"]), [])
+
     def test_code_that_proves_nothing_is_counted_and_not_accused(self):
         text = RIGHT.replace("call g", "mov (%rdi), %rsp").replace("pop %rbx", "add %rsi, %rsp\n push %rax")
         result = truestack("check", self.assemble(text))

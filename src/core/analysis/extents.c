@@ -157,6 +157,7 @@ static void describe(struct ts_code *code, struct ts_piece *piece, struct ts_fun
                                 .part = piece->range,
                                 .source = body->source,
                                 .certain = body->certain,
+                                .among_data = body->among_data,
                                 .stub = is_stub(code, body)};
 }
 

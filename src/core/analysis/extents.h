@@ -14,7 +14,8 @@ struct ts_function {
      * call, or code that builds a frame or returns as a function does. Otherwise it is only where
      * unclaimed code begins. */
     bool certain;
-    bool stub; /* The linker made it: a PLT entry, or a veneer. */
+    bool among_data; /* It follows data, and nothing is seen to lead to it. It may be more data. */
+    bool stub;       /* The linker made it: a PLT entry, or a veneer. */
 };
 
 /* Looks at no more code than it needs to, and remembers what it finds. For a cold part, `entry` is

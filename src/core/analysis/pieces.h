@@ -27,7 +27,7 @@ struct ts_piece {
     uint8_t kind;   /* enum ts_piece_kind */
     uint8_t source; /* enum ts_function_source */
     uint8_t local_entry;
-    bool certain, placed, returns;
+    bool certain, placed, returns, among_data;
     bool jumps_inside; /* It jumps to code elsewhere that is not known as an entry. */
 };
 

@@ -34,7 +34,7 @@ struct sweep {
     uint64_t at;    /* Where the pieces so far end. */
     uint64_t limit; /* The next place that is known to start a piece. */
     uint16_t mode;  /* Of the latest code. */
-    bool after_data;
+    bool after_data, among_data;
     struct candidate next; /* If its place is `at`, past any filler, it need not be walked again. */
 };
 
@@ -69,6 +69,14 @@ static struct ts_piece *outermost_piece(const struct ts_code *code, struct ts_ra
     return best;
 }
 
+static void go_past(struct sweep *sweep, const struct ts_piece *piece)
+{
+    sweep->at = piece->range.end;
+    sweep->mode = piece->mode;
+    sweep->after_data = piece->kind == TS_PIECE_DATA;
+    sweep->among_data = sweep->after_data || piece->among_data;
+}
+
 static struct ts_piece *add_piece(struct sweep *sweep, struct ts_piece made)
 {
     struct ts_code *code = sweep->code;
@@ -85,9 +93,8 @@ static struct ts_piece *add_piece(struct sweep *sweep, struct ts_piece made)
         if (!ts_map_put(&code->extents->swept, code->cache, page, (uintptr_t)listed))
             return NULL;
     }
-    sweep->at = made.range.end;
-    sweep->mode = made.mode;
-    sweep->after_data = made.kind == TS_PIECE_DATA;
+
+    go_past(sweep, piece);
     return piece;
 }
 
@@ -240,6 +247,7 @@ static struct ts_piece piece_of(struct sweep *sweep, const struct candidate *fou
                              .local_entry =
                                  ts_local_entry_offset(sweep->code->image, found->place.address),
                              .returns = found->outline.returns,
+                             .among_data = sweep->among_data && landmark->trust != TS_TRUST_SURE,
                              .jumps_inside = found->outline.jumps_inside};
     if (landmark->trust && !landmark->is_cold_part) {
         piece.kind = TS_PIECE_FUNCTION;
@@ -393,8 +401,7 @@ static struct ts_piece *next_piece(struct sweep *sweep)
             code, (struct ts_range){sweep->at, start + (start < sweep->gap.end)}, false);
     }
     if (known) {
-        sweep->at = known->range.end;
-        sweep->mode = known->mode;
+        go_past(sweep, known);
         return known;
     }
     if (start == sweep->gap.end)
@@ -477,11 +484,8 @@ struct ts_piece *ts_sweep_to(struct ts_code *code, uint64_t address, struct ts_r
         sweep.at = ts_last_landmark(code, (struct ts_range){gap.start, address + 1});
         piece = outermost_piece(code, (struct ts_range){sweep.at, address}, true);
     }
-    if (piece) {
-        sweep.at = piece->range.end;
-        sweep.mode = piece->mode;
-        sweep.after_data = piece->kind == TS_PIECE_DATA;
-    }
+    if (piece)
+        go_past(&sweep, piece);
     if (section.stubs)
         skip_stubs(&sweep, address);
     else if (address - sweep.at > MAX_SWEEP)
