@@ -2,6 +2,7 @@
 #include "audit/check.h"
 #include "audit/plan.h"
 #include "audit/rule_text.h"
+#include "core/analysis/claims.h"
 #include "core/image/exidx.h"
 #include "core/image/tables.h"
 
@@ -52,7 +53,7 @@ static bool claim(void *context, uint64_t address, struct ts_rule_buffer *out)
     size_t index;
     bool found = trial->table == TS_WITNESS_EXIDX
                      ? ts_exidx_find(image, address, &index) && ts_exidx_rule(image, index, out)
-                     : ts_tables_rule(trial->subject->code.tables, address, out);
+                     : ts_claimed_rule(&trial->subject->code, address, out);
     return found && out->rule.witness == trial->table && out->rule.kind == TS_RULE_CALLED;
 }
 

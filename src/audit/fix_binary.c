@@ -177,6 +177,8 @@ bool ts_fix_binary(const char *path, GBytes *file, const char *destination,
     append_cie(&builder);
     ts_subject_visit(subject, add_held, &builder);
     ts_subject_visit(subject, add_function, &builder);
+    if (!ts_subject_check_whole(subject, error))
+        return false;
     if (!symbols->len)
         return ts_fail(error, "%s: holds no code; if it is a debug file, name the program itself",
                        path);

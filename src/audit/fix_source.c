@@ -128,6 +128,8 @@ bool ts_fix_source(const char *path, GBytes *text, const char *compiler, struct 
     g_autoptr(GHashTable) left_out_of = g_hash_table_new(NULL, NULL);
     struct ts_draft draft = {map, subject, .left_out_of = left_out_of};
     ts_subject_visit(subject, add_held, &draft);
+    if (!ts_subject_check_whole(subject, error))
+        return false;
 
     struct attempt attempt = {0};
     size_t findings = 0;

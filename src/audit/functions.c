@@ -18,7 +18,7 @@ struct selection {
 
 /* The functions of one binary, which several threads survey. */
 struct work {
-    const struct ts_image *image;
+    const struct ts_binary *binary;
     struct ts_listed_function *functions;
     int count, next;
     bool in_bulk;
@@ -210,32 +210,31 @@ static void survey(struct ts_code *code, struct ts_listed_function *listed, bool
 
 static void survey_batches(struct work *work, struct ts_code *code)
 {
-    for (int first; (first = g_atomic_int_add(&work->next, BATCH)) < work->count;)
+    for (int first;
+         !code->cache->exhausted && (first = g_atomic_int_add(&work->next, BATCH)) < work->count;)
         for (int i = first; i < MIN(first + BATCH, work->count); i++)
             survey(code, &work->functions[i], work->in_bulk);
 }
 
 /* What a survey finds depends on what is known of the other functions, so each thread first learns
- * as much as the first one did. */
+ * as much as the first one did. Returns its GError, or NULL. */
 static void *survey_apart(void *context)
 {
     struct work *work = context;
-    struct ts_arenas arenas;
-    struct ts_code code;
+    g_autoptr(ts_subject) subject = ts_subject_create(work->binary);
     struct ts_function part;
-    ts_arenas_init(&arenas);
-    ts_code_init(&code, work->image, &arenas.cache, &arenas.scratch);
-    for (uint64_t cursor = 0;
-         g_atomic_int_get(&work->next) < work->count && ts_function_next(&code, &cursor, &part);) {}
-    survey_batches(work, &code);
-    ts_arenas_deinit(&arenas);
-    return NULL;
+    GError *error = NULL;
+    for (uint64_t cursor = 0; g_atomic_int_get(&work->next) < work->count &&
+                              ts_function_next(&subject->code, &cursor, &part);) {}
+    survey_batches(work, &subject->code);
+    ts_subject_check_whole(subject, &error);
+    return error;
 }
 
-static void survey_all(struct ts_subject *subject, struct ts_listed_function *functions,
-                       unsigned count)
+static bool survey_all(struct ts_subject *subject, struct ts_listed_function *functions,
+                       unsigned count, GError **error)
 {
-    struct work work = {.image = subject->image, .functions = functions, .count = (int)count};
+    struct work work = {.binary = subject->binary, .functions = functions, .count = (int)count};
     uint64_t bytes = 0;
     for (unsigned i = 0; i < count; i++)
         bytes += ts_listed_size(&functions[i]);
@@ -245,9 +244,13 @@ static void survey_all(struct ts_subject *subject, struct ts_listed_function *fu
     for (unsigned i = 0; i < helpers; i++)
         threads[i] = g_thread_try_new("survey", survey_apart, &work, NULL);
     survey_batches(&work, &subject->code);
-    for (unsigned i = 0; i < helpers; i++)
-        if (threads[i])
-            g_thread_join(threads[i]);
+    bool whole = ts_subject_check_whole(subject, error);
+    for (unsigned i = 0; i < helpers; i++) {
+        g_autoptr(GError) failure = threads[i] ? g_thread_join(threads[i]) : NULL;
+        if (failure && whole)
+            whole = ts_fail(error, "%s", failure->message);
+    }
+    return whole;
 }
 
 static char *name_of_target(struct ts_subject *subject, uint64_t target)
@@ -290,7 +293,7 @@ static void name_targets(struct ts_function_list *list, struct ts_subject *subje
 static bool add_binary(struct ts_function_list *list, const struct ts_binary *binary,
                        struct selection *selection, GError **error)
 {
-    struct ts_subject *subject = ts_subject_create(binary);
+    g_autoptr(ts_subject) subject = ts_subject_create(binary);
     bool is_known = subject->abi->decode;
     unsigned first = list->functions->len;
     g_autoptr(GArray) all = is_known ? find_functions(subject) : find_symbols(subject);
@@ -302,15 +305,13 @@ static bool add_binary(struct ts_function_list *list, const struct ts_binary *bi
         else
             clear_listed(listed);
     }
-    if (is_known && list->functions->len > first)
-        survey_all(subject, &g_array_index(list->functions, struct ts_listed_function, first),
-                   list->functions->len - first);
+    if (is_known && list->functions->len > first &&
+        !survey_all(subject, &g_array_index(list->functions, struct ts_listed_function, first),
+                    list->functions->len - first, error))
+        return false;
     if (is_known && list->names)
         name_targets(list, subject, first);
-    bool is_whole = !subject->arenas.cache.exhausted;
-    ts_subject_destroy(subject);
-    return is_whole ||
-           ts_fail(error, "%s: there is not enough memory to find all its functions", binary->path);
+    return ts_subject_check_whole(subject, error);
 }
 
 struct ts_function_list *ts_function_list_create(const char *path, char **names, bool with_reasons,

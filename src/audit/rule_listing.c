@@ -83,7 +83,7 @@ static void list_function(struct listing *listing, const struct ts_function *fun
     if (body.incomplete || !body.proved ||
         (listing->asked != UINT64_MAX && ts_body_find(&body, listing->asked) == SIZE_MAX))
         ts_body_add_unreached(&body, subject);
-    for (unsigned i = 0; i < body.steps->len; i++) {
+    for (unsigned i = 0; i < body.steps->len && !subject->arenas.cache.exhausted; i++) {
         const struct ts_step *step = ts_body_step(&body, i);
         struct ts_place place = {step->address, step->mode};
         skip_padding(listing, place);
@@ -138,14 +138,16 @@ static void list_by_name(struct listing *listing, const char *wanted)
     struct ts_subject *subject = listing->subject;
     size_t count;
     const struct ts_function *functions = ts_subject_functions(subject, &count);
-    for (size_t i = 0; i < count && !ferror(listing->out); i++) {
+    for (size_t i = 0; i < count && !ferror(listing->out) && !subject->arenas.cache.exhausted;
+         i++) {
         g_autofree char *name = wanted ? ts_subject_name(subject, &functions[i]) : NULL;
         if (!wanted || !strcmp(name, wanted))
             list_function(listing, &functions[i]);
     }
 }
 
-size_t ts_list_rules(const struct ts_binary *binary, const char *wanted, FILE *out)
+bool ts_list_rules(const struct ts_binary *binary, const char *wanted, FILE *out, size_t *count,
+                   GError **error)
 {
     g_autoptr(ts_subject) subject = ts_subject_create(binary);
     struct listing listing = {.subject = subject, .out = out, .asked = UINT64_MAX};
@@ -156,5 +158,6 @@ size_t ts_list_rules(const struct ts_binary *binary, const char *wanted, FILE *o
     if (!wanted ||
         (!listing.count && (!strcmp(wanted, "_start") || g_str_has_suffix(wanted, "@plt"))))
         list_by_name(&listing, wanted);
-    return listing.count;
+    *count += listing.count;
+    return ts_subject_check_whole(subject, error);
 }

@@ -6,5 +6,6 @@
 #include <stdio.h>
 
 /* Lists the functions that `wanted` names, or else the one that holds it as a hexadecimal address;
- * with NULL, all of them. Returns how many it listed. */
-size_t ts_list_rules(const struct ts_binary *binary, const char *wanted, FILE *out);
+ * with NULL, all of them. Adds how many it listed to `count`. */
+bool ts_list_rules(const struct ts_binary *binary, const char *wanted, FILE *out, size_t *count,
+                   GError **error);

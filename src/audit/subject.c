@@ -6,6 +6,9 @@
 #include "core/base/sort.h"
 #include "core/isa/assembler.h"
 
+/* Real files take 1 or 2 for a byte. */
+enum { SPARE_EFFORT = 6000000, EFFORT_FOR_A_BYTE = 8 };
+
 struct ts_subject *ts_subject_create(const struct ts_binary *binary)
 {
     struct ts_subject *subject = g_new0(struct ts_subject, 1);
@@ -15,7 +18,11 @@ struct ts_subject *ts_subject_create(const struct ts_binary *binary)
     subject->adopters = g_hash_table_new_full(g_int64_hash, g_int64_equal, g_free, g_free);
     ts_arenas_init(&subject->arenas);
     ts_code_init(&subject->code, subject->image, &subject->arenas.cache, &subject->arenas.scratch);
-    subject->code.always_walks = true;
+    subject->code.only_site = &subject->site;
+    subject->code.most_effort = SPARE_EFFORT;
+    for (unsigned i = 0; i < binary->image.segment_count; i++)
+        if (binary->image.segments[i].executable)
+            subject->code.most_effort += EFFORT_FOR_A_BYTE * binary->image.segments[i].size;
     return subject;
 }
 
@@ -27,6 +34,18 @@ void ts_subject_destroy(struct ts_subject *subject)
     g_hash_table_unref(subject->adopters);
     ts_arenas_deinit(&subject->arenas);
     g_free(subject);
+}
+
+bool ts_subject_check_whole(const struct ts_subject *subject, GError **error)
+{
+    const char *path = subject->binary->path;
+    if (subject->code.effort > subject->code.most_effort)
+        return ts_fail(error,
+                       "%s: its code is too tangled to follow as a whole; \"truestack rules\" and "
+                       "\"truestack functions\" may still manage one function by name",
+                       path);
+    return !subject->arenas.cache.exhausted ||
+           ts_fail(error, "%s: has more functions than the analysis has memory for", path);
 }
 
 const struct ts_function *ts_subject_functions(struct ts_subject *subject, size_t *count)
@@ -176,7 +195,8 @@ static void fill_gap(struct ts_subject *subject, struct ts_place place, uint64_t
 {
     struct ts_instruction instruction;
     const struct ts_rule *carried = NULL;
-    for (; place.address < end && ts_image_decode(subject->image, place, &instruction) &&
+    for (; place.address < end && !subject->arenas.cache.exhausted &&
+           ts_image_decode(subject->image, place, &instruction) &&
            instruction.length <= end - place.address;
          place = (struct ts_place){place.address + instruction.length, instruction.next_mode}) {
         struct ts_step step = {.address = place.address,
@@ -220,8 +240,8 @@ void ts_subject_visit(struct ts_subject *subject,
     size_t count, done = 0;
     const struct ts_function *functions = ts_subject_functions(subject, &count);
     for (int certain = true; certain >= false; certain--) {
-        for (const struct ts_function *function = functions; function < functions + count;
-             function++) {
+        for (const struct ts_function *function = functions;
+             function < functions + count && !subject->arenas.cache.exhausted; function++) {
             if (function->certain != certain ||
                 g_hash_table_contains(subject->adopters, &function->entry.address))
                 continue;

@@ -11,6 +11,7 @@ struct ts_subject {
     const struct ts_abi *abi;
     struct ts_arenas arenas;
     struct ts_code code;
+    struct ts_site site;
     GArray *functions; /* struct ts_function, by entry, once ts_subject_functions has run. */
     struct ts_vector_view *vectors; /* Private to check_vectors.c, and in the cache. */
     GHashTable *adopters; /* The entry of a doubtful function -> that of one that runs its code. */
@@ -18,6 +19,9 @@ struct ts_subject {
 
 struct ts_subject *ts_subject_create(const struct ts_binary *binary);
 void ts_subject_destroy(struct ts_subject *subject);
+
+/* Call this last. It fails if the analysis gave up, so that what was found is not all there is. */
+bool ts_subject_check_whole(const struct ts_subject *subject, GError **error);
 typedef struct ts_subject ts_subject;
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(ts_subject, ts_subject_destroy)
 

@@ -1,5 +1,6 @@
 #include "samples/walker_private.h"
 
+#include "core/analysis/claims.h"
 #include "core/analysis/way_out.h"
 #include "core/base/reader.h"
 #include "core/image/tables.h"
@@ -119,12 +120,6 @@ static bool area_has_host(struct ts_walker *walker, struct ts_range area, uint64
     return searches == HAS_HOST;
 }
 
-static bool table_rule(struct ts_code *code, uint64_t address, struct ts_rule_buffer *out)
-{
-    return ts_tables_open(code->image, code->cache, code->scratch, &code->tables) &&
-           ts_tables_rule(code->tables, address, out);
-}
-
 static bool read_word(struct ts_walker *walker, uint64_t address, uint64_t *out)
 {
     const struct ts_abi *abi = walker->space.abi;
@@ -180,8 +175,8 @@ static const struct ts_rule *host_rule(struct ts_walker *walker,
     struct ts_rule *rule = &frames->rule.rule;
     unsigned sp = walker->space.abi->sp;
     uint64_t host_sp;
-    if (!table_rule(ts_walker_code(walker, frames->host.file), frames->host.handler.end,
-                    &frames->rule) ||
+    if (!ts_claimed_rule(ts_walker_code(walker, frames->host.file), frames->host.handler.end,
+                         &frames->rule) ||
         rule->cfa.base != sp || rule->cfa.loads)
         return NULL;
     rule->same = 0;
@@ -265,7 +260,7 @@ static bool is_framed_builtin(struct ts_walker *walker, const struct ts_unwinder
     uint64_t address = ts_pc_inside(unwinder->pc) - unwinder->module->bias;
     bool framed = site->rule ? !(site->rule->same & TS_BIT(walker->space.abi->frame_pointer))
                              : unwinder->pc.is_return;
-    return framed && !table_rule(unwinder->module->code, address, &walker->jit.rule);
+    return framed && !ts_claimed_rule(unwinder->module->code, address, &walker->jit.rule);
 }
 
 void ts_jit_frames_advise(struct ts_walker *walker, struct ts_unwinder *unwinder)

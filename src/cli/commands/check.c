@@ -5,10 +5,12 @@ static gboolean as_json;
 
 /* Prints the findings, or appends them to `json` if that is not NULL. Returns how many. */
 static size_t check_binary(const struct ts_binary *binary, struct ts_check_counts *counts,
-                           json_t *json)
+                           json_t *json, GError **error)
 {
     g_autoptr(ts_subject) subject = ts_subject_create(binary);
     g_autoptr(GArray) findings = ts_check(subject, counts);
+    if (!ts_subject_check_whole(subject, error))
+        return 0;
     for (unsigned i = 0; i < findings->len; i++) {
         const struct ts_finding *finding = &g_array_index(findings, struct ts_finding, i);
         if (json)
@@ -32,8 +34,8 @@ static int run(int count, char **arguments, GError **error)
     for (int i = 0; i < count; i++) {
         g_autoptr(GError) failure = NULL;
         g_autoptr(GPtrArray) binaries = ts_binary_open_all(arguments[i], NULL, &failure);
-        for (unsigned member = 0; binaries && member < binaries->len; member++)
-            findings += check_binary(binaries->pdata[member], &counts, json);
+        for (unsigned member = 0; !failure && member < binaries->len; member++)
+            findings += check_binary(binaries->pdata[member], &counts, json, &failure);
         if (failure)
             ts_warn("%s", failure->message);
         unread += failure != NULL;

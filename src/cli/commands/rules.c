@@ -17,7 +17,8 @@ static int run(int count, char **arguments, GError **error)
         return TS_EXIT_BAD_INPUT;
     size_t listed = 0;
     for (unsigned i = 0; i < binaries->len; i++)
-        listed += ts_list_rules(binaries->pdata[i], arguments[1], stdout);
+        if (!ts_list_rules(binaries->pdata[i], arguments[1], stdout, &listed, error))
+            return TS_EXIT_BAD_INPUT;
     if (listed)
         return 0;
     if (arguments[1])

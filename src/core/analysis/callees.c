@@ -403,6 +403,7 @@ struct ts_routine *ts_routine_searched(struct ts_code *code, struct ts_place pla
     code->search_nesting++;
     routine->never_returns = !some_path_returns(search, place);
     code->search_nesting--;
+    ts_spend(code, search->seen.count);
     routine->pops = search->pops;
     routine->saw_return = search->saw_return;
     code->scratch->used = mark;

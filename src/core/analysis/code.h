@@ -15,16 +15,22 @@ struct ts_exchange {
     void (*put)(struct ts_exchange *exchange, enum ts_learnt kind, uint64_t key, uintptr_t value);
 };
 
+struct ts_site;
+
 struct ts_code {
     const struct ts_image *image;
     struct ts_arena *cache;   /* Holds what is learnt. To start afresh, empty it and init again. */
     struct ts_arena *scratch; /* Working memory. Each query releases what it took. */
 
     struct ts_exchange *exchange; /* Optional. */
-    bool always_walks; /* Never take the short way in, so that each rule names its best witness. */
+    uint64_t effort, most_effort; /* See ts_spend. */
+    /* For a caller that asks once about every instruction. With it, functions are always walked,
+     * and each site is made here and lasts only until the next. */
+    struct ts_site *only_site;
 
-    struct ts_tables *tables;   /* The index of the unwind tables. */
-    struct ts_extents *extents; /* Private to the search for functions. */
+    struct ts_tables *tables;          /* The index of the unwind tables. */
+    struct ts_rule_buffer *latest_row; /* Of the tables. */
+    struct ts_extents *extents;        /* Private to the search for functions. */
     struct ts_map learnt[TS_LEARNT_KINDS], summaries, routines, rules, routes;
     struct ts_map searched;               /* What the short way in has cost in each function. */
     uint8_t search_nesting, walk_nesting; /* Callees under way: these bound the use of stack. */
@@ -34,6 +40,18 @@ static inline void ts_code_init(struct ts_code *code, const struct ts_image *ima
                                 struct ts_arena *cache, struct ts_arena *scratch)
 {
     *code = (struct ts_code){.image = image, .cache = cache, .scratch = scratch};
+}
+
+/* Counts work, in units of about one instruction followed. Each query is bounded, but code can be
+ * built so that all of them are slow, which matters to a caller that asks about everything. Past
+ * its `most_effort`, if that is not 0, this is false and the cache counts as exhausted. */
+static inline bool ts_spend(struct ts_code *code, uint64_t effort)
+{
+    code->effort += effort;
+    if (!code->most_effort || code->effort <= code->most_effort)
+        return true;
+    code->cache->exhausted = true;
+    return false;
 }
 
 /* What this thread has found, or else another. 0 if neither has. */

@@ -1,12 +1,19 @@
 /* The nodes of a flow, and the order in which they run. */
 #include "core/analysis/flow_private.h"
 
-enum { MAX_PASSES = 12, MAX_ABANDONED = 48, RUNS_PER_NODE = 64, SPARE_RUNS = 1 << 20 };
+enum {
+    MAX_PASSES = 12,
+    MAX_ABANDONED = 48,
+    EFFORT_OF_A_FLOW = 4,
+    RUNS_PER_NODE = 64,
+    SPARE_RUNS = 1 << 20
+};
 
 struct ts_flow *ts_flow_create(struct ts_code *code, const struct ts_walk_request *request,
                                bool outward, uint32_t node_limit)
 {
-    struct ts_flow *flow = TS_NEW(code->scratch, struct ts_flow, 1);
+    struct ts_flow *flow =
+        ts_spend(code, EFFORT_OF_A_FLOW) ? TS_NEW(code->scratch, struct ts_flow, 1) : NULL;
     if (!flow)
         return NULL;
     flow->code = code;
@@ -192,6 +199,14 @@ static void begin_pass(struct ts_flow *flow)
         ts_flow_into(flow, NULL, flow->state, start);
 }
 
+static void run_next(struct ts_flow *flow)
+{
+    uint64_t before = flow->runs;
+    ts_flow_run_block(flow, dequeue(flow));
+    flow->failed |= !ts_spend(flow->code, flow->runs - before) ||
+                    flow->runs > SPARE_RUNS + (uint64_t)flow->nodes.count * RUNS_PER_NODE;
+}
+
 bool ts_flow_solve(struct ts_flow *flow, enum ts_calls_policy calls)
 {
     flow->calls = calls;
@@ -200,10 +215,8 @@ bool ts_flow_solve(struct ts_flow *flow, enum ts_calls_policy calls)
          flow->must_restart && pass < MAX_PASSES && !flow->failed;) {
         bool may_abandon = abandoned < MAX_ABANDONED;
         begin_pass(flow);
-        while (flow->queue.count && !flow->failed && !(flow->is_tainted && may_abandon)) {
-            ts_flow_run_block(flow, dequeue(flow));
-            flow->failed |= flow->runs > SPARE_RUNS + (uint64_t)flow->nodes.count * RUNS_PER_NODE;
-        }
+        while (flow->queue.count && !flow->failed && !(flow->is_tainted && may_abandon))
+            run_next(flow);
         if (flow->is_tainted && may_abandon) {
             abandoned++;
         } else {
@@ -220,7 +233,7 @@ const struct ts_state *ts_flow_seek(struct ts_flow *flow, uint64_t goal)
     flow->goal = goal;
     begin_pass(flow);
     while (flow->queue.count && !flow->failed && !flow->over_limit && !flow->arrived)
-        ts_flow_run_block(flow, dequeue(flow));
+        run_next(flow);
     return flow->arrived && !flow->failed && !flow->must_restart ? flow->state : NULL;
 }
 

@@ -440,9 +440,11 @@ static void try_jump(void *context, const struct ts_branch *jump)
 uint64_t ts_jump_from(struct ts_code *code, const struct ts_jump_query *query,
                       struct ts_range within)
 {
+    enum { BYTES_FOR_A_UNIT = 256 };
     struct jump_search search = {code->image, query, 0};
-    find_branches(code->image, within,
-                  (struct ts_branch_search){.found = try_jump, .context = &search});
+    if (ts_spend(code, (within.end - within.start) / BYTES_FOR_A_UNIT))
+        find_branches(code->image, within,
+                      (struct ts_branch_search){.found = try_jump, .context = &search});
     return search.found;
 }
 

@@ -1,12 +1,12 @@
 #include "core/analysis/rules.h"
 
 #include "core/analysis/callees.h"
+#include "core/analysis/claims.h"
 #include "core/analysis/derive.h"
 #include "core/analysis/short_way.h"
 #include "core/analysis/trampolines.h"
 #include "core/analysis/walked.h"
 #include "core/analysis/way_out.h"
-#include "core/image/tables.h"
 
 /* One pc, and what each witness has to say of it. */
 struct hearing {
@@ -104,8 +104,7 @@ static bool starts_in_frame(struct hearing *hearing)
     const struct ts_abi *abi = hearing->code->image->abi;
     const struct ts_expression *cfa = &hearing->other.rule.cfa;
     return !hearing->function.certain &&
-           ts_tables_rule(hearing->code->tables, hearing->function.entry.address,
-                          &hearing->other) &&
+           ts_claimed_rule(hearing->code, hearing->function.entry.address, &hearing->other) &&
            cfa->base == abi->sp && cfa->offsets[0] > (int32_t)ts_abi_pushed_by_call(abi);
 }
 
@@ -196,8 +195,7 @@ static const struct ts_rule *weigh(struct hearing *hearing)
     site->stub = has_function && hearing->function.stub;
     if (image->runtime_rule && image->runtime_rule(image->runtime, inside, &hearing->other))
         return &hearing->other.rule;
-    hearing->has_table = ts_tables_open(image, code->cache, code->scratch, &code->tables) &&
-                         ts_tables_rule(code->tables, inside, &hearing->table);
+    hearing->has_table = ts_claimed_rule(code, inside, &hearing->table);
     if (hearing->pc.is_return && may_be_planted(hearing) &&
         !(hearing->has_table && hearing->table.rule.kind == TS_RULE_INTERRUPTED)) {
         site->starts_coroutine = ts_ends_coroutine(code, hearing->place);
@@ -225,8 +223,9 @@ static const struct ts_site *make_site(struct ts_code *code, struct ts_pc pc, ui
 {
     size_t mark = code->scratch->used;
     struct hearing *hearing = ts_arena_take(code->scratch, 1, sizeof *hearing);
-    struct ts_site *site = TS_NEW(code->cache, struct ts_site, 1);
+    struct ts_site *site = code->only_site ?: ts_arena_take(code->cache, 1, sizeof *site);
     if (hearing && site) {
+        *site = (struct ts_site){0};
         __builtin_memset(hearing, 0, offsetof(struct hearing, table));
         hearing->code = code;
         hearing->pc = pc;
@@ -236,7 +235,9 @@ static const struct ts_site *make_site(struct ts_code *code, struct ts_pc pc, ui
         site->rule = rule ? ts_rule_intern(code, rule) : NULL;
     }
     code->scratch->used = mark;
-    return hearing && ts_note(code, TS_LEARNT_SITE, key, (uintptr_t)site) ? site : NULL;
+    bool is_whole = code->only_site ? !code->cache->exhausted
+                                    : ts_note(code, TS_LEARNT_SITE, key, (uintptr_t)site);
+    return hearing && is_whole ? site : NULL;
 }
 
 const struct ts_site *ts_site_at(struct ts_code *code, struct ts_pc pc, uint16_t mode)

@@ -136,7 +136,7 @@ bool ts_short_way_in(struct ts_code *code, const struct ts_function *function, s
 {
     if (function->body.end - function->body.start < SMALLEST_FUNCTION || !function->certain ||
         !is_plain(code->image->abi, &table->rule) ||
-        (pc.is_return && !table->rule.return_address.loads) || code->always_walks ||
+        (pc.is_return && !table->rule.return_address.loads) || code->only_site ||
         ts_walked_already(code, function))
         return false;
     size_t mark = code->scratch->used;

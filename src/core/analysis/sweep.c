@@ -386,6 +386,7 @@ static void find_limit(struct sweep *sweep, uint64_t start)
         if ((pointer = ts_pointer_to(sweep->code, at)) && !ts_range_holds(room, pointer))
             room.end = at;
     sweep->limit = room.end;
+    ts_spend(sweep->code, (room.end - start) >> (TS_PAGE_BITS + 3));
 }
 
 /* NULL at the end of the gap. */
@@ -404,7 +405,7 @@ static struct ts_piece *next_piece(struct sweep *sweep)
         go_past(sweep, known);
         return known;
     }
-    if (start == sweep->gap.end)
+    if (start == sweep->gap.end || code->cache->exhausted)
         return NULL;
     if (start >= sweep->limit)
         find_limit(sweep, start);

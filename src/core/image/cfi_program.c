@@ -268,6 +268,14 @@ static void express_registers(const struct program *program, const struct row *r
         out->rule.same |= TS_BIT(abi->vector_length);
 }
 
+static bool has_expression(const struct row *row)
+{
+    bool found = row->cfa_is_expression;
+    for (unsigned i = 0; i < TS_COUNT(row->actions); i++)
+        found |= row->actions[i] >= AT_EXPRESSION;
+    return found;
+}
+
 bool ts_cfi_rule(const struct ts_cfi_section *section, const struct ts_fde *fde, uint64_t address,
                  struct ts_rule_buffer *out)
 {
@@ -289,6 +297,9 @@ bool ts_cfi_rule(const struct ts_cfi_section *section, const struct ts_fde *fde,
                                  program.location > address && program.location < fde->range.end
                                      ? program.location
                                      : fde->range.end};
+    if (has_expression(&row))
+        out->row = (struct ts_range){address, address + 1}; /* An expression may read the pc. */
+    out->bytes_read = (size_t)(program.in.at - fde->instructions.at);
     out->rule.cfa = row.cfa_is_expression
                         ? fold(&program, row.cfa_expression, TS_DWARF_CFA)
                         : sum(abi, ts_dwarf_register(abi, row.cfa_column), row.cfa_offset);

@@ -50,7 +50,9 @@ struct ts_rule {
 struct ts_rule_buffer {
     struct ts_rule rule;
     struct ts_expression saved[TS_MAX_REGISTERS];
-    struct ts_range row; /* Only for a rule from CFI: the code that it is given for. */
+    /* Only for a rule from CFI: the code that it is given for, and what it took to find. */
+    struct ts_range row;
+    size_t bytes_read;
 };
 
 static inline struct ts_expression ts_expression_sum(unsigned base, int32_t offset)

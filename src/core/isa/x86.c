@@ -4,19 +4,6 @@
 
 enum { LINUX_INTERRUPT = 0x80 };
 
-#define DECODER(mode, width)                                                                       \
-    {                                                                                              \
-        .machine_mode = (mode), .stack_width = (width), .decoder_mode = {                          \
-            [ZYDIS_DECODER_MODE_MPX] = true,                                                       \
-            [ZYDIS_DECODER_MODE_CET] = true,                                                       \
-            [ZYDIS_DECODER_MODE_LZCNT] = true,                                                     \
-            [ZYDIS_DECODER_MODE_TZCNT] = true,                                                     \
-            [ZYDIS_DECODER_MODE_CLDEMOTE] = true,                                                  \
-        }                                                                                          \
-    }
-static const ZydisDecoder decoder_64 = DECODER(ZYDIS_MACHINE_MODE_LONG_64, ZYDIS_STACK_WIDTH_64);
-static const ZydisDecoder decoder_32 = DECODER(ZYDIS_MACHINE_MODE_LEGACY_32, ZYDIS_STACK_WIDTH_32);
-
 static bool changes_flags(const ZydisDecodedInstruction *instruction)
 {
     const ZydisAccessedFlags *flags = instruction->cpu_flags;
@@ -254,9 +241,12 @@ bool ts_x86_decode(const struct ts_abi *abi, const uint8_t *bytes, size_t size,
                    struct ts_place place, struct ts_instruction *out)
 {
     struct decoding d;
-    d.decoder = abi->word_size == 8 ? &decoder_64 : &decoder_32;
+    bool is_wide = abi->word_size == 8;
+    ZydisDecoderInit(&d.decoder,
+                     is_wide ? ZYDIS_MACHINE_MODE_LONG_64 : ZYDIS_MACHINE_MODE_LEGACY_32,
+                     is_wide ? ZYDIS_STACK_WIDTH_64 : ZYDIS_STACK_WIDTH_32);
     if (ZYAN_FAILED(
-            ZydisDecoderDecodeInstruction(d.decoder, &d.context, bytes, size, &d.instruction)) ||
+            ZydisDecoderDecodeInstruction(&d.decoder, &d.context, bytes, size, &d.instruction)) ||
         d.instruction.encoding == ZYDIS_INSTRUCTION_ENCODING_MVEX) /* Xeon Phi only. */
         return false;
     d.out = out;

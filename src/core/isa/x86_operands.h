@@ -15,7 +15,7 @@ struct decoding {
     struct ts_instruction *out;
     uint64_t next; /* The address of the following instruction. */
     unsigned word_size;
-    const ZydisDecoder *decoder;
+    ZydisDecoder decoder;
     ZydisDecoderContext context;
     ZydisDecodedInstruction instruction;
     ZydisDecodedOperand operands[ZYDIS_MAX_OPERAND_COUNT];
@@ -38,7 +38,7 @@ static inline enum ts_condition condition_of(const struct decoding *d)
 /* Operands are about half of Zydis's work, so each case asks for only those that it needs. */
 static inline void decode_operands(struct decoding *d, unsigned count)
 {
-    ZydisDecoderDecodeOperands(d->decoder, &d->context, &d->instruction, d->operands,
+    ZydisDecoderDecodeOperands(&d->decoder, &d->context, &d->instruction, d->operands,
                                (ZyanU8)count);
 }
 
