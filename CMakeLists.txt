@@ -19,7 +19,8 @@ include(GNUInstallDirs)
 include(cmake/layers.cmake)
 
 add_compile_options(-Wall -Wextra -Werror -Wshadow -Wstrict-prototypes)
-add_compile_definitions(_GNU_SOURCE _FILE_OFFSET_BITS=64 TS_VERSION="${PROJECT_VERSION}")
+add_compile_definitions(_GNU_SOURCE _FILE_OFFSET_BITS=64 TS_VERSION="${PROJECT_VERSION}"
+                        GLIB_VERSION_MIN_REQUIRED=GLIB_VERSION_2_74)
 include_directories(src include)
 
 if(TRUESTACK_LIBRARY_ONLY)
