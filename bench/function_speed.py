@@ -3,24 +3,11 @@
 Usage: function_speed.py [FILE]    (default: cc1plus)
 """
 
-import os
 import random
-import subprocess
 import sys
-import time
 
 from harness import BUILD, TRUESTACK, run
-
-
-def measure(*command: object) -> tuple[float, float, float]:
-    """Seconds on the clock, seconds of CPU, and the peak of memory in MB."""
-    start = time.monotonic()
-    process = subprocess.Popen([str(word) for word in command], stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    process.returncode = os.waitstatus_to_exitcode(status)
-    if process.returncode:
-        sys.exit(f"{command[0]} failed")
-    return time.monotonic() - start, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024
+from timing import measure
 
 
 def time_lookups(file: str) -> None:

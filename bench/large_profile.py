@@ -1,6 +1,5 @@
 """How long a profile of a million samples in 200,000 distinct stacks takes to write, open and zoom."""
 
-import os
 import random
 import tempfile
 import time
@@ -8,33 +7,31 @@ from pathlib import Path
 from typing import Callable
 
 from browser import Browser
-from harness import TRUESTACK, run
+from harness import TRUESTACK
 from profiles import Stacks, folded_text
+from timing import measure
 
-STACKS, SAMPLES, FUNCTIONS = 200_000, 1_000_000, 20_000
+STACKS, SAMPLES_EACH, FUNCTIONS = 200_000, 5, 20_000
 NAMES = [f"project::module{i % 97}::function_{i}" for i in range(FUNCTIONS)]
 
 
-def make_stacks(shared: bool) -> Stacks:
+def make_stacks(count: int, shared: bool = True, seed: int = 1) -> Stacks:
     """About 30 frames deep. Like a program's, each branches off an earlier one; or, at worst, nothing is shared."""
-    chance = random.Random(1)
+    chance = random.Random(seed)
     found: list[tuple[str, ...]] = [("_start", "main")]
-    while len(found) < STACKS:
+    while len(found) < count:
         trunk = chance.choice(found) if shared else found[0]
         trunk = trunk[: max(2, min(50, len(trunk) - chance.randrange(3)))]
         found.append(trunk + tuple(chance.choices(NAMES, k=chance.randint(2, 5) if shared else chance.randint(8, 48))))
     stacks = dict.fromkeys(found, 1)
-    for stack in chance.choices(found, [1 / (rank + 10) for rank in range(STACKS)], k=SAMPLES - len(stacks)):
+    for stack in chance.choices(found, [1 / (rank + 10) for rank in range(count)], k=count * SAMPLES_EACH - len(stacks)):
         stacks[stack] += 1
     return stacks
 
 
 def report_seconds(*command: object) -> str:
-    before, start = os.times(), time.monotonic()
-    run(*command)
-    after = os.times()
-    cpu = after.children_user + after.children_system - before.children_user - before.children_system
-    return f"{time.monotonic() - start:5.2f} s ({cpu:.2f} s of CPU)"
+    cost = measure(*command)
+    return f"{cost.wall:5.2f} s ({cost.cpu:.2f} s of CPU, {cost.megabytes:.0f} MB)"
 
 
 def time_page(browser: Browser, page: Path) -> None:
@@ -58,7 +55,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as name:
         text, saved, output = (Path(name) / file for file in ("in.folded", "in.pb.gz", "out.html"))
         for shared in (True, False):
-            stacks = make_stacks(shared)
+            stacks = make_stacks(STACKS, shared)
             text.write_text(folded_text(stacks))
             shape = "stacks that branch off one another" if shared else "stacks that share only their root"
             print(f"{len(stacks):,} {shape}, {sum(map(len, stacks)) / len(stacks):.0f} frames deep on average")

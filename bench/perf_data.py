@@ -10,14 +10,13 @@ once, and is then kept in the cache folder. samply is used if it is on PATH or n
 import os
 import shlex
 import shutil
-import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 from harness import TRUESTACK, run
 from recording import workload
+from timing import measure, peak_heap
 
 CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "truestack-workloads"
 SETS = [["python"], ["sqlite", "cc1plus", "python", "zstd", "lua", "gmp"]]
@@ -35,36 +34,17 @@ def recording(programs: list[str], megabytes: int) -> Path:
     return path
 
 
-def anonymous_megabytes(pid: int) -> float:
-    lines = Path(f"/proc/{pid}/status").read_text().splitlines()
-    return next((int(line.split()[1]) / 1024 for line in lines if line.startswith("RssAnon")), 0)
-
-
-def measure(*command: object) -> tuple[float, float, float]:
-    """Wall and CPU seconds, and the most memory seen that no file backs."""
-    start, heap = time.monotonic(), 0.0
-    process = subprocess.Popen([str(word) for word in command], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-    while not (ended := os.wait4(process.pid, os.WNOHANG))[0]:
-        heap = max(heap, anonymous_megabytes(process.pid))
-        time.sleep(0.005)
-    process.returncode = ended[1]
-    if process.returncode:
-        sys.exit(f"{command[0]} failed")
-    return time.monotonic() - start, ended[2].ru_utime + ended[2].ru_stime, heap
-
-
 def compare(data: Path) -> None:
-    samply = os.environ.get("SAMPLY") or shutil.which("samply")
-    ours = min(measure(TRUESTACK, "report", data, "-f", "folded") for _ in range(3))
-    results = {"truestack report": ours}
     with tempfile.TemporaryDirectory() as folder:
-        if samply:
-            results["samply import"] = min(
-                measure(samply, "import", "--save-only", "-o", f"{folder}/profile.json", data) for _ in range(3))
-    results["perf script --no-inline"] = measure("perf", "script", "--no-inline", "-i", data)
-    for name, (wall, cpu, heap) in results.items():
-        print(f"{name:24} {wall:6.2f} s ({wall / ours[0]:5.1f}x)  CPU {cpu:6.2f} s ({cpu / ours[1]:5.1f}x)"
-              f"  heap {heap:4.0f} MB")
+        commands: dict[str, tuple[object, ...]] = {"truestack report": (TRUESTACK, "report", data, "-f", "folded")}
+        if samply := os.environ.get("SAMPLY") or shutil.which("samply"):
+            commands["samply import"] = (samply, "import", "--save-only", "-o", f"{folder}/profile.json", data)
+        results = {name: (measure(*command, runs=3), peak_heap(*command)) for name, command in commands.items()}
+    ours = results["truestack report"][0]
+    script = measure("perf", "script", "--no-inline", "-i", data)
+    for name, ((wall, cpu, _), heap) in (*results.items(), ("perf script --no-inline", (script, 0))):
+        print(f"{name:24} {wall:6.2f} s ({wall / ours.wall:5.1f}x)  CPU {cpu:6.2f} s ({cpu / ours.cpu:5.1f}x)",
+              f" heap {heap:4.0f} MB" if heap else "")
 
 
 def main() -> None:

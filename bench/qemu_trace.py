@@ -3,32 +3,15 @@
 Usage: qemu_trace.py [TARGET...]. The time is the whole command's, writing the result included.
 """
 
-import resource
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 from harness import SOURCE, TARGETS, TRUESTACK, run
+from timing import measure
 
 WORKLOADS = ("ackermann", "fibonacci", "qsort", "printf", "longjmp+fibonacci")
 DEFAULT_TARGETS = ("arm", "aarch64", "ppc64le")
-REPEATS = 2
-
-
-def children_cpu() -> float:
-    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return usage.ru_utime + usage.ru_stime
-
-
-def measure(*command: object) -> tuple[float, float]:
-    """The least wall time of a few runs, and that run's CPU time."""
-    times = []
-    for _ in range(REPEATS):
-        wall, cpu = time.monotonic(), children_cpu()
-        run(*command)
-        times.append((time.monotonic() - wall, children_cpu() - cpu))
-    return min(times)
 
 
 def main() -> None:
@@ -38,11 +21,11 @@ def main() -> None:
         for target in (TARGETS[name] for name in sys.argv[1:] or DEFAULT_TARGETS):
             run(target.tool("gcc"), "-O2", "-o", program, SOURCE / "bench/programs/calls.c")
             for workload in WORKLOADS:
-                alone = measure(f"qemu-{target.qemu}", "-L", target.sysroot, program, workload)
-                traced = measure(TRUESTACK, "trace", "--qemu", f"qemu-{target.qemu}", "-o", output, program, workload)
+                alone = measure(*target.runner, program, workload, runs=3)
+                traced = measure(TRUESTACK, "trace", "-o", output, program, workload, runs=3)
                 print(
-                    f"{target.name:9}{workload:19}{alone[0]:6.2f}s{traced[0]:7.2f}s"
-                    f"{traced[0] / alone[0]:6.2f}x{traced[1] / alone[1]:6.2f}x",
+                    f"{target.name:9}{workload:19}{alone.wall:6.2f}s{traced.wall:7.2f}s"
+                    f"{traced.wall / alone.wall:6.2f}x{traced.cpu / alone.cpu:6.2f}x",
                     flush=True,
                 )
 

@@ -8,38 +8,19 @@ followed by `perf script --no-inline`, and takes a few minutes.
 """
 
 import argparse
-import resource
 import shlex
-import subprocess
 import tempfile
-import time
 from statistics import geometric_mean
-from typing import NamedTuple
 
 from harness import TRUESTACK
 from recording import workload, workloads
-
-
-class Cost(NamedTuple):
-    wall: float
-    cpu: float
-
-
-def children_cpu() -> float:
-    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return usage.ru_utime + usage.ru_stime
-
-
-def measure(line: str, folder: str) -> Cost:
-    cpu, start = children_cpu(), time.perf_counter()
-    subprocess.run(line, shell=True, cwd=folder, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, check=True)
-    return Cost(time.perf_counter() - start, children_cpu() - cpu)
+from timing import Cost, measure
 
 
 def lengthened(name: str, folder: str) -> list[str]:
     """A workload whose work is repeated, in one process, for about 10 s."""
     command = workload(name)
-    times = max(1, round(10 / measure(shlex.join(command), folder).cpu))
+    times = max(1, round(10 / measure(*command, cwd=folder).cpu))
     if name == "lua":
         return [*command[:-1], f"for _ = 1, {times} do {command[-1]} end"]
     return [command[0], "-c", f"import runpy\nfor _ in range({times}): runpy.run_path({command[1]!r})"]
@@ -50,8 +31,8 @@ def compare(name: str, command: list[str], options: argparse.Namespace, folder: 
     lines = [line, f"{shlex.quote(str(TRUESTACK))} record -- {line}"]
     if options.perf:
         lines.append(f"perf record -q -F 999 --call-graph dwarf -- {line} && perf script --no-inline")
-    rounds = [[measure(each, folder) for each in lines] for _ in range(options.rounds)]
-    alone, *others = (Cost(min(c.wall for c in costs), min(c.cpu for c in costs)) for costs in zip(*rounds))
+    rounds = [[measure("sh", "-c", each, cwd=folder) for each in lines] for _ in range(options.rounds)]
+    alone, *others = (Cost(*map(min, zip(*costs))) for costs in zip(*rounds))
     figures = "".join(f" {cost.wall / alone.wall:9.3f}x {(cost.cpu - alone.cpu) * 1000:9.0f}" for cost in others)
     print(f"{name:10} {alone.wall:7.2f}{figures}", flush=True)
     return others[0].wall / alone.wall

@@ -2,10 +2,10 @@
 
 import subprocess
 import tempfile
-import time
 from pathlib import Path
 
 from harness import SOURCE, TRUESTACK, run
+from timing import measure
 
 GDB = ("gdb", "-nx", "-batch", "-ex", "thread apply all bt")
 PYTHON = """
@@ -18,12 +18,7 @@ sys.stdin.read()
 
 
 def seconds(*command: object, times: int = 9) -> float:
-    def once() -> float:
-        start = time.monotonic()
-        run(*command)
-        return time.monotonic() - start
-
-    return min(once() for _ in range(times))
+    return measure(*command, runs=times).wall
 
 
 def compare(name: str, command: list[object], core: Path, with_gdb: bool = True) -> None:

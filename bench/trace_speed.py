@@ -5,44 +5,23 @@ which Callgrind needs about six minutes.
 """
 
 import argparse
-import hashlib
-import os
 import statistics
-import subprocess
 import tempfile
-import time
-from dataclasses import dataclass
 from pathlib import Path
 
 from harness import SOURCE, TRUESTACK, run
 from recording import workload
+from timing import Cost, measure
 
 QUICK = ["true", "swapcontext", "switch-ret", "switch-jmp", "longjmp", "throw"]
 WORKLOADS = ["lua", "sqlite", "zstd", "python", "cc1plus", "gmp", "x264"]
 
 
-@dataclass
-class Measure:
-    wall: float
-    cpu: float
-    megabytes: float  # The largest resident set of any one process.
-    output: str
-
-
-def measure(command: list[str], folder: Path) -> Measure:
-    """Memory comes from GNU time, since a child of Python would start with Python's."""
-    with open(folder / "output", "w+b") as output:
-        start = time.perf_counter()
-        process = subprocess.Popen(["/usr/bin/time", "-f", "%M", "-o", folder / "memory", *command],
-                                   stdout=output, stderr=subprocess.DEVNULL)
-        _, status, usage = os.wait4(process.pid, 0)
-        wall = time.perf_counter() - start
-        process.returncode = status
-        if status:
-            raise SystemExit(f"{' '.join(command)} failed")
+def cost_and_output(command: list[str], runs: int) -> tuple[Cost, bytes]:
+    with tempfile.TemporaryFile() as output:
+        cost = measure(*command, runs=runs, stdout=output)
         output.seek(0)
-        return Measure(wall, usage.ru_utime + usage.ru_stime, int((folder / "memory").read_text()) / 1024,
-                       hashlib.file_digest(output, "sha256").hexdigest())
+        return cost, output.read()
 
 
 def command_of(name: str, folder: Path) -> list[str]:
@@ -70,12 +49,11 @@ def main() -> None:
         tools = [list[str](), tracer, ["valgrind", "--tool=callgrind", f"--callgrind-out-file={folder}/theirs"]]
         for name in options.names or QUICK + WORKLOADS * options.all:
             command = command_of(name, folder)
-            alone, ours, theirs = (
-                min((measure(tool + command, folder) for _ in range(5 if name == "true" else 1)), key=lambda m: m.wall)
-                for tool in tools)
+            (alone, expected), (ours, output), (theirs, _) = (
+                cost_and_output(tool + command, 5 if name == "true" else 1) for tool in tools)
             print(f"{name:12}{alone.wall:7.2f}s{ours.wall:7.2f}s{theirs.wall:9.2f}s{theirs.wall / ours.wall:7.1f}x"
                   f"{theirs.cpu / ours.cpu:7.1f}x{ours.megabytes:10.0f}{theirs.megabytes:14.0f}  "
-                  f"{'same' if ours.output == alone.output else 'DIFFERENT'}", flush=True)
+                  f"{'same' if output == expected else 'DIFFERENT'}", flush=True)
             if name in WORKLOADS:
                 ratios.append((theirs.wall / ours.wall, theirs.cpu / ours.cpu))
     if ratios:
