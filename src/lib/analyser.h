@@ -11,7 +11,9 @@ struct ts_known_module {
     struct ts_loaded loaded; /* With no headers, it is a signal trampoline outside any module. */
     struct ts_image image;
     struct ts_code code;
-    uint64_t checked; /* The latest job in which it was seen to be loaded still. */
+    struct ts_map functions; /* From an address to its struct truestack_function. */
+    struct ts_map names;     /* From an address to its struct ts_symbol. */
+    uint64_t checked;        /* The latest job in which it was seen to be loaded still. */
     struct ts_known_module *next;
 };
 

@@ -121,10 +121,11 @@ int truestack_backtrace_from(const ucontext_t *context, void **frames, int capac
 __attribute__((noinline)) void *truestack_return_address(unsigned level)
 {
     /* The first address is in the caller itself, and the second is its return address. */
-    void *address = NULL;
-    struct ts_trail trail = {.frames = &address, .capacity = level + 2, .last_only = true};
+    enum { FEW = 24 };
+    void *frames[FEW];
+    struct ts_trail trail = {.frames = frames, .capacity = level + 2, .last_only = level + 2 > FEW};
     if (level >= TS_MAX_FRAMES)
         return NULL;
     collect(&trail);
-    return trail.count == trail.capacity ? address : NULL;
+    return trail.count == trail.capacity ? frames[trail.last_only ? 0 : level + 1] : NULL;
 }

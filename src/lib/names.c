@@ -14,10 +14,11 @@
 struct ts_named_module {
     const struct ts_known_module *known;
     const char *path;
+    bool opened;
     void *file; /* Mapped, or NULL. */
     size_t file_size;
     struct ts_symbol_table tables[2];
-    struct ts_map names; /* From an address to its struct ts_symbol. */
+
     struct ts_named_module *next;
 };
 
@@ -58,8 +59,8 @@ static const char *path_of_program(struct ts_arena *arena)
     return path && readlink(own_program, path, PATH_MAX - 1) > 0 ? path : "[program]";
 }
 
-static struct ts_named_module *open_module(struct ts_namer *namer,
-                                           const struct ts_known_module *known)
+static struct ts_named_module *module_of(struct ts_namer *namer,
+                                         const struct ts_known_module *known)
 {
     struct ts_named_module *module = namer->modules;
     while (module && module->known != known)
@@ -71,12 +72,18 @@ static struct ts_named_module *open_module(struct ts_namer *namer,
                                        .tables = {known->image.dynamic_symbols},
                                        .next = namer->modules};
     namer->modules = module;
+    return module;
+}
+
+static void read_symbol_table(struct ts_named_module *module)
+{
+    const struct ts_known_module *known = module->known;
+    module->opened = true;
     map_file(module, known->loaded.path ?: own_program);
     struct ts_elf elf;
     if (module->file && ts_elf_open(module->file, module->file_size, &elf) &&
         is_same_file(known, &elf))
         module->tables[1] = ts_elf_symbol_table(&elf, SHT_SYMTAB);
-    return module;
 }
 
 /* A stack has few functions, so looking through the symbols for each is quicker than sorting them.
@@ -102,21 +109,37 @@ static void find_symbol(const struct ts_named_module *module, uint64_t address, 
     }
 }
 
+/* For later backtraces, when the file is no longer mapped. */
+static void keep_symbol(struct ts_known_module *known, uint64_t address, struct ts_symbol symbol)
+{
+    size_t size = symbol.name ? strlen(symbol.name) + 1 : 0;
+    struct ts_symbol *kept = TS_NEW(known->code.cache, struct ts_symbol, 1);
+    char *name = size ? TS_NEW(known->code.cache, char, size) : NULL;
+    if (!kept || (size && !name))
+        return;
+    *kept = symbol;
+    kept->name = size ? memcpy(name, symbol.name, size) : NULL;
+    ts_map_put(&known->names, known->code.cache, address, (uintptr_t)kept);
+}
+
 struct ts_naming ts_namer_name(struct ts_namer *namer, const struct ts_module *module,
                                uint64_t address, uint64_t entry)
 {
-    const struct ts_known_module *known = module->owner;
-    struct ts_named_module *named = known->loaded.headers ? open_module(namer, known) : NULL;
+    struct ts_known_module *known = module->owner;
+    struct ts_named_module *named = known->loaded.headers ? module_of(namer, known) : NULL;
     if (!named)
         return (struct ts_naming){0};
     address -= module->bias;
-    struct ts_symbol *symbol = (void *)ts_map_get(&named->names, address);
-    if (!symbol && (symbol = TS_NEW(namer->arena, struct ts_symbol, 1))) {
-        find_symbol(named, address, entry, namer->arena, symbol);
-        ts_map_put(&named->names, namer->arena, address, (uintptr_t)symbol);
+    const struct ts_symbol *kept = (void *)ts_map_get(&known->names, address);
+    struct ts_symbol symbol = kept ? *kept : (struct ts_symbol){0};
+    if (!kept) {
+        if (!named->opened)
+            read_symbol_table(named);
+        find_symbol(named, address, entry, namer->arena, &symbol);
+        if (symbol.name || named->file) /* Else the process may just be out of descriptors. */
+            keep_symbol(known, address, symbol);
     }
-    return (struct ts_naming){named->path, symbol ? symbol->name : NULL,
-                              symbol ? symbol->address + module->bias : 0};
+    return (struct ts_naming){named->path, symbol.name, symbol.address + module->bias};
 }
 
 void ts_namer_deinit(struct ts_namer *namer)
