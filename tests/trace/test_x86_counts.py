@@ -139,7 +139,8 @@ class Counts(TraceCase):
         self.assert_closed(graph, "thrower", "rethrower", "main")
 
     def test_a_suspended_coroutine_gains_no_cost(self) -> None:
-        for name in ("swapcontext", "stacks_in_a_frame", "switch_by_return", "switch_by_jump", "switch_by_longjmp"):
+        for name in ("swapcontext", "stacks_in_a_frame", "switch_by_return", "switch_by_jump", "switch_by_longjmp",
+                     "shared_stack"):
             with self.subTest(name):
                 graph = self.case(name)
                 for body, count in (("light_body", 1000), ("heavy_body", 50000)):
@@ -148,6 +149,14 @@ class Counts(TraceCase):
                 self.assert_closed(graph, "light_body", "heavy_body", "pause_coroutine", "schedule")
                 self.assertLess(graph.inclusive["schedule"], work(1000) * ROUNDS)
                 self.assertEqual(self.stacks(name)["[coroutine]", "heavy_body", "work"], ROUNDS * work(50000))
+
+    def test_greenlets_keep_their_own_callers(self) -> None:
+        """Each is copied in and out of the thread's stack. They reach C code by different ways."""
+        helper = self.compile("helper.so", "-O2", "-shared", "-fPIC", PROGRAMS / "x86_callbacks.c")
+        graph = self.trace("/usr/bin/python3", PROGRAMS / "x86_greenlets.py", helper)
+        spent = graph.own["spend"] // (1 + 10 + 100) // 20
+        for name, share in ("first_way", 1), ("second_way", 10), ("third_way", 100):
+            self.assertAlmostEqual(graph.inclusive[name] / spent / 20, share, delta=0.5)
 
     def test_a_coroutine_keeps_its_stack_on_another_thread(self) -> None:
         graph = self.trace(self.control, "migration")

@@ -50,20 +50,24 @@ struct ts_call_frame {
     uint32_t newest, context; /* The tally's, before the frame was opened. */
 };
 
-enum { TS_CALLS_SIZE_CLASSES = 40 };
+enum { TS_CALLS_SIZE_CLASSES = 40, TS_CALLS_SHELVES = 64 };
 
 /* What the threads of an address space share. It lives in private memory, which a fork copies. The
- * engine sets the first six fields and clears the rest. */
+ * engine sets the first seven fields and clears the rest. */
 struct ts_calls {
     struct ts_ledger *ledger;
     unsigned pushed_by_call;        /* ts_abi_pushed_by_call */
     void *(*allocate)(size_t size); /* For 64 KB or more, never freed. It must not fail. */
     void (*yield)(void);            /* Lets another thread run. */
+    /* Whether a word of the program's memory can be read in place. NULL unless the model runs in
+     * the program, and calls push 8 bytes. */
+    bool (*can_read)(uint64_t address);
     bool paused; /* Nothing is collected. Each thread follows at its next event. */
     bool alone;  /* Until it is cleared, only one thread runs at a time, so no lock is needed. */
 
     bool locked;
     struct ts_call_stack *stacks; /* A search tree. */
+    struct ts_call_stack *shelves[TS_CALLS_SHELVES];
     void *unused[TS_CALLS_SIZE_CLASSES];
 };
 
@@ -102,6 +106,10 @@ void ts_calls_jump(struct ts_calls_thread *thread, struct ts_edge *edge, uint64_
  * Otherwise does nothing and gives NULL. */
 const struct ts_call_frame *ts_calls_return(struct ts_calls_thread *thread, uint64_t target,
                                             uint64_t sp);
+
+/* Before the return from a function that adds a register to sp, as one does that copies another
+ * coroutine's frames onto the running stack. Needs `can_read`. */
+void ts_calls_maybe_copied(struct ts_calls_thread *thread, uint64_t target, uint64_t sp);
 
 /* A handler starts. `edge` leads to it from the instruction that was about to run. */
 void ts_calls_signal(struct ts_calls_thread *thread, struct ts_edge *edge, uint64_t interrupted_sp,

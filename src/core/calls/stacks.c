@@ -49,16 +49,16 @@ static void *take(struct ts_calls *calls, size_t size)
     return piece;
 }
 
-static void *copied(struct ts_calls *calls, const void *items, size_t size)
+static void *copied(struct ts_calls *calls, const void *items, size_t size, size_t room)
 {
-    return __builtin_memcpy(take(calls, size), items, size);
+    return __builtin_memcpy(take(calls, room), items, size);
 }
 
 __attribute__((noinline, cold)) static void *doubled(struct ts_calls *calls, void *items,
                                                      size_t *capacity, size_t item_size)
 {
     size_t size = *capacity * item_size;
-    void *larger = __builtin_memcpy(take(calls, 2 * size), items, size);
+    void *larger = copied(calls, items, size, 2 * size);
     release(calls, items, size);
     *capacity *= 2;
     return larger;
@@ -138,21 +138,27 @@ struct ts_call_stack *ts_stack_next(const struct ts_calls *calls, const struct t
     return best;
 }
 
-/* Nobody says when a coroutine is over. It is known to be once its memory is another's. */
-static void evict(struct ts_calls *calls, uint64_t base)
+/* Nobody says when a coroutine is over. Once its memory is another's, it is over or was copied out.
+ */
+static bool evict(struct ts_calls *calls, uint64_t base)
 {
+    bool evicted = false;
     struct ts_call_stack *stack = ts_stack_above(calls, base - TS_NEARBY);
     while (stack && ts_nearby(stack->base, base)) {
         struct ts_call_stack *next = ts_stack_next(calls, stack);
-        if (!stack->running && stack->root == TS_ROOT_COROUTINE)
+        if (!stack->running && stack->root == TS_ROOT_COROUTINE) {
+            ts_shelve(calls, stack);
             ts_stack_destroy(calls, stack);
+            evicted = true;
+        }
         stack = next;
     }
+    return evicted;
 }
 
 struct ts_call_stack *ts_stack_create(struct ts_calls *calls, uint32_t root, uint64_t base)
 {
-    evict(calls, base);
+    bool evicted = evict(calls, base);
     struct ts_call_stack *stack = take(calls, sizeof *stack);
     *stack = (struct ts_call_stack){
         .frames = take(calls, FIRST_FRAMES * sizeof *stack->frames),
@@ -161,6 +167,7 @@ struct ts_call_stack *ts_stack_create(struct ts_calls *calls, uint32_t root, uin
         .saved_capacity = FIRST_SAVED,
         .base = base,
         .root = root,
+        .shared = evicted && calls->can_read,
     };
     stack->top = stack->frames;
     *stack->top = (struct ts_call_frame){.sp = base, .return_address = TS_WATCHED_MARK};
@@ -168,12 +175,31 @@ struct ts_call_stack *ts_stack_create(struct ts_calls *calls, uint32_t root, uin
     return stack;
 }
 
-void ts_stack_destroy(struct ts_calls *calls, struct ts_call_stack *stack)
+struct ts_call_stack *ts_stack_copy(struct ts_calls *calls, const struct ts_call_stack *stack)
 {
-    extract(calls, stack);
+    struct ts_call_stack *copy = copied(calls, stack, sizeof *stack, sizeof *stack);
+    size_t depth = (size_t)(stack->top - stack->frames);
+    while (copy->capacity > 2 * depth + FIRST_FRAMES)
+        copy->capacity /= 2;
+    copy->frames = copied(calls, stack->frames, (depth + 1) * sizeof *stack->frames,
+                          copy->capacity * sizeof *stack->frames);
+    copy->saved = copied(calls, stack->saved, stack->saved_count * sizeof *stack->saved,
+                         stack->saved_capacity * sizeof *stack->saved);
+    copy->top = copy->frames + depth;
+    return copy;
+}
+
+void ts_stack_release(struct ts_calls *calls, struct ts_call_stack *stack)
+{
     release(calls, stack->frames, stack->capacity * sizeof *stack->frames);
     release(calls, stack->saved, stack->saved_capacity * sizeof *stack->saved);
     release(calls, stack, sizeof *stack);
+}
+
+void ts_stack_destroy(struct ts_calls *calls, struct ts_call_stack *stack)
+{
+    extract(calls, stack);
+    ts_stack_release(calls, stack);
 }
 
 void ts_stack_rebase(struct ts_calls *calls, struct ts_call_stack *stack, uint64_t base)
@@ -248,6 +274,8 @@ ts_stack_switch_by_return(struct ts_calls_thread *thread, uint64_t target, uint6
     ts_calls_lock(thread->calls);
     struct ts_call_stack *stack = ts_stack_above(thread->calls, sp);
     const struct ts_call_frame *frame = NULL;
+    if (stack && stack->shared && !stack->running)
+        ts_unshelve(thread->calls, stack, target, sp);
     if (stack && !stack->running && stack->top->sp == sp && stack->top->return_address == target &&
         target) {
         frame = stack->top--;
@@ -261,6 +289,16 @@ ts_stack_switch_by_return(struct ts_calls_thread *thread, uint64_t target, uint6
     }
     ts_calls_unlock(thread->calls);
     return frame;
+}
+
+void ts_calls_maybe_copied(struct ts_calls_thread *thread, uint64_t target, uint64_t sp)
+{
+    ts_calls_lock(thread->calls);
+    suspend(thread);
+    ts_shelve(thread->calls, thread->stack);
+    ts_unshelve(thread->calls, thread->stack, target, sp);
+    resume(thread, thread->stack, 0);
+    ts_calls_unlock(thread->calls);
 }
 
 static struct ts_tally *wanted_tally(const struct ts_calls_thread *thread)
@@ -346,16 +384,9 @@ void ts_calls_start_as(struct ts_calls_thread *thread, const struct ts_calls_thr
 void ts_calls_copy_suspended(struct ts_calls *calls, const struct ts_calls *parent)
 {
     for (const struct ts_call_stack *old = ts_stack_above(parent, 0); old;
-         old = ts_stack_next(parent, old)) {
-        if (old->running)
-            continue;
-        struct ts_call_stack *stack = take(calls, sizeof *stack);
-        *stack = *old;
-        stack->frames = copied(calls, old->frames, old->capacity * sizeof *old->frames);
-        stack->saved = copied(calls, old->saved, old->saved_capacity * sizeof *old->saved);
-        stack->top = stack->frames + (old->top - old->frames);
-        insert(calls, stack);
-    }
+         old = ts_stack_next(parent, old))
+        if (!old->running)
+            insert(calls, ts_stack_copy(calls, old));
 }
 
 void ts_calls_finish(struct ts_calls_thread *thread)
@@ -377,19 +408,24 @@ void ts_tally_inherit(struct ts_tally *tally, const struct ts_tally *parent)
     tally->limit = parent->limit;
 }
 
+static void forget_resumes(struct ts_call_frame *frame, const struct ts_call_frame *top)
+{
+    for (; frame <= top; frame++)
+        if (!(frame->return_address & TS_SIGNAL_MARK)) {
+            frame->resume = 0;
+            frame->return_address |= TS_WATCHED_MARK;
+        }
+}
+
 void ts_calls_forked(struct ts_calls_thread *thread)
 {
     struct ts_calls *calls = thread->calls;
     ts_calls_unlock(calls); /* Whoever held it is not in this process. */
     for (struct ts_call_stack *stack = ts_stack_above(calls, 0); stack;
-         stack = ts_stack_next(calls, stack)) {
-        if (stack->running && stack != thread->stack)
-            continue;
-        struct ts_call_frame *top = stack->running ? thread->tally->top : stack->top;
-        for (struct ts_call_frame *frame = stack->frames; frame <= top; frame++)
-            if (!(frame->return_address & TS_SIGNAL_MARK)) {
-                frame->resume = 0;
-                frame->return_address |= TS_WATCHED_MARK;
-            }
-    }
+         stack = ts_stack_next(calls, stack))
+        if (!stack->running || stack == thread->stack)
+            forget_resumes(stack->frames, stack->running ? thread->tally->top : stack->top);
+    for (unsigned i = 0; i < TS_CALLS_SHELVES; i++)
+        for (struct ts_call_stack *copy = calls->shelves[i]; copy; copy = copy->lower)
+            forget_resumes(copy->frames, copy->top);
 }

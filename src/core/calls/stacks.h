@@ -16,6 +16,8 @@ struct ts_call_stack {
     uint32_t root; /* TS_ROOT_PROGRAM, TS_ROOT_THREAD or TS_ROOT_COROUTINE */
     uint32_t signal_frames;
     bool running;
+    bool shared;     /* Another coroutine had its memory before, and may come back. */
+    uint64_t digest; /* Of its frames, if it is on a shelf. */
 
     /* While it is suspended. */
     struct ts_call_frame *top;
@@ -57,6 +59,10 @@ void ts_calls_unlock(struct ts_calls *calls);
 struct ts_call_stack *ts_stack_create(struct ts_calls *calls, uint32_t root, uint64_t base);
 void ts_stack_destroy(struct ts_calls *calls, struct ts_call_stack *stack);
 
+/* A suspended stack's copy, which is not in the tree, and the end of such a one. */
+struct ts_call_stack *ts_stack_copy(struct ts_calls *calls, const struct ts_call_stack *stack);
+void ts_stack_release(struct ts_calls *calls, struct ts_call_stack *stack);
+
 /* Gives the stack another base. */
 void ts_stack_rebase(struct ts_calls *calls, struct ts_call_stack *stack, uint64_t base);
 
@@ -72,6 +78,13 @@ void ts_stack_switch(struct ts_calls_thread *thread, struct ts_call_stack *stack
  * takes the lock itself. */
 const struct ts_call_frame *ts_stack_switch_by_return(struct ts_calls_thread *thread,
                                                       uint64_t target, uint64_t sp);
+
+/* shelf.c. Both need the lock, and a stack that is suspended. */
+
+void ts_shelve(struct ts_calls *calls, const struct ts_call_stack *stack);
+
+/* Before a return: gives the stack those shelved frames that its memory agrees with best. */
+void ts_unshelve(struct ts_calls *calls, struct ts_call_stack *stack, uint64_t target, uint64_t sp);
 
 /* calls.c */
 

@@ -215,7 +215,8 @@ static void emit_return(struct ts_region *region, const struct ts_x86_step *step
     struct ts_assembler *a = assembler(region);
     const struct ts_x86_instruction *instruction = &step->instruction;
     bool pops = instruction->form == TS_FORM_RETURN;
-    bool slow = !pops || instruction->popped || space->request->limits.max_contexts;
+    bool copies = ts_table_get(space->stack_copiers, region->function.id);
+    bool slow = !pops || copies || instruction->popped || space->request->limits.max_contexts;
     current_block(region)->site =
         ts_add_site_at(region, pops ? TS_SITE_RETURN : TS_SITE_SWITCH, step, 0);
     if (pops) {
@@ -227,6 +228,8 @@ static void emit_return(struct ts_region *region, const struct ts_x86_step *step
     }
     if (slow)
         store(a, gs(TS_GS_TARGET), R10);
+    if (copies)
+        store_constant_32(a, gs(TS_GS_MAYBE_COPIED), true);
     if (slow && pops)
         lea(a, RSP, based(RSP, instruction->popped + (int32_t)sizeof(uint64_t)));
     uint64_t function = ts_space_entry(space, region->function.id)->cell;

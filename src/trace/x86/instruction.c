@@ -161,6 +161,9 @@ static void read_change_of_sp(const struct decoded *decoded, struct ts_x86_instr
         out->sp_from_frame_pointer = source->mem.base == ZYDIS_REGISTER_RBP;
         out->loads_sp = !out->sp_from_frame_pointer && source->mem.base != ZYDIS_REGISTER_RSP;
         break;
+    case ZYDIS_MNEMONIC_ADD:
+        out->shifts_sp = named && source->type != ZYDIS_OPERAND_TYPE_IMMEDIATE;
+        break;
     case ZYDIS_MNEMONIC_POP:
     case ZYDIS_MNEMONIC_XOR:
         out->loads_sp = named;

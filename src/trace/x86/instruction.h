@@ -47,6 +47,7 @@ struct ts_x86_instruction {
     bool stores;     /* To memory other than the stack. */
     bool loads_sp;   /* From something other than sp or the frame pointer. */
     bool sp_from_frame_pointer;
+    bool shifts_sp;  /* It adds a register to sp. */
     bool interrupts; /* int3 and the like, whose signal comes with the pc after them. */
 };
 

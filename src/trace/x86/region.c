@@ -91,7 +91,7 @@ static void read_run(struct ts_region *region, uint64_t address)
 {
     struct run *run = &search.runs[search.run_count++];
     *run = (struct run){address, region->step_count, region->step_count};
-    bool sp_loaded = false, frame_pointer_set = false;
+    bool sp_loaded = false, shifted = false, frame_pointer_set = false;
     unsigned marker = 0;
     const struct ts_x86_instruction *last = NULL;
     do {
@@ -119,6 +119,9 @@ static void read_run(struct ts_region *region, uint64_t address)
         step->sp_loaded = sp_loaded;
         if (sp_loaded)
             ts_table_put(region->space->stack_switchers, region->function.id, true);
+        shifted |= instruction->shifts_sp;
+        if (shifted && is_call(instruction))
+            ts_table_put(region->space->stack_copiers, region->function.id, true);
         sp_loaded &= !is_call(instruction);
         address = ts_x86_end(instruction);
         last = instruction;

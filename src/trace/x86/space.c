@@ -108,6 +108,7 @@ struct ts_x86_space *ts_space_create(const struct ts_trace_request *request, pid
         .partial_blocks = g_hash_table_new(NULL, NULL),
         .entries = g_hash_table_new(NULL, NULL),
         .waiting_calls = g_hash_table_new(NULL, NULL),
+        .stack_copiers = g_hash_table_new(NULL, NULL),
         .stack_switchers = g_hash_table_new(NULL, NULL),
     };
     place_runtime(space);
@@ -128,7 +129,8 @@ struct ts_x86_space *ts_space_create(const struct ts_trace_request *request, pid
 void ts_space_drop_translations(struct ts_x86_space *space)
 {
     GHashTable *tables[] = {space->blocks_by_address, space->doors,         space->partial_blocks,
-                            space->entries,           space->waiting_calls, space->stack_switchers};
+                            space->entries,           space->waiting_calls, space->stack_switchers,
+                            space->stack_copiers};
     GArray *arrays[] = {space->blocks,         space->marks,  space->sites,
                         space->indirect_sites, space->tables, space->nowhere.blocks};
     for (size_t i = 0; i < G_N_ELEMENTS(tables); i++)

@@ -126,6 +126,7 @@ struct ts_x86_space {
     GHashTable *entries;         /* Function to the code that calls go to. */
     GHashTable *waiting_calls;   /* Function to the first site that waits for that. */
     GHashTable *stack_switchers; /* The functions that load sp. */
+    GHashTable *stack_copiers;   /* Those that add a register to it, and then make a call. */
 };
 
 static inline uint32_t ts_table_get(GHashTable *table, uint64_t key)

@@ -272,6 +272,30 @@ KEEP void case_switch_by_jump(void)
     run_by_hand(swap_and_jump);
 }
 
+/* Both bodies run on one stack, and the scheduler copies them in and out of it. */
+KEEP void switch_on_shared_stack(int from, int to)
+{
+    static char copies[COROUTINES][STACK_SIZE];
+    if (to && !stack_pointers[to]) {
+        void **top = (void **)stacks[1] - 2;
+        *top = (void *)bodies[to];
+        stack_pointers[to] = top - SAVED_REGISTERS;
+    } else if (to) {
+        memcpy(stacks[0], copies[to], STACK_SIZE);
+    }
+    swap_and_return(&stack_pointers[from], &stack_pointers[to]);
+    if (to)
+        memcpy(copies[to], stacks[0], STACK_SIZE);
+    NO_TAIL();
+}
+
+KEEP void case_shared_stack(void)
+{
+    switch_to = switch_on_shared_stack;
+    schedule();
+    NO_TAIL();
+}
+
 static jmp_buf buffers[COROUTINES];
 static int started[COROUTINES] = {1};
 void start_on(void *stack, void (*body)(void));
@@ -386,6 +410,7 @@ int main(int count, char **arguments)
         {"stacks_in_a_frame", case_stacks_in_a_frame},
         {"migration", case_migration},
         {"switch_by_return", case_switch_by_return},
+        {"shared_stack", case_shared_stack},
         {"switch_by_jump", case_switch_by_jump},
         {"switch_by_longjmp", case_switch_by_longjmp},
         {"coroutines_that_end", case_coroutines_that_end},

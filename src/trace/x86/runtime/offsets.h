@@ -15,6 +15,7 @@
 #define TS_GS_THREAD 328
 #define TS_GS_RSEQ 336
 #define TS_GS_OPERAND 344
+#define TS_GS_MAYBE_COPIED 348
 #define TS_GS_TALLY 352
 #define TS_GS_CLOCK 352
 #define TS_GS_TOP 360

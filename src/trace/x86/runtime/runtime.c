@@ -328,6 +328,10 @@ ENTRY __attribute__((flatten)) uint64_t ts_runtime_return(struct ts_runtime_thre
 {
     struct ts_tally *tally = thread->model.tally;
     struct ts_bank *bank = bank_of(tally);
+    if (bank->maybe_copied) {
+        bank->maybe_copied = false;
+        ts_calls_maybe_copied(&thread->model, bank->target, context->rsp);
+    }
     const struct ts_call_frame *frame = ts_calls_return(&thread->model, bank->target, context->rsp);
     if (!frame) {
         bank->key = bank->operand;
@@ -360,6 +364,7 @@ static void start_program(struct ts_runtime_process *process)
     process->calls->pushed_by_call = sizeof(uint64_t);
     process->calls->allocate = allocate;
     process->calls->yield = yield;
+    process->calls->can_read = can_read_word;
     process->calls->alone = true; /* A child of vfork never runs beside its parent. */
     process->calls->paused = process->starts_paused;
 }

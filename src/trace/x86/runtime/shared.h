@@ -30,8 +30,9 @@ struct ts_bank {
     uint64_t key, target;                  /* Of the link that is wanted. */
     uint64_t next;                         /* Where the runtime leaves to. */
     struct ts_runtime_thread *thread;
-    uint64_t rseq;    /* The thread's struct rseq. */
-    uint32_t operand; /* An arc's cell or a site's key. */
+    uint64_t rseq;         /* The thread's struct rseq. */
+    uint32_t operand;      /* An arc's cell or a site's key. */
+    uint32_t maybe_copied; /* The return that is being made needs ts_calls_maybe_copied. */
     struct ts_tally tally;
 };
 
@@ -167,6 +168,7 @@ TS_CHECK_GS(rax, TS_GS_RAX);
 TS_CHECK_GS(borrowed, TS_GS_BORROWED);
 TS_CHECK_GS(rdx, TS_GS_RDX);
 TS_CHECK_GS(operand, TS_GS_OPERAND);
+TS_CHECK_GS(maybe_copied, TS_GS_MAYBE_COPIED);
 TS_CHECK_GS(key, TS_GS_KEY);
 TS_CHECK_GS(target, TS_GS_TARGET);
 TS_CHECK_GS(next, TS_GS_NEXT);
