@@ -24,7 +24,8 @@ def make_stacks(count: int, shared: bool = True, seed: int = 1) -> Stacks:
         trunk = trunk[: max(2, min(50, len(trunk) - chance.randrange(3)))]
         found.append(trunk + tuple(chance.choices(NAMES, k=chance.randint(2, 5) if shared else chance.randint(8, 48))))
     stacks = dict.fromkeys(found, 1)
-    for stack in chance.choices(found, [1 / (rank + 10) for rank in range(count)], k=count * SAMPLES_EACH - len(stacks)):
+    weights = [1 / (rank + 10) for rank in range(count)]
+    for stack in chance.choices(found, weights, k=count * SAMPLES_EACH - len(stacks)):
         stacks[stack] += 1
     return stacks
 

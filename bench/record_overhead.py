@@ -32,7 +32,7 @@ def compare(name: str, command: list[str], options: argparse.Namespace, folder: 
     if options.perf:
         lines.append(f"perf record -q -F 999 --call-graph dwarf -- {line} && perf script --no-inline")
     rounds = [[measure("sh", "-c", each, cwd=folder) for each in lines] for _ in range(options.rounds)]
-    alone, *others = (Cost(*map(min, zip(*costs))) for costs in zip(*rounds))
+    alone, *others = (Cost(min(c.wall for c in costs), min(c.cpu for c in costs), 0) for costs in zip(*rounds))
     figures = "".join(f" {cost.wall / alone.wall:9.3f}x {(cost.cpu - alone.cpu) * 1000:9.0f}" for cost in others)
     print(f"{name:10} {alone.wall:7.2f}{figures}", flush=True)
     return others[0].wall / alone.wall

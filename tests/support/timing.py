@@ -15,8 +15,9 @@ class Cost(NamedTuple):
 
 
 def start(command: tuple[object, ...], **options: Any) -> "subprocess.Popen[bytes]":
-    quiet = {"stdin": subprocess.DEVNULL, "stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-    return subprocess.Popen([str(word) for word in command], **(quiet | options))
+    for stream in "stdin", "stdout", "stderr":
+        options.setdefault(stream, subprocess.DEVNULL)
+    return subprocess.Popen([str(word) for word in command], **options)
 
 
 def measure_once(command: tuple[object, ...], statuses: tuple[int, ...], **options: Any) -> Cost:
