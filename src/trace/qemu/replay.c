@@ -2,6 +2,7 @@
 
 enum {
     MAX_LOOKAHEAD = 1 << 14, /* How many words may pass before the stack is used. */
+    PREFETCH_WORDS = 512,    /* Events come from the cache of another CPU, or from memory. */
     ROOT_MARGIN = 256,       /* More than a program moves sp before it first uses it. */
 };
 
@@ -424,6 +425,7 @@ static __attribute__((noinline)) const uint32_t *replay_quickly(struct ts_replay
     unsigned pushed_by_call = thread->model.calls->pushed_by_call;
     struct cursor cursor = cursor_of(thread);
     for (; at < end && *at < TS_MAX_RECORDS; at++) {
+        __builtin_prefetch(at + PREFETCH_WORDS);
         struct ts_traced_block *block = by_id[*at], *last = cursor.last;
         if (!block || !block->is_simple)
             break;

@@ -6,6 +6,9 @@
 #include <sys/mman.h>
 #include <time.h>
 #include <unistd.h>
+#ifdef __SSE2__
+#include <emmintrin.h>
+#endif
 
 enum { PAUSE_NS = 100000, PAUSES_FOR_A_STREAM = 20000, DISCARDED_WORDS = 1024 };
 
@@ -83,7 +86,18 @@ static uint32_t take_chunk(void)
 }
 
 /* Copying looks wasteful, but a store to a line that the reader's CPU has had stalls the emulator
- * for long, and a copy waits for many such lines at once. */
+ * for long. A copy waits for many such lines at once, or for none if it can go past the caches. */
+static void copy_events(uint32_t *chunk, const uint32_t *draft, size_t words)
+{
+#ifdef __SSE2__
+    for (size_t i = 0; i < words; i += sizeof(__m128i) / sizeof *draft)
+        _mm_stream_si128((__m128i *)(chunk + i), _mm_load_si128((const __m128i *)(draft + i)));
+    _mm_sfence();
+#else
+    memcpy(chunk, draft, words * sizeof *draft);
+#endif
+}
+
 static void queue_events(struct ts_stream *stream, uint32_t chunk)
 {
     struct ts_chunk_state *state = &ts_shared->chunk_states[chunk - 1];
@@ -91,7 +105,7 @@ static void queue_events(struct ts_stream *stream, uint32_t chunk)
     size_t words = (size_t)(stream->at - events);
     state->stream = index;
     state->words = (uint32_t)words;
-    memcpy(ts_shared->chunks[chunk - 1], events, words * sizeof *events);
+    copy_events(ts_shared->chunks[chunk - 1], events, words);
     __atomic_store_n(&stream->at, events, __ATOMIC_RELAXED);
     __atomic_fetch_add(&ts_shared->backlog, 1, __ATOMIC_RELAXED);
     state->next = __atomic_load_n(&ts_shared->queue, __ATOMIC_RELAXED);
