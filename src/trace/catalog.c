@@ -137,6 +137,8 @@ static struct ts_catalog_file *file_of(struct ts_catalog *catalog, pid_t pid,
     file = g_new0(struct ts_catalog_file, 1);
     file->binary = open_mapped(catalog, pid, mapping);
     file->is_loader = file->binary && is_loader(file->binary->name);
+    if (file->binary)
+        ts_source_prepare(file->binary);
     forget_analysis(catalog, file);
     g_ptr_array_add(catalog->files, file);
     file->number = catalog->files->len;
