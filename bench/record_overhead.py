@@ -2,7 +2,7 @@
 
 Usage: record_overhead.py [--rounds N] [--perf] [--long | WORKLOAD...]
 
-Each figure is the least of its rounds, which take turns. --long runs two programs of about 10 s,
+The ways take turns, and each figure is the median of its rounds. --long runs two programs of about 10 s,
 one whose stacks fit a copy and one whose stacks do not. --perf adds `perf record --call-graph dwarf`
 followed by `perf script --no-inline`, and takes a few minutes.
 """
@@ -10,11 +10,11 @@ followed by `perf script --no-inline`, and takes a few minutes.
 import argparse
 import shlex
 import tempfile
-from statistics import geometric_mean
+from statistics import geometric_mean, median
 
 from harness import TRUESTACK
 from recording import workload, workloads
-from timing import Cost, measure
+from timing import measure
 
 
 def lengthened(name: str, folder: str) -> list[str]:
@@ -32,13 +32,11 @@ def compare(name: str, command: list[str], options: argparse.Namespace, folder: 
     if options.perf:
         lines.append(f"perf record -q -F 999 --call-graph dwarf -- {line} && perf script --no-inline")
     rounds = [[measure("sh", "-c", each, cwd=folder) for each in lines] for _ in range(options.rounds)]
-    alone, *others = (Cost(min(c.wall for c in costs), min(c.cpu for c in costs), 0) for costs in zip(*rounds))
-    figures = "".join(f" {cost.wall / alone.wall:9.3f}x {(cost.cpu - alone.cpu) * 1000:9.0f}" for cost in others)
-    print(f"{name:10} {alone.wall:7.2f}{figures}", flush=True)
-    return others[0].wall / alone.wall
-
-
-def main() -> None:
+        ratios = [median(costs[tool].wall / costs[0].wall for costs in rounds) for tool in range(1, len(lines))]
+    added = [median(costs[tool].cpu - costs[0].cpu for costs in rounds) for tool in range(1, len(lines))]
+    figures = "".join(f" {ratio:9.3f}x {cpu * 1000:9.0f}" for ratio, cpu in zip(ratios, added))
+    print(f"{name:10} {median(costs[0].wall for costs in rounds):7.2f}{figures}", flush=True)
+    return ratios[0]def main() -> None:
     parser = argparse.ArgumentParser(usage=__doc__)
     parser.add_argument("--rounds", type=int, default=1)
     parser.add_argument("--perf", action="store_true")

@@ -1,6 +1,6 @@
 """Times `truestack trace` beside Callgrind and the program alone, and compares their output and memory.
 
-With no names it runs the quick programs, in under a minute. --all adds the long workloads, for
+With no names it runs the quick programs, in two minutes. --all adds the long workloads, for
 which Callgrind needs about six minutes.
 """
 
@@ -50,7 +50,7 @@ def main() -> None:
         for name in options.names or QUICK + WORKLOADS * options.all:
             command = command_of(name, folder)
             (alone, expected), (ours, output), (theirs, _) = (
-                cost_and_output(tool + command, 5 if name == "true" else 1) for tool in tools)
+                cost_and_output(tool + command, 3 if name in QUICK else 1) for tool in tools)
             print(f"{name:12}{alone.wall:7.2f}s{ours.wall:7.2f}s{theirs.wall:9.2f}s{theirs.wall / ours.wall:7.1f}x"
                   f"{theirs.cpu / ours.cpu:7.1f}x{ours.megabytes:10.0f}{theirs.megabytes:14.0f}  "
                   f"{'same' if output == expected else 'DIFFERENT'}", flush=True)

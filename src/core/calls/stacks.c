@@ -291,7 +291,8 @@ ts_stack_switch_by_return(struct ts_calls_thread *thread, uint64_t target, uint6
     return frame;
 }
 
-void ts_calls_maybe_copied(struct ts_calls_thread *thread, uint64_t target, uint64_t sp)
+__attribute__((noinline, cold)) void ts_calls_maybe_copied(struct ts_calls_thread *thread,
+                                                           uint64_t target, uint64_t sp)
 {
     ts_calls_lock(thread->calls);
     suspend(thread);

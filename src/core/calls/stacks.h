@@ -81,10 +81,11 @@ const struct ts_call_frame *ts_stack_switch_by_return(struct ts_calls_thread *th
 
 /* shelf.c. Both need the lock, and a stack that is suspended. */
 
-void ts_shelve(struct ts_calls *calls, const struct ts_call_stack *stack);
+__attribute__((noinline)) void ts_shelve(struct ts_calls *calls, const struct ts_call_stack *stack);
 
 /* Before a return: gives the stack those shelved frames that its memory agrees with best. */
-void ts_unshelve(struct ts_calls *calls, struct ts_call_stack *stack, uint64_t target, uint64_t sp);
+__attribute__((noinline)) void ts_unshelve(struct ts_calls *calls, struct ts_call_stack *stack,
+                                           uint64_t target, uint64_t sp);
 
 /* calls.c */
 
