@@ -34,13 +34,16 @@ static uint32_t conditions(uc_engine *engine, unsigned flag_set)
 }
 
 /* It heeds a REX prefix that is not the last, takes ah as spl in lahf and ret's count as signed,
- * sizes branches as AMD does, and runs VEX forms as if they were SSE. */
+ * stores too much in a wide fnsave, takes a pause with REX.B for xchg, sizes branches as AMD does,
+ * and runs VEX forms as if they were SSE. */
 static bool unicorn_differs(const ZydisDecodedInstruction *decoded)
 {
     for (unsigned i = 0; i + 1 < decoded->raw.prefix_count; i++)
         if (decoded->raw.prefixes[i].value >> 4 == 4)
             return true;
     return decoded->mnemonic == ZYDIS_MNEMONIC_LAHF ||
+           (decoded->mnemonic == ZYDIS_MNEMONIC_FNSAVE && decoded->raw.rex.W) ||
+           (decoded->mnemonic == ZYDIS_MNEMONIC_PAUSE && decoded->raw.rex.B) ||
            (decoded->mnemonic == ZYDIS_MNEMONIC_RET && (int16_t)decoded->raw.imm[0].value.u < 0) ||
            (decoded->meta.branch_type && decoded->attributes & ZYDIS_ATTRIB_HAS_OPERANDSIZE) ||
            decoded->encoding != ZYDIS_INSTRUCTION_ENCODING_LEGACY;

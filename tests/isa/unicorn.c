@@ -349,17 +349,11 @@ static void report(const struct machine *machine, const char *fault, const uint8
     print_error(": wrong about %s: %s\n", fault, text);
 }
 
-/* Unicorn goes on to translate the code at the destination, which would then be stale, or junk. */
-static bool can_try(const struct machine *machine, const uint8_t *bytes,
+static bool can_try(const struct subject *subject, const uint8_t *bytes,
                     const struct ts_instruction *instruction)
 {
-    const struct subject *subject = machine->subject;
-    bool is_direct =
-        instruction->transfer == TS_TRANSFER_JUMP || instruction->transfer == TS_TRANSFER_CALL;
     return instruction->transfer < TS_TRANSFER_SYSTEM_CALL &&
-           !(subject->is_exempt && subject->is_exempt(bytes, instruction)) &&
-           !(is_direct && instruction->destination - CODE_START < CODE_SIZE &&
-             instruction->destination % CODE_STEP == 0);
+           !(subject->is_exempt && subject->is_exempt(bytes, instruction));
 }
 
 void check_against_unicorn(const struct subject *subject, const GArray *listing, unsigned count)
@@ -368,6 +362,7 @@ void check_against_unicorn(const struct subject *subject, const GArray *listing,
     machine_init(&machine, subject);
     count *= (unsigned)g_ascii_strtoull(g_getenv("ISA_ROUNDS") ?: "1", NULL, 10);
     unsigned finished = 0, faults = 0;
+
     for (unsigned trial = 0; trial < count;) {
         uint64_t address = CODE_START + trial * CODE_STEP % CODE_SIZE;
         uint8_t bytes[16];
@@ -375,13 +370,17 @@ void check_against_unicorn(const struct subject *subject, const GArray *listing,
         choose_bytes(machine.random, listing, bytes);
         if (!machine.abi->decode(machine.abi, bytes, sizeof bytes,
                                  (struct ts_place){address, subject->mode}, &instruction) ||
-            !can_try(&machine, bytes, &instruction))
+            !can_try(subject, bytes, &instruction))
             continue;
-        if (trial++ && address == CODE_START)
-            uc_ctl(machine.engine, (uc_control_type)(UC_CTL_TB_FLUSH | 1u << 30));
+        trial++;
+        /* Unicorn may have translated this place for an earlier trial, or as a jump's destination.
+         */
+        uc_ctl(machine.engine, (uc_control_type)(UC_CTL_TB_REMOVE_CACHE | 2u << 26 | 1u << 30),
+               address, address + CODE_STEP);
         memcpy(machine.memory + address, bytes, instruction.length);
         const char *fault = NULL;
         finished += try_instruction(&machine, &instruction, address, &fault);
+
         memset(machine.memory + address, 0, CODE_STEP); /* A later jump must not come upon it. */
         if (fault && faults++ < MAX_REPORTS)
             report(&machine, fault, bytes, &instruction);
