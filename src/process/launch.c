@@ -171,12 +171,15 @@ bool ts_launch_shield(int farewell, GError **error)
 {
     struct ts_launch launch = unstarted;
     sigset_t original;
+    pid_t parent = getpid();
     if (!fork_child(&launch, &original, error)) {
         ts_launch_deinit(&launch);
         return false;
     }
     if (launch.pid == 0) {
         prctl(PR_SET_PDEATHSIG, farewell);
+        if (getppid() != parent) /* It was killed before we could ask to be told. */
+            _exit(EXIT_FAILURE);
         pass_gate(launch.gate, &original);
         close(launch.gate);
         return true;
