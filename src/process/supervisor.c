@@ -181,23 +181,6 @@ const struct ts_abi *ts_tracee_registers(pid_t tid, struct ts_registers *out)
     return abi;
 }
 
-bool ts_tracee_set_registers(pid_t tid, const struct ts_abi *abi,
-                             const struct ts_registers *registers, uint64_t changed)
-{
-    uint8_t words[LARGEST_GENERAL_SET];
-    size_t size = ts_tracee_read_set(tid, NT_PRSTATUS, words, sizeof words);
-    for (size_t i = 0; i < abi->core.count && i < size / abi->word_size; i++) {
-        unsigned slot = abi->core.slots[i];
-        if (slot != TS_SLOT_PC && (slot >= TS_MAX_REGISTERS || !(changed & TS_BIT(slot))))
-            continue;
-        uint64_t wide = slot == TS_SLOT_PC ? registers->pc : registers->values[slot];
-        uint32_t narrow = (uint32_t)wide;
-        memcpy(words + i * abi->word_size, abi->word_size == 8 ? (void *)&wide : &narrow,
-               abi->word_size);
-    }
-    return size && ts_tracee_write_set(tid, NT_PRSTATUS, words, size);
-}
-
 bool ts_tracee_set_signal_info(pid_t tid, const siginfo_t *info)
 {
     return request(PTRACE_SETSIGINFO, tid, 0, (uintptr_t)info);

@@ -73,10 +73,6 @@ const struct ts_abi *ts_tracee_registers(pid_t tid, struct ts_registers *out);
 size_t ts_tracee_read_set(pid_t tid, unsigned note_type, void *out, size_t capacity);
 bool ts_tracee_write_set(pid_t tid, unsigned note_type, const void *bytes, size_t size);
 
-/* Changes the pc, and the registers that `changed` has a bit for. */
-bool ts_tracee_set_registers(pid_t tid, const struct ts_abi *abi,
-                             const struct ts_registers *registers, uint64_t changed);
-
 /* After TS_EVENT_SIGNAL: replaces what the thread will be told about the signal. */
 bool ts_tracee_set_signal_info(pid_t tid, const siginfo_t *info);
 

@@ -95,16 +95,6 @@ GArray *ts_task_list(pid_t pid, GError **error)
     return threads;
 }
 
-GArray *ts_task_children(pid_t tid)
-{
-    GArray *children = g_array_new(false, false, sizeof(pid_t));
-    g_autofree char *text = ts_task_file(tid, "children");
-    pid_t child;
-    for (char *at = text; at && (child = (pid_t)strtol(at, &at, 10));)
-        g_array_append_val(children, child);
-    return children;
-}
-
 const struct ts_abi *ts_task_abi(pid_t pid)
 {
     int file = open_task_file(pid, "exe");

@@ -34,9 +34,6 @@ bool ts_task_status(pid_t tid, struct ts_task_status *out);
 /* The ids (pid_t) of a process's threads, the main one first. */
 GArray *ts_task_list(pid_t pid, GError **error);
 
-/* The ids (pid_t) of the processes that one thread has started and not yet waited for. */
-GArray *ts_task_children(pid_t tid);
-
 /* The ABI of the program that a process runs, or NULL. */
 const struct ts_abi *ts_task_abi(pid_t pid);
 

@@ -1,9 +1,10 @@
-/* The stacks of an address space: their memory, their tree, and suspending and resuming them. */
+/* The stacks of an address space: their tree, and suspending and resuming them. */
 #include "core/calls/stacks.h"
 
 #include "core/base/map.h"
+#include "core/calls/pool.h"
 
-enum { SMALLEST_CLASS = 7, CHUNK_CLASS = 16, FIRST_FRAMES = 16, FIRST_SAVED = 8, SPINS = 200 };
+enum { FIRST_FRAMES = 16, FIRST_SAVED = 8, SPINS = 200 };
 
 void ts_calls_lock(struct ts_calls *calls)
 {
@@ -16,52 +17,6 @@ void ts_calls_lock(struct ts_calls *calls)
 void ts_calls_unlock(struct ts_calls *calls)
 {
     __atomic_clear(&calls->locked, __ATOMIC_RELEASE);
-}
-
-/* Memory comes in powers of two, each with a list of unused pieces. */
-
-static unsigned size_class(size_t size)
-{
-    unsigned bits = SMALLEST_CLASS;
-    while (TS_BIT(bits) < size)
-        bits++;
-    return bits;
-}
-
-static void release(struct ts_calls *calls, void *piece, size_t size)
-{
-    void **list = &calls->unused[size_class(size)];
-    *(void **)piece = *list;
-    *list = piece;
-}
-
-static void *take(struct ts_calls *calls, size_t size)
-{
-    unsigned bits = size_class(size);
-    if (!calls->unused[bits]) {
-        size_t chunk_size = (size_t)1 << (bits > CHUNK_CLASS ? bits : CHUNK_CLASS);
-        char *chunk = calls->allocate(chunk_size);
-        for (size_t offset = 0; offset < chunk_size; offset += (size_t)1 << bits)
-            release(calls, chunk + offset, size);
-    }
-    void **piece = calls->unused[bits];
-    calls->unused[bits] = *piece;
-    return piece;
-}
-
-static void *copied(struct ts_calls *calls, const void *items, size_t size, size_t room)
-{
-    return __builtin_memcpy(take(calls, room), items, size);
-}
-
-__attribute__((noinline, cold)) static void *doubled(struct ts_calls *calls, void *items,
-                                                     size_t *capacity, size_t item_size)
-{
-    size_t size = *capacity * item_size;
-    void *larger = copied(calls, items, size, 2 * size);
-    release(calls, items, size);
-    *capacity *= 2;
-    return larger;
 }
 
 /* The tree is a treap, ordered by base and then by the stack's own address. */
@@ -159,11 +114,11 @@ static bool evict(struct ts_calls *calls, uint64_t base)
 struct ts_call_stack *ts_stack_create(struct ts_calls *calls, uint32_t root, uint64_t base)
 {
     bool evicted = evict(calls, base);
-    struct ts_call_stack *stack = take(calls, sizeof *stack);
+    struct ts_call_stack *stack = ts_pool_take(calls, sizeof *stack);
     *stack = (struct ts_call_stack){
-        .frames = take(calls, FIRST_FRAMES * sizeof *stack->frames),
+        .frames = ts_pool_take(calls, FIRST_FRAMES * sizeof *stack->frames),
         .capacity = FIRST_FRAMES,
-        .saved = take(calls, FIRST_SAVED * sizeof *stack->saved),
+        .saved = ts_pool_take(calls, FIRST_SAVED * sizeof *stack->saved),
         .saved_capacity = FIRST_SAVED,
         .base = base,
         .root = root,
@@ -177,23 +132,23 @@ struct ts_call_stack *ts_stack_create(struct ts_calls *calls, uint32_t root, uin
 
 struct ts_call_stack *ts_stack_copy(struct ts_calls *calls, const struct ts_call_stack *stack)
 {
-    struct ts_call_stack *copy = copied(calls, stack, sizeof *stack, sizeof *stack);
+    struct ts_call_stack *copy = ts_pool_copy(calls, stack, sizeof *stack, sizeof *stack);
     size_t depth = (size_t)(stack->top - stack->frames);
     while (copy->capacity > 2 * depth + FIRST_FRAMES)
         copy->capacity /= 2;
-    copy->frames = copied(calls, stack->frames, (depth + 1) * sizeof *stack->frames,
-                          copy->capacity * sizeof *stack->frames);
-    copy->saved = copied(calls, stack->saved, stack->saved_count * sizeof *stack->saved,
-                         stack->saved_capacity * sizeof *stack->saved);
+    copy->frames = ts_pool_copy(calls, stack->frames, (depth + 1) * sizeof *stack->frames,
+                                copy->capacity * sizeof *stack->frames);
+    copy->saved = ts_pool_copy(calls, stack->saved, stack->saved_count * sizeof *stack->saved,
+                               stack->saved_capacity * sizeof *stack->saved);
     copy->top = copy->frames + depth;
     return copy;
 }
 
 void ts_stack_release(struct ts_calls *calls, struct ts_call_stack *stack)
 {
-    release(calls, stack->frames, stack->capacity * sizeof *stack->frames);
-    release(calls, stack->saved, stack->saved_capacity * sizeof *stack->saved);
-    release(calls, stack, sizeof *stack);
+    ts_pool_give(calls, stack->frames, stack->capacity * sizeof *stack->frames);
+    ts_pool_give(calls, stack->saved, stack->saved_capacity * sizeof *stack->saved);
+    ts_pool_give(calls, stack, sizeof *stack);
 }
 
 void ts_stack_destroy(struct ts_calls *calls, struct ts_call_stack *stack)
@@ -221,7 +176,7 @@ static void suspend(struct ts_calls_thread *thread)
         if (saved == end) {
             size_t count = stack->saved_capacity;
             stack->saved =
-                doubled(thread->calls, stack->saved, &stack->saved_capacity, sizeof *saved);
+                ts_pool_double(thread->calls, stack->saved, &stack->saved_capacity, sizeof *saved);
             saved = stack->saved + count;
             end = saved + count;
         }
@@ -333,7 +288,7 @@ void ts_calls_make_room(struct ts_calls_thread *thread)
     if (depth == stack->capacity - 1) {
         ts_calls_lock(thread->calls);
         stack->frames =
-            doubled(thread->calls, stack->frames, &stack->capacity, sizeof *stack->frames);
+            ts_pool_double(thread->calls, stack->frames, &stack->capacity, sizeof *stack->frames);
         ts_calls_unlock(thread->calls);
     }
     tally->top = stack->frames + depth;

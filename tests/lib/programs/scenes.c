@@ -313,7 +313,9 @@ FUNCTION static void print_stack(void)
 {
     ENTER();
     fflush(stdout);
-    truestack_print_backtrace(STDOUT_FILENO);
+    for (volatile int turn = 0; turn < 2;
+         turn++) /* The names that are checked are remembered ones. */
+        truestack_print_backtrace(turn ? STDOUT_FILENO : -1);
 }
 
 FUNCTION static void print(void)
