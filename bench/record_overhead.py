@@ -32,11 +32,14 @@ def compare(name: str, command: list[str], options: argparse.Namespace, folder: 
     if options.perf:
         lines.append(f"perf record -q -F 999 --call-graph dwarf -- {line} && perf script --no-inline")
     rounds = [[measure("sh", "-c", each, cwd=folder) for each in lines] for _ in range(options.rounds)]
-        ratios = [median(costs[tool].wall / costs[0].wall for costs in rounds) for tool in range(1, len(lines))]
+    ratios = [median(costs[tool].wall / costs[0].wall for costs in rounds) for tool in range(1, len(lines))]
     added = [median(costs[tool].cpu - costs[0].cpu for costs in rounds) for tool in range(1, len(lines))]
     figures = "".join(f" {ratio:9.3f}x {cpu * 1000:9.0f}" for ratio, cpu in zip(ratios, added))
     print(f"{name:10} {median(costs[0].wall for costs in rounds):7.2f}{figures}", flush=True)
-    return ratios[0]def main() -> None:
+    return ratios[0]
+
+
+def main() -> None:
     parser = argparse.ArgumentParser(usage=__doc__)
     parser.add_argument("--rounds", type=int, default=1)
     parser.add_argument("--perf", action="store_true")
