@@ -120,6 +120,13 @@ void ts_output_destroy(struct ts_output *output)
     g_free(output);
 }
 
+bool ts_output_would_replace(const char *output, const char *input)
+{
+    struct stat first, second;
+    return !stat(output, &first) && !stat(input, &second) && S_ISREG(first.st_mode) &&
+           first.st_dev == second.st_dev && first.st_ino == second.st_ino;
+}
+
 bool ts_wants_colour(FILE *stream)
 {
     const char *forbidden = getenv("NO_COLOR");

@@ -30,5 +30,8 @@ void ts_output_destroy(struct ts_output *output);
 typedef struct ts_output ts_output;
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(ts_output, ts_output_destroy)
 
+/* Whether both paths lead to one regular file. */
+bool ts_output_would_replace(const char *output, const char *input);
+
 /* Whether `stream` is a terminal, and neither NO_COLOR nor TERM=dumb forbids colour. */
 bool ts_wants_colour(FILE *stream);

@@ -1,10 +1,10 @@
 #include "cli/report_options.h"
 
+#include "base/output.h"
 #include "cli/command.h"
 #include "formats/print.h"
 
 #include <math.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 struct ts_report_options ts_report_options = {.write.min_percent = -1};
@@ -25,18 +25,11 @@ gboolean ts_parse_min_percent(const char *option, const char *text, void *data G
            (*percent <= 100 || ts_fail(error, "%s is at most 100", option));
 }
 
-static bool is_same_file(const char *a, const char *b)
-{
-    struct stat first, second;
-    return !stat(a, &first) && !stat(b, &second) && S_ISREG(first.st_mode) &&
-           first.st_dev == second.st_dev && first.st_ino == second.st_ino;
-}
-
 static bool check_paths(char *const *inputs, GError **error)
 {
     const char *output = ts_report_options.output, *sysroot = ts_report_options.read.sysroot;
     for (; output && *inputs; inputs++)
-        if (is_same_file(*inputs, output))
+        if (ts_output_would_replace(output, *inputs))
             return ts_fail(error, "%s is an input, and would be lost; give -o another name",
                            output);
     return !sysroot || g_file_test(sysroot, G_FILE_TEST_IS_DIR) ||

@@ -4,7 +4,6 @@
 #include "cli/command.h"
 
 #include <elf.h>
-#include <sys/stat.h>
 
 static char *output_path, *compiler;
 
@@ -12,13 +11,6 @@ static bool is_source(const char *path)
 {
     return g_str_has_suffix(path, ".s") || g_str_has_suffix(path, ".S") ||
            g_str_has_suffix(path, ".sx") || (compiler && strstr(compiler, "assembler"));
-}
-
-static bool is_same_file(const char *a, const char *b)
-{
-    struct stat first, second;
-    return stat(a, &first) == 0 && stat(b, &second) == 0 && first.st_dev == second.st_dev &&
-           first.st_ino == second.st_ino;
 }
 
 static bool fix(const char *path, struct ts_fix_result *result, GError **error)
@@ -36,7 +28,7 @@ static bool fix(const char *path, struct ts_fix_result *result, GError **error)
     g_autofree char *name = g_path_get_basename(path),
                     *debug_name = g_strconcat(name, ".debug", NULL);
     const char *destination = output_path ? output_path : is_binary ? debug_name : NULL;
-    if (destination && is_same_file(path, destination))
+    if (destination && ts_output_would_replace(destination, path))
         return ts_fail(error, "%s: fix never changes its input; name another file with -o", path);
     if (!output_path && destination && g_file_test(destination, G_FILE_TEST_EXISTS))
         return ts_fail(
