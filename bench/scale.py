@@ -2,7 +2,7 @@
 
 Usage: scale.py [FAMILY...]
 
-The inputs are used nowhere else. `ratio` is our time over the peer's, and `growth` is our time on the
+`ratio` is our time over the peer's, and `growth` is our time on the
 large input over that on the usual one: above 10, time grows faster than the input.
 """
 
@@ -17,17 +17,11 @@ from typing import NamedTuple
 from harness import BUILD, SOURCE, TARGETS, TRUESTACK, run
 from large_profile import make_stacks
 from profiles import folded_text
+from stack import waiting_threads
 from timing import Cost, measure
 
 SIZES = ("small", "usual", "large")
 PERL = "for (1..$ARGV[0]) { my %h; $h{$_ * 7919 % 10007} .= $_ for 1..500; join ',', sort map { s/1/x/gr } values %h }"
-THREADS = """
-import sys, threading
-for _ in range(int(sys.argv[1])):
-    threading.Thread(target=threading.Event().wait, daemon=True).start()
-print("ready", flush=True)
-sys.stdin.read()
-"""
 
 
 class Pair(NamedTuple):
@@ -92,7 +86,7 @@ def mending(size: int, folder: Path) -> Iterator[Pair]:
 
 
 def stacking(size: int, folder: Path) -> Iterator[Pair]:
-    command = ["/usr/bin/python3", "-c", THREADS, str((0, 20, 200)[size])]
+    command = waiting_threads((0, 20, 200)[size])
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
         assert process.stdout
         process.stdout.readline()

@@ -10,11 +10,16 @@ from timing import measure
 GDB = ("gdb", "-nx", "-batch", "-ex", "thread apply all bt")
 PYTHON = """
 import sys, threading
-for _ in range(32):
+for _ in range(int(sys.argv[1])):
     threading.Thread(target=threading.Event().wait, daemon=True).start()
 print("ready", flush=True)
 sys.stdin.read()
 """
+
+
+def waiting_threads(count: int) -> list[str]:
+    """A command that starts so many threads, says so, and ends when its input does."""
+    return ["/usr/bin/python3", "-c", PYTHON, str(count)]
 
 
 def seconds(*command: object, times: int = 9) -> float:
@@ -41,7 +46,7 @@ def main() -> None:
         waiter, core = Path(name, "waiter"), Path(name, "core")
         run("gcc", "-O2", "-g", "-o", waiter, SOURCE / "tests/stack/programs/waiter.c")
         compare("C, 2 threads", [waiter, "hold", 10], core)
-        compare("Python, 33 threads", ["/usr/bin/python3", "-c", PYTHON], core)
+        compare("Python, 33 threads", [*waiting_threads(32)], core)
         compare("C, 100,000 frames", [waiter, "wait", 50000], core, with_gdb=False)
 
 
