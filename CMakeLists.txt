@@ -30,7 +30,7 @@ endif()
 find_package(PkgConfig REQUIRED)
 
 # Each folder depends only on those before it.
-set(folders core base symbols process profile samples stack formats record trace audit lib cli)
+set(folders core base symbols process space profile samples stack formats record trace audit lib cli)
 if(TRUESTACK_STATIC)
   list(REMOVE_ITEM folders trace lib)
   add_compile_definitions(TS_WITHOUT_X86)

@@ -2,9 +2,9 @@
 #include "audit/check.h"
 #include "audit/plan.h"
 #include "audit/rule_text.h"
-#include "core/analysis/claims.h"
 #include "core/image/exidx.h"
 #include "core/image/tables.h"
+#include "core/rules/claims.h"
 
 /* A wrong frame makes every saved register wrong too, so it outranks them. */
 enum fault { UNJUDGED, RIGHT, WRONG_REGISTER, WRONG_FRAME, UNCOVERED };

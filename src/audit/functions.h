@@ -1,7 +1,7 @@
 /* The functions of a file, as `truestack functions` lists them. */
 #pragma once
 
-#include "core/analysis/survey.h"
+#include "core/functions/survey.h"
 #include "symbols/names.h"
 
 #include <stdio.h>

@@ -3,7 +3,7 @@
 #include "audit/plan.h"
 
 #include "audit/rule_text.h"
-#include "core/analysis/callees.h"
+#include "core/flow/callees.h"
 #include "core/isa/assembler.h"
 
 enum { VECTOR_SLOT_SIZE = 8 };

@@ -1,10 +1,10 @@
 #include "audit/subject.h"
 
 #include "base/progress.h"
-#include "core/analysis/callees.h"
-#include "core/analysis/derive.h"
 #include "core/base/sort.h"
+#include "core/flow/callees.h"
 #include "core/isa/assembler.h"
+#include "core/values/derive.h"
 
 /* Real files take 1 or 2 for a byte. */
 enum { SPARE_EFFORT = 6000000, EFFORT_FOR_A_BYTE = 8 };

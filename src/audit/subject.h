@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/reserve.h"
-#include "core/analysis/rules.h"
+#include "core/rules/rules.h"
 #include "symbols/names.h"
 
 struct ts_subject {

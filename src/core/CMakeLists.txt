@@ -1,4 +1,4 @@
-ts_layer(core FOLDERS base isa image analysis unwind calls)
+ts_layer(core FOLDERS base isa image values flow functions rules unwind calls)
 if(TRUESTACK_STATIC)
   file(GLOB x86_sources isa/x86*.c)
   set_source_files_properties(${x86_sources} PROPERTIES HEADER_FILE_ONLY ON)

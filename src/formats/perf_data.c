@@ -3,7 +3,7 @@
 #include "base/mapped_file.h"
 #include "base/spool.h"
 #include "profile/naming.h"
-#include "samples/walker.h"
+#include "space/walker.h"
 
 #include <errno.h>
 #include <inttypes.h>

@@ -2,7 +2,7 @@
 #include "formats/perf_data_private.h"
 
 #include "base/progress.h"
-#include "samples/mappings.h"
+#include "space/mappings.h"
 
 #include <errno.h>
 #include <sys/mman.h>

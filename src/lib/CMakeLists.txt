@@ -21,8 +21,8 @@ elseif(decoder STREQUAL ppc)
 endif()
 
 set(core ${PROJECT_SOURCE_DIR}/src/core)
-file(GLOB core_sources CONFIGURE_DEPENDS ${core}/base/*.c ${core}/image/*.c ${core}/analysis/*.c
-     ${core}/unwind/*.c ${core}/isa/*.c)
+file(GLOB core_sources CONFIGURE_DEPENDS ${core}/base/*.c ${core}/image/*.c ${core}/values/*.c
+     ${core}/flow/*.c ${core}/functions/*.c ${core}/rules/*.c ${core}/unwind/*.c ${core}/isa/*.c)
 list(REMOVE_ITEM decoders ${decoder})
 list(JOIN decoders | foreign)
 list(FILTER core_sources EXCLUDE REGEX "/isa/(${foreign})[^/]*$")

@@ -1,6 +1,6 @@
 #include "truestack.h"
 
-#include "core/analysis/survey.h"
+#include "core/functions/survey.h"
 #include "lib/analyser.h"
 
 struct request {

@@ -1,8 +1,8 @@
 #include "lib/space.h"
 
-#include "core/analysis/trampolines.h"
 #include "core/image/elf.h"
 #include "core/image/symbols.h"
+#include "core/rules/trampolines.h"
 #include "lib/readable.h"
 
 #include <string.h>

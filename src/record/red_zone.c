@@ -3,7 +3,7 @@
 #include "base/mapped_file.h"
 #include "core/image/elf.h"
 #include "core/image/tables.h"
-#include "samples/mappings.h"
+#include "space/mappings.h"
 
 #include <elf.h>
 #include <unistd.h>

@@ -1,1 +1,1 @@
-ts_layer(samples USES ts_profile ts_process ts_symbols)
+ts_layer(samples USES ts_profile ts_space)

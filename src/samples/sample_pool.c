@@ -1,6 +1,6 @@
 #include "samples/sample_pool.h"
 
-#include "samples/mappings.h"
+#include "space/mappings.h"
 
 #include <sched.h>
 #include <sys/resource.h>

@@ -2,9 +2,9 @@
 #pragma once
 
 #include "profile/profile.h"
-#include "samples/jit_names.h"
 #include "samples/samples.h"
-#include "samples/walker.h"
+#include "space/jit_names.h"
+#include "space/walker.h"
 #include "symbols/kallsyms.h"
 
 /* A thread from its start or exec to its end. It is an atomic rc box. */

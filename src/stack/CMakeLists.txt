@@ -1,1 +1,1 @@
-ts_layer(stack USES ts_samples)
+ts_layer(stack USES ts_space)

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "process/core_file.h"
-#include "samples/mappings.h"
+#include "space/mappings.h"
 #include "stack/stack.h"
 
 /* NULL if the executable is not the one that made the core. `path` names the core. */

@@ -1,8 +1,8 @@
 /* Stacks as text, with names, source lines and inlined frames. */
 #pragma once
 
-#include "samples/jit_names.h"
-#include "samples/walker.h"
+#include "space/jit_names.h"
+#include "space/walker.h"
 #include "stack/stack.h"
 
 struct ts_stack_printer {

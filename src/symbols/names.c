@@ -1,8 +1,8 @@
 #include "symbols/names.h"
 
-#include "core/analysis/walk.h"
 #include "core/base/sort.h"
 #include "core/base/text.h"
+#include "core/flow/walk.h"
 #include "symbols/object.h"
 #include "symbols/parts.h"
 

@@ -1,7 +1,7 @@
 /* What functions are called, and where their code came from. */
 #pragma once
 
-#include "core/analysis/extents.h"
+#include "core/functions/extents.h"
 #include "symbols/binary.h"
 
 struct ts_name {

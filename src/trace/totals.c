@@ -1,6 +1,6 @@
 #include "trace/totals.h"
 
-#include "samples/jit_names.h"
+#include "space/jit_names.h"
 #include "symbols/binary.h"
 
 #include <inttypes.h>

@@ -1,5 +1,5 @@
 #include "base/reserve.h"
-#include "core/analysis/walk.h"
+#include "core/flow/walk.h"
 #include "support/fixture.h"
 #include "support/unit.h"
 #include "symbols/binary.h"

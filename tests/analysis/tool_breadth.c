@@ -3,8 +3,8 @@
  * have no rule or a different one. Then prints the counts of addresses, of those with a rule, and
  * of those that agree. */
 #include "base/reserve.h"
-#include "core/analysis/rules.h"
 #include "core/image/tables.h"
+#include "core/rules/rules.h"
 #include "symbols/binary.h"
 
 #include <inttypes.h>

@@ -1,5 +1,5 @@
 /* Any bytes as an ELF file: its image, its tables, and the functions that are found in it. */
-#include "core/analysis/survey.h"
+#include "core/functions/survey.h"
 #include "core/image/elf.h"
 #include "core/image/symbols.h"
 #include "core/image/tables.h"

@@ -1,6 +1,6 @@
 /* The quick survey and the skimmer, against the full survey and the decoder. */
-#include "core/analysis/callees.h"
-#include "core/analysis/survey.h"
+#include "core/flow/callees.h"
+#include "core/functions/survey.h"
 #include "core/isa/skim.h"
 #include "image/opened.h"
 #include "support/fixture.h"

@@ -2,7 +2,7 @@
  * "START END ENTRY CERTAIN STUB MODE". With --ask it looks up only the addresses on standard input,
  * as a profiler would, and adds the microseconds that each took. */
 #include "base/reserve.h"
-#include "core/analysis/extents.h"
+#include "core/functions/extents.h"
 #include "symbols/binary.h"
 
 #include <inttypes.h>

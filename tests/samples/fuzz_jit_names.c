@@ -1,4 +1,4 @@
-#include "samples/jit_names.h"
+#include "space/jit_names.h"
 
 #include <glib/gstdio.h>
 

@@ -2,9 +2,9 @@
 #include "support/fixture.h"
 #include "support/unit.h"
 
-#include "samples/jit_names.h"
-#include "samples/mappings.h"
 #include "samples/record_queue.h"
+#include "space/jit_names.h"
+#include "space/mappings.h"
 
 #include <stdio.h>
 

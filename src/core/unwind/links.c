@@ -1,6 +1,6 @@
 #include "core/unwind/links.h"
 
-#include "core/analysis/routes.h"
+#include "core/rules/routes.h"
 
 _Static_assert(TS_MAX_HOPS + 1 <= TS_MAX_TAIL_CALLERS, "a route and its unnamed hops must fit");
 

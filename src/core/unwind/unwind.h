@@ -1,7 +1,7 @@
 /* Registers, memory and rules to a stack, one frame at a time, with the reason why it ended. */
 #pragma once
 
-#include "core/analysis/rules.h"
+#include "core/rules/rules.h"
 
 /* Code as it is mapped in a program. */
 struct ts_module {

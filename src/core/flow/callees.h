@@ -1,0 +1,74 @@
+/* What can be told of a callee without walking all of it. Each answer is remembered. */
+#pragma once
+
+#include "core/values/state.h"
+
+enum ts_routine_kind {
+    TS_ROUTINE_ORDINARY,
+    TS_ROUTINE_STUB,    /* Only jumps through `slot`. */
+    TS_ROUTINE_INLINE,  /* Straight code that bends the convention: _savegpr0_N, get_pc_thunk. */
+    TS_ROUTINE_NO_CALL, /* Straight code that drops its return address: a retpoline's middle,
+                           _restgpr0_N. */
+};
+
+struct ts_routine {
+    uint64_t slot;
+    uint64_t
+        kept; /* The ABI's preserved registers, and for a small leaf all that it never writes. */
+    int32_t pops; /* Set once `searched`, but only if that `saw_return`. */
+    uint8_t kind; /* enum ts_routine_kind */
+    bool searched, saw_return, never_returns;
+    /* It pops the link that its caller pushed: `push {lr}; bl __gnu_mcount_nc`. */
+    bool restores_link;
+};
+
+/* NULL if the cache is full. */
+struct ts_routine *ts_routine_at(struct ts_code *code, struct ts_place place);
+
+/* As ts_routine_at, with `never_returns` and `pops` found by a search for a path that returns. */
+struct ts_routine *ts_routine_searched(struct ts_code *code, struct ts_place place);
+
+/* Runs straight code, and its direct jumps, up to and including its first indirect jump or return,
+ * whose destination is then in TS_TEMP0. False if anything else comes first. */
+bool ts_run_straight(struct ts_machine *machine, struct ts_state *state, struct ts_place place,
+                     struct ts_instruction *buffer);
+
+/* A key for maps. */
+static inline uint64_t ts_place_key(struct ts_place place)
+{
+    return place.address << 1 | (place.mode & TS_MODE_POINTER_BIT);
+}
+
+static inline struct ts_place ts_place_after(struct ts_place place,
+                                             const struct ts_instruction *instruction)
+{
+    return (struct ts_place){place.address + instruction->length, instruction->next_mode};
+}
+
+static inline struct ts_place ts_destination(const struct ts_instruction *instruction)
+{
+    return (struct ts_place){instruction->destination, instruction->destination_mode};
+}
+
+static inline bool ts_is_call(const struct ts_instruction *instruction)
+{
+    return instruction->transfer == TS_TRANSFER_CALL ||
+           instruction->transfer == TS_TRANSFER_INDIRECT_CALL;
+}
+
+/* A bit for each. */
+static inline uint64_t ts_registers_written(const struct ts_instruction *instruction)
+{
+    uint64_t written = 0;
+    for (const struct ts_op *op = instruction->ops; op < instruction->ops + instruction->op_count;
+         op++)
+        if (op->kind != TS_OP_STORE && op->kind != TS_OP_COMPARE && op->target < TS_TEMP0)
+            written |= TS_BIT(op->target);
+    return written;
+}
+
+/* `ret N`: how much more than its return address it takes off the stack. */
+int32_t ts_extra_pops(const struct ts_abi *abi, const struct ts_instruction *instruction);
+
+/* Whether a system call with this value in its number register never comes back. */
+bool ts_system_call_ends(const struct ts_abi *abi, struct ts_value number);

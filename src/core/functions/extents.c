@@ -1,0 +1,273 @@
+/* Which function a piece of code belongs to. pieces.h says where the pieces come from. */
+#include "core/base/sort.h"
+#include "core/flow/way_in.h"
+#include "core/functions/pieces.h"
+#include "core/image/tables.h"
+
+enum {
+    MAX_HOPS = 3,          /* From a part to the part that jumps to it, and so on. */
+    MAX_PADDING = 64,      /* Between neighbours. */
+    MAX_BLOCK_BEFORE = 512 /* The size of a block that is placed before its function's entry. */
+};
+
+static bool open_extents(struct ts_code *code)
+{
+    const struct ts_image *image = code->image;
+    if (code->extents)
+        return true;
+    if (!ts_tables_open(image, code->cache, code->scratch, &code->tables) ||
+        !(code->extents = TS_NEW(code->cache, struct ts_extents, 1)))
+        return false;
+    struct ts_place *roots = code->extents->roots, place;
+    roots[0] = image->entry;
+    for (unsigned i = 0; i < TS_COUNT(image->initializers); i++)
+        if (image->initializers[i] &&
+            ts_image_function_pointer(image, image->initializers[i], &place))
+            roots[i + 1] = place;
+    return true;
+}
+
+static struct ts_piece *piece_at(struct ts_code *code, uint64_t address)
+{
+    struct ts_range gap;
+    struct ts_piece *piece = ts_declared_at(code, address, &gap);
+    if (!piece && gap.end)
+        piece = ts_sweep_to(code, address, gap);
+    return piece && piece->kind != TS_PIECE_DATA && piece->range.start <= address ? piece : NULL;
+}
+
+/* Whether `function` jumps into `part` in a way that no tail call would. */
+static bool branches_into(struct ts_code *code, const struct ts_piece *function,
+                          const struct ts_piece *part)
+{
+    size_t mark = code->scratch->used;
+    struct ts_walk walk;
+    struct ts_walk_request request = ts_request_for(
+        code, (struct ts_place){function->range.start, function->mode}, function->range);
+    bool branches = false, walked = ts_walk(code, &request, &walk);
+    for (uint32_t i = 0; walked && i < walk.step_count && !branches; i++) {
+        const struct ts_step *step = &walk.steps[i];
+        branches = step->kind != TS_STEP_CALL && ts_range_holds(function->range, step->address) &&
+                   ts_range_holds(part->range, step->destination) &&
+                   (step->flags & TS_STEP_CONDITIONAL || !(step->flags & TS_STEP_FRAMELESS) ||
+                    part->kind == TS_PIECE_FRAGMENT);
+    }
+    code->scratch->used = mark;
+    return branches;
+}
+
+static struct ts_piece *neighbour(struct ts_code *code, const struct ts_piece *piece, bool after)
+{
+    unsigned step = code->image->abi->instruction_alignment;
+    for (unsigned distance = 0; distance < MAX_PADDING; distance += step) {
+        struct ts_piece *found =
+            piece_at(code, after ? piece->range.end + distance : piece->range.start - 1 - distance);
+        if (found)
+            return found;
+    }
+    return NULL;
+}
+
+/* Short jumps are too like other bytes to be searched for, but can only come from next door. */
+static struct ts_piece *neighbour_that_jumps(struct ts_code *code, const struct ts_piece *piece)
+{
+    struct ts_piece *other = piece->range.end - piece->range.start <= MAX_BLOCK_BEFORE
+                                 ? neighbour(code, piece, true)
+                                 : NULL;
+    if (other && other->kind <= TS_PIECE_INFERRED && branches_into(code, other, piece))
+        return other;
+    for (unsigned hop = 0; hop < MAX_HOPS && (piece->kind == TS_PIECE_FRAGMENT || !piece->certain);
+         hop++) {
+        if (!(other = neighbour(code, hop ? other : piece, false)))
+            break;
+        if (other->kind <= TS_PIECE_INFERRED && branches_into(code, other, piece))
+            return other;
+    }
+    return NULL;
+}
+
+/* Compilers call what never returns, and jump only to their own `push %rax; call abort`. */
+static bool only_aborts(const struct ts_piece *piece)
+{
+    enum { LONGEST = 8 };
+    return !piece->returns && piece->range.end - piece->range.start < LONGEST;
+}
+
+/* A piece that jumps to `piece`, and so is of the same function. */
+static struct ts_piece *find_jumper(struct ts_code *code, const struct ts_piece *piece)
+{
+    struct ts_jump_query query = {.into = piece->range,
+                                  .except = piece->range,
+                                  .conditional =
+                                      piece->kind == TS_PIECE_INFERRED && !only_aborts(piece)};
+    struct ts_table_entry before;
+    uint64_t from = 0;
+    if (ts_tables_entry_written_before(code->tables, piece->range.start, &before) &&
+        (from = ts_jump_from(code, &query, before.range)))
+        return piece_at(code, from);
+    /* A signal's trampoline and a thread's root have FDEs of their own, and no parent. */
+    struct ts_piece *jumper =
+        piece->source == TS_FROM_CODE ? neighbour_that_jumps(code, piece) : NULL;
+    bool worth_search = piece->kind == TS_PIECE_FRAGMENT ? piece->source != TS_FROM_TABLES
+                                                         : piece->jumps_inside || !piece->certain;
+    if (!jumper && (worth_search || code->extents->thorough) &&
+        (from = ts_jump_from_anywhere(code, &query)))
+        jumper = piece_at(code, from);
+    const struct ts_routine *routine =
+        from && jumper ? ts_routine_at(code, (struct ts_place){piece->range.start, piece->mode})
+                       : NULL;
+    if (!routine || (!query.conditional && routine->kind != TS_ROUTINE_NO_CALL))
+        return jumper;
+    /* What several functions share is one of its own: __syscall_error, _restgpr_31_x. */
+
+    query.except_too = jumper->range;
+    return ts_jump_from_anywhere(code, &query) ? NULL : jumper;
+}
+
+static const struct ts_piece *body_of(struct ts_code *code, struct ts_piece *piece, unsigned hops)
+{
+    bool may_be_part = piece->kind == TS_PIECE_FRAGMENT ||
+                       (piece->kind == TS_PIECE_INFERRED && piece->source == TS_FROM_CODE);
+    if (may_be_part && !piece->placed && hops < MAX_HOPS && code->image->abi->decode) {
+        piece->placed = true;
+        struct ts_piece *jumper = find_jumper(code, piece);
+        const struct ts_piece *body = jumper ? body_of(code, jumper, hops + 1) : NULL;
+        if (body && body != piece && body->kind <= TS_PIECE_INFERRED)
+            piece->parent = body;
+        code->extents->no_entries = (struct ts_range){0};
+    }
+    return piece->parent ? piece->parent : piece;
+}
+
+static bool is_stub(struct ts_code *code, const struct ts_piece *body)
+{
+    uint64_t next;
+    if (body->kind == TS_PIECE_STUB)
+        return true;
+    if (body->source == TS_FROM_SYMBOL)
+        return ts_symbol_exactly_at(code->image, body->range.start, &next)->stub;
+    return ts_is_stub_among_code(code, (struct ts_place){body->range.start, body->mode});
+}
+
+static void describe(struct ts_code *code, struct ts_piece *piece, struct ts_function *out)
+{
+    const struct ts_piece *body = body_of(code, piece, 0);
+    *out = (struct ts_function){.entry = {body->range.start, body->mode},
+                                .body = body->range,
+                                .part = piece->range,
+                                .source = body->source,
+                                .certain = body->certain,
+                                .among_data = body->among_data,
+                                .stub = is_stub(code, body)};
+}
+
+bool ts_function_at(struct ts_code *code, uint64_t address, struct ts_function *out)
+{
+    struct ts_piece *piece = open_extents(code) ? piece_at(code, address) : NULL;
+    if (piece)
+        describe(code, piece, out);
+    return piece;
+}
+
+static bool is_entry_of(const struct ts_piece *piece, uint64_t address)
+{
+    bool is_own = piece->kind != TS_PIECE_INFERRED || (piece->placed && !piece->parent);
+    return piece->certain && is_own &&
+           (address == piece->range.start || address == piece->range.start + piece->local_entry);
+}
+
+static bool starts_in_declared(struct ts_code *code, const struct ts_piece *piece, uint64_t address)
+{
+    uint64_t next;
+    const struct ts_symbol *symbol = ts_symbol_exactly_at(code->image, address, &next);
+    if (is_entry_of(piece, address))
+        return true;
+    if (!symbol && address > piece->range.start + piece->local_entry)
+        code->extents->no_entries =
+            (struct ts_range){address, next < piece->range.end ? next : piece->range.end};
+    return false;
+}
+
+bool ts_function_starts_at(struct ts_code *code, uint64_t address)
+{
+    struct ts_range gap;
+    if (!open_extents(code) || ts_range_holds(code->extents->no_entries, address))
+        return false;
+    const struct ts_piece *piece = ts_declared_at(code, address, &gap);
+    if (piece)
+        return starts_in_declared(code, piece, address);
+    if (!gap.end || !code->image->abi->decode)
+        return false;
+    if ((piece = ts_swept_at(code, address)))
+        return is_entry_of(piece, address);
+    struct ts_code_range section;
+    if (ts_image_code_range(code->image, address, &section) && section.stubs)
+        return ts_is_bound_stub(code, (struct ts_place){address, 0});
+    if (!ts_gap_is_minor(code->image, gap))
+        ts_search_calls(code, address, gap);
+    struct ts_landmark landmark = ts_landmark_at(code, address);
+    return landmark.trust && !landmark.is_cold_part &&
+           (landmark.trust == TS_TRUST_SURE || landmark.source != TS_FROM_SYMBOL);
+}
+
+bool ts_part_starts_at(struct ts_code *code, uint64_t address)
+{
+    struct ts_range gap;
+    if (!open_extents(code) || ts_range_holds(code->extents->no_entries, address))
+        return false;
+    const struct ts_piece *piece = ts_declared_at(code, address, &gap);
+    return piece && piece->range.start == address &&
+           (piece->kind == TS_PIECE_FRAGMENT || piece->certain);
+}
+
+/* The first address of code from `address` on, or UINT64_MAX. */
+static uint64_t next_code(const struct ts_image *image, uint64_t address)
+{
+    struct ts_code_range section;
+    uint64_t next = UINT64_MAX;
+    if (ts_image_code_range(image, address, &section))
+        return address;
+    size_t index = ts_count_up_to(image->code_ranges, image->code_range_count,
+                                  sizeof *image->code_ranges, address);
+    if (index < image->code_range_count)
+        next = image->code_ranges[index].start;
+    for (unsigned i = 0; i < image->segment_count; i++)
+        if (image->segments[i].address > address && image->segments[i].address < next)
+            next = image->segments[i].address;
+    return next;
+}
+
+/* Where to go on after a declared piece: at its end, or at one that is nested in it. */
+static uint64_t after_declared(struct ts_code *code, const struct ts_piece *piece, uint64_t address)
+{
+    struct ts_range gap;
+    do
+        ts_symbol_exactly_at(code->image, address, &address);
+    while (address < piece->range.end && ts_declared_at(code, address, &gap) == piece);
+    return address < piece->range.end ? address : piece->range.end;
+}
+
+bool ts_function_next(struct ts_code *code, uint64_t *cursor, struct ts_function *out)
+{
+    if (!open_extents(code))
+        return false;
+    if (!code->extents->thorough)
+        ts_search_all_calls(code);
+    code->extents->thorough = true;
+    while (*cursor != UINT64_MAX && !code->cache->exhausted) {
+        struct ts_range gap;
+        uint64_t address = *cursor;
+        struct ts_piece *piece = ts_declared_at(code, address, &gap);
+        if (piece)
+            *cursor = after_declared(code, piece, address);
+        else if (!gap.end)
+            *cursor = next_code(code->image, address + 1);
+        else
+            *cursor = (piece = ts_sweep_to(code, address, gap)) ? piece->range.end : gap.end;
+        if (piece && piece->kind != TS_PIECE_DATA && piece->range.start >= address) {
+            describe(code, piece, out);
+            return true;
+        }
+    }
+    return false;
+}

@@ -1,0 +1,35 @@
+/* Which function an address belongs to, from symbols, unwind tables and the code itself. */
+#pragma once
+
+#include "core/values/code.h"
+
+enum ts_function_source { TS_FROM_SYMBOL, TS_FROM_TABLES, TS_FROM_CODE };
+
+struct ts_function {
+    struct ts_place entry;
+    struct ts_range body; /* The part that holds the entry. */
+    struct ts_range part; /* The part that holds the address asked about. */
+    uint8_t source;       /* enum ts_function_source */
+    /* Something shows that the entry is one: a typed symbol, a table row in the entry state, a
+     * call, or code that builds a frame or returns as a function does. Otherwise it is only where
+     * unclaimed code begins. */
+    bool certain;
+    bool among_data; /* It follows data, and nothing is seen to lead to it. It may be more data. */
+    bool stub;       /* The linker made it: a PLT entry, or a veneer. */
+};
+
+/* Looks at no more code than it needs to, and remembers what it finds. For a cold part, `entry` is
+ * its parent's where that can be found; where not, it is the part's start and is not certain. */
+bool ts_function_at(struct ts_code *code, uint64_t address, struct ts_function *out);
+
+/* Whether a function is known to start at `address`, from symbols, tables and earlier searches. It
+ * never walks code, so a walk may call it. */
+bool ts_function_starts_at(struct ts_code *code, uint64_t address);
+
+/* Whether a symbol or an FDE says that a function or a cold part starts at `address`, so that no
+ * call returns there. A walk may call it. */
+bool ts_part_starts_at(struct ts_code *code, uint64_t address);
+
+/* Goes through every part of every function, by address. Start with `cursor` at 0. It first looks
+ * at all the calls in the image, so it may know more than ts_function_at alone would. */
+bool ts_function_next(struct ts_code *code, uint64_t *cursor, struct ts_function *out);

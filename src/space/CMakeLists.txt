@@ -1,0 +1,1 @@
+ts_layer(space USES ts_process ts_symbols)
