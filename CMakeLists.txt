@@ -30,7 +30,8 @@ endif()
 find_package(PkgConfig REQUIRED)
 
 # Each folder depends only on those before it.
-set(folders core base symbols process space profile samples stack formats record trace audit lib cli)
+set(folders core base symbols process runtimes space profile samples stack firmware formats record
+    trace audit depth lib cli)
 if(TRUESTACK_STATIC)
   list(REMOVE_ITEM folders trace lib)
   add_compile_definitions(TS_WITHOUT_X86)
@@ -39,7 +40,9 @@ if(TRUESTACK_STATIC)
   list(APPEND PKG_CONFIG_EXECUTABLE --static)
 endif()
 foreach(folder ${folders})
-  add_subdirectory(src/${folder})
+  if(EXISTS ${PROJECT_SOURCE_DIR}/src/${folder}/CMakeLists.txt)
+    add_subdirectory(src/${folder})
+  endif()
 endforeach()
 include(cmake/package.cmake)
 
