@@ -102,14 +102,14 @@ static void put_escape(struct ts_cfi_writer *writer, GByteArray *instruction, co
     put(writer, instruction, ".cfi_escape %s /* %s = %s */", numbers->str, name, meaning);
 }
 
-struct name {
+struct register_name {
     char text[16];
 };
 
-static struct name name_of(const struct ts_abi *abi, unsigned column)
+static struct register_name name_of(const struct ts_abi *abi, unsigned column)
 {
-    const char *prefix = ts_assembler_of(abi)->register_prefix;
-    struct name name;
+    const char *prefix = abi->assembler->register_prefix;
+    struct register_name name;
     if (prefix && column < abi->dwarf.count && abi->dwarf.slots[column] < TS_MAX_REGISTERS)
         g_snprintf(name.text, sizeof name.text, "%s%s", prefix,
                    abi->register_names[abi->dwarf.slots[column]]);
@@ -164,7 +164,7 @@ static void write_column(struct ts_cfi_writer *writer, unsigned column,
     int32_t offset;
     if (ts_expression_equal(&old, &where))
         return;
-    struct name name = name_of(abi, column);
+    struct register_name name = name_of(abi, column);
     if (ts_expression_equal(&initial, &where) && !initial.loads) {
         write_restore(writer, column);
     } else if (where.base == TS_NO_REGISTER) {
@@ -193,8 +193,8 @@ static struct ts_rule initial_rule(const struct ts_abi *abi)
 {
     return (struct ts_rule){
         .cfa = ts_expression_sum(abi->sp, (int32_t)ts_abi_pushed_by_call(abi)),
-        .return_address = abi->link == TS_NO_REGISTER ? ts_expression_load(TS_CFA, -abi->word_size)
-                                                      : ts_expression_sum(abi->link, 0),
+        .return_address = ts_call_pushes_return(abi) ? ts_expression_load(TS_CFA, -abi->word_size)
+                                                     : ts_expression_sum(abi->link, 0),
         .same = abi->preserved,
     };
 }
@@ -210,7 +210,7 @@ static void write_held(struct ts_cfi_writer *writer)
     }
 }
 
-void ts_cfi_write_row(struct ts_cfi_writer *writer, struct ts_row row)
+void ts_cfi_write_row(struct ts_cfi_writer *writer, struct ts_plan_row row)
 {
     const struct ts_abi *abi = writer->abi;
     const struct ts_rule initial = initial_rule(abi), *rule = row.rule;
@@ -229,7 +229,7 @@ void ts_cfi_write_row(struct ts_cfi_writer *writer, struct ts_row row)
         write_column(writer, column_of(abi, reg), ts_expression_sum(reg, 0),
                      ts_rule_register(old, reg), ts_rule_register(rule, reg));
     TS_EACH_BIT (vector, row.saved_vectors ^ writer->row.saved_vectors) {
-        unsigned column = ts_assembler_of(abi)->first_vector_column + vector;
+        unsigned column = abi->assembler->first_vector_column + vector;
         if (row.saved_vectors & TS_BIT(vector))
             write_slot(writer, column, writer->plan->vector_slots[vector]);
         else
@@ -238,7 +238,7 @@ void ts_cfi_write_row(struct ts_cfi_writer *writer, struct ts_row row)
     writer->row = row;
 }
 
-bool ts_rows_agree(const struct ts_abi *abi, struct ts_row a, struct ts_row b)
+bool ts_rows_agree(const struct ts_abi *abi, struct ts_plan_row a, struct ts_plan_row b)
 {
     if (!a.rule || !b.rule || a.is_signed != b.is_signed || a.saved_vectors != b.saved_vectors)
         return false;

@@ -7,16 +7,16 @@
 struct ts_cfi_writer {
     const struct ts_abi *abi;
     const struct ts_plan *plan;
-    GPtrArray *directives; /* Gets strings. If it is NULL, `bytes` gets the instructions. */
-    GByteArray *bytes;     /* For a CIE whose code and data alignment are both 1. */
-    uint64_t held;         /* Scratch registers that callers rely on, to be declared unchanged. */
-    struct ts_row row;     /* All zeroes for the one that an FDE starts with. */
+    GPtrArray *directives;  /* Gets strings. If it is NULL, `bytes` gets the instructions. */
+    GByteArray *bytes;      /* For a CIE whose code and data alignment are both 1. */
+    uint64_t held;          /* Scratch registers that callers rely on, to be declared unchanged. */
+    struct ts_plan_row row; /* All zeroes for the one that an FDE starts with. */
 };
 
-void ts_cfi_write_row(struct ts_cfi_writer *writer, struct ts_row row);
+void ts_cfi_write_row(struct ts_cfi_writer *writer, struct ts_plan_row row);
 
 /* Whether a writer would write nothing between the two. */
-bool ts_rows_agree(const struct ts_abi *abi, struct ts_row a, struct ts_row b);
+bool ts_rows_agree(const struct ts_abi *abi, struct ts_plan_row a, struct ts_plan_row b);
 
 /* The instructions that give the first row, as an assembler puts them in a CIE. */
 void ts_cfi_append_initial(GByteArray *bytes, const struct ts_abi *abi);

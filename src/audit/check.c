@@ -38,7 +38,7 @@ static bool has_cfi(struct ts_subject *subject, uint64_t address)
 {
     struct ts_table_entry entry;
     return subject->code.tables && ts_tables_entry(subject->code.tables, address, &entry) &&
-           entry.witness == TS_WITNESS_CFI;
+           entry.source == TS_FROM_CFI;
 }
 
 /* Adds a function of crt1.o, crti.o or crtbegin.o, and its helpers. These have no tables. */

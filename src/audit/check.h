@@ -9,8 +9,8 @@ struct ts_finding {
     uint64_t address;
     const struct ts_function *function;
     enum ts_finding_kind kind;
-    enum ts_witness table;  /* The one that is wrong. */
-    struct ts_step culprit; /* The instruction to show, if it has a length. */
+    enum ts_rule_source table; /* The one that is wrong. */
+    struct ts_step culprit;    /* The instruction to show, if it has a length. */
     char *detail;
 };
 

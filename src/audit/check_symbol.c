@@ -14,7 +14,7 @@ static bool share_an_fde(struct ts_subject *subject, uint64_t entry, uint64_t ad
 {
     struct ts_table_entry table;
     return subject->code.tables && ts_tables_entry(subject->code.tables, entry, &table) &&
-           table.witness == TS_WITNESS_CFI && ts_range_holds(table.range, address);
+           table.source == TS_FROM_CFI && ts_range_holds(table.range, address);
 }
 
 /* Whether the function's code runs on at `end`, where its symbol says that it stops. What is only

@@ -19,7 +19,7 @@ struct judgement {
 struct trial {
     struct ts_subject *subject;
     const struct ts_body *body;
-    enum ts_witness table;
+    enum ts_rule_source table;
     struct judgement *judgements; /* One for each step. */
     uint64_t mentioned;           /* The moved_registers of all the table's rows. */
 };
@@ -27,8 +27,7 @@ struct trial {
 static bool cfi_covers(struct ts_subject *subject, uint64_t address)
 {
     struct ts_table_entry entry;
-    return ts_tables_entry(subject->code.tables, address, &entry) &&
-           entry.witness == TS_WITNESS_CFI;
+    return ts_tables_entry(subject->code.tables, address, &entry) && entry.source == TS_FROM_CFI;
 }
 
 static bool exidx_covers(const struct ts_image *image, uint64_t address)
@@ -51,10 +50,10 @@ static bool claim(void *context, uint64_t address, struct ts_rule_buffer *out)
     const struct trial *trial = context;
     const struct ts_image *image = trial->subject->image;
     size_t index;
-    bool found = trial->table == TS_WITNESS_EXIDX
+    bool found = trial->table == TS_FROM_EXIDX
                      ? ts_exidx_find(image, address, &index) && ts_exidx_rule(image, index, out)
                      : ts_claimed_rule(&trial->subject->code, address, out);
-    return found && out->rule.witness == trial->table && out->rule.kind == TS_RULE_CALLED;
+    return found && out->rule.source == trial->table && out->rule.kind == TS_RULE_CALLED;
 }
 
 /* A bit for each register that a rule finds elsewhere than in itself. The return address counts as
@@ -64,7 +63,7 @@ static uint64_t moved_registers(const struct ts_abi *abi, const struct ts_rule *
     uint64_t moved = abi->preserved & ~rule->same;
     if (rule->cfa.base != abi->sp || !ts_is_register_sum(&rule->cfa))
         moved |= TS_BIT(abi->sp);
-    if (abi->link != TS_NO_REGISTER &&
+    if (ts_has_link_register(abi) &&
         (rule->return_address.base != abi->link || rule->return_address.loads))
         moved |= TS_BIT(abi->link);
     return moved;
@@ -77,7 +76,7 @@ static bool is_popped(const struct trial *trial, const struct ts_step *step,
     const struct ts_abi *abi = trial->subject->abi;
     int32_t offset;
     /* Where calls push, compilers do not say that a popped register is back in itself. */
-    return abi->link != TS_NO_REGISTER && ts_is_frame_slot(&where, &offset) &&
+    return ts_has_link_register(abi) && ts_is_frame_slot(&where, &offset) &&
            step->depth != TS_DEPTH_UNKNOWN && -(int64_t)offset <= trial->body->deepest &&
            -(int64_t)offset > (int64_t)step->depth + abi->red_zone;
 }
@@ -138,8 +137,8 @@ static void accuse_silence(struct trial *trial)
         struct ts_verdict *verdict = &judgement->verdict;
         if (verdict->cfa == TS_INCOMPARABLE && unmentioned & TS_BIT(abi->sp))
             verdict->cfa = TS_DISAGREE;
-        if ((verdict->return_address == TS_INCOMPARABLE || is_call) &&
-            abi->link != TS_NO_REGISTER && unmentioned & TS_BIT(abi->link))
+        if ((verdict->return_address == TS_INCOMPARABLE || is_call) && ts_has_link_register(abi) &&
+            unmentioned & TS_BIT(abi->link))
             verdict->return_address = TS_DISAGREE;
         for (unsigned j = 0; j < proved->saved_count; j++)
             verdict->wrong_registers |=
@@ -216,7 +215,7 @@ static void mark_uncovered(struct trial *trial)
     for (unsigned i = 0; i < trial->body->steps->len; i++) {
         const struct ts_step *step = ts_body_step(trial->body, i);
         if (trial->judgements[i].fault == UNJUDGED && step->rule &&
-            step->rule->kind == TS_RULE_CALLED && step->rule->witness != TS_WITNESS_RUNTIME &&
+            step->rule->kind == TS_RULE_CALLED && step->rule->source != TS_FROM_RUNTIME &&
             !(step->flags & TS_STEP_PADDING) && !is_in_clone(trial->body, i) &&
             !cfi_covers(trial->subject, step->address) &&
             !exidx_covers(trial->subject->image, step->address) && !is_in_detour(trial->body, i))
@@ -251,7 +250,7 @@ static char *describe_wrong(struct trial *trial, size_t index, size_t count)
     g_autofree char *says = ts_expression_text(abi, &said), *does = ts_expression_text(abi, &done);
     return g_strdup_printf(
         "%s says that %s is %s%s, but the code has it in %s (wrong at %zu instruction%s)",
-        trial->table == TS_WITNESS_CFI ? "the CFI" : ".ARM.exidx", what, says,
+        trial->table == TS_FROM_CFI ? "the CFI" : ".ARM.exidx", what, says,
         is_popped(trial, step, said) ? ", below the stack pointer" : "", does, count,
         count == 1 ? "" : "s");
 }
@@ -288,7 +287,7 @@ static void add_finding(struct trial *trial, size_t index, GArray *findings)
     /* A directive belongs after the instruction that changes the frame. */
     bool follows = index && ts_step_end(step - 1) == step->address && ts_step_goes_on(step - 1);
     if (fault != UNCOVERED)
-        finding->culprit = follows && trial->table == TS_WITNESS_CFI ? step[-1] : *step;
+        finding->culprit = follows && trial->table == TS_FROM_CFI ? step[-1] : *step;
 }
 
 /* One mistake spoils many rows, and often in several runs. So a function gets at most one finding
@@ -316,8 +315,8 @@ size_t ts_check_tables(struct ts_subject *subject, const struct ts_body *body, G
     if (!ts_tables_open(subject->image, code->cache, code->scratch, &code->tables))
         return count;
     g_autofree struct judgement *judgements = g_new0(struct judgement, 2 * (size_t)count);
-    struct trial cfi = {subject, body, TS_WITNESS_CFI, judgements, 0};
-    struct trial exidx = {subject, body, TS_WITNESS_EXIDX, judgements + count, 0};
+    struct trial cfi = {subject, body, TS_FROM_CFI, judgements, 0};
+    struct trial exidx = {subject, body, TS_FROM_EXIDX, judgements + count, 0};
 
     hold_trial(&cfi);
     mark_uncovered(&cfi);

@@ -17,8 +17,8 @@ struct ts_vector_view {
 /* Any register will do that the CFA and the return address are not found from. */
 static unsigned stand_in(const struct ts_abi *abi, unsigned vector)
 {
-    unsigned skipped = (unsigned)__builtin_popcountll(ts_assembler_of(abi)->preserved_vectors &
-                                                      (TS_BIT(vector) - 1));
+    unsigned skipped =
+        (unsigned)__builtin_popcountll(abi->assembler->preserved_vectors & (TS_BIT(vector) - 1));
     for (unsigned reg = 0;; reg++)
         if (reg != abi->sp && reg != abi->frame_pointer && reg != abi->link &&
             reg != abi->vector_length && !skipped--)
@@ -60,7 +60,7 @@ static void accuse(const struct ts_body *body, size_t index, char *detail, GArra
     const struct ts_step *step = ts_body_step(body, index);
     struct ts_finding *finding =
         ts_findings_add(findings, body, TS_FINDING_WRONG, step->address, detail);
-    finding->table = TS_WITNESS_CFI;
+    finding->table = TS_FROM_CFI;
     finding->culprit = *step;
 }
 
@@ -70,14 +70,14 @@ static bool judge(const struct ts_plan *plan, const struct ts_tables *tables,
     const struct ts_body *body = plan->body;
     int32_t slot = plan->vector_slots[vector], claimed;
     unsigned reg = stand_in(abi, vector);
-    char letter = ts_assembler_of(abi)->vector_letter;
+    char letter = abi->assembler->vector_letter;
     size_t first_saved = SIZE_MAX;
     bool mentioned = false;
     for (size_t i = 0; i < body->steps->len; i++) {
         const struct ts_step *step = ts_body_step(body, i);
         struct ts_rule_buffer claim;
         if (!plan->rows[i].rule || !ts_tables_rule(tables, step->address, &claim) ||
-            claim.rule.witness != TS_WITNESS_CFI)
+            claim.rule.source != TS_FROM_CFI)
             continue;
         if (plan->rows[i].saved_vectors & TS_BIT(vector))
             first_saved = MIN(first_saved, i);
@@ -111,7 +111,7 @@ static bool judge(const struct ts_plan *plan, const struct ts_tables *tables,
 
 void ts_check_vectors(struct ts_subject *subject, const struct ts_body *body, GArray *findings)
 {
-    const struct ts_assembler *assembler = ts_assembler_of(subject->abi);
+    const struct ts_assembler *assembler = subject->abi->assembler;
     const struct ts_tables *tables =
         assembler->preserved_vectors ? open_view(subject, assembler) : NULL;
     if (!tables)

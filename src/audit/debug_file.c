@@ -6,7 +6,7 @@
 
 enum { ALIGNMENT = 8 };
 
-struct writer {
+struct elf_writer {
     const struct ts_elf *original;
     const struct ts_abi *abi;
     GByteArray *file, *headers;
@@ -14,7 +14,7 @@ struct writer {
     uint32_t section_count;
 };
 
-static void put(const struct writer *writer, GByteArray *bytes, uint64_t value, unsigned size)
+static void put(const struct elf_writer *writer, GByteArray *bytes, uint64_t value, unsigned size)
 {
     ts_append_integer(bytes, writer->abi, value, size);
 }
@@ -26,14 +26,14 @@ static uint32_t add_string(GString *table, const char *text)
     return offset;
 }
 
-static uint64_t align_file(struct writer *writer)
+static uint64_t align_file(struct elf_writer *writer)
 {
     put(writer, writer->file, 0, -writer->file->len % ALIGNMENT);
     return writer->file->len;
 }
 
-static void add_section(struct writer *writer, struct ts_elf_section section, unsigned alignment,
-                        unsigned entry_size)
+static void add_section(struct elf_writer *writer, struct ts_elf_section section,
+                        unsigned alignment, unsigned entry_size)
 {
     unsigned word = writer->abi->word_size;
     GByteArray *out = writer->headers;
@@ -53,7 +53,7 @@ static void add_section(struct writer *writer, struct ts_elf_section section, un
 }
 
 /* Debuggers match these to the binary's by name. The notes keep their bytes, for the build-id. */
-static GArray *add_loaded_sections(struct writer *writer)
+static GArray *add_loaded_sections(struct elf_writer *writer)
 {
     static const uint8_t no_frames[4];
     GArray *ranges = g_array_new(FALSE, FALSE, sizeof(struct ts_range));
@@ -90,7 +90,7 @@ static unsigned section_holding(const GArray *ranges, uint64_t address)
     return SHN_ABS;
 }
 
-static void add_symbols(struct writer *writer, const GArray *symbols, const GArray *ranges)
+static void add_symbols(struct elf_writer *writer, const GArray *symbols, const GArray *ranges)
 {
     bool wide = writer->abi->word_size == 8;
     unsigned entry_size = wide ? sizeof(Elf64_Sym) : sizeof(Elf32_Sym), locals = 1;
@@ -120,7 +120,7 @@ static void add_symbols(struct writer *writer, const GArray *symbols, const GArr
 }
 
 /* The header is the original's, but for where the tables are. It has no program headers. */
-static void finish_header(struct writer *writer, uint64_t headers_offset)
+static void finish_header(struct elf_writer *writer, uint64_t headers_offset)
 {
     unsigned word = writer->abi->word_size;
     size_t tables = offsetof(Elf64_Ehdr, e_entry) + word, flags = tables + 2 * word;
@@ -140,7 +140,7 @@ GBytes *ts_debug_file_create(const struct ts_elf *original, const struct ts_abi 
 {
     g_autoptr(GByteArray) headers = g_byte_array_new();
     g_autoptr(GString) names = g_string_new(NULL);
-    struct writer writer = {original, abi, g_byte_array_new(), headers, names, 0};
+    struct elf_writer writer = {original, abi, g_byte_array_new(), headers, names, 0};
     g_byte_array_append(writer.file, original->bytes,
                         abi->word_size == 8 ? sizeof(Elf64_Ehdr) : sizeof(Elf32_Ehdr));
     add_section(&writer, (struct ts_elf_section){.name = ""}, 0, 0);

@@ -14,12 +14,12 @@
 enum { PERF_STACK_COPY = 8192 };
 
 /* A range of statements, with both ends in it. */
-struct span {
+struct draft_span {
     size_t first, last;
 };
 
 /* The work on one function. */
-struct job {
+struct draft_job {
     struct ts_draft *draft;
     const struct ts_assembly *assembly;
     const struct ts_abi *abi;
@@ -27,25 +27,26 @@ struct job {
     struct ts_plan plan;
     unsigned left_out;
     char *name;
-    struct span span; /* Of the part that holds the entry; `first` is SIZE_MAX if it has none. */
-    bool placeable;   /* That span holds no other function. */
+    struct draft_span
+        span;       /* Of the part that holds the entry; `first` is SIZE_MAX if it has none. */
+    bool placeable; /* That span holds no other function. */
 };
 
-static size_t statement_at(const struct job *job, uint64_t address)
+static size_t statement_at(const struct draft_job *job, uint64_t address)
 {
     return ts_source_map_find(job->draft->map, address);
 }
 
 /* A prefix may be a statement of its own, so an instruction may have several. */
-static struct span statements_of(const struct job *job, size_t index)
+static struct draft_span statements_of(const struct draft_job *job, size_t index)
 {
     const struct ts_step *step = ts_body_step(job->body, index);
-    return (struct span){statement_at(job, step->address),
-                         statement_at(job, ts_step_end(step) - 1)};
+    return (struct draft_span){statement_at(job, step->address),
+                               statement_at(job, ts_step_end(step) - 1)};
 }
 
-static G_GNUC_PRINTF(3, 4) void note(const struct job *job, size_t statement, const char *format,
-                                     ...)
+static G_GNUC_PRINTF(3, 4) void note(const struct draft_job *job, size_t statement,
+                                     const char *format, ...)
 {
     va_list arguments;
     va_start(arguments, format);
@@ -59,23 +60,23 @@ static G_GNUC_PRINTF(3, 4) void note(const struct job *job, size_t statement, co
                   job->name, text);
 }
 
-static void before(const struct job *job, size_t statement, const char *directive)
+static void before(const struct draft_job *job, size_t statement, const char *directive)
 {
     ts_edit_before(job->draft->edits, job->assembly, statement, directive);
 }
 
-static void after(const struct job *job, size_t statement, const char *directive)
+static void after(const struct draft_job *job, size_t statement, const char *directive)
 {
     ts_edit_after(job->draft->edits, job->assembly, statement, directive);
 }
 
-static bool makes_code(const struct job *job, size_t statement)
+static bool makes_code(const struct draft_job *job, size_t statement)
 {
     return job->draft->map->ranges[statement].end != 0;
 }
 
 /* Whether all that a statement makes, but for padding at its start, is this function's. */
-static bool is_own(const struct job *job, size_t statement)
+static bool is_own(const struct draft_job *job, size_t statement)
 {
     if (statement == SIZE_MAX)
         return false;
@@ -97,12 +98,12 @@ static bool is_own(const struct job *job, size_t statement)
 
 /* A pair of directives must be on the same side of every conditional, so this takes in those that
  * the span only partly holds, as long as they have no other code. */
-static struct span balance(const struct job *job, struct span span)
+static struct draft_span balance(const struct draft_job *job, struct draft_span span)
 {
     unsigned depth = UINT_MAX;
     for (size_t i = span.first; i <= span.last; i++)
         depth = MIN(depth, ts_statement(job->assembly, i)->depth);
-    struct span wide = span;
+    struct draft_span wide = span;
     for (const struct ts_statement *at = ts_statement(job->assembly, wide.first);
          wide.first && (at->depth > depth || at->kind == TS_STATEMENT_ELSE); at--)
         if (makes_code(job, --wide.first))
@@ -116,20 +117,21 @@ static struct span balance(const struct job *job, struct span span)
     return wide;
 }
 
-static void find_span(struct job *job)
+static void find_span(struct draft_job *job)
 {
     struct ts_range range = {job->body->function->body.start,
                              ts_body_end(job->draft->subject, job->body)};
-    struct span span = {statement_at(job, range.start), statement_at(job, range.end - 1)};
+    struct draft_span span = {statement_at(job, range.start), statement_at(job, range.end - 1)};
     job->placeable = is_own(job, span.first) && is_own(job, span.last) && span.first <= span.last;
     job->span = job->placeable ? balance(job, span) : span;
 }
 
 /* The statements that may hold a function's own directives: out to its neighbours' brackets or
  * code. */
-static struct span surroundings(const struct job *job, const char *opener, const char *closer)
+static struct draft_span surroundings(const struct draft_job *job, const char *opener,
+                                      const char *closer)
 {
-    struct span span = job->span;
+    struct draft_span span = job->span;
     while (span.first && !ts_statement_is(job->assembly, span.first, opener) &&
            !makes_code(job, span.first - 1) &&
            !ts_statement_is(job->assembly, span.first - 1, closer))
@@ -141,7 +143,7 @@ static struct span surroundings(const struct job *job, const char *opener, const
     return span;
 }
 
-static bool is_any_of(const struct job *job, size_t statement, const char *const *words)
+static bool is_any_of(const struct draft_job *job, size_t statement, const char *const *words)
 {
     for (; *words; words++)
         if (ts_statement_is(job->assembly, statement, *words))
@@ -151,7 +153,8 @@ static bool is_any_of(const struct job *job, size_t statement, const char *const
 
 #define WORDS(...) ((const char *const[]){__VA_ARGS__, NULL})
 
-static size_t count_of(const struct job *job, struct span span, const char *const *words)
+static size_t count_of(const struct draft_job *job, struct draft_span span,
+                       const char *const *words)
 {
     size_t count = 0;
     for (size_t i = span.first; i <= span.last; i++)
@@ -159,8 +162,8 @@ static size_t count_of(const struct job *job, struct span span, const char *cons
     return count;
 }
 
-static void remove_all(const struct job *job, struct span span, const char *const *words,
-                       const char *const *spared)
+static void remove_all(const struct draft_job *job, struct draft_span span,
+                       const char *const *words, const char *const *spared)
 {
     for (size_t i = span.first; i <= span.last; i++)
         if (is_any_of(job, i, words) && !is_any_of(job, i, spared))
@@ -168,13 +171,13 @@ static void remove_all(const struct job *job, struct span span, const char *cons
 }
 
 /* Forgets the rows that no directive can be put before, and says why. */
-static bool drop_unplaceable_rows(struct job *job)
+static bool drop_unplaceable_rows(struct draft_job *job)
 {
-    struct ts_row *rows = job->plan.rows;
+    struct ts_plan_row *rows = job->plan.rows;
     size_t count = job->body->steps->len;
     bool dropped = false;
     for (size_t first = 0, end; first < count; first = end) {
-        struct span span = statements_of(job, first);
+        struct draft_span span = statements_of(job, first);
         bool uniform = true, proved = rows[first].rule;
         for (end = first + 1; end < count && statements_of(job, end).first == span.last; end++) {
             uniform &= ts_rows_agree(job->abi, rows[first], rows[end]);
@@ -200,15 +203,15 @@ static bool drop_unplaceable_rows(struct job *job)
 }
 
 /* Describes the steps from `first` that can share an FDE, and returns the next. */
-static size_t add_fde(struct job *job, size_t first, bool with_brackets)
+static size_t add_fde(struct draft_job *job, size_t first, bool with_brackets)
 {
     size_t end = first + 1;
     while (end < job->body->steps->len &&
            (!with_brackets || (ts_plan_continues(&job->plan, job->draft->subject, end) &&
                                statements_of(job, end).first >= statements_of(job, end - 1).last)))
         end++;
-    struct span span = balance(
-        job, (struct span){statements_of(job, first).first, statements_of(job, end - 1).last});
+    struct draft_span span = balance(job, (struct draft_span){statements_of(job, first).first,
+                                                              statements_of(job, end - 1).last});
     if (with_brackets)
         before(job, span.first, ".cfi_startproc");
     if (with_brackets && job->plan.uses_second_key)
@@ -235,11 +238,11 @@ static size_t add_fde(struct job *job, size_t first, bool with_brackets)
 
 /* Takes out the rules of the CFI that is there. Its brackets go too, if they leave out some code.
  */
-static bool clear_cfi(struct job *job, bool keep_brackets)
+static bool clear_cfi(struct draft_job *job, bool keep_brackets)
 {
     if (job->left_out & TS_DRAFT_REWRITES || !job->placeable)
         return false;
-    struct span span = surroundings(job, ".cfi_startproc", ".cfi_endproc");
+    struct draft_span span = surroundings(job, ".cfi_startproc", ".cfi_endproc");
     if (keep_brackets) {
         if (drop_unplaceable_rows(job))
             return false;
@@ -255,14 +258,14 @@ static bool clear_cfi(struct job *job, bool keep_brackets)
     return true;
 }
 
-static bool add_cfi(struct job *job, bool is_faulty)
+static bool add_cfi(struct draft_job *job, bool is_faulty)
 {
     size_t count = job->body->steps->len, covered = 0, in_first = 0;
     struct ts_table_entry entry, first = {0};
     for (size_t i = 0; i < count; i++) {
         uint64_t address = ts_body_step(job->body, i)->address;
         if (ts_tables_entry(job->draft->subject->code.tables, address, &entry) &&
-            entry.witness == TS_WITNESS_CFI) {
+            entry.source == TS_FROM_CFI) {
             first = covered++ ? first : entry;
             in_first += ts_range_holds(first.range, address);
         }
@@ -287,7 +290,7 @@ static bool add_cfi(struct job *job, bool is_faulty)
     return added;
 }
 
-static bool has_exidx(const struct job *job)
+static bool has_exidx(const struct draft_job *job)
 {
     const struct ts_image *image = job->draft->subject->image;
     size_t index;
@@ -296,9 +299,9 @@ static bool has_exidx(const struct job *job)
                job->draft->map->ranges[statement_at(job, job->body->function->body.start)].start;
 }
 
-static bool add_exidx(struct job *job, bool is_faulty)
+static bool add_exidx(struct draft_job *job, bool is_faulty)
 {
-    if (!ts_assembler_of(job->abi)->uses_exidx || !job->placeable ||
+    if (!job->abi->assembler->uses_exidx || !job->placeable ||
         job->draft->left_out & TS_DRAFT_EXIDX)
         return false;
     bool exists = has_exidx(job);
@@ -332,14 +335,15 @@ static bool add_exidx(struct job *job, bool is_faulty)
 }
 
 /* The first of the labels that lead straight to a statement, or the statement itself. */
-static size_t first_label(const struct job *job, size_t statement)
+static size_t first_label(const struct draft_job *job, size_t statement)
 {
     while (statement && ts_statement(job->assembly, statement - 1)->kind == TS_STATEMENT_LABEL)
         statement--;
     return statement;
 }
 
-static void remove_directives_for(const struct job *job, const char *directive, const char *symbol)
+static void remove_directives_for(const struct draft_job *job, const char *directive,
+                                  const char *symbol)
 {
     for (size_t i = 0; i < job->assembly->statements->len; i++) {
         g_autofree char *name = ts_statement_is(job->assembly, i, directive)
@@ -350,14 +354,15 @@ static void remove_directives_for(const struct job *job, const char *directive, 
     }
 }
 
-static void describe_symbol(const struct job *job, const struct ts_symbol *symbol, uint64_t size)
+static void describe_symbol(const struct draft_job *job, const struct ts_symbol *symbol,
+                            uint64_t size)
 {
     bool is_plain =
         !symbol->name[strspn(symbol->name, G_CSET_a_2_z G_CSET_A_2_Z G_CSET_DIGITS "_.$")];
     g_autofree char *name = g_strdup_printf(is_plain ? "%s" : "\"%s\"", symbol->name);
     if (symbol->kind != TS_SYMBOL_FUNCTION && !(job->left_out & TS_DRAFT_TYPES)) {
         g_autofree char *type =
-            g_strdup_printf(".type %s, %s", name, ts_assembler_of(job->abi)->function_type);
+            g_strdup_printf(".type %s, %s", name, job->abi->assembler->function_type);
         if (symbol->kind == TS_SYMBOL_DATA)
             remove_directives_for(job, ".type", symbol->name);
         size_t entry = statement_at(job, symbol->address);
@@ -381,7 +386,7 @@ static void describe_symbol(const struct job *job, const struct ts_symbol *symbo
 }
 
 /* The best name, and each exported alias. */
-static void describe_symbols(const struct job *job)
+static void describe_symbols(const struct draft_job *job)
 {
     const struct ts_image *image = job->draft->subject->image;
     uint64_t entry = job->body->function->entry.address;
@@ -400,7 +405,7 @@ static void describe_symbols(const struct job *job)
 }
 
 /* What stays in perf's way although the tables are right. gdb reads the whole stack. */
-static void warn_of_perf(const struct job *job)
+static void warn_of_perf(const struct draft_job *job)
 {
     size_t deep = SIZE_MAX, below = SIZE_MAX, held = SIZE_MAX;
     for (size_t i = job->body->steps->len; i--;) {
@@ -435,7 +440,7 @@ static void warn_of_perf(const struct job *job)
              job->abi->register_names[ts_body_step(job->body, held)->rule->return_address.base]);
 }
 
-static void warn_of_conditionals(const struct job *job)
+static void warn_of_conditionals(const struct draft_job *job)
 {
     for (size_t i = job->span.first; job->placeable && i <= job->span.last; i++) {
         if (ts_statement(job->assembly, i)->kind == TS_STATEMENT_IF) {
@@ -452,12 +457,12 @@ void ts_draft_function(void *context, struct ts_body *body)
     struct ts_subject *subject = draft->subject;
     g_autofree char *name = ts_subject_name(subject, body->function);
     void *own = g_hash_table_lookup(draft->left_out_of, ts_draft_key(subject, body->function));
-    struct job job = {draft,
-                      &draft->map->assembly,
-                      subject->abi,
-                      body,
-                      .left_out = draft->left_out | GPOINTER_TO_UINT(own),
-                      .name = name};
+    struct draft_job job = {draft,
+                            &draft->map->assembly,
+                            subject->abi,
+                            body,
+                            .left_out = draft->left_out | GPOINTER_TO_UINT(own),
+                            .name = name};
     if (!body->proved) {
         if (body->function->certain || ts_symbol_at(subject->image, body->function->entry.address))
             note(&job, statement_at(&job, body->function->entry.address),
@@ -470,9 +475,9 @@ void ts_draft_function(void *context, struct ts_body *body)
     bool faulty_cfi = false, faulty_exidx = false, faulty_symbol = false;
     for (unsigned i = 0; i < findings->len; i++) {
         const struct ts_finding *finding = &g_array_index(findings, struct ts_finding, i);
-        *(finding->kind == TS_FINDING_SYMBOL   ? &faulty_symbol
-          : finding->table == TS_WITNESS_EXIDX ? &faulty_exidx
-                                               : &faulty_cfi) = true;
+        *(finding->kind == TS_FINDING_SYMBOL ? &faulty_symbol
+          : finding->table == TS_FROM_EXIDX  ? &faulty_exidx
+                                             : &faulty_cfi) = true;
     }
     if (body->incomplete)
         ts_body_add_unreached(body, subject);

@@ -9,7 +9,7 @@
 #include <dwarf.h>
 #include <elf.h>
 
-struct builder {
+struct frame_builder {
     struct ts_subject *subject;
     uint64_t held;
     GByteArray *frames;
@@ -18,7 +18,7 @@ struct builder {
 };
 
 /* Takes a record's body, and pads it with DW_CFA_nop. */
-static void append_record(struct builder *builder, GByteArray *body)
+static void append_record(struct frame_builder *builder, GByteArray *body)
 {
     const struct ts_abi *abi = builder->subject->abi;
     ts_append_integer(body, abi, DW_CFA_nop, -(4 + body->len) % abi->word_size);
@@ -27,7 +27,7 @@ static void append_record(struct builder *builder, GByteArray *body)
     g_byte_array_unref(body);
 }
 
-static void append_cie(struct builder *builder)
+static void append_cie(struct frame_builder *builder)
 {
     enum { VERSION = 1, NO_AUGMENTATION = 0, CODE_ALIGNMENT = 1, DATA_ALIGNMENT = 1 };
     const struct ts_abi *abi = builder->subject->abi;
@@ -41,7 +41,7 @@ static void append_cie(struct builder *builder)
 }
 
 /* Describes the steps from `first` that can share an FDE, and returns the next. */
-static size_t append_fde(struct builder *builder, const struct ts_plan *plan, size_t first)
+static size_t append_fde(struct frame_builder *builder, const struct ts_plan *plan, size_t first)
 {
     const struct ts_abi *abi = builder->subject->abi;
     size_t end = first + 1;
@@ -74,10 +74,10 @@ static bool needs_cfi(struct ts_subject *subject, const struct ts_body *body)
     struct ts_table_entry entry;
     return findings->len || !subject->code.tables ||
            !ts_tables_entry(subject->code.tables, body->function->entry.address, &entry) ||
-           entry.witness != TS_WITNESS_CFI;
+           entry.source != TS_FROM_CFI;
 }
 
-static void add_symbol(struct builder *builder, const struct ts_body *body)
+static void add_symbol(struct frame_builder *builder, const struct ts_body *body)
 {
     struct ts_subject *subject = builder->subject;
     struct ts_place entry = body->function->entry;
@@ -99,7 +99,7 @@ static void add_symbol(struct builder *builder, const struct ts_body *body)
 
 static void add_function(void *context, struct ts_body *body)
 {
-    struct builder *builder = context;
+    struct frame_builder *builder = context;
     add_symbol(builder, body);
     if (!needs_cfi(builder->subject, body))
         return;
@@ -118,7 +118,7 @@ static void add_function(void *context, struct ts_body *body)
 
 static void add_held(void *context, struct ts_body *body)
 {
-    struct builder *builder = context;
+    struct frame_builder *builder = context;
     ts_add_held_registers(builder->subject->abi, body, &builder->held);
 }
 
@@ -173,7 +173,7 @@ bool ts_fix_binary(const char *path, GBytes *file, const char *destination,
     g_autoptr(GByteArray) frames = g_byte_array_new();
     g_autoptr(GArray) symbols = g_array_new(FALSE, FALSE, sizeof(struct ts_debug_symbol));
     g_array_set_clear_func(symbols, clear_symbol);
-    struct builder builder = {subject, .frames = frames, .symbols = symbols};
+    struct frame_builder builder = {subject, .frames = frames, .symbols = symbols};
     append_cie(&builder);
     ts_subject_visit(subject, add_held, &builder);
     ts_subject_visit(subject, add_function, &builder);

@@ -31,7 +31,7 @@ static void add_held(void *context, struct ts_body *body)
 static void choose_cfi_section(struct ts_draft *draft)
 {
     const struct ts_image *image = draft->subject->image;
-    if (draft->adds_cfi && ts_assembler_of(image->abi)->uses_exidx && !image->eh_frame.size &&
+    if (draft->adds_cfi && image->abi->assembler->uses_exidx && !image->eh_frame.size &&
         !image->debug_frame.size)
         ts_edit_before(draft->edits, &draft->map->assembly, 0, ".cfi_sections .debug_frame");
 }
@@ -71,9 +71,9 @@ static size_t review(struct ts_draft *draft, const struct attempt *attempt, bool
         const struct ts_finding *finding = &g_array_index(findings, struct ts_finding, i);
         void *key = ts_draft_key(subject, finding->function);
         unsigned known = GPOINTER_TO_UINT(g_hash_table_lookup(draft->left_out_of, key));
-        unsigned part = finding->table == TS_WITNESS_EXIDX ? TS_DRAFT_EXIDX
-                        : known & TS_DRAFT_EARLY_SLOTS     ? TS_DRAFT_CFI
-                                                           : TS_DRAFT_EARLY_SLOTS;
+        unsigned part = finding->table == TS_FROM_EXIDX ? TS_DRAFT_EXIDX
+                        : known & TS_DRAFT_EARLY_SLOTS  ? TS_DRAFT_CFI
+                                                        : TS_DRAFT_EARLY_SLOTS;
         if (finding->kind == TS_FINDING_WRONG && !(known & part)) {
             g_hash_table_insert(draft->left_out_of, key, GUINT_TO_POINTER(known | part));
             *retry = true;
@@ -93,7 +93,7 @@ static GString *write_report(const struct ts_draft *draft, const struct attempt 
                              size_t findings)
 {
     const char *path = draft->map->path;
-    const struct ts_assembler *assembler = ts_assembler_of(draft->subject->abi);
+    const struct ts_assembler *assembler = draft->subject->abi->assembler;
     GString *report = g_string_new(attempt->notes->str);
     if (draft->left_out & TS_DRAFT_TYPES)
         ts_fix_report(report,

@@ -196,7 +196,7 @@ static void fill_rows(struct planner *planner, bool early_slots)
     uint64_t earlier = 0;
     for (size_t i = 0; i < plan->body->steps->len; i++) {
         const struct ts_step *step = ts_body_step(plan->body, i);
-        struct ts_row *row = &plan->rows[i];
+        struct ts_plan_row *row = &plan->rows[i];
         row->saved_vectors = planner->effects[i].saved.vectors;
         if (!step->rule || step->rule->kind != TS_RULE_CALLED || step->flags & TS_STEP_AFTER_CLONE)
             continue;
@@ -216,11 +216,11 @@ void ts_plan_init(struct ts_plan *plan, const struct ts_subject *subject,
 {
     size_t count = body->steps->len;
     *plan = (struct ts_plan){.body = body,
-                             .rows = g_new0(struct ts_row, count),
+                             .rows = g_new0(struct ts_plan_row, count),
                              .rules = g_ptr_array_new_with_free_func(g_free)};
     g_autofree struct effect *effects = g_new0(struct effect, count);
     g_autoptr(GArray) pending = g_array_new(FALSE, FALSE, sizeof(size_t));
-    struct planner planner = {plan, subject, ts_assembler_of(subject->abi), effects, 0, pending};
+    struct planner planner = {plan, subject, subject->abi->assembler, effects, 0, pending};
     for (size_t i = 0; i < count; i++) {
         note_operations(&planner, i);
         note_signing(&planner, i);

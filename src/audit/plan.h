@@ -6,7 +6,7 @@
 enum { TS_VECTOR_COUNT = 32 };
 
 /* One instruction's row. It is known only if `rule` is not NULL. */
-struct ts_row {
+struct ts_plan_row {
     const struct ts_rule *rule;
     uint32_t saved_vectors; /* A bit for each that is in its slot. */
     bool is_signed;         /* The return address has a signature. */
@@ -14,7 +14,7 @@ struct ts_row {
 
 struct ts_plan {
     const struct ts_body *body;
-    struct ts_row *rows; /* One for each step. */
+    struct ts_plan_row *rows; /* One for each step. */
     /* Where preserved registers are first stored, from the CFA. 0 for one that is not. */
     int32_t register_slots[TS_MAX_REGISTERS], vector_slots[TS_VECTOR_COUNT];
     uint64_t changed_registers; /* A bit for each that one of its instructions writes. */

@@ -33,10 +33,10 @@ static char *site_text(const struct ts_abi *abi, const struct ts_site *site)
 {
     if (!site || !site->rule)
         return g_strdup_printf("none     %s", !site            ? "the function is too large"
-                                              : site->disputed ? "the witnesses disagree"
-                                                               : "no witness gives a rule");
+                                              : site->disputed ? "the sources disagree"
+                                                               : "no source gives a rule");
     g_autofree char *rule = ts_rule_text(abi, site->rule);
-    return g_strdup_printf("%-7s  %s", ts_witness_name(site->rule->witness), rule);
+    return g_strdup_printf("%-7s  %s", ts_rule_source_name(site->rule->source), rule);
 }
 
 static void add_instruction(struct listing *listing, struct ts_place place, unsigned length)

@@ -55,12 +55,12 @@ char *ts_rule_text(const struct ts_abi *abi, const struct ts_rule *rule)
     return g_string_free(text, FALSE);
 }
 
-const char *ts_witness_name(enum ts_witness witness)
+const char *ts_rule_source_name(enum ts_rule_source source)
 {
     static const char *const names[] = {
-        [TS_WITNESS_WAY_IN] = "way in",   [TS_WITNESS_WAY_OUT] = "way out",
-        [TS_WITNESS_CFI] = "CFI",         [TS_WITNESS_EXIDX] = "exidx",
-        [TS_WITNESS_RUNTIME] = "runtime", [TS_WITNESS_FRAME_POINTER] = "frame pointer",
+        [TS_FROM_ENTRY] = "way in",    [TS_FROM_RETURNS] = "way out",
+        [TS_FROM_CFI] = "CFI",         [TS_FROM_EXIDX] = "exidx",
+        [TS_FROM_RUNTIME] = "runtime", [TS_FROM_FRAME_POINTER] = "frame pointer",
     };
-    return names[witness];
+    return names[source];
 }

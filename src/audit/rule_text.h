@@ -12,4 +12,4 @@ struct ts_expression ts_rule_register(const struct ts_rule *rule, unsigned reg);
 char *ts_expression_text(const struct ts_abi *abi, const struct ts_expression *expression);
 char *ts_rule_text(const struct ts_abi *abi, const struct ts_rule *rule);
 
-const char *ts_witness_name(enum ts_witness witness);
+const char *ts_rule_source_name(enum ts_rule_source source);

@@ -178,7 +178,7 @@ static bool build(struct ts_source_map *map, const char *compiler, GError **erro
     map->code = code_of(object);
     size_t size;
     const char *text = g_bytes_get_data(map->text, &size);
-    ts_assembly_init(&map->assembly, text, size, ts_assembler_of(original->image.abi)->comment,
+    ts_assembly_init(&map->assembly, text, size, original->image.abi->assembler->comment,
                      is_preprocessed(map));
     g_autoptr(GString) marked = marked_text(&map->assembly);
     map->binary = ts_source_map_assemble(map, marked, error);

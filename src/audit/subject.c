@@ -86,7 +86,7 @@ static bool owns(struct ts_subject *subject, const struct ts_function *function,
 /* In an object file, what such a routine does to the frame cannot be read. */
 static bool calls_absent_save_routine(const struct ts_subject *subject, const struct ts_walk *walk)
 {
-    const char *prefix = ts_assembler_of(subject->abi)->save_routines;
+    const char *prefix = subject->abi->assembler->save_routines;
     for (uint32_t i = 0; prefix && subject->binary->relocatable && i < walk->step_count; i++) {
         const char *name = ts_image_import(subject->image, walk->steps[i].destination);
         if (name && g_str_has_prefix(name, prefix))
@@ -171,8 +171,7 @@ static const struct ts_rule *rule_from_code(struct ts_subject *subject, struct t
     const struct ts_site *site =
         ts_site_at(&subject->code, (struct ts_pc){.address = place.address}, place.mode);
     return site && site->rule &&
-                   (site->rule->witness == TS_WITNESS_WAY_IN ||
-                    site->rule->witness == TS_WITNESS_WAY_OUT) &&
+                   (site->rule->source == TS_FROM_ENTRY || site->rule->source == TS_FROM_RETURNS) &&
                    !site->needs_proof
                ? site->rule
                : NULL;

@@ -20,7 +20,7 @@ struct party {
     bool is_inner; /* Valgrind's NAME'2: an activation inside another of the same function. */
 };
 
-struct reader {
+struct callgrind_reader {
     struct ts_input *input;
     struct ts_profile *profile;
     name_table modules, files, functions;
@@ -50,7 +50,7 @@ static const char *skip_spaces(const char *text)
     return text;
 }
 
-static struct name *numbered(struct reader *reader, name_table *table, uint64_t number)
+static struct name *numbered(struct callgrind_reader *reader, name_table *table, uint64_t number)
 {
     uint32_t index = ts_intern(table, (&(struct name){.number = number, .detail = ""}), number);
     if (index >= MAX_NAMES)
@@ -58,14 +58,14 @@ static struct name *numbered(struct reader *reader, name_table *table, uint64_t 
     return &table->items[index];
 }
 
-static const char *intern_name(struct reader *reader, const char *text)
+static const char *intern_name(struct callgrind_reader *reader, const char *text)
 {
     reader->name_bytes += strlen(text);
     return ts_profile_string(reader->profile, g_str_equal(text, "???") ? "" : text);
 }
 
 /* "(12) text" defines a number, "(12)" uses one, and anything else is the name itself. */
-static struct name parse_name(struct reader *reader, name_table *table, const char *text)
+static struct name parse_name(struct callgrind_reader *reader, name_table *table, const char *text)
 {
     const char *rest = text + 1;
     uint64_t number;
@@ -81,14 +81,14 @@ static struct name parse_name(struct reader *reader, name_table *table, const ch
                          ts_input_spell(reader->input, name->detail)};
 }
 
-static uint32_t parse_module(struct reader *reader, const char *text)
+static uint32_t parse_module(struct callgrind_reader *reader, const char *text)
 {
     struct name name = parse_name(reader, &reader->modules, text);
     return *name.text ? ts_profile_module(reader->profile, name.text, name.detail) : TS_NONE;
 }
 
-static struct party parse_function(struct reader *reader, const char *text, uint32_t module,
-                                   const char *file)
+static struct party parse_function(struct callgrind_reader *reader, const char *text,
+                                   uint32_t module, const char *file)
 {
     struct name name = parse_name(reader, &reader->functions, text);
     g_autofree char *plain = g_strdup(*name.text ? name.text : "[unknown]");
@@ -115,7 +115,7 @@ static bool parse_number(const char **text, uint64_t *out)
 }
 
 /* Each is a number, or "+N", "-N" or "*" from the one before. */
-static bool parse_positions(const struct reader *reader, const char **text, uint64_t *out)
+static bool parse_positions(const struct callgrind_reader *reader, const char **text, uint64_t *out)
 {
     for (unsigned i = 0; i < reader->position_count; i++) {
         char sign = *(*text = skip_spaces(*text));
@@ -132,7 +132,7 @@ static bool parse_positions(const struct reader *reader, const char **text, uint
 }
 
 /* Costs that are left out, or are ".", are 0. */
-static bool parse_cost(const struct reader *reader, const char *text, uint64_t *out)
+static bool parse_cost(const struct callgrind_reader *reader, const char *text, uint64_t *out)
 {
     for (int column = 0; column <= reader->event_column; column++) {
         *out = 0;
@@ -149,7 +149,7 @@ static bool parse_cost(const struct reader *reader, const char *text, uint64_t *
     return *out <= TS_MAX_TOTAL && (!*text || g_ascii_isspace(*text));
 }
 
-static uint32_t location_at(struct reader *reader, struct party party, const char *file,
+static uint32_t location_at(struct callgrind_reader *reader, struct party party, const char *file,
                             const uint64_t *positions)
 {
     struct ts_profile *profile = reader->profile;
@@ -164,7 +164,7 @@ static uint32_t location_at(struct reader *reader, struct party party, const cha
     return ts_intern(&profile->locations, &location, frame);
 }
 
-static bool read_cost(struct reader *reader, const char *line)
+static bool read_cost(struct callgrind_reader *reader, const char *line)
 {
     uint64_t cost = 0;
     if (reader->event_column < 0 || reader->caller.function == TS_NONE)
@@ -188,7 +188,7 @@ static bool read_cost(struct reader *reader, const char *line)
            ts_input_fail(reader->input, "the costs add up to more than the limit of 2^62");
 }
 
-static void on_calls(struct reader *reader, const char *text)
+static void on_calls(struct callgrind_reader *reader, const char *text)
 {
     uint64_t target[MAX_POSITIONS] = {0};
     if (reader->callee.function == TS_NONE || !parse_number(&text, &reader->arc.calls)) {
@@ -203,40 +203,40 @@ static void on_calls(struct reader *reader, const char *text)
     reader->in_arc = true;
 }
 
-static void on_module(struct reader *reader, const char *text)
+static void on_module(struct callgrind_reader *reader, const char *text)
 {
     reader->module = parse_module(reader, text);
 }
 
-static void on_callee_module(struct reader *reader, const char *text)
+static void on_callee_module(struct callgrind_reader *reader, const char *text)
 {
     reader->callee_module = parse_module(reader, text);
     reader->has_callee_module = true;
 }
 
-static void on_inner_file(struct reader *reader, const char *text)
+static void on_inner_file(struct callgrind_reader *reader, const char *text)
 {
     reader->file = parse_name(reader, &reader->files, text).text;
 }
 
-static void on_function_file(struct reader *reader, const char *text)
+static void on_function_file(struct callgrind_reader *reader, const char *text)
 {
     on_inner_file(reader, text);
     reader->function_file = reader->file;
 }
 
-static void on_callee_file(struct reader *reader, const char *text)
+static void on_callee_file(struct callgrind_reader *reader, const char *text)
 {
     reader->callee_file = parse_name(reader, &reader->files, text).text;
 }
 
-static void on_function(struct reader *reader, const char *text)
+static void on_function(struct callgrind_reader *reader, const char *text)
 {
     reader->file = reader->function_file;
     reader->caller = parse_function(reader, text, reader->module, reader->file);
 }
 
-static void on_callee(struct reader *reader, const char *text)
+static void on_callee(struct callgrind_reader *reader, const char *text)
 {
     reader->callee = parse_function(
         reader, text, reader->has_callee_module ? reader->callee_module : reader->module,
@@ -246,12 +246,12 @@ static void on_callee(struct reader *reader, const char *text)
 }
 
 /* Jumps are not kept, but their lines may define names. */
-static void on_jump_file(struct reader *reader, const char *text)
+static void on_jump_file(struct callgrind_reader *reader, const char *text)
 {
     parse_name(reader, &reader->files, text);
 }
 
-static void on_jump_function(struct reader *reader, const char *text)
+static void on_jump_function(struct callgrind_reader *reader, const char *text)
 {
     parse_name(reader, &reader->functions, text);
 }
@@ -263,7 +263,7 @@ static char **split_words(const char *text)
     return g_regex_split_simple("\\s+", head, G_REGEX_RAW, 0);
 }
 
-static void on_events(struct reader *reader, const char *text)
+static void on_events(struct callgrind_reader *reader, const char *text)
 {
     g_auto(GStrv) events = split_words(text);
     const char *wanted = reader->input->options->event;
@@ -279,7 +279,7 @@ static void on_events(struct reader *reader, const char *text)
     reader->event_column = column;
 }
 
-static void on_positions(struct reader *reader, const char *text)
+static void on_positions(struct callgrind_reader *reader, const char *text)
 {
     g_auto(GStrv) words = split_words(text);
     reader->position_count = MIN(g_strv_length(words), MAX_POSITIONS);
@@ -292,52 +292,52 @@ static void on_positions(struct reader *reader, const char *text)
     }
 }
 
-static void on_command(struct reader *reader, const char *text)
+static void on_command(struct callgrind_reader *reader, const char *text)
 {
     reader->profile->run.command = intern_name(reader, text);
 }
 
-static void on_creator(struct reader *reader, const char *text)
+static void on_creator(struct callgrind_reader *reader, const char *text)
 {
     reader->is_ours = g_str_has_prefix(text, "truestack");
     reader->ends_with_totals = reader->is_ours || g_str_has_prefix(text, "callgrind-");
 }
 
-static void on_totals(struct reader *reader, const char *text)
+static void on_totals(struct callgrind_reader *reader, const char *text)
 {
     uint64_t total = 0;
     reader->has_totals = reader->event_column >= 0 && parse_cost(reader, text, &total);
     reader->stated_total += total;
 }
 
-static void describe_name(struct reader *reader, name_table *table, const char *text)
+static void describe_name(struct callgrind_reader *reader, name_table *table, const char *text)
 {
     uint64_t number;
     if (ts_parse_count(&text, &number))
         numbered(reader, table, number)->detail = intern_name(reader, skip_spaces(text));
 }
 
-static void on_build_id(struct reader *reader, const char *text)
+static void on_build_id(struct callgrind_reader *reader, const char *text)
 {
     describe_name(reader, &reader->modules, text);
 }
 
-static void on_kind(struct reader *reader, const char *text)
+static void on_kind(struct callgrind_reader *reader, const char *text)
 {
     describe_name(reader, &reader->functions, text);
 }
 
-static void on_tail(struct reader *reader, const char *text G_GNUC_UNUSED)
+static void on_tail(struct callgrind_reader *reader, const char *text G_GNUC_UNUSED)
 {
     reader->arc.is_tail = true;
 }
 
-static void on_uncounted(struct reader *reader, const char *text G_GNUC_UNUSED)
+static void on_uncounted(struct callgrind_reader *reader, const char *text G_GNUC_UNUSED)
 {
     reader->uncounted = true;
 }
 
-static void on_metadata(struct reader *reader, const char *text)
+static void on_metadata(struct callgrind_reader *reader, const char *text)
 {
     reader->name_bytes += strlen(text);
     ts_metadata_parse(reader->profile, text);
@@ -346,7 +346,7 @@ static void on_metadata(struct reader *reader, const char *text)
 /* The first that matches counts. */
 static const struct {
     const char *prefix;
-    void (*read)(struct reader *reader, const char *rest);
+    void (*read)(struct callgrind_reader *reader, const char *rest);
 } keywords[] = {
     {"calls=", on_calls},
     {"cfn=", on_callee},
@@ -372,7 +372,7 @@ static const struct {
     {"# truestack ", on_metadata},
 };
 
-static bool read_line(struct reader *reader, const char *line)
+static bool read_line(struct callgrind_reader *reader, const char *line)
 {
     if (g_ascii_isdigit(*line) || strchr("+-*", *line))
         return read_cost(reader, line);
@@ -393,7 +393,7 @@ static bool read_line(struct reader *reader, const char *line)
 static void read_callgrind(struct ts_input *input, struct ts_profile *profile)
 {
     const char *unknown = ts_profile_string(profile, "");
-    struct reader reader = {
+    struct callgrind_reader reader = {
         input,
         profile,
         .event_column = -1,

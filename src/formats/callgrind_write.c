@@ -10,7 +10,7 @@ struct names {
     TS_INTERNED(struct { const void *key; }) numbers;
 };
 
-struct writer {
+struct callgrind_writer {
     const struct ts_profile *profile;
     FILE *out;
     struct names modules, files, functions;
@@ -19,7 +19,7 @@ struct writer {
 };
 
 /* `comment` and `detail` tell our reader more about a name, before it is first used. */
-static void put_name(struct writer *writer, const char *keyword, struct names *names,
+static void put_name(struct callgrind_writer *writer, const char *keyword, struct names *names,
                      const void *key, const char *text, const char *comment, const char *detail)
 {
     uint32_t known = names->numbers.count,
@@ -36,13 +36,14 @@ static void put_name(struct writer *writer, const char *keyword, struct names *n
     fprintf(writer->out, "%s=(%u) %s\n", keyword, number, *printable ? printable : "???");
 }
 
-static void put_file(struct writer *writer, const char *keyword, const char *file)
+static void put_file(struct callgrind_writer *writer, const char *keyword, const char *file)
 {
     put_name(writer, keyword, &writer->files, file, file, NULL, "");
 }
 
 /* `keywords` are those for the module, the file and the function. */
-static void put_function(struct writer *writer, const char *const *keywords, uint32_t location)
+static void put_function(struct callgrind_writer *writer, const char *const *keywords,
+                         uint32_t location)
 {
     const struct ts_profile *profile = writer->profile;
     const struct ts_profile_function *function =
@@ -59,7 +60,7 @@ static void put_function(struct writer *writer, const char *const *keywords, uin
              is_special ? ts_location_kind_names[kind] : "");
 }
 
-static void switch_file(struct writer *writer, const char *keyword, const char *file)
+static void switch_file(struct callgrind_writer *writer, const char *keyword, const char *file)
 {
     if (file != writer->file)
         put_file(writer, keyword, file);
@@ -77,7 +78,7 @@ static char *prepend(char *end, uint64_t number, char after)
 }
 
 /* There is a line for each instruction that ran, and printf would take most of the time. */
-static void put_cost(struct writer *writer, uint32_t location, uint64_t cost)
+static void put_cost(struct callgrind_writer *writer, uint32_t location, uint64_t cost)
 {
     uint64_t address = writer->profile->locations.items[location].address;
     char text[64], *end = text + sizeof text;
@@ -93,7 +94,7 @@ static void put_cost(struct writer *writer, uint32_t location, uint64_t cost)
     writer->address = address;
 }
 
-static void put_arc(struct writer *writer, const struct ts_arc *arc)
+static void put_arc(struct callgrind_writer *writer, const struct ts_arc *arc)
 {
     const struct ts_profile *profile = writer->profile;
     put_function(writer, (const char *[]){"cob", "cfi", "cfn"}, arc->target);
@@ -115,7 +116,8 @@ static uint32_t location_of(const struct ts_profile *profile, uint32_t order)
                                         : profile->arcs.items[order - profile->costs.count].site;
 }
 
-static void put_entries(struct writer *writer, const struct ts_keyed *entries, uint32_t count)
+static void put_entries(struct callgrind_writer *writer, const struct ts_keyed *entries,
+                        uint32_t count)
 {
     const struct ts_profile *profile = writer->profile;
     for (uint32_t i = 0; i < count; i++) {
@@ -172,7 +174,7 @@ bool ts_write_callgrind(const struct ts_profile *profile,
     }
     ts_radix_sort(entries, count);
     ts_progress_clear();
-    struct writer writer = {profile, .out = out};
+    struct callgrind_writer writer = {profile, .out = out};
     put_header(profile, out);
     put_entries(&writer, entries, count);
     fprintf(out, "\ntotals: %" PRIu64 "\n", ts_profile_total(profile));

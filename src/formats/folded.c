@@ -72,7 +72,7 @@ struct known_frame {
     uint32_t length, location;
 };
 
-struct reader {
+struct folded_reader {
     struct ts_input *input;
     struct ts_profile *profile;
     TS_INTERNED(struct known_frame) frames;
@@ -81,7 +81,7 @@ struct reader {
     double fraction; /* What rounding has left over. */
 };
 
-static uint32_t new_location(struct reader *reader, const char *text)
+static uint32_t new_location(struct folded_reader *reader, const char *text)
 {
     g_autofree char *name = g_strstrip(g_strdup(text));
     enum ts_location_kind kind = TS_LOCATION_NATIVE;
@@ -99,7 +99,7 @@ static uint32_t new_location(struct reader *reader, const char *text)
 }
 
 /* Most of a file is names that were seen before, so they are hashed a word at a time. */
-static uint32_t location_of(struct reader *reader, const char *text, size_t length)
+static uint32_t location_of(struct folded_reader *reader, const char *text, size_t length)
 {
     struct known_frame wanted = {.hash = length};
     uint64_t word = 0;
@@ -123,7 +123,7 @@ static uint32_t location_of(struct reader *reader, const char *text, size_t leng
     }
 }
 
-static bool parse_frames(struct reader *reader, const char *text)
+static bool parse_frames(struct folded_reader *reader, const char *text)
 {
     g_array_set_size(reader->stack, 0);
     for (const char *end; *text && !reader->input->error; text = end + (*end == ';')) {
@@ -139,7 +139,7 @@ static bool parse_frames(struct reader *reader, const char *text)
 }
 
 /* Some tools write times with a fraction. */
-static bool parse_weight(struct reader *reader, const char *text, uint64_t *out)
+static bool parse_weight(struct folded_reader *reader, const char *text, uint64_t *out)
 {
     if (!ts_parse_count(&text, out))
         return false;
@@ -169,7 +169,7 @@ static void read_folded(struct ts_input *input, struct ts_profile *profile)
 {
 
     g_autoptr(GArray) stack = g_array_new(FALSE, FALSE, sizeof(uint32_t));
-    struct reader reader = {input, profile, .stack = stack};
+    struct folded_reader reader = {input, profile, .stack = stack};
     struct ts_stack_adder adder;
     ts_stack_adder_init(&adder, profile, input);
     profile->run.foreign = true;

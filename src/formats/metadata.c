@@ -4,7 +4,7 @@
 
 #include <inttypes.h>
 
-struct field {
+struct metadata_field {
     const char *key;
     size_t offset;
 };
@@ -14,7 +14,7 @@ struct field {
         key ": ", offsetof(struct ts_run, member)                                                  \
     }
 
-static const struct field texts[] = {
+static const struct metadata_field texts[] = {
     FIELD("command", command),
     FIELD("unit", unit),
     FIELD("event", event),
@@ -22,7 +22,7 @@ static const struct field texts[] = {
     FIELD("architecture", architecture),
 };
 
-static const struct field numbers[] = {
+static const struct metadata_field numbers[] = {
     FIELD("period-ns", period_ns),
     FIELD("start-ns", start_ns),
     FIELD("duration-ns", duration_ns),

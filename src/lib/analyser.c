@@ -71,13 +71,13 @@ static void analyser_destroy(struct ts_analyser *analyser)
     munmap((char *)analyser - STACK_SIZE, analyser->size);
 }
 
-struct call {
+struct analyser_call {
     struct ts_analyser *analyser;
     bool (*job)(struct ts_analyser *analyser, void *context);
     void *context;
 };
 
-static bool run_once(const struct call *call)
+static bool run_once(const struct analyser_call *call)
 {
     struct ts_analyser *analyser = call->analyser;
     analyser->job++;
@@ -89,7 +89,7 @@ static bool run_once(const struct call *call)
 
 static void run_job(void *argument)
 {
-    const struct call *call = argument;
+    const struct analyser_call *call = argument;
     struct ts_analyser *analyser = call->analyser;
     size_t learnt = analyser->cache.used;
     if (!run_once(call) && analyser->cache.exhausted && learnt) {
@@ -105,7 +105,7 @@ static void run_job(void *argument)
 }
 
 /* With all of the pool claimed, the call makes do with an analyser that lasts only as long. */
-static bool claim_and_run(struct call *call)
+static bool claim_and_run(struct analyser_call *call)
 {
     struct slot *slot = pool, spare = {0};
     while (slot < pool + POOL_SIZE &&
@@ -132,7 +132,7 @@ bool ts_with_analyser(bool (*job)(struct ts_analyser *analyser, void *context), 
     uint64_t all = UINT64_MAX, before;
     int error = errno;
     syscall(SYS_rt_sigprocmask, (long)SIG_SETMASK, &all, &before, sizeof all);
-    bool ran = claim_and_run(&(struct call){.job = job, .context = context});
+    bool ran = claim_and_run(&(struct analyser_call){.job = job, .context = context});
     syscall(SYS_rt_sigprocmask, (long)SIG_SETMASK, &before, NULL, sizeof all);
     errno = error;
     return ran;

@@ -3,7 +3,7 @@
 #include "core/functions/survey.h"
 #include "lib/analyser.h"
 
-struct request {
+struct function_request {
     uintptr_t pc;
     struct truestack_function *out;
     bool found;
@@ -45,7 +45,7 @@ static const struct truestack_function *description_at(struct ts_known_module *k
 
 static bool describe(struct ts_analyser *analyser, void *context)
 {
-    struct request *request = context;
+    struct function_request *request = context;
     struct ts_space *space = &analyser->space;
     uint64_t address = ts_place_of_pointer(space->abi, request->pc).address;
     const struct ts_module *module = space->module_at(space->context, address);
@@ -63,7 +63,7 @@ static bool describe(struct ts_analyser *analyser, void *context)
 
 int truestack_function_at(const void *pc, struct truestack_function *function)
 {
-    struct request request = {.pc = (uintptr_t)pc, .out = function};
+    struct function_request request = {.pc = (uintptr_t)pc, .out = function};
     ts_with_analyser(describe, &request);
     return request.found;
 }

@@ -7,7 +7,7 @@
 /* Recursion through up to this many frames is printed twice, and then only counted. */
 enum { LONGEST_CYCLE = 64, HISTORY = 2 * LONGEST_CYCLE };
 
-struct request {
+struct print_request {
     struct ts_origin origin;
     int descriptor;
 };
@@ -106,7 +106,7 @@ static void print_cut(struct ts_text *text, enum ts_stack_end end)
 /* What is printed cannot be taken back, so it never asks to be run again. */
 static bool print(struct ts_analyser *analyser, void *context)
 {
-    const struct request *request = context;
+    const struct print_request *request = context;
     struct printer printer = {.text.descriptor = request->descriptor,
                               .namer.arena = &analyser->scratch};
     struct ts_unwinder unwinder;
@@ -135,12 +135,12 @@ __attribute__((noinline)) void truestack_print_backtrace(int fd)
 {
     struct ts_capture capture;
     ts_capture(&capture);
-    if (!ts_with_analyser(print, &(struct request){{.capture = &capture}, fd}))
+    if (!ts_with_analyser(print, &(struct print_request){{.capture = &capture}, fd}))
         print_failure(fd);
 }
 
 void truestack_print_backtrace_from(const ucontext_t *context, int fd)
 {
-    if (context && !ts_with_analyser(print, &(struct request){{.context = context}, fd}))
+    if (context && !ts_with_analyser(print, &(struct print_request){{.context = context}, fd}))
         print_failure(fd);
 }

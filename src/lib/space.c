@@ -87,7 +87,7 @@ static void read_image(struct ts_analyser *analyser, struct ts_known_module *kno
     struct ts_image *image = &known->image;
     ts_image_of_module(known->loaded.headers, known->loaded.header_count, known->loaded.bias,
                        image);
-    if ((image->abi->link != TS_NO_REGISTER && image->dynamic_symbols.count <= FEW_SYMBOLS) ||
+    if ((ts_has_link_register(image->abi) && image->dynamic_symbols.count <= FEW_SYMBOLS) ||
         !image->eh_frame_hdr.size || image->exidx.size)
         ts_image_set_symbols(image, &image->dynamic_symbols, 1, &analyser->cache);
 }
@@ -153,7 +153,7 @@ static bool undo_call(struct ts_analyser *analyser, struct ts_registers *registe
 {
     const struct ts_abi *abi = analyser->space.abi;
     uintptr_t pointer;
-    if (abi->link != TS_NO_REGISTER)
+    if (ts_has_link_register(abi))
         pointer = (uintptr_t)registers->values[abi->link];
     else if (!read_memory(analyser, registers->values[abi->sp], &pointer, sizeof pointer))
         return false;

@@ -67,7 +67,7 @@ static bool compact(const struct ts_rule *rule, struct compact_rule *out)
         return false;
     out->form = TS_FORM_FRAME | (cfa->base == TS_NATIVE_FRAME ? TS_FORM_FROM_FRAME : 0) |
                 (cfa->loads ? TS_FORM_LOADED : 0) |
-                (rule->witness == TS_WITNESS_WAY_IN ? TS_FORM_SURE : 0);
+                (rule->source == TS_FROM_ENTRY ? TS_FORM_SURE : 0);
     out->size = cfa->offsets[0] / TS_WORD;
     out->return_at = out->size + return_from_cfa;
     return compact_saved(rule, return_from_cfa, out);

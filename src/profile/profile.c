@@ -161,8 +161,8 @@ uint32_t ts_profile_other_child(struct ts_profile *profile, uint32_t parent, uin
 {
     uint32_t fresh = profile->nodes.count;
     if (parent + 1 != fresh) {
-        uint32_t index =
-            ts_intern(&profile->branches, (&(struct ts_branch){parent, location, fresh}), location);
+        uint32_t index = ts_intern(&profile->branches,
+                                   (&(struct ts_child_link){parent, location, fresh}), location);
         if (profile->branches.items[index].node != fresh)
             return profile->branches.items[index].node;
     }

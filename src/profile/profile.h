@@ -84,7 +84,7 @@ struct ts_node {
     uint64_t weight; /* Of the stacks that end here. */
 };
 
-struct ts_branch {
+struct ts_child_link {
     uint32_t parent, location;
 
     uint32_t node;
@@ -142,7 +142,7 @@ struct ts_profile {
     GArray *threads; /* struct ts_profile_thread */
     TS_LIST(struct ts_node) nodes;
     /* Most nodes are added right after their parent, and are found there. This finds the rest. */
-    TS_INTERNED(struct ts_branch) branches;
+    TS_INTERNED(struct ts_child_link) branches;
 
     TS_INTERNED(struct ts_cost) costs;
     TS_INTERNED(struct ts_arc) arcs;

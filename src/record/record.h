@@ -7,7 +7,7 @@
 #include <stdint.h>
 #include <sys/types.h>
 
-enum ts_capture {
+enum ts_capture_mode {
     TS_CAPTURE_AUTO, /* Copies, and stops for the threads that copies fail. */
     TS_CAPTURE_COPY,
     TS_CAPTURE_STOP,
@@ -22,7 +22,7 @@ struct ts_record_options {
     const char *event;  /* Or NULL for CPU time. */
     unsigned frequency;
     uint64_t count; /* Events for each sample, or 0 to go by `frequency`. */
-    enum ts_capture capture;
+    enum ts_capture_mode capture;
     bool wall;
     double seconds; /* Or 0 for as long as the program runs. */
 };

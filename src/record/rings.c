@@ -24,7 +24,7 @@ struct ring {
     uint64_t tail;
 };
 
-struct source {
+struct ring_source {
     int descriptor;
     bool counted;
 };
@@ -141,7 +141,7 @@ struct ts_rings *ts_rings_create(const struct ts_sampled_event *event, bool kern
     struct ts_rings *rings = g_new(struct ts_rings, 1);
     *rings = (struct ts_rings){.attr = copy_attr(event, kernel),
                                .rings = g_array_new(false, false, sizeof(struct ring)),
-                               .sources = g_array_new(false, false, sizeof(struct source)),
+                               .sources = g_array_new(false, false, sizeof(struct ring_source)),
                                .size = LARGEST_RING,
                                .page_size = (size_t)sysconf(_SC_PAGESIZE),
                                .poller = epoll_create1(EPOLL_CLOEXEC),
@@ -175,7 +175,7 @@ struct ts_rings *ts_rings_create(const struct ts_sampled_event *event, bool kern
 
 void ts_rings_destroy(struct ts_rings *rings)
 {
-    EACH(struct source, source, rings->sources)
+    EACH(struct ring_source, source, rings->sources)
     close(source->descriptor);
     close_rings(rings);
     close(rings->poller);
@@ -193,7 +193,8 @@ bool ts_rings_cover(struct ts_rings *rings, pid_t tid, enum ts_cover how)
     attr.disabled = attr.enable_on_exec = how == TS_COVER_FROM_EXEC;
     EACH(struct ring, ring, rings->rings)
     {
-        struct source source = {ts_perf_open(&attr, tid, (int)ring->cpu), how != TS_COVER_AGAIN};
+        struct ring_source source = {ts_perf_open(&attr, tid, (int)ring->cpu),
+                                     how != TS_COVER_AGAIN};
         if (source.descriptor < 0)
             return false;
         g_array_append_val(rings->sources, source);
@@ -205,7 +206,7 @@ bool ts_rings_cover(struct ts_rings *rings, pid_t tid, enum ts_cover how)
 
 void ts_rings_disable(struct ts_rings *rings)
 {
-    EACH(struct source, source, rings->sources)
+    EACH(struct ring_source, source, rings->sources)
     ioctl(source->descriptor, PERF_EVENT_IOC_DISABLE, 0);
 }
 
@@ -282,7 +283,7 @@ void ts_rings_drain(struct ts_rings *rings, ts_record_reader *read, void *contex
 struct ts_ring_totals ts_rings_totals(const struct ts_rings *rings)
 {
     struct ts_ring_totals totals = {0};
-    EACH(struct source, source, rings->sources)
+    EACH(struct ring_source, source, rings->sources)
     {
         struct ts_ring_totals one = {0};
         if (source->counted && read(source->descriptor, &one, sizeof one) > 0) {

@@ -13,18 +13,18 @@
 enum { MOST_STEPS = 1024, MOST_HANDLER_STEPS = 128, LONGEST_INSTRUCTION = 16, LOADS = 2 };
 
 /* An expression in the registers that the handler starts with. Its base may be TS_NO_REGISTER. */
-struct value {
+struct exit_value {
     struct ts_expression expression;
     uint64_t mask;
 };
 
-static struct value apply(const struct ts_abi *abi, const struct value *values,
-                          const struct ts_op *op)
+static struct exit_value apply(const struct ts_abi *abi, const struct exit_value *values,
+                               const struct ts_op *op)
 {
-    struct value unknown = {.expression.base = TS_NO_REGISTER};
+    struct exit_value unknown = {.expression.base = TS_NO_REGISTER};
     if (op->a >= TS_REGISTERS_AND_TEMPS || op->b != TS_NO_REGISTER)
         return unknown;
-    struct value value = values[op->a];
+    struct exit_value value = values[op->a];
     struct ts_expression *expression = &value.expression;
     if (op->kind == TS_OP_ADD && !op->immediate)
         return value;
@@ -40,7 +40,7 @@ static struct value apply(const struct ts_abi *abi, const struct value *values,
 }
 
 static void run_instruction(const struct ts_abi *abi, const struct ts_instruction *instruction,
-                            struct value *values)
+                            struct exit_value *values)
 {
     for (const struct ts_op *op = instruction->ops; op < instruction->ops + instruction->op_count;
          op++)
@@ -56,10 +56,10 @@ static void run_instruction(const struct ts_abi *abi, const struct ts_instructio
 static bool read_handler(const struct ts_image *image, uint64_t entry, struct ts_host_frame *out)
 {
     const struct ts_abi *abi = image->abi;
-    struct value values[TS_REGISTERS_AND_TEMPS];
+    struct exit_value values[TS_REGISTERS_AND_TEMPS];
     struct ts_instruction instruction;
     for (unsigned i = 0; i < TS_REGISTERS_AND_TEMPS; i++)
-        values[i] = (struct value){ts_expression_sum(i, 0), UINT64_MAX};
+        values[i] = (struct exit_value){ts_expression_sum(i, 0), UINT64_MAX};
     uint64_t address = entry;
     for (unsigned step = 0; step < MOST_HANDLER_STEPS; step++) {
         if (!ts_image_decode(image, (struct ts_place){address, 0}, &instruction) ||
@@ -68,7 +68,7 @@ static bool read_handler(const struct ts_image *image, uint64_t entry, struct ts
         run_instruction(abi, &instruction, values);
         address = instruction.transfer == TS_TRANSFER_JUMP ? instruction.destination
                                                            : address + instruction.length;
-        struct value sp = values[abi->sp];
+        struct exit_value sp = values[abi->sp];
         if (sp.expression.loads == LOADS && sp.expression.base < TS_MAX_REGISTERS &&
             abi->preserved & TS_BIT(sp.expression.base)) {
             *out = (struct ts_host_frame){NULL, {entry, address}, sp.expression, sp.mask};

@@ -3,7 +3,7 @@
 #include "core/base/reader.h"
 #include "core/image/tables.h"
 #include "core/rules/claims.h"
-#include "core/rules/way_out.h"
+#include "core/rules/from_returns.h"
 
 #include <string.h>
 
@@ -44,7 +44,7 @@ void ts_jit_frames_deinit(struct ts_jit_frames *frames)
 
 /* Generated code comes and goes, so each analysis starts afresh, on a copy of the bytes near by. */
 static bool follow_way_out(struct ts_walker *walker, struct ts_range area,
-                           const struct ts_way_out_request *from, struct ts_rule_buffer *out)
+                           const struct ts_returns_request *from, struct ts_rule_buffer *out)
 {
     struct ts_jit_frames *frames = &walker->jit;
     uint64_t start = from->place.address - MIN(from->place.address - area.start, REACH);
@@ -57,16 +57,16 @@ static bool follow_way_out(struct ts_walker *walker, struct ts_range area,
     struct ts_arena cache = walker->arenas.cache;
     struct ts_code code;
     ts_code_init(&code, &image, &cache, &walker->arenas.scratch);
-    return ts_way_out(&code, from, out) == TS_WAY_OUT_FOUND;
+    return ts_rule_from_returns(&code, from, out) == TS_RETURNS_FOUND;
 }
 
-static uint64_t key_of(const struct ts_way_out_request *from)
+static uint64_t key_of(const struct ts_returns_request *from)
 {
     return from->place.address << 1 | from->is_return;
 }
 
 static struct known_site *learn_site(struct ts_walker *walker, struct ts_range area,
-                                     const struct ts_way_out_request *from)
+                                     const struct ts_returns_request *from)
 {
     struct ts_rule_buffer buffer;
     bool found = from->place.mode != TS_MODE_UNKNOWN && follow_way_out(walker, area, from, &buffer);
@@ -86,7 +86,7 @@ static struct known_site *learn_site(struct ts_walker *walker, struct ts_range a
 
 /* NULL if the code cannot be read. What is known already outlasts the process. */
 static const struct known_site *site_at(struct ts_walker *walker, struct ts_range area,
-                                        const struct ts_way_out_request *from)
+                                        const struct ts_returns_request *from)
 {
     struct ts_jit_frames *frames = &walker->jit;
     uint64_t key = key_of(from);
@@ -236,7 +236,7 @@ static const struct ts_rule *generated_rule(struct ts_walker *walker,
                                             const struct ts_unwinder *unwinder)
 {
     struct ts_range area = ((const struct ts_walker_module *)unwinder->module)->range;
-    struct ts_way_out_request from = {.place = {unwinder->pc.address, unwinder->registers.mode},
+    struct ts_returns_request from = {.place = {unwinder->pc.address, unwinder->registers.mode},
                                       .is_return = unwinder->pc.is_return,
                                       .past_calls = true};
     /* V8 makes a frame record before any call, and its callees change sp. */

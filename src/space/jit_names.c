@@ -23,10 +23,10 @@ enum {
     CODE_MOVE = 1,
 };
 
-struct source {
+struct name_file {
     char *path; /* As the process sees it. */
     /* Takes in what is whole of `bytes`, and returns how far on to read next. */
-    uint64_t (*parse)(struct ts_jit_names *names, struct source *source, const uint8_t *bytes,
+    uint64_t (*parse)(struct ts_jit_names *names, struct name_file *source, const uint8_t *bytes,
                       size_t size);
     uint64_t position;
     bool big_endian, in_long_line;
@@ -40,7 +40,7 @@ struct ts_jit_names {
     uid_t owner;
     gint64 started, polled;
     uint64_t version;
-    struct source sources[MOST_FILES];
+    struct name_file sources[MOST_FILES];
     unsigned source_count;
     GTree *by_start; /* struct ts_jit_name, none of which overlap */
 };
@@ -95,8 +95,8 @@ static void parse_line(struct ts_jit_names *names, const char *bytes, size_t len
     add_name(names, start, size, text, strlen(text));
 }
 
-static uint64_t parse_map(struct ts_jit_names *names, struct source *source, const uint8_t *bytes,
-                          size_t size)
+static uint64_t parse_map(struct ts_jit_names *names, struct name_file *source,
+                          const uint8_t *bytes, size_t size)
 {
     const char *start = (const char *)bytes, *end = start + size, *line = start;
     for (const char *newline; (newline = memchr(line, '\n', end - line)); line = newline + 1) {
@@ -136,7 +136,7 @@ static bool parse_dump_record(struct ts_jit_names *names, uint64_t kind, struct 
     return !record.failed;
 }
 
-static uint64_t parse_dump_header(struct source *source, const uint8_t *bytes, size_t size)
+static uint64_t parse_dump_header(struct name_file *source, const uint8_t *bytes, size_t size)
 {
     if (size < DUMP_HEADER_SIZE)
         return 0;
@@ -147,8 +147,8 @@ static uint64_t parse_dump_header(struct source *source, const uint8_t *bytes, s
     return magic == DUMP_MAGIC ? ts_read(&header, 4) : 0;
 }
 
-static uint64_t parse_dump(struct ts_jit_names *names, struct source *source, const uint8_t *bytes,
-                           size_t size)
+static uint64_t parse_dump(struct ts_jit_names *names, struct name_file *source,
+                           const uint8_t *bytes, size_t size)
 {
     if (!source->position)
         return parse_dump_header(source, bytes, size);
@@ -183,7 +183,7 @@ static int open_if_theirs(const struct ts_jit_names *names, int folder, const ch
     return -1;
 }
 
-static int open_source(const struct ts_jit_names *names, const struct source *source)
+static int open_source(const struct ts_jit_names *names, const struct name_file *source)
 {
     if (names->root_descriptor >= 0)
         return open_if_theirs(names, names->root_descriptor, source->path + 1);
@@ -192,7 +192,7 @@ static int open_source(const struct ts_jit_names *names, const struct source *so
     return descriptor < 0 ? open_if_theirs(names, AT_FDCWD, source->path) : descriptor;
 }
 
-static void read_source(struct ts_jit_names *names, struct source *source)
+static void read_source(struct ts_jit_names *names, struct name_file *source)
 {
     /* It is not kept open, since a build may run thousands of such processes. */
     int descriptor = open_source(names, source);
@@ -228,8 +228,8 @@ static struct ts_jit_names *create(int inner_pid)
     names->number = (uint32_t)g_atomic_int_add(&count, 1);
     names->root_descriptor = -1;
     names->by_start = g_tree_new_full(compare_starts, NULL, g_free, NULL);
-    names->sources[names->source_count++] =
-        (struct source){.path = g_strdup_printf("/tmp/perf-%d.map", inner_pid), .parse = parse_map};
+    names->sources[names->source_count++] = (struct name_file){
+        .path = g_strdup_printf("/tmp/perf-%d.map", inner_pid), .parse = parse_map};
     return names;
 }
 
@@ -310,7 +310,7 @@ void ts_jit_names_add_dump(struct ts_jit_names *names, const char *path)
     if (names->source_count == MOST_FILES)
         return;
     names->sources[names->source_count++] =
-        (struct source){.path = g_strdup(path), .parse = parse_dump};
+        (struct name_file){.path = g_strdup(path), .parse = parse_dump};
     names->polled = 0;
 }
 

@@ -250,7 +250,7 @@ static const struct ts_rule *rule_at(const struct ts_module *module, struct ts_p
  * have put that in, and only the link itself can be judged. */
 static bool skips_caller(const struct ts_abi *abi, const struct ts_rule *rule)
 {
-    return rule && rule->kind == TS_RULE_CALLED && abi->link == TS_NO_REGISTER &&
+    return rule && rule->kind == TS_RULE_CALLED && ts_call_pushes_return(abi) &&
            rule->same & TS_BIT(abi->frame_pointer);
 }
 

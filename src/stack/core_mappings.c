@@ -11,7 +11,7 @@ enum { MOST_LIBRARIES = 1 << 12, LARGEST_VDSO = 1 << 20 };
 /* Words of the loader's struct r_debug and struct link_map. */
 enum { DEBUG_FIRST_LINK = 1, LINK_BIAS = 0, LINK_NAME = 1, LINK_DYNAMIC = 2, LINK_NEXT = 3 };
 
-struct search {
+struct mapping_search {
     const struct ts_core *core;
     const char *path;
     const struct ts_stack_options *options;
@@ -22,7 +22,7 @@ struct search {
     uint64_t bias;                     /* The executable's. */
 };
 
-static struct ts_reader memory_from(const struct search *search, uint64_t address)
+static struct ts_reader memory_from(const struct mapping_search *search, uint64_t address)
 {
     struct ts_table bytes = ts_core_bytes_from(search->core, address);
     if (!bytes.size && search->executable)
@@ -30,14 +30,14 @@ static struct ts_reader memory_from(const struct search *search, uint64_t addres
     return ts_reader_of(bytes.bytes, bytes.size, search->core->abi->big_endian);
 }
 
-static uint64_t word_at(const struct search *search, uint64_t address, unsigned index)
+static uint64_t word_at(const struct mapping_search *search, uint64_t address, unsigned index)
 {
     unsigned size = search->core->abi->word_size;
     struct ts_reader memory = memory_from(search, address + index * size);
     return ts_read(&memory, size);
 }
 
-static const char *text_at(const struct search *search, uint64_t address)
+static const char *text_at(const struct mapping_search *search, uint64_t address)
 {
     struct ts_reader memory = memory_from(search, address);
     const char *text = ts_read_string(&memory);
@@ -91,7 +91,7 @@ static bool is_laid_out_alike(const struct ts_core *core, const struct ts_binary
            headers + bias == ts_core_auxiliary(core, AT_PHDR);
 }
 
-static bool check_executable(const struct search *search, const struct ts_binary *binary,
+static bool check_executable(const struct mapping_search *search, const struct ts_binary *binary,
                              const struct ts_build_id *id, GError **error)
 {
     static const char REMEDY[] = "Give the very executable that ran with --exe";
@@ -116,7 +116,7 @@ static char *without_deleted(const char *path)
 }
 
 /* One that is missing leaves the other files' frames. One that is wrong is refused. */
-static bool open_executable(struct search *search, GError **error)
+static bool open_executable(struct mapping_search *search, GError **error)
 {
     const struct ts_core *core = search->core;
     const struct ts_core_mapping *first = mapping_at(core, ts_core_auxiliary(core, AT_PHDR));
@@ -145,7 +145,7 @@ static bool open_executable(struct search *search, GError **error)
 }
 
 /* The kernel lists each file's mappings in order, the one with its header first. */
-static void add_listed_files(struct search *search)
+static void add_listed_files(struct mapping_search *search)
 {
     const struct ts_core *core = search->core;
     const struct ts_core_mapping *own = mapping_at(core, ts_core_auxiliary(core, AT_PHDR));
@@ -184,7 +184,7 @@ static uint64_t dynamic_section_of(const struct ts_binary *binary, uint64_t *siz
     return *size = 0;
 }
 
-static void add_segments(struct search *search, struct ts_mapped_file *file, uint64_t bias)
+static void add_segments(struct mapping_search *search, struct ts_mapped_file *file, uint64_t bias)
 {
     const struct ts_elf *elf = ts_binary_elf(file->binary);
     for (uint32_t i = 0; i < elf->program_header_count; i++) {
@@ -196,7 +196,7 @@ static void add_segments(struct search *search, struct ts_mapped_file *file, uin
     }
 }
 
-static uint64_t first_link(const struct search *search)
+static uint64_t first_link(const struct mapping_search *search)
 {
     uint64_t size, address = dynamic_section_of(search->executable->binary, &size) + search->bias;
     unsigned word = search->core->abi->word_size;
@@ -211,7 +211,7 @@ static uint64_t first_link(const struct search *search)
 }
 
 /* With no list of files, the loader's own list tells where each library is. */
-static void add_linked_files(struct search *search)
+static void add_linked_files(struct mapping_search *search)
 {
     add_segments(search, search->executable, search->bias);
     g_autoptr(GHashTable) warned = g_hash_table_new(NULL, NULL);
@@ -235,7 +235,7 @@ static void add_linked_files(struct search *search)
     }
 }
 
-static void add_vdso(struct search *search)
+static void add_vdso(struct mapping_search *search)
 {
     struct ts_table bytes =
         ts_core_bytes_from(search->core, ts_core_auxiliary(search->core, AT_SYSINFO_EHDR));
@@ -253,11 +253,11 @@ struct ts_mappings *ts_mappings_of_core(const struct ts_core *core, const char *
                                         struct ts_mapped_files *files,
                                         const struct ts_stack_options *options, GError **error)
 {
-    struct search search = {.core = core,
-                            .path = path,
-                            .options = options,
-                            .files = files,
-                            .binary_options.sysroot = options->sysroot};
+    struct mapping_search search = {.core = core,
+                                    .path = path,
+                                    .options = options,
+                                    .files = files,
+                                    .binary_options.sysroot = options->sysroot};
     if (!open_executable(&search, error))
         return NULL;
     /* Code that no file turns out to cover is the program's own writing. */

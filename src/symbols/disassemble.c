@@ -9,7 +9,7 @@
 static char *run_objdump(const struct ts_abi *abi, struct ts_place start, int descriptor,
                          GError **error)
 {
-    const struct ts_assembler *assembler = ts_assembler_of(abi);
+    const struct ts_assembler *assembler = abi->assembler;
     const char *mode = assembler->objdump_modes[start.mode & TS_MODE_POINTER_BIT];
     g_autofree char *tool =
         abi == ts_abi_native() ? g_strdup("objdump") : g_strconcat(abi->triplet, "-objdump", NULL);

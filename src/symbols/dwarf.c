@@ -38,14 +38,14 @@ struct unit {
     GHashTable *paths; /* libdw's name for a file -> its whole path. */
 };
 
-struct source {
+struct dwarf_source {
     Elf *elf;
     Dwarf *dwarf;
 };
 
 struct ts_dwarf {
     const struct ts_image *image;
-    struct source own, shared;
+    struct dwarf_source own, shared;
     struct ts_elf_file *shared_file;
     GArray *spans;
     GPtrArray *units, *functions;
@@ -71,7 +71,7 @@ static Elf_Data *add_section(Elf *elf, GElf_Word type, size_t name, struct ts_ta
 }
 
 /* Shows libdw a file that has only the needed sections, already inflated and relocated. */
-static struct source open_source(struct ts_elf_file *file)
+static struct dwarf_source open_source(struct ts_elf_file *file)
 {
     /* Nothing is read or written through this. It tells libdw where to look for .dwo files. */
     int descriptor = open(file->path, O_PATH | O_CLOEXEC);
@@ -79,7 +79,7 @@ static struct source open_source(struct ts_elf_file *file)
         descriptor = open("/", O_PATH | O_CLOEXEC);
     elf_version(EV_CURRENT);
     Elf *elf = elf_begin(descriptor, ELF_C_WRITE, NULL);
-    struct source source = {.elf = elf};
+    struct dwarf_source source = {.elf = elf};
     GElf_Ehdr header;
     if (gelf_newehdr(elf, file->elf.word_size == 8 ? ELFCLASS64 : ELFCLASS32) &&
         gelf_getehdr(elf, &header)) {
@@ -105,7 +105,7 @@ static struct source open_source(struct ts_elf_file *file)
     return source;
 }
 
-static void close_source(struct source source)
+static void close_source(struct dwarf_source source)
 {
     dwarf_end(source.dwarf);
     elf_end(source.elf);

@@ -13,7 +13,7 @@
 
 #define DEBUG_FOLDER "/usr/lib/debug"
 
-struct search {
+struct file_search {
     const struct ts_build_id *build_id; /* Empty if any will do. */
     const struct ts_elf *like;          /* For the machine, word size and byte order; or NULL. */
     const uint32_t *checksum;           /* What a file must have if it has no build-id; or NULL. */
@@ -26,7 +26,8 @@ static uint32_t checksum_of(const struct ts_elf_file *file)
     return libdeflate_crc32(0, file->elf.bytes, file->elf.size);
 }
 
-static bool check_match(const struct search *search, const struct ts_elf_file *file, GError **error)
+static bool check_match(const struct file_search *search, const struct ts_elf_file *file,
+                        GError **error)
 {
     const struct ts_elf *like = search->like, *elf = &file->elf;
     if (like && (like->machine != elf->machine || like->word_size != elf->word_size ||
@@ -40,7 +41,7 @@ static bool check_match(const struct search *search, const struct ts_elf_file *f
 }
 
 /* Takes `bytes`, or `error` if they are NULL. */
-static bool consider(struct search *search, GBytes *bytes, const char *path, GError *error)
+static bool consider(struct file_search *search, GBytes *bytes, const char *path, GError *error)
 {
     g_autoptr(ts_elf_file) file = ts_elf_file_create(bytes, path, &error);
     if (file && check_match(search, file, &error))
@@ -52,7 +53,7 @@ static bool consider(struct search *search, GBytes *bytes, const char *path, GEr
     return search->found != NULL;
 }
 
-static G_GNUC_PRINTF(2, 3) bool try_path(struct search *search, const char *format, ...)
+static G_GNUC_PRINTF(2, 3) bool try_path(struct file_search *search, const char *format, ...)
 {
     va_list arguments;
     va_start(arguments, format);
@@ -64,7 +65,7 @@ static G_GNUC_PRINTF(2, 3) bool try_path(struct search *search, const char *form
 }
 
 /* FOLDER/.build-id/xx/yyyy, followed by `ending`. */
-static bool try_build_id(struct search *search, const char *root, const char *folder,
+static bool try_build_id(struct file_search *search, const char *root, const char *folder,
                          const char *ending)
 {
     g_autofree char *id = ts_build_id_text(search->build_id);
@@ -72,7 +73,7 @@ static bool try_build_id(struct search *search, const char *root, const char *fo
            try_path(search, "%s%s/.build-id/%.2s/%s%s", root, folder, id, id + 2, ending);
 }
 
-static bool try_perf_cache(struct search *search, const char *entry)
+static bool try_perf_cache(struct file_search *search, const char *entry)
 {
     const char *folder = g_getenv("PERF_BUILDID_DIR");
     return try_build_id(search, folder ? folder : g_get_home_dir(), folder ? "" : "/.debug", entry);
@@ -81,7 +82,7 @@ static bool try_perf_cache(struct search *search, const char *entry)
 #define LOOK_UP(library, function) ((__typeof__(function) *)dlsym(library, #function))
 
 /* The client is loaded only now, since it brings in curl and some thirty other libraries. */
-static bool try_debuginfod(struct search *search, bool executable)
+static bool try_debuginfod(struct file_search *search, bool executable)
 {
     const char *urls = g_getenv(DEBUGINFOD_URLS_ENV_VAR);
     if (!urls || !*urls || !search->build_id->size)
@@ -107,7 +108,7 @@ static bool try_debuginfod(struct search *search, bool executable)
     return try_path(search, "%s", path);
 }
 
-static bool try_installed_debug_file(struct search *search, const char *sysroot)
+static bool try_installed_debug_file(struct file_search *search, const char *sysroot)
 {
     return try_build_id(search, sysroot, DEBUG_FOLDER, ".debug") ||
            try_build_id(search, "", DEBUG_FOLDER, ".debug");
@@ -121,7 +122,8 @@ static char *real_folder(const struct ts_elf_file *file)
 }
 
 /* .gnu_debuglink holds a file's name, padding to 4 bytes, and its checksum. */
-static bool try_debug_link(struct search *search, struct ts_elf_file *file, const char *sysroot)
+static bool try_debug_link(struct file_search *search, struct ts_elf_file *file,
+                           const char *sysroot)
 {
     struct ts_table link;
     if (!ts_elf_file_section(file, ".gnu_debuglink", &link))
@@ -133,7 +135,7 @@ static bool try_debug_link(struct search *search, struct ts_elf_file *file, cons
     if (!name || reader.failed)
         return false;
 
-    struct search linked = {search->build_id, search->like, &checksum, NULL, NULL};
+    struct file_search linked = {search->build_id, search->like, &checksum, NULL, NULL};
     g_autofree char *folder = real_folder(file), *own_name = g_path_get_basename(file->path);
     g_autofree char *root = sysroot ? realpath(sysroot, NULL) : NULL;
     const char *inside =
@@ -149,7 +151,7 @@ static bool try_debug_link(struct search *search, struct ts_elf_file *file, cons
 
 struct ts_elf_file *ts_find_debug_file(struct ts_elf_file *file, const char *sysroot)
 {
-    struct search search = {.build_id = &file->build_id, .like = &file->elf};
+    struct file_search search = {.build_id = &file->build_id, .like = &file->elf};
     if (ts_elf_file_has(file, ".debug_info") && ts_elf_file_has(file, ".symtab"))
         return NULL;
     bool found = try_installed_debug_file(&search, sysroot) ||
@@ -171,7 +173,7 @@ struct ts_elf_file *ts_find_shared_debug_file(struct ts_elf_file *file, const ch
         return NULL;
     memcpy(id.bytes, reader.at, id.size);
 
-    struct search search = {.build_id = &id};
+    struct file_search search = {.build_id = &id};
     g_autofree char *folder = path[0] == '/' ? g_strdup("") : real_folder(file);
     bool found = (sysroot && try_path(&search, "%s/%s", sysroot, path)) ||
                  try_path(&search, "%s/%s", folder, path) ||
@@ -179,7 +181,7 @@ struct ts_elf_file *ts_find_shared_debug_file(struct ts_elf_file *file, const ch
     return found ? search.found : NULL;
 }
 
-static bool try_own_vdso(struct search *search)
+static bool try_own_vdso(struct file_search *search)
 {
     const ElfW(Ehdr) *header = (const void *)getauxval(AT_SYSINFO_EHDR);
     if (!header || !search->build_id->size)
@@ -188,7 +190,7 @@ static bool try_own_vdso(struct search *search)
     return consider(search, g_bytes_new_static(header, size), "this machine's [vdso]", NULL);
 }
 
-static bool try_vdso(struct search *search, const char *sysroot)
+static bool try_vdso(struct file_search *search, const char *sysroot)
 {
     return (sysroot && (try_path(search, "%s/vdso.so", sysroot) ||
                         try_path(search, "%s/../vdso.so", sysroot))) ||
@@ -211,7 +213,7 @@ static char *resolve_under(const char *sysroot, const char *path)
     return resolved;
 }
 
-static bool try_sysroot(struct search *search, const char *sysroot, const char *path)
+static bool try_sysroot(struct file_search *search, const char *sysroot, const char *path)
 {
     /* Where /lib is a link to /usr/lib on only one side, a file has either name. A cross sysroot
      * has its libraries in /lib alone, and a folder of copies may have no layout at all. */
@@ -231,7 +233,7 @@ static bool try_sysroot(struct search *search, const char *sysroot, const char *
     return search->found != NULL;
 }
 
-static bool try_everywhere(struct search *search, const char *path, const char *sysroot)
+static bool try_everywhere(struct file_search *search, const char *path, const char *sysroot)
 {
     if (g_str_has_prefix(path, "[vdso"))
         return try_vdso(search, sysroot);
@@ -245,7 +247,7 @@ struct ts_binary *ts_binary_find(const char *path, const struct ts_build_id *bui
 {
     static const struct ts_build_id any_build;
     g_autoptr(GString) tried = g_string_new(NULL);
-    struct search search = {.build_id = build_id ? build_id : &any_build, .tried = tried};
+    struct file_search search = {.build_id = build_id ? build_id : &any_build, .tried = tried};
     struct ts_elf like;
     if (abi) {
         like = (struct ts_elf){.machine = abi->elf_machine,

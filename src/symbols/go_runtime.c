@@ -6,7 +6,7 @@
 
 #include <string.h>
 
-enum role {
+enum go_role {
     ROLE_ROOT,
     ROLE_INJECTED,   /* A signal handler has made it look as if it had been called. */
     ROLE_FOREIGN,    /* It keeps C's conventions, so the analysis knows better. */
@@ -18,7 +18,7 @@ enum role {
 
 static const struct special {
     const char *name;
-    enum role role;
+    enum go_role role;
 } specials[] = {
     {"runtime.goexit", ROLE_ROOT},
     {"runtime.mstart", ROLE_ROOT},
@@ -55,19 +55,19 @@ struct go {
 };
 
 /* Steps through a function's code in address order. */
-struct cursor {
+struct pc_cursor {
     const struct ts_image *image;
     uint64_t address, next, end;
     struct ts_instruction instruction;
 };
 
-static struct cursor cursor_on(const struct go *go, const struct ts_go_function *function)
+static struct pc_cursor cursor_on(const struct go *go, const struct ts_go_function *function)
 {
-    return (struct cursor){
+    return (struct pc_cursor){
         .image = go->table.image, .next = function->range.start, .end = function->range.end};
 }
 
-static bool advance(struct cursor *cursor)
+static bool advance(struct pc_cursor *cursor)
 {
     cursor->address = cursor->next;
     if (cursor->address >= cursor->end ||
@@ -88,7 +88,7 @@ static bool writes_register(const struct ts_op *op)
     return op->kind != TS_OP_STORE && op->kind != TS_OP_COMPARE && op->target < TS_MAX_REGISTERS;
 }
 
-static bool replaces_sp(const struct cursor *cursor)
+static bool replaces_sp(const struct pc_cursor *cursor)
 {
     unsigned sp = cursor->image->abi->sp;
     EACH_OP (*cursor)
@@ -103,7 +103,7 @@ static struct ts_range find_switch(const struct go *go, const struct ts_go_funct
 {
     struct ts_range away = {0};
     bool called = false;
-    for (struct cursor cursor = cursor_on(go, function); advance(&cursor);) {
+    for (struct pc_cursor cursor = cursor_on(go, function); advance(&cursor);) {
         if (!away.start && replaces_sp(&cursor))
             away = (struct ts_range){cursor.next, function->range.end};
         else if (called && replaces_sp(&cursor))
@@ -119,7 +119,7 @@ static struct ts_range find_switch(const struct go *go, const struct ts_go_funct
 static void learn_g(struct go *go, const struct ts_go_function *function)
 {
     uint64_t written = 0;
-    for (struct cursor cursor = cursor_on(go, function); advance(&cursor);) {
+    for (struct pc_cursor cursor = cursor_on(go, function); advance(&cursor);) {
         if (cursor.instruction.transfer != TS_TRANSFER_NONE)
             return;
         EACH_OP (cursor) {
@@ -136,7 +136,7 @@ static void learn_goroutine_of_m(struct go *go, const struct ts_go_function *fun
 {
     struct ts_range away = find_switch(go, function);
     unsigned m = TS_NO_REGISTER;
-    for (struct cursor cursor = cursor_on(go, function); advance(&cursor);) {
+    for (struct pc_cursor cursor = cursor_on(go, function); advance(&cursor);) {
         EACH_OP (cursor) {
             if (op->kind != TS_OP_LOAD || !ts_range_holds(away, cursor.address))
                 continue;
@@ -162,7 +162,7 @@ static void learn_injected_gap(struct go *go, const struct ts_go_function *funct
 
 static bool yields_at(const struct go *go, const struct ts_go_function *function, uint64_t address)
 {
-    struct cursor cursor = cursor_on(go, function);
+    struct pc_cursor cursor = cursor_on(go, function);
     while (advance(&cursor) && cursor.next <= address) {}
     struct ts_go_function callee;
     if (cursor.next <= address || cursor.instruction.transfer != TS_TRANSFER_CALL ||
@@ -176,7 +176,7 @@ static bool yields_at(const struct go *go, const struct ts_go_function *function
 
 static bool end_here(enum ts_rule_kind kind, struct ts_rule_buffer *out)
 {
-    ts_rule_begin(out, kind, TS_WITNESS_RUNTIME);
+    ts_rule_begin(out, kind, TS_FROM_RUNTIME);
     return true;
 }
 
@@ -186,7 +186,7 @@ static void frame_rule(const struct go *go, int32_t depth, struct ts_rule_buffer
 {
     const struct ts_abi *abi = go->table.image->abi;
     int32_t pushed = (int32_t)ts_abi_pushed_by_call(abi);
-    ts_rule_begin(out, TS_RULE_CALLED, TS_WITNESS_RUNTIME);
+    ts_rule_begin(out, TS_RULE_CALLED, TS_FROM_RUNTIME);
     out->rule.cfa = ts_expression_sum(abi->sp, depth + pushed);
     out->rule.return_address = pushed || depth
                                    ? ts_expression_load(TS_CFA, pushed ? -pushed : -depth)
@@ -201,7 +201,7 @@ static void injected_rule(const struct go *go, int32_t depth, struct ts_rule_buf
     const struct ts_abi *abi = go->table.image->abi;
     frame_rule(go, depth, out);
     out->rule.kind = TS_RULE_INTERRUPTED;
-    if (abi->link == TS_NO_REGISTER)
+    if (ts_call_pushes_return(abi))
         return;
     out->rule.cfa.offsets[0] += go->injected_gap;
     if (depth)
@@ -220,13 +220,13 @@ static struct ts_expression goroutine_word(const struct go *go, int32_t index, i
 }
 
 /* On the system stack. `depth` is that of the frame which waits on the goroutine's. */
-static bool system_stack_rule(const struct go *go, enum role role, int32_t depth,
+static bool system_stack_rule(const struct go *go, enum go_role role, int32_t depth,
                               struct ts_rule_buffer *out)
 {
     /* Without g there is no way across. Nor is there for morestack where its caller's return
      * address was still in a register. The system stack is then a stack of its own. */
     if (go->g == TS_NO_REGISTER || !go->goroutine_of_m ||
-        (role == ROLE_GROWS && go->table.image->abi->link != TS_NO_REGISTER))
+        (role == ROLE_GROWS && ts_has_link_register(go->table.image->abi)))
         return end_here(TS_RULE_ROOT, out);
     frame_rule(go, depth, out);
     out->rule.cfa =
@@ -237,7 +237,7 @@ static bool system_stack_rule(const struct go *go, enum role role, int32_t depth
 }
 
 static bool switching_rule(const struct go *go, const struct ts_go_function *function,
-                           enum role role, uint64_t address, int32_t depth,
+                           enum go_role role, uint64_t address, int32_t depth,
                            struct ts_rule_buffer *out)
 {
     struct ts_range away = find_switch(go, function);

@@ -8,7 +8,7 @@
 /* The list gives no sizes, and with a module's last function nothing shows where it ends. */
 enum { MAX_FUNCTION_SIZE = 1 << 18, MAX_LINE_LENGTH = 2048, BUFFER_SIZE = 1 << 16 };
 
-struct entry {
+struct kernel_symbol {
     struct ts_kernel_symbol symbol;
     char type; /* As nm prints it. */
 };
@@ -18,7 +18,7 @@ struct ts_kallsyms {
     GStringChunk *strings;
 };
 
-static bool is_code(const struct entry *entry)
+static bool is_code(const struct kernel_symbol *entry)
 {
     return strchr("tTwW", entry->type) != NULL;
 }
@@ -29,7 +29,7 @@ static bool ends_code(const char *name)
 }
 
 /* Lower is better. Markers such as _stext and __irqentry_text_start share a function's address. */
-static size_t rank(const struct entry *entry)
+static size_t rank(const struct kernel_symbol *entry)
 {
     const char *name = entry->symbol.name;
     bool marker = g_str_has_suffix(name, "_text_start") || g_str_has_suffix(name, "_text_end") ||
@@ -57,7 +57,7 @@ static void add_line(struct ts_kallsyms *table, char *line)
 {
     char *digits = take_word(&line), *type = take_word(&line), *name = take_word(&line);
     char *module = take_word(&line);
-    struct entry entry = {.type = type[0]};
+    struct kernel_symbol entry = {.type = type[0]};
     if (!*name || type[1] || name[0] == '$')
         return;
     for (; g_ascii_isxdigit(*digits); digits++)
@@ -89,7 +89,8 @@ static bool read_lines(struct ts_kallsyms *table, const char *path, GError **err
     if (!table->entries->len)
         return ts_fail(error, "%s: lists no symbols; name a copy of /proc/kallsyms", path);
     ts_sort_array(table->entries);
-    return g_array_index(table->entries, struct entry, table->entries->len - 1).symbol.address ||
+    return g_array_index(table->entries, struct kernel_symbol, table->entries->len - 1)
+               .symbol.address ||
            ts_fail(error,
                    "%s: its addresses are hidden; read it as root, or set "
                    "kernel.kptr_restrict to 0",
@@ -99,7 +100,7 @@ static bool read_lines(struct ts_kallsyms *table, const char *path, GError **err
 struct ts_kallsyms *ts_kallsyms_read(const char *path, GError **error)
 {
     struct ts_kallsyms *table = g_new(struct ts_kallsyms, 1);
-    table->entries = g_array_new(FALSE, FALSE, sizeof(struct entry));
+    table->entries = g_array_new(FALSE, FALSE, sizeof(struct kernel_symbol));
     table->strings = g_string_chunk_new(1 << 16);
     if (!read_lines(table, path, error))
         g_clear_pointer(&table, ts_kallsyms_destroy);
@@ -117,11 +118,11 @@ void ts_kallsyms_destroy(struct ts_kallsyms *table)
 
 bool ts_kallsyms_at(const struct ts_kallsyms *table, uint64_t address, struct ts_kernel_symbol *out)
 {
-    const struct entry *entries = (const void *)table->entries->data;
+    const struct kernel_symbol *entries = (const void *)table->entries->data;
     size_t count = ts_count_up_to(entries, table->entries->len, sizeof *entries, address);
     if (!count)
         return false;
-    const struct entry *best = &entries[count - 1];
+    const struct kernel_symbol *best = &entries[count - 1];
     for (size_t i = count - 1; i-- && entries[i].symbol.address == best->symbol.address;)
         if (rank(&entries[i]) < rank(best))
             best = &entries[i];
@@ -132,7 +133,7 @@ bool ts_kallsyms_at(const struct ts_kallsyms *table, uint64_t address, struct ts
 bool ts_kallsyms_address_of(const struct ts_kallsyms *table, const char *name, uint64_t *out)
 {
     for (unsigned i = 0; i < table->entries->len; i++) {
-        const struct entry *entry = &g_array_index(table->entries, struct entry, i);
+        const struct kernel_symbol *entry = &g_array_index(table->entries, struct kernel_symbol, i);
         if (!strcmp(entry->symbol.name, name)) {
             *out = entry->symbol.address;
             return true;

@@ -183,17 +183,17 @@ static void place_symbols(struct ts_object *object)
 }
 
 /* One entry of a relocation section. */
-struct entry {
+struct relocation_entry {
     uint64_t offset;
     int64_t addend;
     uint32_t symbol, type;
 };
 
-static struct entry read_entry(const struct ts_object *object, struct ts_reader *reader,
-                               bool addends)
+static struct relocation_entry read_entry(const struct ts_object *object, struct ts_reader *reader,
+                                          bool addends)
 {
     unsigned word = object->elf->word_size;
-    struct entry entry = {.offset = ts_read(reader, word)};
+    struct relocation_entry entry = {.offset = ts_read(reader, word)};
     uint64_t info = ts_read(reader, word);
     entry.symbol = word == 8 ? ELF64_R_SYM(info) : ELF32_R_SYM(info);
     entry.type = word == 8 ? ELF64_R_TYPE(info) : ELF32_R_TYPE(info);
@@ -209,7 +209,8 @@ struct contents {
 };
 
 static uint64_t value_of(struct ts_object *object, const struct contents *section,
-                         const struct ts_relocation_type *type, struct entry entry, uint64_t target)
+                         const struct ts_relocation_type *type, struct relocation_entry entry,
+                         uint64_t target)
 {
     uint64_t place = section->address + entry.offset;
     if (type->flags & TS_RELOCATION_SLOT) {
@@ -235,8 +236,8 @@ static uint64_t value_of(struct ts_object *object, const struct contents *sectio
     }
 }
 
-static void apply(struct ts_object *object, const struct contents *section, struct entry entry,
-                  bool has_addend)
+static void apply(struct ts_object *object, const struct contents *section,
+                  struct relocation_entry entry, bool has_addend)
 {
     const struct ts_relocation_type *type = ts_relocation_type(object->abi, entry.type);
     if (!entry.symbol || entry.symbol >= object->symbols.count || entry.offset >= section->size ||
@@ -285,7 +286,7 @@ void ts_object_relocate(struct ts_object *object, uint32_t section, uint8_t *byt
     struct ts_reader reader =
         ts_reader_of(list.bytes, list.bytes ? list.size : 0, object->elf->big_endian);
     for (;;) {
-        struct entry entry = read_entry(object, &reader, list.type == SHT_RELA);
+        struct relocation_entry entry = read_entry(object, &reader, list.type == SHT_RELA);
         if (reader.failed)
             break;
         apply(object, &contents, entry, list.type == SHT_RELA);

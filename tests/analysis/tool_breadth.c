@@ -13,7 +13,7 @@
 static struct ts_tables *tables;
 static GHashTable *audited;
 
-/* The addresses at which the way in bears out the tables' rules, and ours. */
+/* The addresses at which the entry analysis bears out the tables' rules, and ours. */
 static GHashTable *theirs_hold, *ours_hold;
 
 static const struct ts_site *site_at(struct ts_code *code, uint64_t address)
@@ -41,7 +41,7 @@ static void judged(void *context, const struct ts_step *step, const struct ts_ru
 {
     (void)context;
     if (verdict.cfa == TS_AGREE && verdict.return_address == TS_AGREE)
-        g_hash_table_add(claim->witness == TS_WITNESS_CFI ? theirs_hold : ours_hold,
+        g_hash_table_add(claim->source == TS_FROM_CFI ? theirs_hold : ours_hold,
                          (void *)(uintptr_t)step->address);
 }
 
@@ -70,7 +70,7 @@ static void survey(struct ts_code *code)
     struct ts_rule_buffer theirs;
     for (char line[32]; fgets(line, sizeof line, stdin);) {
         address = g_ascii_strtoull(line, NULL, 16);
-        if (!ts_tables_rule(tables, address, &theirs) || theirs.rule.witness != TS_WITNESS_CFI)
+        if (!ts_tables_rule(tables, address, &theirs) || theirs.rule.source != TS_FROM_CFI)
             continue;
         const struct ts_site *site = site_at(code, address);
         const struct ts_rule *ours =

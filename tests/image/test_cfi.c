@@ -88,7 +88,7 @@ static unsigned compare_file(const char *path, bool debug_frame)
             Dwarf_Frame *frame;
             struct ts_table_entry entry;
             bool ours =
-                ts_tables_entry(file.tables, address, &entry) && entry.witness == TS_WITNESS_CFI;
+                ts_tables_entry(file.tables, address, &entry) && entry.source == TS_FROM_CFI;
             assert_int_equal(ours, dwarf_cfi_addrframe(cfi, address, &frame) == 0);
             end = ts_tables_gap(file.tables, address).end;
             if (!ours)

@@ -39,7 +39,7 @@ TEST(whatever_is_skimmed_is_as_the_decoder_says)
         }
         struct ts_skimmed skimmed;
         struct ts_instruction decoded;
-        if (!ts_skimmer_for(abi)(bytes, ADDRESS, &skimmed))
+        if (!abi->skim(bytes, ADDRESS, &skimmed))
             continue;
         skimmed_count++;
         if (!abi->decode(abi, bytes, sizeof bytes, (struct ts_place){ADDRESS, 0}, &decoded) ||

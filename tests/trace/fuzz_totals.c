@@ -17,7 +17,7 @@ static void fill(struct ts_ledger *ledger, struct ts_tally *tally)
     struct ts_calls_thread thread = {.calls = &calls, .kept = tally, .collecting = true};
     for (uint32_t i = 1, caller = 0, before = 0; i < 5; i++) {
         struct ts_entry function = {.kind = TS_ENTRY_FUNCTION, .from = module, .address = 16 * i};
-        struct ts_edge edge = {
+        struct ts_call_edge edge = {
             i, function.address, caller, ts_ledger_intern(ledger, &function), TS_EDGE_ENTERS, 0};
         if (caller)
             ts_calls_call(&thread, &edge, 1000 - i, i + 1, 0);

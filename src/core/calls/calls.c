@@ -14,7 +14,7 @@ static uint32_t arc_between(struct ts_calls_thread *thread, enum ts_entry_kind k
 }
 
 /* Threads may share an edge, and one site may make both a call and a tail call along it. */
-static uint32_t arc_of(struct ts_calls_thread *thread, struct ts_edge *edge,
+static uint32_t arc_of(struct ts_calls_thread *thread, struct ts_call_edge *edge,
                        enum ts_entry_kind kind)
 {
     uint32_t arc = __atomic_load_n(&edge->arc, __ATOMIC_ACQUIRE);
@@ -167,7 +167,7 @@ const struct ts_call_frame *ts_calls_return(struct ts_calls_thread *thread, uint
     return top;
 }
 
-void ts_calls_call(struct ts_calls_thread *thread, struct ts_edge *edge, uint64_t sp,
+void ts_calls_call(struct ts_calls_thread *thread, struct ts_call_edge *edge, uint64_t sp,
                    uint64_t return_address, uint64_t resume)
 {
     /* blrl, or blx lr: a return that also leaves a link. */
@@ -185,7 +185,7 @@ void ts_calls_call(struct ts_calls_thread *thread, struct ts_edge *edge, uint64_
     ts_calls_select_tally(thread);
 }
 
-void ts_calls_tail(struct ts_calls_thread *thread, struct ts_edge *edge, uint64_t cfa)
+void ts_calls_tail(struct ts_calls_thread *thread, struct ts_call_edge *edge, uint64_t cfa)
 {
     struct ts_tally *tally = thread->tally;
     while (tally->top > thread->stack->frames && !is_frame_sp(tally->top, cfa) &&
@@ -200,7 +200,7 @@ void ts_calls_tail(struct ts_calls_thread *thread, struct ts_edge *edge, uint64_
 }
 
 /* If a stub is running, closes it and makes its call go to the function that it jumps to. */
-static bool forward(struct ts_calls_thread *thread, const struct ts_edge *edge)
+static bool forward(struct ts_calls_thread *thread, const struct ts_call_edge *edge)
 {
     struct ts_tally *tally = thread->tally;
     if (tally->newest == tally->top->newest)
@@ -218,7 +218,7 @@ static bool forward(struct ts_calls_thread *thread, const struct ts_edge *edge)
 }
 
 /* A return from a frame that no call opened, such as a handler's or the first of a coroutine. */
-static bool return_from_unknown(struct ts_calls_thread *thread, const struct ts_edge *edge,
+static bool return_from_unknown(struct ts_calls_thread *thread, const struct ts_call_edge *edge,
                                 uint64_t sp)
 {
     struct ts_call_frame *top = thread->tally->top;
@@ -240,7 +240,7 @@ static bool return_from_unknown(struct ts_calls_thread *thread, const struct ts_
     return true;
 }
 
-void ts_calls_jump(struct ts_calls_thread *thread, struct ts_edge *edge, uint64_t sp)
+void ts_calls_jump(struct ts_calls_thread *thread, struct ts_call_edge *edge, uint64_t sp)
 {
     if (ts_calls_return(thread, edge->target, sp))
         return;
@@ -257,8 +257,8 @@ void ts_calls_jump(struct ts_calls_thread *thread, struct ts_edge *edge, uint64_
 }
 
 /* A signal frame keeps the interrupted pc as its return address, and its function in `resume`. */
-void ts_calls_signal(struct ts_calls_thread *thread, struct ts_edge *edge, uint64_t interrupted_sp,
-                     uint64_t sp)
+void ts_calls_signal(struct ts_calls_thread *thread, struct ts_call_edge *edge,
+                     uint64_t interrupted_sp, uint64_t sp)
 {
     open_frame(thread, interrupted_sp, edge->site | TS_SIGNAL_MARK, edge->from);
     thread->stack->signal_frames++;
@@ -267,9 +267,10 @@ void ts_calls_signal(struct ts_calls_thread *thread, struct ts_edge *edge, uint6
     ts_calls_select_tally(thread);
 }
 
-void ts_calls_signal_return(struct ts_calls_thread *thread, const struct ts_edge *edge, uint64_t sp)
+void ts_calls_signal_return(struct ts_calls_thread *thread, const struct ts_call_edge *edge,
+                            uint64_t sp)
 {
-    struct ts_edge onward = {edge->target, edge->target, edge->to, edge->to, edge->flags, 0};
+    struct ts_call_edge onward = {edge->target, edge->target, edge->to, edge->to, edge->flags, 0};
     if (thread->stack->signal_frames) {
         struct ts_call_frame *frame = thread->tally->top;
         while (!(frame->return_address & TS_SIGNAL_MARK))

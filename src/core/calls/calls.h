@@ -31,7 +31,7 @@ enum ts_edge_flag {
 };
 
 /* A transfer from one place to another. Keep these: each remembers its arc. */
-struct ts_edge {
+struct ts_call_edge {
     uint64_t site, target; /* Without a mode bit, as are return addresses. */
     uint32_t from, to;     /* The functions that hold them. */
     uint32_t flags;        /* enum ts_edge_flag */
@@ -97,9 +97,9 @@ void ts_calls_copy_suspended(struct ts_calls *calls, const struct ts_calls *pare
  * no such call: readers close what is open. */
 void ts_calls_finish(struct ts_calls_thread *thread);
 
-void ts_calls_call(struct ts_calls_thread *thread, struct ts_edge *edge, uint64_t sp,
+void ts_calls_call(struct ts_calls_thread *thread, struct ts_call_edge *edge, uint64_t sp,
                    uint64_t return_address, uint64_t resume);
-void ts_calls_jump(struct ts_calls_thread *thread, struct ts_edge *edge, uint64_t sp);
+void ts_calls_jump(struct ts_calls_thread *thread, struct ts_call_edge *edge, uint64_t sp);
 
 /* The common cases of ts_calls_jump, which need no edge: a return from the newest frame of this
  * stack or of a suspended one. If it is that, gives the frame, which lasts until the next event.
@@ -112,11 +112,11 @@ const struct ts_call_frame *ts_calls_return(struct ts_calls_thread *thread, uint
 void ts_calls_maybe_copied(struct ts_calls_thread *thread, uint64_t target, uint64_t sp);
 
 /* A handler starts. `edge` leads to it from the instruction that was about to run. */
-void ts_calls_signal(struct ts_calls_thread *thread, struct ts_edge *edge, uint64_t interrupted_sp,
-                     uint64_t sp);
+void ts_calls_signal(struct ts_calls_thread *thread, struct ts_call_edge *edge,
+                     uint64_t interrupted_sp, uint64_t sp);
 
 /* sigreturn led to edge->target in edge->to, which the handler may have chosen. */
-void ts_calls_signal_return(struct ts_calls_thread *thread, const struct ts_edge *edge,
+void ts_calls_signal_return(struct ts_calls_thread *thread, const struct ts_call_edge *edge,
                             uint64_t sp);
 
 /* Takes up a change to thread->collecting or calls->paused. */

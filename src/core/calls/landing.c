@@ -15,7 +15,7 @@ enum {
 
 struct landing {
     struct ts_calls_thread *thread;
-    struct ts_edge *edge;
+    struct ts_call_edge *edge;
     uint64_t sp;
 
     struct ts_call_stack *candidates[MAX_CANDIDATES + 2];
@@ -200,7 +200,7 @@ static void land_without_sp(const struct landing *landing)
     }
 }
 
-void ts_calls_land(struct ts_calls_thread *thread, struct ts_edge *edge, uint64_t sp)
+void ts_calls_land(struct ts_calls_thread *thread, struct ts_call_edge *edge, uint64_t sp)
 {
     struct landing landing;
     landing.thread = thread;

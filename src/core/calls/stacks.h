@@ -99,7 +99,7 @@ void ts_calls_set_root(struct ts_calls_thread *thread, uint32_t function);
 void ts_calls_start_coroutine(struct ts_calls_thread *thread, uint32_t function, uint64_t base);
 
 /* A jump to a function's entry on the running stack, after which a return would leave `cfa`. */
-void ts_calls_tail(struct ts_calls_thread *thread, struct ts_edge *edge, uint64_t cfa);
+void ts_calls_tail(struct ts_calls_thread *thread, struct ts_call_edge *edge, uint64_t cfa);
 
 /* landing.c */
 
@@ -112,4 +112,4 @@ static inline bool ts_nearby(uint64_t a, uint64_t b)
 }
 
 /* Finds the stack and the frame for a transfer that is neither a plain return nor a tail call. */
-void ts_calls_land(struct ts_calls_thread *thread, struct ts_edge *edge, uint64_t sp);
+void ts_calls_land(struct ts_calls_thread *thread, struct ts_call_edge *edge, uint64_t sp);

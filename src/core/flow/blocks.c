@@ -5,7 +5,7 @@
 enum { MAX_PADDING = 64 };
 
 /* Whether the code that a call would return to is no part of this function. */
-static bool is_past_the_end(struct ts_flow *flow, const struct ts_node *node)
+static bool is_past_the_end(struct ts_flow *flow, const struct ts_flow_node *node)
 {
     uint64_t address = node->step.address;
     return !node->instruction || address == flow->request.bounds.end ||
@@ -13,7 +13,7 @@ static bool is_past_the_end(struct ts_flow *flow, const struct ts_node *node)
            ts_part_starts_at(flow->code, address);
 }
 
-bool ts_flow_call_ends_function(struct ts_flow *flow, struct ts_node *node)
+bool ts_flow_call_ends_function(struct ts_flow *flow, struct ts_flow_node *node)
 {
     for (unsigned count = 0; count < MAX_PADDING && (node = ts_flow_node_after(flow, node));
          count++) {
@@ -32,7 +32,7 @@ struct fork {
     uint8_t condition, flag_set;
 };
 
-static void close_fork(struct ts_flow *flow, struct fork *fork, const struct ts_node *node)
+static void close_fork(struct ts_flow *flow, struct fork *fork, const struct ts_flow_node *node)
 {
     if (fork->open)
         ts_state_merge(&flow->machine, flow->state, flow->taken, node->number, false);
@@ -81,7 +81,7 @@ static void open_fork(struct ts_flow *flow, struct fork *fork,
     *fork = (struct fork){true, instruction->condition, instruction->flag_set};
 }
 
-static bool run_taken(struct ts_flow *flow, struct ts_node *node, struct ts_state *state)
+static bool run_taken(struct ts_flow *flow, struct ts_flow_node *node, struct ts_state *state)
 {
     if (node->instruction->transfer != TS_TRANSFER_NONE)
         return ts_flow_transfer(flow, node, state);
@@ -89,7 +89,7 @@ static bool run_taken(struct ts_flow *flow, struct ts_node *node, struct ts_stat
     return true;
 }
 
-static bool run_conditional(struct ts_flow *flow, struct ts_node *node, struct fork *fork)
+static bool run_conditional(struct ts_flow *flow, struct ts_flow_node *node, struct fork *fork)
 {
     const struct ts_instruction *instruction = node->instruction;
     struct ts_machine *machine = &flow->machine;
@@ -112,7 +112,7 @@ static bool run_conditional(struct ts_flow *flow, struct ts_node *node, struct f
     return true;
 }
 
-static void observe(struct ts_flow *flow, struct ts_node *node, const struct fork *fork)
+static void observe(struct ts_flow *flow, struct ts_flow_node *node, const struct fork *fork)
 {
     struct ts_machine *machine = &flow->machine;
     const struct ts_state *state = flow->state;
@@ -137,7 +137,7 @@ static void observe(struct ts_flow *flow, struct ts_node *node, const struct for
 }
 
 /* False if control does not go on to the next node. */
-static bool run_node(struct ts_flow *flow, struct ts_node *node, struct fork *fork)
+static bool run_node(struct ts_flow *flow, struct ts_flow_node *node, struct fork *fork)
 {
     const struct ts_instruction *instruction = node->instruction;
     struct ts_machine *machine = &flow->machine;
@@ -171,7 +171,7 @@ static bool run_node(struct ts_flow *flow, struct ts_node *node, struct fork *fo
 }
 
 /* Whether a node with no frame runs on into another function. */
-static bool falls_out(struct ts_flow *flow, struct ts_node *node)
+static bool falls_out(struct ts_flow *flow, struct ts_flow_node *node)
 {
     struct ts_machine *machine = &flow->machine;
     if (flow->outward || node->step.depth == TS_DEPTH_UNKNOWN ||
@@ -188,12 +188,12 @@ static bool falls_out(struct ts_flow *flow, struct ts_node *node)
     return true;
 }
 
-void ts_flow_run_block(struct ts_flow *flow, struct ts_node *leader)
+void ts_flow_run_block(struct ts_flow *flow, struct ts_flow_node *leader)
 {
     struct fork fork = {0};
     ts_state_copy(&flow->machine, leader->visit.state, flow->state);
     flow->machine.frame_changed = true;
-    for (struct ts_node *node = leader, *next;; node = next) {
+    for (struct ts_flow_node *node = leader, *next;; node = next) {
         node->visit.leader = leader;
         flow->runs++;
         if (flow->goal && flow->goal - node->step.address < node->step.length) {

@@ -54,11 +54,13 @@ static bool import_never_returns(const char *name)
     return in_std && in_std[0] && in_std[1] && ts_text_after(in_std + 2, "__throw_");
 }
 
-static void describe_import(const char *name, struct ts_routine *routine)
+static void describe_import(const struct ts_code *code, const char *name,
+                            struct ts_routine *routine)
 {
     routine->searched = true;
     routine->never_returns = name && import_never_returns(name);
-    routine->restores_link = name && ts_text_equal(name, "__gnu_mcount_nc");
+    const char *popper = code->image->abi->linkage.link_popping_routine;
+    routine->restores_link = name && popper && ts_text_equal(name, popper);
 }
 
 bool ts_system_call_ends(const struct ts_abi *abi, struct ts_value number)
@@ -131,7 +133,7 @@ static bool bends_convention(struct ts_machine *machine, const struct ts_state *
     if (sp.offset != ts_abi_pushed_by_call(abi) ||
         abi->preserved & ~ts_state_unchanged(machine, state))
         return true;
-    for (unsigned reg = 0; abi->link == TS_NO_REGISTER && reg < abi->register_count; reg++)
+    for (unsigned reg = 0; ts_call_pushes_return(abi) && reg < abi->register_count; reg++)
         if (state->registers[reg].term == machine->return_address.term)
             return true;
     for (uint32_t i = 0; i < state->slot_count; i++) {
@@ -160,21 +162,20 @@ static void classify_straight(struct ts_code *code, struct ts_place place,
     if (!ts_is_in_first_frame(&machine, ts_state_sp(&machine, state))) {
         /* `mr r1, r11; blr`, with nothing saved to come back by. */
         if (buffer->transfer == TS_TRANSFER_RETURN &&
-            state->slot_count == (abi->link == TS_NO_REGISTER))
+            state->slot_count == (ts_call_pushes_return(abi)))
             routine->kind = TS_ROUTINE_NO_CALL;
         return;
     }
     if (ts_same(destination, machine.return_address)) {
         if (bends_convention(&machine, state, ~written))
             routine->kind = TS_ROUTINE_INLINE;
-    } else if (abi->second_link != TS_NO_REGISTER &&
-               ts_same(destination, ts_initial(abi->second_link))) {
+    } else if (ts_has_second_link(abi) && ts_same(destination, ts_initial(abi->second_link))) {
         routine->kind = TS_ROUTINE_INLINE;
     } else if (ts_state_is_frameless(&machine, state)) {
         if (length > MAX_STUB_LENGTH || !find_slot(&machine, destination, &routine->slot))
             return;
         routine->kind = TS_ROUTINE_STUB;
-        describe_import(ts_image_import(code->image, routine->slot), routine);
+        describe_import(code, ts_image_import(code->image, routine->slot), routine);
     } else if (buffer->transfer == TS_TRANSFER_RETURN &&
                ts_state_sp(&machine, state).offset >= ts_abi_pushed_by_call(abi)) {
         routine->kind = TS_ROUTINE_NO_CALL;
@@ -231,7 +232,7 @@ struct ts_routine *ts_routine_at(struct ts_code *code, struct ts_place place)
     bool straight;
     routine->kept = code->image->abi->preserved;
     if (!ts_image_segment(code->image, place.address)) { /* An object file's undefined symbol. */
-        describe_import(ts_image_import(code->image, place.address), routine);
+        describe_import(code, ts_image_import(code->image, place.address), routine);
     }
     if (scan_leaf(code->image, place, buffer, &written, &straight))
         routine->kept |= ~written;
@@ -256,7 +257,7 @@ struct lead {
 };
 
 /* The search for a return. Paths through calls wait, since each costs a search of its own. */
-struct search {
+struct callee_search {
     struct ts_code *code;
     struct ts_map seen;
     TS_LIST(struct lead) open, waiting;
@@ -277,7 +278,7 @@ int32_t ts_extra_pops(const struct ts_abi *abi, const struct ts_instruction *ins
 }
 
 /* Follows one path. True if it returns, or may. */
-static bool path_returns(struct search *search, struct ts_place place)
+static bool path_returns(struct callee_search *search, struct ts_place place)
 {
     struct ts_code *code = search->code;
     const struct ts_abi *abi = code->image->abi;
@@ -336,7 +337,7 @@ static bool path_returns(struct search *search, struct ts_place place)
 }
 
 /* Whether nothing but padding lies between a call and another function, or the end of the code. */
-static bool ends_function(struct search *search, struct ts_place place)
+static bool ends_function(struct callee_search *search, struct ts_place place)
 {
     for (unsigned count = 0; count < MAX_STRAIGHT; count++) {
         if (ts_function_starts_at(search->code, place.address) ||
@@ -350,14 +351,14 @@ static bool ends_function(struct search *search, struct ts_place place)
     return false;
 }
 
-static bool goes_on(struct search *search, struct ts_place place)
+static bool goes_on(struct callee_search *search, struct ts_place place)
 {
     return !ends_function(search, place) &&
            ts_image_decode(search->code->image, place, &search->instruction) &&
            search->instruction.transfer != TS_TRANSFER_TRAP;
 }
 
-static bool some_path_returns(struct search *search, struct ts_place entry)
+static bool some_path_returns(struct callee_search *search, struct ts_place entry)
 {
     if (path_returns(search, entry))
         return true;
@@ -395,7 +396,7 @@ struct ts_routine *ts_routine_searched(struct ts_code *code, struct ts_place pla
     if (!routine || routine->searched || code->search_nesting == MAX_SEARCH_NESTING)
         return routine;
     size_t mark = code->scratch->used;
-    struct search *search = TS_NEW(code->scratch, struct search, 1);
+    struct callee_search *search = TS_NEW(code->scratch, struct callee_search, 1);
     if (!search)
         return NULL;
     search->code = code;

@@ -19,12 +19,12 @@ static struct ts_range known_part(const struct ts_flow *flow, uint64_t address)
     if (ts_range_holds(flow->request.bounds, address))
         return flow->request.bounds;
     return flow->code->tables && ts_tables_entry(flow->code->tables, address, &entry) &&
-                   entry.witness == TS_WITNESS_CFI
+                   entry.source == TS_FROM_CFI
                ? entry.range
                : (struct ts_range){0};
 }
 
-bool ts_flow_is_likely_case(const struct ts_flow *flow, const struct ts_node *jump,
+bool ts_flow_is_likely_case(const struct ts_flow *flow, const struct ts_flow_node *jump,
                             uint64_t address)
 {
     uint64_t entry = flow->request.entry.address, at = jump->step.address;
@@ -66,11 +66,11 @@ static enum entry_kind judge_proved(const struct ts_flow *flow, struct ts_place 
                : STRAY;
 }
 
-static enum entry_kind judge_unproved(struct ts_flow *flow, const struct ts_node *jump,
+static enum entry_kind judge_unproved(struct ts_flow *flow, const struct ts_flow_node *jump,
                                       const struct ts_jump_table *table, bool is_first,
                                       struct ts_place to)
 {
-    const struct ts_node *known = (void *)ts_map_get(&flow->by_place, ts_place_key(to));
+    const struct ts_flow_node *known = (void *)ts_map_get(&flow->by_place, ts_place_key(to));
     bool was_read = !is_first && table->entry_size;
     if ((was_read && ts_map_get(&flow->data, table->entry_address)) ||
         (known && known->is_no_case) || !ts_flow_is_code(flow, to.address) ||
@@ -86,14 +86,14 @@ static bool is_worth_following(const struct ts_flow *flow, const struct ts_jump_
 {
     if (table->proved || (table->of_pointers && flow->request.bounds.end))
         return true;
-    /* The way out has no frame to check a doubtful entry against. And pointers with no frame and no
-     * extent to go by are more likely `return handlers[i]()`. */
+    /* The return analysis has no frame to check a doubtful entry against. And pointers with no
+     * frame and no extent to go by are more likely `return handlers[i]()`. */
     return !flow->outward && !(table->of_pointers && frameless);
 }
 
 /* An interpreter jumps through one table of labels from hundreds of places. Most of those have
  * nothing to tell its cases that another has not told them already. */
-static bool is_old_news(struct ts_flow *flow, const struct ts_node *jump,
+static bool is_old_news(struct ts_flow *flow, const struct ts_flow_node *jump,
                         const struct ts_state *state, uint64_t table)
 {
     struct ts_dispatch *dispatch = &flow->dispatch;
@@ -107,7 +107,7 @@ static bool is_old_news(struct ts_flow *flow, const struct ts_node *jump,
     return flow->observer || !ts_state_merge(machine, dispatch->state, state, 0, true);
 }
 
-static void remember_dispatch(struct ts_flow *flow, const struct ts_node *jump,
+static void remember_dispatch(struct ts_flow *flow, const struct ts_flow_node *jump,
                               const struct ts_state *state, struct ts_reference table)
 {
     struct ts_dispatch *dispatch = &flow->dispatch;
@@ -117,7 +117,7 @@ static void remember_dispatch(struct ts_flow *flow, const struct ts_node *jump,
         *dispatch = (struct ts_dispatch){table, part, dispatch->state};
 }
 
-static void note_table(struct ts_flow *flow, struct ts_node *jump,
+static void note_table(struct ts_flow *flow, struct ts_flow_node *jump,
                        const struct ts_jump_table *table, struct ts_reference reference)
 {
     if (table->entry_size) {
@@ -128,8 +128,9 @@ static void note_table(struct ts_flow *flow, struct ts_node *jump,
     jump->step.flags |= table->proved ? 0 : TS_STEP_UNBOUNDED;
 }
 
-bool ts_flow_through_table(struct ts_flow *flow, struct ts_node *jump, const struct ts_state *state,
-                           struct ts_value destination, bool frameless)
+bool ts_flow_through_table(struct ts_flow *flow, struct ts_flow_node *jump,
+                           const struct ts_state *state, struct ts_value destination,
+                           bool frameless)
 {
     struct ts_jump_table table;
     if (!ts_jump_table_open(&flow->machine.terms, destination, &table) ||

@@ -27,17 +27,18 @@ struct ts_flow *ts_flow_create(struct ts_code *code, const struct ts_walk_reques
     return flow->state && flow->taken && flow->merged ? flow : NULL;
 }
 
-struct ts_node *ts_flow_node_at(struct ts_flow *flow, struct ts_place place)
+struct ts_flow_node *ts_flow_node_at(struct ts_flow *flow, struct ts_place place)
 {
     struct ts_arena *arena = flow->code->scratch;
-    struct ts_node *node = (void *)ts_map_get(&flow->by_place, ts_place_key(place)), **listed;
+    struct ts_flow_node *node = (void *)ts_map_get(&flow->by_place, ts_place_key(place)), **listed;
     if (node)
         return node;
     if (flow->nodes.count >= flow->node_limit) {
         flow->over_limit = true;
         return NULL;
     }
-    if (!(node = TS_NEW(arena, struct ts_node, 1)) || !(listed = TS_APPEND(arena, flow->nodes)))
+    if (!(node = TS_NEW(arena, struct ts_flow_node, 1)) ||
+        !(listed = TS_APPEND(arena, flow->nodes)))
         return ts_flow_fail(flow);
     *listed = node;
     node->number = flow->nodes.count;
@@ -56,7 +57,7 @@ struct ts_node *ts_flow_node_at(struct ts_flow *flow, struct ts_place place)
     return node;
 }
 
-struct ts_node *ts_flow_node_after(struct ts_flow *flow, struct ts_node *node)
+struct ts_flow_node *ts_flow_node_after(struct ts_flow *flow, struct ts_flow_node *node)
 {
     if (!node->next)
         node->next = ts_flow_node_at(flow, (struct ts_place){node->step.address + node->step.length,
@@ -67,7 +68,7 @@ struct ts_node *ts_flow_node_after(struct ts_flow *flow, struct ts_node *node)
 /* Most joins see all their edges before they run if the lowest address comes first. Code before the
  * start, such as a cold part, comes last. A search goes instead for what is nearest to its goal,
  * and code mostly runs forward. */
-static uint64_t rank(const struct ts_flow *flow, const struct ts_node *node)
+static uint64_t rank(const struct ts_flow *flow, const struct ts_flow_node *node)
 {
     enum { COST_OF_GOING_BACK = 8 };
     uint64_t address = node->step.address;
@@ -78,27 +79,27 @@ static uint64_t rank(const struct ts_flow *flow, const struct ts_node *node)
 }
 
 /* The queue is a heap in this order. */
-static bool runs_before(const struct ts_flow *flow, const struct ts_node *a,
-                        const struct ts_node *b)
+static bool runs_before(const struct ts_flow *flow, const struct ts_flow_node *a,
+                        const struct ts_flow_node *b)
 {
     return rank(flow, a) < rank(flow, b);
 }
 
-bool ts_flow_has_better_lead(const struct ts_flow *flow, const struct ts_node *node)
+bool ts_flow_has_better_lead(const struct ts_flow *flow, const struct ts_flow_node *node)
 {
     return flow->queue.count && runs_before(flow, flow->queue.items[0], node);
 }
 
-void ts_flow_enqueue(struct ts_flow *flow, struct ts_node *node)
+void ts_flow_enqueue(struct ts_flow *flow, struct ts_flow_node *node)
 {
     if (node->visit.queued)
         return;
-    struct ts_node **room = TS_APPEND(flow->code->scratch, flow->queue);
+    struct ts_flow_node **room = TS_APPEND(flow->code->scratch, flow->queue);
     if (!room) {
         ts_flow_fail(flow);
         return;
     }
-    struct ts_node **heap = flow->queue.items;
+    struct ts_flow_node **heap = flow->queue.items;
     uint32_t at = flow->queue.count - 1;
     for (; at && runs_before(flow, node, heap[(at - 1) / 2]); at = (at - 1) / 2)
         heap[at] = heap[(at - 1) / 2];
@@ -106,9 +107,10 @@ void ts_flow_enqueue(struct ts_flow *flow, struct ts_node *node)
     node->visit.queued = true;
 }
 
-static struct ts_node *dequeue(struct ts_flow *flow)
+static struct ts_flow_node *dequeue(struct ts_flow *flow)
 {
-    struct ts_node **heap = flow->queue.items, *first = heap[0], *last = heap[--flow->queue.count];
+    struct ts_flow_node **heap = flow->queue.items, *first = heap[0],
+                        *last = heap[--flow->queue.count];
     uint32_t at = 0;
     for (uint32_t child; (child = 2 * at + 1) < flow->queue.count; at = child) {
         child += child + 1 < flow->queue.count && runs_before(flow, heap[child + 1], heap[child]);
@@ -121,7 +123,7 @@ static struct ts_node *dequeue(struct ts_flow *flow)
     return first;
 }
 
-void ts_flow_refer(struct ts_flow *flow, struct ts_node *node, struct ts_reference reference)
+void ts_flow_refer(struct ts_flow *flow, struct ts_flow_node *node, struct ts_reference reference)
 {
     struct ts_arena *arena = flow->code->scratch;
     if (!node->visit.references &&
@@ -138,11 +140,11 @@ void ts_flow_refer(struct ts_flow *flow, struct ts_node *node, struct ts_referen
 
 /* A return with the wrong sp may be the next function's, run into after a call that did not return.
  * It is then off by just that call's depth. */
-static void blame_for_contradiction(struct ts_flow *flow, const struct ts_node *node)
+static void blame_for_contradiction(struct ts_flow *flow, const struct ts_flow_node *node)
 {
     uint32_t number = node->visit.return_call;
     for (unsigned tries = 0; number && tries < flow->nodes.count; tries++) {
-        struct ts_node *call = ts_flow_numbered(flow, number);
+        struct ts_flow_node *call = ts_flow_numbered(flow, number);
         if (call->step.depth == -(int64_t)node->visit.sp_after) {
             ts_flow_blame(flow, call, true);
             return;
@@ -152,7 +154,7 @@ static void blame_for_contradiction(struct ts_flow *flow, const struct ts_node *
 }
 
 /* Whether a table was read on into other data, which was found only later. */
-static bool overran(const struct ts_flow *flow, const struct ts_node *node)
+static bool overran(const struct ts_flow *flow, const struct ts_flow_node *node)
 {
     const struct ts_reference *table = node->visit.references;
     for (uint32_t offset = sizeof(uint32_t);
@@ -166,7 +168,7 @@ static bool overran(const struct ts_flow *flow, const struct ts_node *node)
 static void review(struct ts_flow *flow)
 {
     for (uint32_t i = 0; i < flow->nodes.count; i++) {
-        struct ts_node *node = flow->nodes.items[i];
+        struct ts_flow_node *node = flow->nodes.items[i];
         if (!node->visit.leader)
             continue;
         flow->troubled |= !node->instruction || node->visit.contradicts || node->visit.doubtful;
@@ -194,7 +196,7 @@ static void begin_pass(struct ts_flow *flow)
     if (!flow->outward && machine->abi->entry_pointer != TS_NO_REGISTER)
         flow->state->registers[machine->abi->entry_pointer] = (struct ts_value){
             .term = TS_TERM_ADDRESS, .offset = (int64_t)flow->request.entry.address};
-    struct ts_node *start = ts_flow_node_at(flow, flow->request.entry);
+    struct ts_flow_node *start = ts_flow_node_at(flow, flow->request.entry);
     if (start)
         ts_flow_into(flow, NULL, flow->state, start);
 }

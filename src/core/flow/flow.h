@@ -4,10 +4,10 @@
 #include "core/flow/callees.h"
 
 /* One instruction. */
-struct ts_node {
+struct ts_flow_node {
     struct ts_step step;
     const struct ts_instruction *instruction; /* NULL if there is none at its place. */
-    struct ts_node *next;                     /* The one that follows in memory, once needed. */
+    struct ts_flow_node *next;                /* The one that follows in memory, once needed. */
     struct ts_value table; /* The destination by which a jump's table was found. */
     uint32_t number;       /* From 1. */
     bool no_return;        /* A call that is known, or blamed, not to. */
@@ -20,9 +20,9 @@ struct ts_node {
     /* Set afresh by each pass. */
     struct ts_visit {
         struct ts_state *state;          /* Before it, if it is the destination of a jump. */
-        struct ts_node *leader;          /* The nearest node with a state that flows to it. */
-        struct ts_node *previous;        /* The first to run on into it. */
-        struct ts_node *only_edge;       /* Where `state` came from, if from one node alone. */
+        struct ts_flow_node *leader;     /* The nearest node with a state that flows to it. */
+        struct ts_flow_node *previous;   /* The first to run on into it. */
+        struct ts_flow_node *only_edge;  /* Where `state` came from, if from one node alone. */
         struct ts_reference *references; /* The data accessed and the address formed, or NULL. */
         uint64_t kept;        /* At a way out or a call: the registers that are left unchanged. */
         uint32_t call_before; /* At a call: ts_facts.last_call before it. */
@@ -43,9 +43,9 @@ enum ts_calls_policy {
 /* Watches a replay. Either callback may be NULL. */
 struct ts_observer {
     void *context;
-    void (*before)(void *context, struct ts_node *node, const struct ts_state *state);
+    void (*before)(void *context, struct ts_flow_node *node, const struct ts_state *state);
     /* At a way out of the function, after the instruction's operations. */
-    void (*leaving)(void *context, struct ts_node *node, const struct ts_state *state,
+    void (*leaving)(void *context, struct ts_flow_node *node, const struct ts_state *state,
                     struct ts_value destination);
 };
 
@@ -60,8 +60,8 @@ struct ts_flow {
     uint32_t node_limit;
 
     struct ts_machine machine;
-    TS_LIST(struct ts_node *) nodes; /* Those with a leader were reached. */
-    uint32_t overwriting_call;       /* The number of a call that overwrites this frame, or 0. */
+    TS_LIST(struct ts_flow_node *) nodes; /* Those with a leader were reached. */
+    uint32_t overwriting_call; /* The number of a call that overwrites this frame, or 0. */
     bool over_limit, failed;
     bool troubled; /* Something suggests that a call broke the convention. */
 
@@ -69,7 +69,7 @@ struct ts_flow {
     struct ts_map by_place, data;
     struct ts_map swept,
         swept_to; /* Instructions found by decoding in a row; how far, for each start. */
-    TS_LIST(struct ts_node *) queue;
+    TS_LIST(struct ts_flow_node *) queue;
     struct ts_state *state, *taken, *merged;
     struct ts_instruction buffer;
     /* The latest table of labels that was followed in this pass, and all that went through it. */

@@ -18,7 +18,7 @@ uint32_t ts_flow_common_call(const struct ts_flow *flow, uint32_t a, uint32_t b)
     return 0;
 }
 
-static bool callee_never_returns(struct ts_flow *flow, const struct ts_node *call)
+static bool callee_never_returns(struct ts_flow *flow, const struct ts_flow_node *call)
 {
     struct ts_place callee = {call->step.destination, call->step.destination_mode};
     const struct ts_routine *routine =
@@ -73,7 +73,7 @@ static bool only_blurs_frame(struct ts_flow *flow, const struct ts_state *old,
     return !ts_finds_frame(machine, flow->merged);
 }
 
-void ts_flow_blame(struct ts_flow *flow, struct ts_node *call, bool has_spread)
+void ts_flow_blame(struct ts_flow *flow, struct ts_flow_node *call, bool has_spread)
 {
     call->no_return = true;
     call->step.flags |= TS_STEP_NO_RETURN;
@@ -88,7 +88,7 @@ bool ts_flow_blame_pop(struct ts_flow *flow, const struct ts_state *state)
     for (unsigned i = 0;
          number && i < RECENT_CALLS && !ts_flow_numbered(flow, number)->visit.unseen; i++)
         number = ts_flow_numbered(flow, number)->visit.call_before;
-    struct ts_node *call = number ? ts_flow_numbered(flow, number) : NULL;
+    struct ts_flow_node *call = number ? ts_flow_numbered(flow, number) : NULL;
     if (!call || !call->visit.unseen || call->pops_word)
         return false;
     call->pops_word = flow->must_restart = true;
@@ -108,10 +108,10 @@ static bool blames_pop_at_join(struct ts_flow *flow, const struct ts_state *a,
 }
 
 /* An entry read from past a table's end shows itself by arriving with the wrong frame. */
-static bool is_false_case(struct ts_flow *flow, const struct ts_node *from,
-                          const struct ts_state *state, struct ts_node *node)
+static bool is_false_case(struct ts_flow *flow, const struct ts_flow_node *from,
+                          const struct ts_state *state, struct ts_flow_node *node)
 {
-    const struct ts_node *first = node->visit.only_edge;
+    const struct ts_flow_node *first = node->visit.only_edge;
     struct ts_value a = ts_state_sp(&flow->machine, state),
                     b = ts_state_sp(&flow->machine, node->visit.state);
     bool guessed = (from && from->guesses_cases) || (first && first->guesses_cases);
@@ -122,8 +122,8 @@ static bool is_false_case(struct ts_flow *flow, const struct ts_node *from,
 }
 
 /* Lets `state` meet the one that a node has. False if that turns out to be false, and must go. */
-static bool meet(struct ts_flow *flow, const struct ts_node *from, const struct ts_state *state,
-                 struct ts_node *node)
+static bool meet(struct ts_flow *flow, const struct ts_flow_node *from,
+                 const struct ts_state *state, struct ts_flow_node *node)
 {
     struct ts_visit *visit = &node->visit;
     struct ts_state *old = visit->state;
@@ -148,8 +148,8 @@ static bool meet(struct ts_flow *flow, const struct ts_node *from, const struct 
     return true;
 }
 
-void ts_flow_into(struct ts_flow *flow, struct ts_node *from, const struct ts_state *state,
-                  struct ts_node *node)
+void ts_flow_into(struct ts_flow *flow, struct ts_flow_node *from, const struct ts_state *state,
+                  struct ts_flow_node *node)
 {
     struct ts_visit *visit = &node->visit;
     if (flow->observer || (flow->goal && (visit->state || visit->leader)))
@@ -169,10 +169,10 @@ void ts_flow_into(struct ts_flow *flow, struct ts_node *from, const struct ts_st
     ts_flow_enqueue(flow, node);
 }
 
-void ts_flow_edge(struct ts_flow *flow, struct ts_node *from, const struct ts_state *state,
+void ts_flow_edge(struct ts_flow *flow, struct ts_flow_node *from, const struct ts_state *state,
                   struct ts_place to)
 {
-    struct ts_node *node = ts_flow_node_at(flow, to);
+    struct ts_flow_node *node = ts_flow_node_at(flow, to);
     if (!node)
         return;
     if (node == from->next && node->visit.only_edge == from)

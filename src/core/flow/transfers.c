@@ -6,14 +6,15 @@
 /* How near a callee must be for the call to be suspected of being a jump. */
 enum { NEAR = 1 << 12 };
 
-static void set_destination(struct ts_node *node, enum ts_step_kind kind, struct ts_place place)
+static void set_destination(struct ts_flow_node *node, enum ts_step_kind kind,
+                            struct ts_place place)
 {
     node->step.kind = (uint8_t)kind;
     node->step.destination = place.address;
     node->step.destination_mode = place.mode;
 }
 
-static void leave(struct ts_flow *flow, struct ts_node *node, const struct ts_state *state,
+static void leave(struct ts_flow *flow, struct ts_flow_node *node, const struct ts_state *state,
                   struct ts_value destination)
 {
     node->visit.kept = ts_state_unchanged(&flow->machine, state);
@@ -21,7 +22,7 @@ static void leave(struct ts_flow *flow, struct ts_node *node, const struct ts_st
         flow->observer->leaving(flow->observer->context, node, state, destination);
 }
 
-static void tail_call(struct ts_flow *flow, struct ts_node *node, struct ts_state *state,
+static void tail_call(struct ts_flow *flow, struct ts_flow_node *node, struct ts_state *state,
                       struct ts_place callee, bool certain)
 {
     set_destination(node, TS_STEP_TAIL_CALL, callee);
@@ -33,7 +34,8 @@ static void tail_call(struct ts_flow *flow, struct ts_node *node, struct ts_stat
     node->visit.kept &= kept;
 }
 
-static bool is_frameless(struct ts_flow *flow, struct ts_node *node, const struct ts_state *state)
+static bool is_frameless(struct ts_flow *flow, struct ts_flow_node *node,
+                         const struct ts_state *state)
 {
     if (flow->outward || !ts_state_is_frameless(&flow->machine, state))
         return false;
@@ -47,11 +49,11 @@ bool ts_flow_leaves_for(const struct ts_flow *flow, struct ts_place place)
         return false;
     /* Where calls push, a frameless jump to an epilogue would not work. */
     const struct ts_routine *routine =
-        flow->machine.abi->link == TS_NO_REGISTER ? NULL : ts_routine_at(flow->code, place);
+        ts_call_pushes_return(flow->machine.abi) ? NULL : ts_routine_at(flow->code, place);
     return !routine || routine->kind != TS_ROUTINE_NO_CALL;
 }
 
-static void jump(struct ts_flow *flow, struct ts_node *node, struct ts_state *state,
+static void jump(struct ts_flow *flow, struct ts_flow_node *node, struct ts_state *state,
                  struct ts_place to)
 {
     if (is_frameless(flow, node, state) && to.address != flow->request.entry.address &&
@@ -81,7 +83,7 @@ static uint64_t link_registers(const struct ts_instruction *instruction)
     return registers;
 }
 
-static void run_link(struct ts_flow *flow, const struct ts_node *node, struct ts_state *state)
+static void run_link(struct ts_flow *flow, const struct ts_flow_node *node, struct ts_state *state)
 {
     flow->buffer.op_count = 0;
     flow->buffer.spoiled_flags = 0;
@@ -94,7 +96,7 @@ static void run_link(struct ts_flow *flow, const struct ts_node *node, struct ts
 }
 
 /* Runs a routine in place, if it comes back to just after the call. */
-static bool run_inline(struct ts_flow *flow, struct ts_node *node, struct ts_state *state,
+static bool run_inline(struct ts_flow *flow, struct ts_flow_node *node, struct ts_state *state,
                        struct ts_place callee)
 {
     struct ts_machine *machine = &flow->machine;
@@ -164,7 +166,7 @@ static bool holds_context(const struct ts_machine *machine, const struct ts_stat
 
 /* Compilers align sp for every call of unseen code, so one that is a word off after another that
  * was not shows that the other popped it. */
-static void check_alignment(struct ts_flow *flow, struct ts_node *node, struct ts_state *state)
+static void check_alignment(struct ts_flow *flow, struct ts_flow_node *node, struct ts_state *state)
 {
     enum { CALL_ALIGNMENT = 16 };
     struct ts_machine *machine = &flow->machine;
@@ -179,7 +181,7 @@ static void check_alignment(struct ts_flow *flow, struct ts_node *node, struct t
 }
 
 /* The operations that leave the return address have not run. */
-static bool call(struct ts_flow *flow, struct ts_node *node, struct ts_state *state,
+static bool call(struct ts_flow *flow, struct ts_flow_node *node, struct ts_state *state,
                  struct ts_place callee)
 {
     struct ts_machine *machine = &flow->machine;
@@ -202,7 +204,7 @@ static bool call(struct ts_flow *flow, struct ts_node *node, struct ts_state *st
         }
         routine = ts_routine_at(flow->code, callee);
         set_destination(node, TS_STEP_CALL, callee);
-        if (routine && routine->restores_link && machine->abi->link != TS_NO_REGISTER) {
+        if (routine && routine->restores_link && ts_has_link_register(machine->abi)) {
             state->registers[machine->abi->link] =
                 ts_state_word(machine, state, ts_state_sp(machine, state));
             ts_state_after_call(
@@ -222,14 +224,14 @@ static bool call(struct ts_flow *flow, struct ts_node *node, struct ts_state *st
         check_alignment(flow, node, state);
         summary.pops = node->pops_word ? machine->abi->word_size : 0;
     }
-    if (!flow->outward && machine->abi->link != TS_NO_REGISTER && holds_context(machine, state))
+    if (!flow->outward && ts_has_link_register(machine->abi) && holds_context(machine, state))
         node->step.flags |= TS_STEP_EXPOSED;
     if (node->no_return || !summary.returns || flow->calls == TS_CALLS_END_PATHS)
         node->step.flags |= TS_STEP_NO_RETURN;
     if (node->step.flags & TS_STEP_NO_RETURN)
         return false;
 
-    if (!flow->outward && machine->abi->link != TS_NO_REGISTER)
+    if (!flow->outward && ts_has_link_register(machine->abi))
         node->visit.doubtful =
             !ts_state_holds_return_address(machine, state, summary.kept) &&
             ts_state_holds_return_address(machine, state, ~link_registers(node->instruction));
@@ -276,8 +278,8 @@ static void note_throw(struct ts_flow *flow, const struct ts_state *state)
         flow->overwriting_call = ts_left_by_call(sum->operand);
 }
 
-static void judge_return(struct ts_flow *flow, struct ts_node *node, const struct ts_state *state,
-                         struct ts_value destination)
+static void judge_return(struct ts_flow *flow, struct ts_flow_node *node,
+                         const struct ts_state *state, struct ts_value destination)
 {
     const struct ts_machine *machine = &flow->machine;
     const struct ts_abi *abi = machine->abi;
@@ -295,7 +297,7 @@ static void judge_return(struct ts_flow *flow, struct ts_node *node, const struc
     }
     int64_t surplus = sp.offset - ts_abi_pushed_by_call(abi);
     bool by_second_link =
-        abi->second_link != TS_NO_REGISTER && ts_same(destination, ts_initial(abi->second_link));
+        ts_has_second_link(abi) && ts_same(destination, ts_initial(abi->second_link));
     if (surplus - ts_extra_pops(abi, node->instruction) == -abi->word_size)
         ts_flow_blame_pop(flow, state);
     node->visit.sp_after = (int32_t)surplus;
@@ -316,7 +318,7 @@ static bool pops_and_passes_on(const struct ts_machine *machine, const struct ts
 
 /* From mid-function, few indirect jumps can be told from a jump table: one through the slot of an
  * import, and one that takes a frame down and goes where a callee said to. */
-static bool is_known_tail_call(const struct ts_flow *flow, const struct ts_node *node,
+static bool is_known_tail_call(const struct ts_flow *flow, const struct ts_flow_node *node,
                                const struct ts_state *state, struct ts_value destination,
                                bool has_slot)
 {
@@ -337,7 +339,7 @@ static bool was_put_there(const struct ts_machine *machine, struct ts_value dest
 {
     if (!ts_is_initial(destination))
         return !ts_is_blurred(destination) || ts_left_by_call(destination);
-    return machine->abi->link == TS_NO_REGISTER && destination.term >= TS_TERM_REGISTER &&
+    return ts_call_pushes_return(machine->abi) && destination.term >= TS_TERM_REGISTER &&
            !(machine->abi->preserved & TS_BIT(destination.term - TS_TERM_REGISTER));
 }
 
@@ -349,7 +351,7 @@ static bool keeps_frame(const struct ts_machine *machine, const struct ts_state 
             ts_is_in_first_frame(machine, state->registers[machine->abi->frame_pointer]));
 }
 
-static void jump_indirectly(struct ts_flow *flow, struct ts_node *node, struct ts_state *state,
+static void jump_indirectly(struct ts_flow *flow, struct ts_flow_node *node, struct ts_state *state,
                             struct ts_value destination)
 {
     struct ts_machine *machine = &flow->machine;
@@ -397,7 +399,7 @@ static void jump_indirectly(struct ts_flow *flow, struct ts_node *node, struct t
     }
 }
 
-static bool system_call(struct ts_flow *flow, struct ts_node *node, struct ts_state *state,
+static bool system_call(struct ts_flow *flow, struct ts_flow_node *node, struct ts_state *state,
                         struct ts_value number)
 {
     const struct ts_system_calls *calls = &flow->machine.abi->system_calls;
@@ -412,11 +414,11 @@ static bool system_call(struct ts_flow *flow, struct ts_node *node, struct ts_st
 }
 
 /* `mov lr, pc; bx r3` */
-static bool has_just_linked(const struct ts_flow *flow, const struct ts_node *node,
+static bool has_just_linked(const struct ts_flow *flow, const struct ts_flow_node *node,
                             const struct ts_state *state)
 {
     const struct ts_machine *machine = &flow->machine;
-    if (machine->abi->link == TS_NO_REGISTER)
+    if (ts_call_pushes_return(machine->abi))
         return false;
     struct ts_value link = state->registers[machine->abi->link];
     return link.term == TS_TERM_ADDRESS &&
@@ -424,7 +426,7 @@ static bool has_just_linked(const struct ts_flow *flow, const struct ts_node *no
                node->step.address + node->step.length;
 }
 
-bool ts_flow_transfer(struct ts_flow *flow, struct ts_node *node, struct ts_state *state)
+bool ts_flow_transfer(struct ts_flow *flow, struct ts_flow_node *node, struct ts_state *state)
 {
     const struct ts_instruction *instruction = node->instruction;
     struct ts_machine *machine = &flow->machine;

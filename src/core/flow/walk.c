@@ -1,5 +1,5 @@
 #include "core/base/sort.h"
-#include "core/flow/way_in.h"
+#include "core/flow/entry_flow.h"
 #include "core/functions/extents.h"
 #include "core/values/derive.h"
 
@@ -26,7 +26,7 @@ static bool tail_callee_returns(const struct ts_flow *flow, const struct ts_step
     return !routine || !routine->never_returns;
 }
 
-static void take_verdict(const struct ts_flow *flow, const struct ts_node *node,
+static void take_verdict(const struct ts_flow *flow, const struct ts_flow_node *node,
                          struct ts_walk *walk)
 {
     const struct ts_step *step = &node->step;
@@ -56,7 +56,7 @@ static void judge(const struct ts_flow *flow, struct ts_walk *walk)
     bool calls_unseen = false;
     *walk = (struct ts_walk){.summary.kept = (TS_BIT(abi->register_count) - 1) & ~TS_BIT(abi->sp)};
     for (uint32_t i = 0; i < flow->nodes.count; i++) {
-        const struct ts_node *node = flow->nodes.items[i];
+        const struct ts_flow_node *node = flow->nodes.items[i];
         if (node->visit.leader && !node->instruction) {
             walk->undecodable = walk->summary.returns = true;
             walk->summary.kept &= abi->preserved;
@@ -86,7 +86,7 @@ static bool solve(struct ts_flow *flow, enum ts_calls_policy first, struct ts_wa
 
 static bool is_reached(const struct ts_flow *flow, struct ts_place place)
 {
-    const struct ts_node *node = (void *)ts_map_get(&flow->by_place, ts_place_key(place));
+    const struct ts_flow_node *node = (void *)ts_map_get(&flow->by_place, ts_place_key(place));
     return node && node->visit.leader;
 }
 
@@ -104,7 +104,7 @@ static bool is_called(const struct ts_flow *flow, uint64_t address)
  *       call 2f;  ...  jmp *%eax
  *   2:  add (%esp), %eax;  ret
  */
-static uint64_t likely_landing(struct ts_flow *flow, const struct ts_node *jump)
+static uint64_t likely_landing(struct ts_flow *flow, const struct ts_flow_node *jump)
 {
     struct ts_range bounds = flow->request.bounds;
     struct ts_place place =
@@ -125,7 +125,7 @@ static uint64_t likely_landing(struct ts_flow *flow, const struct ts_node *jump)
 static bool new_code_fits(const struct ts_flow *flow, const struct ts_flow *trial)
 {
     for (uint32_t i = 0; i < trial->nodes.count && !trial->troubled; i++) {
-        const struct ts_node *node = trial->nodes.items[i];
+        const struct ts_flow_node *node = trial->nodes.items[i];
         const struct ts_step *step = &node->step;
         if (node->visit.leader && !is_reached(flow, (struct ts_place){step->address, step->mode}) &&
             (node->visit.confirms ||
@@ -146,7 +146,7 @@ static void solve_past_lost_jumps(struct ts_flow **flow, struct ts_walk *walk)
     for (uint32_t i = 0, jumps = 0;
          i < first->nodes.count && jumps < MOST_JUMPS && !walk->contradicted && !walk->undecodable;
          i++) {
-        const struct ts_node *node = first->nodes.items[i];
+        const struct ts_flow_node *node = first->nodes.items[i];
         if (!node->visit.leader || node->step.kind != TS_STEP_LOST_JUMP)
             continue;
         uint64_t landing = likely_landing(*flow, node);
@@ -200,7 +200,7 @@ struct deriver {
     struct ts_rule_buffer buffer;
 };
 
-static void derive(void *context, struct ts_node *node, const struct ts_state *state)
+static void derive(void *context, struct ts_flow_node *node, const struct ts_state *state)
 {
     struct deriver *deriver = context;
     struct ts_machine *machine = &deriver->flow->machine;
@@ -235,7 +235,7 @@ static bool derive_rules(struct ts_flow *flow, const struct ts_walk *walk)
     deriver->flow = flow;
     /* The caller's link register is gone: what it holds on entry is the return address. */
     uint64_t others = (TS_BIT(machine->abi->register_count) - 1) & ~TS_BIT(machine->abi->sp);
-    if (machine->abi->link != TS_NO_REGISTER)
+    if (ts_has_link_register(machine->abi))
         others &= ~TS_BIT(machine->return_address.term - TS_TERM_REGISTER);
     /* A caller that counts on a scratch register has seen that no callee of this one changes it. */
     deriver->untouched = others & ~machine->abi->preserved;
@@ -254,7 +254,7 @@ static bool collect(const struct ts_flow *flow, struct ts_walk *walk)
     if (!(walk->steps = ts_arena_take(scratch, flow->nodes.count, sizeof *walk->steps)))
         return false;
     for (uint32_t i = 0; i < flow->nodes.count; i++) {
-        const struct ts_node *node = flow->nodes.items[i];
+        const struct ts_flow_node *node = flow->nodes.items[i];
         if (!node->visit.leader || !node->instruction)
             continue;
         walk->steps[walk->step_count++] = node->step;

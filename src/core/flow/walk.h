@@ -1,4 +1,4 @@
-/* The way in: dataflow from a function's entry over every instruction that it reaches. */
+/* The entry analysis: dataflow from a function's entry over every instruction that it reaches. */
 #pragma once
 
 #include "core/values/code.h"

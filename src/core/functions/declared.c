@@ -129,7 +129,7 @@ static bool starts_in_entry_state(const struct ts_code *code, const struct ts_pi
     bool is_entry = buffer && ts_tables_rule(code->tables, address, buffer) &&
                     buffer->rule.kind == TS_RULE_CALLED && !buffer->rule.saved_count &&
                     ts_expression_equal(&buffer->rule.cfa, &cfa) &&
-                    buffer->rule.return_address.loads == (abi->link == TS_NO_REGISTER);
+                    buffer->rule.return_address.loads == (ts_call_pushes_return(abi));
     code->scratch->used = mark;
     return is_entry;
 }
@@ -237,7 +237,7 @@ struct ts_piece *ts_declared_at(struct ts_code *code, uint64_t address, struct t
     }
     /* One FDE covers all of a PLT. */
     if (!section.stubs && ts_tables_entry(code->tables, address, &entry) &&
-        entry.witness == TS_WITNESS_CFI) {
+        entry.source == TS_FROM_CFI) {
         struct ts_range range = overlap(entry.range, free);
         range.end = next_sized_symbol(image, address, range.end);
         struct ts_place start = {range.start, image->abi->has_modes};

@@ -1,6 +1,6 @@
 /* Which function a piece of code belongs to. pieces.h says where the pieces come from. */
 #include "core/base/sort.h"
-#include "core/flow/way_in.h"
+#include "core/flow/entry_flow.h"
 #include "core/functions/pieces.h"
 #include "core/image/tables.h"
 

@@ -49,7 +49,8 @@ static void find_branches(const struct ts_image *image, struct ts_range within,
             search.bytes = ts_image_bytes_from(image, at).bytes;
             search.readable = (size_t)(section.end - at);
             search.size = within.end < section.end ? (size_t)(within.end - at) : search.readable;
-            ts_find_branches(image->abi, &search);
+            if (image->abi->find_branches)
+                image->abi->find_branches(image->abi, &search);
             at = section.end;
         }
     }

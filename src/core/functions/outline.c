@@ -136,7 +136,7 @@ static bool is_leading_nop(const struct ts_trial *trial, struct ts_place place)
 {
     struct ts_instruction instruction;
     return place.address % (2 * ALIGNMENT) == 0 &&
-           !ts_linkage_of(trial->code->image->abi)->nop_after_call &&
+           !trial->code->image->abi->linkage.nop_after_call &&
            ts_image_decode(trial->code->image, place, &instruction) &&
            instruction.flags & TS_PADDING &&
            ts_skip_filler(trial->code, place, trial->limit) == place.address;
@@ -152,7 +152,7 @@ static bool is_pointed_to(const struct ts_trial *trial, uint64_t address)
 static uint64_t skip_trailer(const struct ts_trial *trial, const struct ts_step *last)
 {
     const struct ts_image *image = trial->code->image;
-    const struct ts_linkage *linkage = ts_linkage_of(image->abi);
+    const struct ts_linkage *linkage = &image->abi->linkage;
     struct ts_instruction instruction;
     struct ts_place place = place_after(last);
     if (linkage->nop_after_call && last->kind == TS_STEP_CALL && place.address < trial->limit &&
@@ -179,7 +179,7 @@ static bool hole_holds_function(const struct outliner *outliner, const struct ts
 {
     const struct ts_trial *trial = outliner->trial;
     struct ts_place place = place_after(step - 1);
-    uint64_t trailer_end = ts_linkage_of(trial->code->image->abi)->traceback_tables
+    uint64_t trailer_end = trial->code->image->abi->linkage.traceback_tables
                                ? skip_trailer(trial, step - 1)
                                : UINT64_MAX;
     place.address =
@@ -263,8 +263,7 @@ static bool starts_cold_part(const struct outliner *outliner, uint32_t index, ui
     const struct ts_trial *trial = outliner->trial;
     uint64_t start = trial->start.address, address = outliner->steps[index].address;
     struct ts_jump_query query = {.into = {address, address + 1}, .except = {start, trial->limit}};
-    return trial->shape == TS_SHAPE_FRAGMENT &&
-           ts_linkage_of(trial->code->image->abi)->cold_parts &&
+    return trial->shape == TS_SHAPE_FRAGMENT && trial->code->image->abi->linkage.cold_parts &&
            outliner->steps[last].kind == TS_STEP_CALL && ts_jump_from_anywhere(trial->code, &query);
 }
 
@@ -323,7 +322,7 @@ static bool is_system_call_stub(const struct ts_trial *trial, const struct ts_st
     return false;
 }
 
-static void measure(const struct ts_trial *trial, struct ts_outline *out)
+static void measure(const struct ts_trial *trial, struct ts_function_bounds *out)
 {
     struct outliner outliner = {.trial = trial, .steps = trial->steps};
     if (!(outliner.joints = TS_NEW(trial->code->scratch, struct joint, trial->count + 1)))
@@ -331,15 +330,15 @@ static void measure(const struct ts_trial *trial, struct ts_outline *out)
     find_ties(&outliner);
     const struct ts_step *last = &trial->steps[find_last_step(&outliner)];
     uint64_t end = skip_trailer(trial, last);
-    *out = (struct ts_outline){.end = end < trial->limit ? end : trial->limit,
-                               .instructions = (uint32_t)(last - trial->steps) + 1,
-                               .shape = trial->shape,
-                               .last_kind = last->kind,
-                               .has_leading_nop = is_leading_nop(trial, trial->start),
-                               .returns = trial->returns,
-                               .confirmed = trial->walk.confirmed,
-                               .jumps_indirectly = outliner.jumps_indirectly,
-                               .rejoins = trial->rejoins};
+    *out = (struct ts_function_bounds){.end = end < trial->limit ? end : trial->limit,
+                                       .instructions = (uint32_t)(last - trial->steps) + 1,
+                                       .shape = trial->shape,
+                                       .last_kind = last->kind,
+                                       .has_leading_nop = is_leading_nop(trial, trial->start),
+                                       .returns = trial->returns,
+                                       .confirmed = trial->walk.confirmed,
+                                       .jumps_indirectly = outliner.jumps_indirectly,
+                                       .rejoins = trial->rejoins};
     struct ts_range body = {trial->start.address, out->end};
     out->is_system_call_stub = is_system_call_stub(trial, last);
     for (const struct ts_step *step = trial->steps; step <= last; step++) {
@@ -349,12 +348,12 @@ static void measure(const struct ts_trial *trial, struct ts_outline *out)
     }
 }
 
-struct ts_outline ts_outline(struct ts_code *code, struct ts_place start, uint64_t limit,
-                             struct ts_range before)
+struct ts_function_bounds ts_outline(struct ts_code *code, struct ts_place start, uint64_t limit,
+                                     struct ts_range before)
 {
     size_t mark = code->scratch->used;
     struct ts_trial trial = {.code = code, .start = start, .limit = limit, .before = before};
-    struct ts_outline outline = {.end = start.address, .shape = TS_SHAPE_JUNK};
+    struct ts_function_bounds outline = {.end = start.address, .shape = TS_SHAPE_JUNK};
     if (ts_trial_walk(&trial))
         measure(&trial, &outline);
     outline.gave_up = !trial.walk.steps;

@@ -126,7 +126,7 @@ enum ts_shape {
     TS_SHAPE_FRAMED,   /* It builds a frame, and does nothing that a function would not. */
 };
 
-struct ts_outline {
+struct ts_function_bounds {
     uint64_t end;
     uint32_t instructions;
     uint8_t shape;     /* enum ts_shape */
@@ -140,8 +140,8 @@ struct ts_outline {
 
 /* The code that starts at `start`, as far as `limit` at most. `before` is the function that it
  * follows, or is empty. */
-struct ts_outline ts_outline(struct ts_code *code, struct ts_place start, uint64_t limit,
-                             struct ts_range before);
+struct ts_function_bounds ts_outline(struct ts_code *code, struct ts_place start, uint64_t limit,
+                                     struct ts_range before);
 
 /* The first address from `place` on that is no padding or declared data, or else `limit`. */
 uint64_t ts_skip_filler(struct ts_code *code, struct ts_place place, uint64_t limit);

@@ -220,7 +220,7 @@ bool ts_survey_quickly(struct ts_code *code, const struct ts_function *function,
     struct pass pass = {.code = code,
                         .function = function,
                         .out = out,
-                        .skim = ts_skimmer_for(abi),
+                        .skim = abi->skim,
                         .depth = DEPTH,
                         .body_depth = DEPTH,
                         .deepest = DEPTH};

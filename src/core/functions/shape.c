@@ -23,7 +23,7 @@ static bool stops_walk(void *context, uint64_t address)
         return true;
     if (address - trial->start.address + FAR < 2 * (uint64_t)FAR || trial->is_landmark)
         return false;
-    if (!trial->has_gone_far && ts_linkage_of(image->abi)->cold_parts)
+    if (!trial->has_gone_far && image->abi->linkage.cold_parts)
         trial->is_cold =
             address % CALL_ALIGNMENT && ts_is_run_into(image, (struct ts_place){address, 0});
     trial->has_gone_far = true;

@@ -1,7 +1,7 @@
 #include "core/functions/survey.h"
 
 #include "core/base/sort.h"
-#include "core/flow/way_in.h"
+#include "core/flow/entry_flow.h"
 #include "core/functions/pieces.h"
 
 enum {
@@ -285,7 +285,7 @@ static void judge_transfer(struct surveyor *surveyor, const struct ts_step *step
 static void judge_step(struct surveyor *surveyor, const struct ts_step *step)
 {
     const struct ts_walk *walk = &surveyor->walk;
-    const struct ts_node *node = (const void *)ts_map_get(
+    const struct ts_flow_node *node = (const void *)ts_map_get(
         &surveyor->flow->by_place, ts_place_key((struct ts_place){step->address, step->mode}));
     while (surveyor->reference < walk->reference_count &&
            walk->references[surveyor->reference].from < step->address)

@@ -24,7 +24,7 @@ struct listed_piece {
 struct candidate {
     struct ts_place place;
     struct ts_landmark landmark;
-    struct ts_outline outline;
+    struct ts_function_bounds outline;
     uint64_t data_end; /* If it is known to be data, where the code resumes. */
 };
 
@@ -110,7 +110,7 @@ static void choose_mode(const struct sweep *sweep, struct ts_range before, struc
     if (is_good || found->outline.rejoins || place->address % WORD)
         return;
     struct ts_place other = {place->address, place->mode ^ TS_MODE_POINTER_BIT};
-    struct ts_outline outline = ts_outline(code, other, sweep->limit, before);
+    struct ts_function_bounds outline = ts_outline(code, other, sweep->limit, before);
     if (outline.shape > found->outline.shape && outline.shape >= TS_SHAPE_RETURNS) {
         *place = other;
         found->outline = outline;
@@ -131,7 +131,7 @@ static uint64_t find_wide_function(const struct sweep *sweep, const struct candi
     for (unsigned tries = 0; at < found->outline.end && tries < MAX_TRIES; at += WORD) {
         if (!ts_looks_wide(code->image, (struct ts_range){at, sweep->limit}))
             continue;
-        struct ts_outline outline =
+        struct ts_function_bounds outline =
             ts_outline(code, (struct ts_place){at, 0}, sweep->limit, (struct ts_range){0});
         if (outline.shape >= TS_SHAPE_RETURNS && outline.confirmed &&
             outline.instructions >= FEWEST_AFTER_DATA)
@@ -165,7 +165,7 @@ static struct candidate examine(struct sweep *sweep, uint64_t address, struct ts
 /* Compilers and macros leave a return that nothing reaches after some functions. */
 static bool is_dead_return(const struct candidate *function, const struct candidate *next)
 {
-    const struct ts_outline *outline = &function->outline;
+    const struct ts_function_bounds *outline = &function->outline;
     uint64_t address = next->place.address;
     return next->outline.instructions == 1 && next->outline.last_kind == TS_STEP_RETURN &&
            address == outline->end &&
@@ -178,9 +178,9 @@ static bool is_dead_return(const struct candidate *function, const struct candid
 /* Whether code that follows a function, and that its walk did not reach, is part of it: a landing
  * pad, a case of a table that was not understood, or what follows a call that never returns. */
 static bool is_appendage(struct sweep *sweep, const struct candidate *next, struct ts_range body,
-                         const struct ts_outline *so_far)
+                         const struct ts_function_bounds *so_far)
 {
-    const struct ts_outline *outline = &next->outline;
+    const struct ts_function_bounds *outline = &next->outline;
     uint64_t address = next->place.address, pointer = ts_pointer_to(sweep->code, address);
     if (outline->shape == TS_SHAPE_JUNK || outline->shape == TS_SHAPE_FRAMED ||
         outline->has_leading_nop ||
@@ -215,7 +215,7 @@ static bool is_nameless_after_symbol(const struct sweep *sweep, const struct can
 static uint64_t take_appendages(struct sweep *sweep, const struct candidate *function)
 {
     struct ts_range body = {function->place.address, function->outline.end};
-    struct ts_outline so_far = function->outline;
+    struct ts_function_bounds so_far = function->outline;
     /* Cold parts of many functions lie together, and what one does says nothing of the next. */
     bool may_be_cold = so_far.shape <= TS_SHAPE_UNCLEAR && !function->landmark.trust;
     so_far.loses_track &= !may_be_cold;
@@ -268,7 +268,7 @@ static struct ts_piece piece_of(struct sweep *sweep, const struct candidate *fou
 /* Any bytes may decode to a few instructions and a return, and the more so the more there are. */
 static bool is_convincing(const struct candidate *found, uint64_t data_size)
 {
-    const struct ts_outline *outline = &found->outline;
+    const struct ts_function_bounds *outline = &found->outline;
     unsigned fewest = data_size > SMALL_POOL ? FEWEST_AFTER_TABLE : FEWEST_AFTER_DATA;
     if (outline->shape == TS_SHAPE_FRAMED && outline->confirmed)
         fewest = FEWEST_AFTER_DATA;
@@ -328,8 +328,7 @@ bool ts_is_stub_among_code(struct ts_code *code, struct ts_place start)
     struct ts_instruction instruction;
     struct ts_place place = start;
     bool reads_preserved = false;
-    for (unsigned count = 0; ts_linkage_of(abi)->stubs_among_code && count < MAX_STUB / 2;
-         count++) {
+    for (unsigned count = 0; abi->linkage.stubs_among_code && count < MAX_STUB / 2; count++) {
         if (!ts_image_decode(code->image, place, &instruction) ||
             instruction.condition != TS_ALWAYS)
             return false;

@@ -292,7 +292,7 @@ bool ts_cfi_rule(const struct ts_cfi_section *section, const struct ts_fde *fde,
 
     bool is_root = row.actions[RETURN_ADDRESS] == UNDEFINED;
     enum ts_rule_kind kind = fde->signal_frame ? TS_RULE_INTERRUPTED : TS_RULE_CALLED;
-    ts_rule_begin(out, is_root ? TS_RULE_ROOT : kind, TS_WITNESS_CFI);
+    ts_rule_begin(out, is_root ? TS_RULE_ROOT : kind, TS_FROM_CFI);
     out->row = (struct ts_range){program.row_start,
                                  program.location > address && program.location < fde->range.end
                                      ? program.location

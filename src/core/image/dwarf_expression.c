@@ -44,7 +44,7 @@ enum {
 enum { MAX_DEPTH = 6, MAX_TERMS = 2 };
 
 /* A ts_expression in which both registers may be scaled. With no terms it is a constant. */
-struct value {
+struct dwarf_value {
     uint64_t scales[MAX_TERMS], offsets[TS_MAX_LOADS + 1];
     uint8_t registers[MAX_TERMS];
     uint8_t terms, loads;
@@ -53,21 +53,22 @@ struct value {
 struct machine {
     const struct ts_abi *abi;
     uint64_t pc;
-    struct value stack[MAX_DEPTH];
+    struct dwarf_value stack[MAX_DEPTH];
     unsigned depth;
 };
 
-static struct value constant(uint64_t number)
+static struct dwarf_value constant(uint64_t number)
 {
-    return (struct value){.offsets = {number}};
+    return (struct dwarf_value){.offsets = {number}};
 }
 
-static struct value register_plus(unsigned base, uint64_t offset)
+static struct dwarf_value register_plus(unsigned base, uint64_t offset)
 {
-    return (struct value){.scales = {1}, .offsets = {offset}, .registers = {base}, .terms = 1};
+    return (struct dwarf_value){
+        .scales = {1}, .offsets = {offset}, .registers = {base}, .terms = 1};
 }
 
-static bool push(struct machine *machine, struct value value)
+static bool push(struct machine *machine, struct dwarf_value value)
 {
     if (machine->depth == MAX_DEPTH)
         return false;
@@ -82,12 +83,12 @@ static bool push_register(struct machine *machine, uint64_t number, struct ts_re
     unsigned base = ts_dwarf_register(abi, number);
     if (base != TS_NO_REGISTER)
         return push(machine, register_plus(base, offset));
-    bool is_pc = (abi->link == TS_NO_REGISTER && number == abi->dwarf_return_address) ||
+    bool is_pc = (ts_call_pushes_return(abi) && number == abi->dwarf_return_address) ||
                  (number < abi->dwarf.count && abi->dwarf.slots[number] == TS_SLOT_PC);
     return is_pc && push(machine, constant(machine->pc + offset));
 }
 
-static bool load(struct value *value)
+static bool load(struct dwarf_value *value)
 {
     if (!value->terms || value->loads == TS_MAX_LOADS)
         return false;
@@ -95,7 +96,7 @@ static bool load(struct value *value)
     return true;
 }
 
-static bool multiply(struct value *value, uint64_t factor)
+static bool multiply(struct dwarf_value *value, uint64_t factor)
 {
     value->offsets[0] *= factor;
     for (unsigned i = 0; i < value->terms; i++)
@@ -103,7 +104,7 @@ static bool multiply(struct value *value, uint64_t factor)
     return !value->loads;
 }
 
-static bool add(struct value *sum, struct value other)
+static bool add(struct dwarf_value *sum, struct dwarf_value other)
 {
     if (!sum->terms) {
         other.offsets[other.loads] += sum->offsets[0];
@@ -155,10 +156,10 @@ static bool run_binary(struct machine *machine, unsigned opcode)
 {
     if (machine->depth < 2)
         return false;
-    struct value right = machine->stack[--machine->depth];
-    struct value *left = &machine->stack[machine->depth - 1];
+    struct dwarf_value right = machine->stack[--machine->depth];
+    struct dwarf_value *left = &machine->stack[machine->depth - 1];
     if (opcode == OP_SWAP || (opcode == OP_MUL && right.terms)) {
-        struct value held = *left;
+        struct dwarf_value held = *left;
         *left = right;
         right = held;
     }
@@ -188,7 +189,7 @@ static bool run_on_top(struct machine *machine, unsigned opcode, struct ts_reade
 {
     if (!machine->depth)
         return false;
-    struct value *top = &machine->stack[machine->depth - 1];
+    struct dwarf_value *top = &machine->stack[machine->depth - 1];
     switch (opcode) {
     case OP_DEREF:
         return load(top);
@@ -247,7 +248,8 @@ static bool narrow(const struct ts_abi *abi, uint64_t wide, int32_t *out)
     return *out == ts_sign_extend(wide, abi->word_size * 8);
 }
 
-static bool express(const struct ts_abi *abi, const struct value *value, struct ts_expression *out)
+static bool express(const struct ts_abi *abi, const struct dwarf_value *value,
+                    struct ts_expression *out)
 {
     unsigned base = value->terms == 2 && (value->scales[0] != 1 || value->registers[1] == TS_CFA);
     *out = (struct ts_expression){.base = value->registers[base], .loads = value->loads};

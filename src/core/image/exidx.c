@@ -6,7 +6,7 @@ enum { WORD = 4, ENTRY_SIZE = 2 * WORD, CANNOT_UNWIND = 1 };
 enum { R4 = 4, SP = 13, LR, PC, REGISTERS };
 
 /* An entry's unwinding instructions: bytes packed into words, the most significant first. */
-struct program {
+struct exidx_program {
     const struct ts_image *image;
     uint64_t address; /* Of the word being read. */
     uint32_t word;
@@ -15,7 +15,7 @@ struct program {
 };
 
 /* What the instructions so far have made of each register, in terms of those at the start. */
-struct machine {
+struct exidx_machine {
     struct ts_expression values[REGISTERS];
     uint32_t popped;
     bool failed;
@@ -44,7 +44,7 @@ static uint64_t entry_start(const struct ts_image *image, size_t index)
     return ts_place_of_pointer(image->abi, entry_pointer(image, index, 0)).address;
 }
 
-static void load_word(struct program *program, uint64_t address)
+static void load_word(struct exidx_program *program, uint64_t address)
 {
     uint64_t word = 0;
     program->failed |= !ts_image_read(program->image, address, WORD, &word);
@@ -57,10 +57,11 @@ static bool is_compact(uint32_t word)
     return ts_field(word, 31, 31);
 }
 
-static struct program open_program(const struct ts_image *image, size_t index)
+static struct exidx_program open_program(const struct ts_image *image, size_t index)
 {
     enum { SHORT_FORM = 0, LAST_LONG_FORM = 2 };
-    struct program program = {.image = image, .word = entry_word(image, index, 1), .bytes_left = 3};
+    struct exidx_program program = {
+        .image = image, .word = entry_word(image, index, 1), .bytes_left = 3};
     bool in_place = is_compact(program.word);
     if (program.word == CANNOT_UNWIND)
         program.failed = true;
@@ -81,12 +82,12 @@ static struct program open_program(const struct ts_image *image, size_t index)
     return program;
 }
 
-static bool has_more(const struct program *program)
+static bool has_more(const struct exidx_program *program)
 {
     return !program->failed && (program->bytes_left || program->words_left);
 }
 
-static unsigned next_byte(struct program *program)
+static unsigned next_byte(struct exidx_program *program)
 {
     if (!has_more(program)) {
         program->failed = true;
@@ -100,7 +101,7 @@ static unsigned next_byte(struct program *program)
     return program->word >> 8 * --program->bytes_left & UINT8_MAX;
 }
 
-static uint32_t next_uleb(struct program *program)
+static uint32_t next_uleb(struct exidx_program *program)
 {
     uint32_t value = 0;
     for (unsigned shift = 0; shift < 28; shift += 7) {
@@ -113,14 +114,14 @@ static uint32_t next_uleb(struct program *program)
     return 0;
 }
 
-static void advance(struct machine *machine, int64_t bytes)
+static void advance(struct exidx_machine *machine, int64_t bytes)
 {
     struct ts_expression *sp = &machine->values[SP];
     machine->failed |=
         __builtin_add_overflow(sp->offsets[sp->loads], bytes, &sp->offsets[sp->loads]);
 }
 
-static void pop(struct machine *machine, uint32_t registers)
+static void pop(struct exidx_machine *machine, uint32_t registers)
 {
     struct ts_expression popped_sp = machine->values[SP];
     if (!registers || popped_sp.loads == TS_MAX_LOADS) {
@@ -139,7 +140,8 @@ static void pop(struct machine *machine, uint32_t registers)
 }
 
 /* The instructions from 0xb1 up, most of which pop registers that we do not follow. */
-static void run_extended(struct machine *machine, struct program *program, unsigned code)
+static void run_extended(struct exidx_machine *machine, struct exidx_program *program,
+                         unsigned code)
 {
     enum { POP_LOW = 0xb1, ADD_LONG, POP_FSTMFDX, POP_SIGNATURE, SIGNED_WITH_SP };
     enum { POP_D8_FSTMFDX = 0xb8, POP_WR10 = 0xc0, POP_WR = 0xc6, POP_WCGR, POP_D16, POP_D0 };
@@ -167,7 +169,7 @@ static void run_extended(struct machine *machine, struct program *program, unsig
     }
 }
 
-static void run(struct machine *machine, struct program *program)
+static void run(struct exidx_machine *machine, struct exidx_program *program)
 {
     enum { SUBTRACT = 0x40, POP_MASK = 0x80, SET_SP = 0x90, POP_RANGE = 0xa0, FINISH = 0xb0 };
     while (has_more(program) && !machine->failed) {
@@ -218,7 +220,7 @@ static struct ts_range entry_range(const struct ts_image *image, size_t index)
 
 struct ts_exidx_entry ts_exidx_entry(const struct ts_image *image, size_t index)
 {
-    struct program program = open_program(image, index);
+    struct exidx_program program = open_program(image, index);
     uint64_t after = program.address + ((uint64_t)program.words_left + 1) * WORD;
     return (struct ts_exidx_entry){.range = entry_range(image, index),
                                    .exception_table =
@@ -242,8 +244,8 @@ bool ts_exidx_find(const struct ts_image *image, uint64_t address, size_t *index
 
 bool ts_exidx_rule(const struct ts_image *image, size_t index, struct ts_rule_buffer *out)
 {
-    struct program program = open_program(image, index);
-    struct machine machine = {0};
+    struct exidx_program program = open_program(image, index);
+    struct exidx_machine machine = {0};
     for (unsigned reg = 0; reg < PC; reg++)
         machine.values[reg] = ts_expression_sum(reg, 0);
     run(&machine, &program);
@@ -253,7 +255,7 @@ bool ts_exidx_rule(const struct ts_image *image, size_t index, struct ts_rule_bu
     /* Only a signal trampoline has saved every register. */
     bool interrupted = machine.popped == TS_BITS(0, PC);
     const struct ts_expression *cfa = &machine.values[SP];
-    ts_rule_begin(out, interrupted ? TS_RULE_INTERRUPTED : TS_RULE_CALLED, TS_WITNESS_EXIDX);
+    ts_rule_begin(out, interrupted ? TS_RULE_INTERRUPTED : TS_RULE_CALLED, TS_FROM_EXIDX);
     out->rule.cfa = *cfa;
     out->rule.return_address = from_cfa(machine.values[machine.popped & TS_BIT(PC) ? PC : LR], cfa);
     out->rule.same = image->abi->preserved & ~(uint64_t)machine.popped;

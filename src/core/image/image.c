@@ -66,7 +66,7 @@ bool ts_relocation_binding(const struct ts_image *image, const struct ts_relocat
                            size_t index, struct ts_binding *out)
 {
     const struct ts_abi *abi = image->abi;
-    const struct ts_linkage *linkage = ts_linkage_of(abi);
+    const struct ts_linkage *linkage = &abi->linkage;
     unsigned type_bits = abi->word_size == 8 ? 32 : 8;
     uint64_t info = relocation_word(abi, table, index, FIELD_INFO);
     uint64_t type = ts_zero_extend(info, type_bits), symbol = info >> type_bits;

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "core/image/rule.h"
-#include "core/isa/abi.h"
+#include "core/isa/environment.h"
 
 struct ts_segment {
     uint64_t address, size; /* Only the part that has bytes. */
@@ -68,6 +68,7 @@ enum { TS_MAX_SEGMENTS = 16 };
 
 struct ts_image {
     const struct ts_abi *abi;
+    const struct ts_environment *environment; /* Read it with ts_environment_of. */
     struct ts_segment segments[TS_MAX_SEGMENTS];
     unsigned segment_count;
     struct ts_place entry;  /* The ELF entry point. Its address is 0 if there is none. */
@@ -96,10 +97,16 @@ struct ts_image {
     const struct ts_symbol *symbols;
     size_t symbol_count;
 
-    /* Optional: a rule from a language runtime's conventions, which beats every other witness. */
+    /* Optional: a rule from a language runtime's conventions, which beats every other source. */
     bool (*runtime_rule)(const void *runtime, uint64_t address, struct ts_rule_buffer *out);
     const void *runtime;
 };
+
+/* An image that names no environment is a Linux process's. */
+static inline const struct ts_environment *ts_environment_of(const struct ts_image *image)
+{
+    return image->environment ? image->environment : &ts_linux_process;
+}
 
 /* The segment that holds `address`, or NULL. */
 static inline const struct ts_segment *ts_image_segment(const struct ts_image *image,

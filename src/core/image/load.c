@@ -3,6 +3,7 @@
 #include "core/base/text.h"
 #include "core/image/cfi.h"
 #include "core/image/elf.h"
+#include "core/image/elf_environment.h"
 #include "core/image/notes.h"
 #include "core/image/relocations.h"
 #include "core/image/symbols.h"
@@ -277,7 +278,7 @@ static uint64_t find_table_pointer(const struct ts_image *image, const struct ts
                                    const struct dynamic *dynamic)
 {
     const struct ts_abi *abi = image->abi;
-    const struct ts_linkage *linkage = ts_linkage_of(abi);
+    const struct ts_linkage *linkage = &abi->linkage;
     uint64_t value = 0;
     if (linkage->table_is_plt_got) {
         value = unbiased(image, dynamic->tags[DT_PLTGOT]);
@@ -334,6 +335,7 @@ bool ts_image_of_file(const struct ts_elf *elf, struct ts_arena *arena, struct t
         (struct ts_image){.abi = abi_of(elf, arena), .position_independent = elf->type == ET_DYN};
     if (!out->abi)
         return false;
+    out->environment = ts_elf_environment(elf);
     read_program_headers(out, elf, &dynamic);
     out->build_id = ts_elf_build_id(elf, &out->build_id_size);
     out->dynamic_symbols = ts_elf_symbol_table(elf, SHT_DYNSYM);

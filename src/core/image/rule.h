@@ -1,4 +1,4 @@
-/* The one form of frame rule, whichever witness it came from. */
+/* The one form of frame rule, whichever source it came from. */
 #pragma once
 
 #include "core/base/range.h"
@@ -17,13 +17,13 @@ struct ts_expression {
     int32_t offsets[TS_MAX_LOADS + 1];
 };
 
-enum ts_witness {
-    TS_WITNESS_WAY_IN,
-    TS_WITNESS_WAY_OUT,
-    TS_WITNESS_CFI,
-    TS_WITNESS_EXIDX,
-    TS_WITNESS_RUNTIME, /* A language runtime's own tables. */
-    TS_WITNESS_FRAME_POINTER,
+enum ts_rule_source {
+    TS_FROM_ENTRY,
+    TS_FROM_RETURNS,
+    TS_FROM_CFI,
+    TS_FROM_EXIDX,
+    TS_FROM_RUNTIME, /* A language runtime's own tables. */
+    TS_FROM_FRAME_POINTER,
 };
 
 enum ts_rule_kind {
@@ -42,8 +42,8 @@ struct ts_rule {
     const struct ts_expression
         *saved; /* In register order. May hold sp, if it is not the CFA, and last TS_SLOT_STATUS. */
     uint8_t saved_count;
-    uint8_t kind;    /* enum ts_rule_kind */
-    uint8_t witness; /* enum ts_witness */
+    uint8_t kind;   /* enum ts_rule_kind */
+    uint8_t source; /* enum ts_rule_source */
 };
 
 /* Room to build a rule in. `rule.saved` points into it, so do not copy it. */
@@ -102,13 +102,13 @@ static inline bool ts_rules_find_same_caller(const struct ts_rule *a, const stru
 
 /* Starts a rule in which nothing is known. */
 static inline void ts_rule_begin(struct ts_rule_buffer *buffer, enum ts_rule_kind kind,
-                                 enum ts_witness witness)
+                                 enum ts_rule_source source)
 {
     buffer->rule = (struct ts_rule){.cfa.base = TS_NO_REGISTER,
                                     .return_address.base = TS_NO_REGISTER,
                                     .saved = buffer->saved,
                                     .kind = (uint8_t)kind,
-                                    .witness = (uint8_t)witness};
+                                    .source = (uint8_t)source};
 }
 
 /* Call this at most once for a register, in register order. */

@@ -82,7 +82,7 @@ static bool read_function(const struct ts_image *image, const struct ts_elf_symb
     out->address = place.address;
     out->mode = place.mode;
     out->kind = names_cold_part(symbol->name) ? TS_SYMBOL_COLD_PART : TS_SYMBOL_FUNCTION;
-    out->local_entry = ts_linkage_local_entry(ts_linkage_of(image->abi), symbol->other);
+    out->local_entry = ts_linkage_local_entry(&image->abi->linkage, symbol->other);
     return true;
 }
 
@@ -104,7 +104,7 @@ bool ts_symbol_in_code(const struct ts_image *image, const struct ts_elf_symbol 
     if ((symbol->type != STT_NOTYPE && symbol->type != STT_OBJECT) || symbol->section == SHN_ABS ||
         !ts_image_code_range(image, symbol->value, &range))
         return false;
-    if (ts_linkage_of(image->abi)->mapping_symbols && read_mapping_symbol(symbol->name, out))
+    if (image->abi->linkage.mapping_symbols && read_mapping_symbol(symbol->name, out))
         return true;
     return !ts_text_after(symbol->name, ".L");
 }

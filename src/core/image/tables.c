@@ -145,13 +145,13 @@ bool ts_tables_entry(const struct ts_tables *tables, uint64_t address, struct ts
     struct ts_fde fde;
     size_t index;
     if (find_fde(tables, address, &fde)) {
-        *out = (struct ts_table_entry){fde.range, TS_WITNESS_CFI};
+        *out = (struct ts_table_entry){fde.range, TS_FROM_CFI};
         return true;
     }
     if (!ts_exidx_find(tables->image, address, &index))
         return false;
     struct ts_exidx_entry entry = ts_exidx_entry(tables->image, index);
-    *out = (struct ts_table_entry){entry.range, TS_WITNESS_EXIDX};
+    *out = (struct ts_table_entry){entry.range, TS_FROM_EXIDX};
     return entry.can_unwind;
 }
 
@@ -167,7 +167,7 @@ bool ts_tables_entry_written_before(const struct ts_tables *tables, uint64_t add
         uint64_t offset = later.offset - size;
         if (ts_load(section->table.bytes + offset, 4, section->abi->big_endian) == size - 4 &&
             ts_cfi_read_fde(section, offset, &fde)) {
-            *out = (struct ts_table_entry){fde.range, TS_WITNESS_CFI};
+            *out = (struct ts_table_entry){fde.range, TS_FROM_CFI};
             return true;
         }
     }

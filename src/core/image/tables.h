@@ -17,7 +17,7 @@ bool ts_tables_rule(const struct ts_tables *tables, uint64_t address, struct ts_
 /* The code that one entry of a table is for. */
 struct ts_table_entry {
     struct ts_range range;
-    uint8_t witness; /* enum ts_witness */
+    uint8_t source; /* enum ts_rule_source */
 };
 
 /* The entry that covers `address`. An exidx entry has no length, and linkers merge equal ones, so

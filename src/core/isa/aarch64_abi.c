@@ -1,5 +1,9 @@
 #include "core/isa/aarch64.h"
 
+#include "core/isa/assembler.h"
+#include "core/isa/branches.h"
+#include "core/isa/relocations.h"
+
 #include <elf.h>
 
 #define NONE TS_NO_REGISTER
@@ -20,14 +24,17 @@ const struct ts_abi ts_abi_aarch64 = {
     .name = "aarch64",
     .triplet = "aarch64-linux-gnu",
     .qemu = "aarch64",
+    .debian = "arm64",
     .elf_machine = EM_AARCH64,
     .word_size = 8,
 
     .decode = ts_aarch64_decode,
+    .find_branches = ts_aarch64_find_branches,
     .instruction_alignment = 4,
     .longest_instruction = 4,
     .call_lengths = TS_BIT(4),
     .address_mask = TS_BITS(0, 47),
+    .kernel_bit = TS_BIT(55),
 
     .register_count = TS_COUNT(names),
     .register_names = names,
@@ -52,6 +59,15 @@ const struct ts_abi ts_abi_aarch64 = {
                      .exit_group = 94,
                      .clone = 220,
                      .clone3 = 435,
+                     .execve = 221,
+                     .execveat = 281,
+                     .rt_sigaction = 134,
                      /* Past the siginfo_t and the head of the ucontext_t. */
                      .signal_returns = {{.number = 139, .offset = 128 + 176}}},
+
+    .linkage = {.relative = R_AARCH64_RELATIVE,
+                .irelative = R_AARCH64_IRELATIVE,
+                .mapping_symbols = true},
+    .relocations = ts_relocations_aarch64,
+    .assembler = &ts_assembler_aarch64,
 };

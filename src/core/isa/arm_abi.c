@@ -1,7 +1,13 @@
 /* Little-endian ARM and Thumb under the EABI. */
 #include "core/isa/arm.h"
 
-enum { EM_ARM = 40, STATUS_THUMB = 1 << 5 };
+#include "core/isa/assembler.h"
+#include "core/isa/branches.h"
+#include "core/isa/relocations.h"
+
+#include <elf.h>
+
+enum { STATUS_THUMB = 1 << 5 };
 
 static const char *const names[] = {"r0", "r1", "r2",  "r3",  "r4",  "r5", "r6", "r7",
                                     "r8", "r9", "r10", "r11", "r12", "sp", "lr"};
@@ -32,10 +38,12 @@ const struct ts_abi ts_abi_arm = {
     .name = "arm",
     .triplet = "arm-linux-gnueabihf",
     .qemu = "arm",
+    .debian = "armhf",
     .elf_machine = EM_ARM,
     .word_size = 4,
 
     .decode = decode,
+    .find_branches = ts_arm_find_branches,
     .instruction_alignment = 2,
     .longest_instruction = 4,
     .call_lengths = TS_BIT(2) | TS_BIT(4),
@@ -65,7 +73,19 @@ const struct ts_abi ts_abi_arm = {
                      .exit_group = 248,
                      .clone = 120,
                      .clone3 = 435,
+                     .execve = 11,
+                     .execveat = 387,
+                     .sigaction = 67,
+                     .rt_sigaction = 174,
                      .signal_returns = {{.number = 119, .offset = UCONTEXT_MCONTEXT},
                                         {.number = 173,
                                          .offset = SIGINFO_SIZE + UCONTEXT_MCONTEXT}}},
+
+    .linkage = {.relative = R_ARM_RELATIVE,
+                .irelative = R_ARM_IRELATIVE,
+                .mode_in_symbols = true,
+                .mapping_symbols = true,
+                .link_popping_routine = "__gnu_mcount_nc"},
+    .relocations = ts_relocations_arm,
+    .assembler = &ts_assembler_arm,
 };

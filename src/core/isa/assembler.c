@@ -1,11 +1,9 @@
 #include "core/isa/assembler.h"
 
-#include "core/base/text.h"
-
 #define X86_CAVEAT                                                                                 \
     "perf skips the caller of a function that it samples before the mov or after the pop."
 
-static const struct ts_assembler x86_64 = {
+const struct ts_assembler ts_assembler_x86_64 = {
     .objdump_machine = "i386:x86-64",
     .comment = "#",
     .register_prefix = "%",
@@ -15,7 +13,7 @@ static const struct ts_assembler x86_64 = {
     .frame_pointer_caveat = X86_CAVEAT,
 };
 
-static const struct ts_assembler x86_32 = {
+const struct ts_assembler ts_assembler_i386 = {
     .objdump_machine = "i386",
     .comment = "#",
     .register_prefix = "%",
@@ -33,7 +31,7 @@ static const struct ts_signing aarch64_signings[] = {
     {0},
 };
 
-static const struct ts_assembler aarch64 = {
+const struct ts_assembler ts_assembler_aarch64 = {
     .objdump_machine = "aarch64",
     .comment = "//",
     .register_prefix = "",
@@ -49,7 +47,7 @@ static const struct ts_assembler aarch64 = {
                             "on, and only if the leaf has CFI.",
 };
 
-static const struct ts_assembler arm = {
+const struct ts_assembler ts_assembler_arm = {
     .objdump_machine = "arm",
     .objdump_modes = {"reg-names-std", "reg-names-std,force-thumb"},
     .comment = "@",
@@ -74,28 +72,28 @@ static const struct ts_assembler arm = {
     .frame_pointer_caveat = "perf follows the back chain and adds the link register, so it loses " \
                             "a return address that is kept in any other register."
 
-static const struct ts_assembler ppc = {
+const struct ts_assembler ts_assembler_ppc = {
     POWERPC,
     .objdump_machine = "powerpc:common",
     .prologue = "stwu 1, -16(1)\nmflr 0\nstw 0, 20(1)",
     .epilogue = "lwz 0, 20(1)\nmtlr 0\naddi 1, 1, 16\nblr",
 };
 
-static const struct ts_assembler ppc64 = {
+const struct ts_assembler ts_assembler_ppc64 = {
     POWERPC,
     .objdump_machine = "powerpc:common64",
     .prologue = "mflr 0\nstd 0, 16(1)\nstdu 1, -112(1)",
     .epilogue = "addi 1, 1, 112\nld 0, 16(1)\nmtlr 0\nblr",
 };
 
-static const struct ts_assembler ppc64le = {
+const struct ts_assembler ts_assembler_ppc64le = {
     POWERPC,
     .objdump_machine = "powerpc:common64",
     .prologue = "mflr 0\nstd 0, 16(1)\nstdu 1, -32(1)",
     .epilogue = "addi 1, 1, 32\nld 0, 16(1)\nmtlr 0\nblr",
 };
 
-static const struct ts_assembler riscv64 = {
+const struct ts_assembler ts_assembler_riscv64 = {
     .objdump_machine = "riscv:rv64",
     .save_routines = "__riscv_save_",
     .preserved_vectors = TS_BITS(8, 9) | TS_BITS(18, 27),
@@ -110,18 +108,3 @@ static const struct ts_assembler riscv64 = {
     .frame_pointer_caveat = "perf skips the caller of a function that it samples before s0 is set "
                             "or after it is loaded.",
 };
-
-const struct ts_assembler *ts_assembler_of(const struct ts_abi *abi)
-{
-    static const struct {
-        const char *name;
-        const struct ts_assembler *assembler;
-    } all[] = {
-        {"x86-64", &x86_64}, {"i386", &x86_32}, {"aarch64", &aarch64}, {"arm", &arm},
-        {"ppc", &ppc},       {"ppc64", &ppc64}, {"ppc64le", &ppc64le}, {"riscv64", &riscv64},
-    };
-    for (unsigned i = 0; i < TS_COUNT(all); i++)
-        if (ts_text_equal(all[i].name, abi->name))
-            return all[i].assembler;
-    return NULL;
-}

@@ -34,5 +34,6 @@ struct ts_assembler {
     const char *prologue, *epilogue, *frame_pointer_caveat;
 };
 
-/* `abi` must have a decoder. */
-const struct ts_assembler *ts_assembler_of(const struct ts_abi *abi);
+extern const struct ts_assembler ts_assembler_x86_64, ts_assembler_i386, ts_assembler_aarch64,
+    ts_assembler_arm, ts_assembler_ppc, ts_assembler_ppc64, ts_assembler_ppc64le,
+    ts_assembler_riscv64;

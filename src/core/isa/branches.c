@@ -1,7 +1,5 @@
 #include "core/isa/branches.h"
 
-#include <elf.h>
-
 struct finder {
     const struct ts_abi *abi;
     const struct ts_branch_search *search;
@@ -54,9 +52,9 @@ static uint64_t bytes_like(uint64_t word, uint8_t byte)
     return (word - ones) & ~word & ones << 7;
 }
 
-static void find_x86(const struct finder *finder)
+void ts_x86_find_branches(const struct ts_abi *abi, const struct ts_branch_search *search)
 {
-    const struct ts_branch_search *search = finder->search;
+    const struct finder *finder = &(struct finder){abi, search};
     uint8_t first = search->calls ? X86_CALL : X86_JUMP,
             second = search->calls ? X86_LEA : X86_ESCAPE;
     size_t end = search->readable > X86_LENGTH ? search->readable - X86_LENGTH : 0, at = 0;
@@ -70,8 +68,9 @@ static void find_x86(const struct finder *finder)
         try_x86(finder, at);
 }
 
-static void find_aarch64(const struct finder *finder)
+void ts_aarch64_find_branches(const struct ts_abi *abi, const struct ts_branch_search *search)
 {
+    const struct finder *finder = &(struct finder){abi, search};
     enum { B_OR_BL = 0x05, B_IF = 0x54 };
     EACH_OFFSET (at, finder->search, 4, 4) {
         uint32_t word = word_at(finder, at);
@@ -84,8 +83,9 @@ static void find_aarch64(const struct finder *finder)
     }
 }
 
-static void find_ppc(const struct finder *finder)
+void ts_ppc_find_branches(const struct ts_abi *abi, const struct ts_branch_search *search)
 {
+    const struct finder *finder = &(struct finder){abi, search};
     enum { B = 18, ABSOLUTE = 2, LINK = 1 };
     EACH_OFFSET (at, finder->search, 4, 4) {
         uint32_t word = word_at(finder, at);
@@ -95,8 +95,9 @@ static void find_ppc(const struct finder *finder)
     }
 }
 
-static void find_riscv(const struct finder *finder)
+void ts_riscv_find_branches(const struct ts_abi *abi, const struct ts_branch_search *search)
 {
+    const struct finder *finder = &(struct finder){abi, search};
     enum { JAL = 0x6f, AUIPC = 0x17, JALR = 0x67, RA = 1 };
     EACH_OFFSET (at, finder->search, 2, 4) {
         uint32_t word = word_at(finder, at), opcode = ts_field(word, 6, 0);
@@ -161,17 +162,8 @@ static void find_arm(const struct finder *finder)
     }
 }
 
-void ts_find_branches(const struct ts_abi *abi, const struct ts_branch_search *search)
+void ts_arm_find_branches(const struct ts_abi *abi, const struct ts_branch_search *search)
 {
-    static const struct {
-        uint16_t machine;
-        void (*find)(const struct finder *finder);
-    } finders[] = {
-        {EM_X86_64, find_x86}, {EM_386, find_x86},   {EM_AARCH64, find_aarch64},
-        {EM_PPC, find_ppc},    {EM_PPC64, find_ppc}, {EM_RISCV, find_riscv},
-        {EM_ARM, find_thumb},  {EM_ARM, find_arm},
-    };
-    for (size_t i = 0; i < TS_COUNT(finders); i++)
-        if (finders[i].machine == abi->elf_machine)
-            finders[i].find(&(struct finder){abi, search});
+    find_thumb(&(struct finder){abi, search});
+    find_arm(&(struct finder){abi, search});
 }

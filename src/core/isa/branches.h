@@ -22,4 +22,7 @@ struct ts_branch_search {
     void *context;
 };
 
-void ts_find_branches(const struct ts_abi *abi, const struct ts_branch_search *search);
+/* For ts_abi.find_branches. */
+typedef void ts_branch_finder(const struct ts_abi *abi, const struct ts_branch_search *search);
+ts_branch_finder ts_x86_find_branches, ts_aarch64_find_branches, ts_arm_find_branches,
+    ts_ppc_find_branches, ts_riscv_find_branches;

@@ -4,30 +4,6 @@
 
 #include <elf.h>
 
-enum { TOC_BIAS = 0x8000 };
-
-static const struct ts_linkage linkages[] = {
-    {EM_X86_64, R_X86_64_RELATIVE, R_X86_64_IRELATIVE, .cold_parts = true},
-    {EM_386, R_386_RELATIVE, R_386_IRELATIVE, .cold_parts = true, .table_is_plt_got = true,
-     .table_section = ".got.plt"},
-    {EM_ARM, R_ARM_RELATIVE, R_ARM_IRELATIVE, .mode_in_symbols = true, .mapping_symbols = true},
-    {EM_AARCH64, R_AARCH64_RELATIVE, R_AARCH64_IRELATIVE, .mapping_symbols = true},
-    {EM_PPC, R_PPC_RELATIVE, R_PPC_IRELATIVE, .stubs_among_code = true},
-    {EM_PPC64, R_PPC64_RELATIVE, R_PPC64_IRELATIVE, .local_entries = true, .table_section = ".got",
-     .table_offset = TOC_BIAS, .stubs_among_code = true, .traceback_tables = true,
-     .nop_after_call = true},
-    {EM_RISCV, R_RISCV_RELATIVE, R_RISCV_IRELATIVE, .mapping_symbols = true},
-    {.elf_machine = EM_NONE},
-};
-
-const struct ts_linkage *ts_linkage_of(const struct ts_abi *abi)
-{
-    const struct ts_linkage *linkage = linkages;
-    while (linkage->elf_machine != EM_NONE && linkage->elf_machine != abi->elf_machine)
-        linkage++;
-    return linkage;
-}
-
 unsigned ts_linkage_local_entry(const struct ts_linkage *linkage, uint8_t symbol_other)
 {
     return linkage->local_entries ? PPC64_LOCAL_ENTRY_OFFSET(symbol_other) : 0;
@@ -39,7 +15,7 @@ size_t ts_linkage_trailer_size(const struct ts_abi *abi, const uint8_t *bytes, s
     enum { HAS_OFFSET = 45, HAS_NAME = 38, HAS_ALLOCA = 37, LANGUAGE = 48, VERSION = 56 };
     enum { ASSEMBLY = 12 };
     struct ts_reader in = ts_reader_of(bytes, size, abi->big_endian);
-    if (!ts_linkage_of(abi)->traceback_tables || ts_read(&in, 4))
+    if (!abi->linkage.traceback_tables || ts_read(&in, 4))
         return 0;
     const uint8_t *fixed = ts_read_bytes(&in, 8);
     /* Compilers write the flags as bytes, and glibc's assembly as one number. */

@@ -9,7 +9,7 @@ struct piece {
     uint8_t from, width, to;
 };
 
-struct field {
+struct relocation_field {
     uint8_t size;
     uint8_t rounded_from; /* Pieces from this bit up make up for a signed low part. 0 for none. */
     bool halfwords;       /* A Thumb instruction: its high half comes first. */
@@ -58,7 +58,7 @@ enum field_name {
     RV_SHORT_JUMP,
 };
 
-static const struct field fields[] = {
+static const struct relocation_field fields[] = {
     [WORD64] = {8, .pieces = {{0, 64, 0}}},
     [WORD32] = {4, .pieces = {{0, 32, 0}}},
     [WORD16] = {2, .pieces = {{0, 16, 0}}},
@@ -124,7 +124,7 @@ enum {
 };
 
 /* Each table ends with type 0, which is "none" everywhere. */
-static const struct ts_relocation_type x86_64_types[] = {
+const struct ts_relocation_type ts_relocations_x86_64[] = {
     {R_X86_64_PC32, PLACE, WORD32, 0},
     {R_X86_64_PLT32, PLACE, WORD32, 0},
     {R_X86_64_64, ZERO, WORD64, 0},
@@ -146,14 +146,14 @@ static const struct ts_relocation_type x86_64_types[] = {
     {0},
 };
 
-static const struct ts_relocation_type i386_types[] = {
+const struct ts_relocation_type ts_relocations_i386[] = {
     {R_386_32, ZERO, WORD32, 0},         {R_386_PC32, PLACE, WORD32, 0},
     {R_386_PLT32, PLACE, WORD32, 0},     {R_386_GOTPC, PLACE, WORD32, 0},
     {R_386_GOTOFF, TABLE, WORD32, 0},    {R_386_GOT32, TABLE, WORD32, SLOT},
     {R_386_GOT32X, TABLE, WORD32, SLOT}, {0},
 };
 
-static const struct ts_relocation_type aarch64_types[] = {
+const struct ts_relocation_type ts_relocations_aarch64[] = {
     {R_AARCH64_CALL26, PLACE, A64_BRANCH26, 0},
     {R_AARCH64_JUMP26, PLACE, A64_BRANCH26, 0},
     {R_AARCH64_ABS64, ZERO, WORD64, 0},
@@ -179,7 +179,7 @@ static const struct ts_relocation_type aarch64_types[] = {
     {0},
 };
 
-static const struct ts_relocation_type arm_types[] = {
+const struct ts_relocation_type ts_relocations_arm[] = {
     {R_ARM_ABS32, ZERO, WORD32, 0},
     {R_ARM_TARGET1, ZERO, WORD32, 0},
     {R_ARM_REL32, PLACE, WORD32, 0},
@@ -210,7 +210,7 @@ static const struct ts_relocation_type arm_types[] = {
 };
 
 /* The 64-bit ABIs keep the numbers of the 32-bit one, and add their own. */
-static const struct ts_relocation_type ppc_types[] = {
+const struct ts_relocation_type ts_relocations_ppc[] = {
     {R_PPC_REL24, PLACE, PPC_BRANCH24, TS_RELOCATION_BRANCH},
     {R_PPC_LOCAL24PC, PLACE, PPC_BRANCH24, 0},
     {R_PPC_PLTREL24, PLACE, PPC_BRANCH24, TS_RELOCATION_NO_ADDEND},
@@ -241,7 +241,7 @@ static const struct ts_relocation_type ppc_types[] = {
     {0},
 };
 
-static const struct ts_relocation_type riscv_types[] = {
+const struct ts_relocation_type ts_relocations_riscv[] = {
     {R_RISCV_64, ZERO, WORD64, 0},
     {R_RISCV_32, ZERO, WORD32, 0},
     {R_RISCV_32_PCREL, PLACE, WORD32, 0},
@@ -274,22 +274,11 @@ static const struct ts_relocation_type riscv_types[] = {
     {0},
 };
 
-static const struct {
-    uint16_t machine;
-    const struct ts_relocation_type *types;
-} machines[] = {
-    {EM_X86_64, x86_64_types}, {EM_386, i386_types}, {EM_AARCH64, aarch64_types},
-    {EM_ARM, arm_types},       {EM_PPC, ppc_types},  {EM_PPC64, ppc_types},
-    {EM_RISCV, riscv_types},
-};
-
 const struct ts_relocation_type *ts_relocation_type(const struct ts_abi *abi, uint32_t number)
 {
-    for (unsigned i = 0; i < TS_COUNT(machines); i++)
-        if (machines[i].machine == abi->elf_machine)
-            for (const struct ts_relocation_type *type = machines[i].types; type->number; type++)
-                if (type->number == number)
-                    return type;
+    for (const struct ts_relocation_type *type = abi->relocations; type && type->number; type++)
+        if (type->number == number)
+            return type;
     return NULL;
 }
 
@@ -303,12 +292,13 @@ unsigned ts_relocation_size(const struct ts_relocation_type *type)
     return fields[type->field].size;
 }
 
-static uint64_t swap_halves(const struct field *field, uint64_t word)
+static uint64_t swap_halves(const struct relocation_field *field, uint64_t word)
 {
     return field->halfwords ? (uint32_t)(word << 16 | word >> 16) : word;
 }
 
-static uint64_t load_word(const struct ts_abi *abi, const struct field *field, const uint8_t *bytes)
+static uint64_t load_word(const struct ts_abi *abi, const struct relocation_field *field,
+                          const uint8_t *bytes)
 {
     return swap_halves(field, ts_load(bytes, field->size, abi->big_endian));
 }
@@ -318,7 +308,7 @@ int64_t ts_relocation_addend(const struct ts_abi *abi, const struct ts_relocatio
 {
     /* movt holds its addend as movw does, not shifted. */
     bool is_movt = type->field == ARM_MOVT || type->field == THUMB_MOVT;
-    const struct field *field = &fields[type->field - is_movt];
+    const struct relocation_field *field = &fields[type->field - is_movt];
     uint64_t word = load_word(abi, field, bytes), value = 0;
     unsigned bits = 1;
     for (unsigned i = 0; i < TS_COUNT(field->pieces) && field->pieces[i].width; i++) {
@@ -330,7 +320,8 @@ int64_t ts_relocation_addend(const struct ts_abi *abi, const struct ts_relocatio
 }
 
 /* Turns bl into blx, or back, as a linker does when it knows a function's mode. */
-static uint64_t interwork(const struct field *field, uint64_t word, uint64_t place, uint64_t *value)
+static uint64_t interwork(const struct relocation_field *field, uint64_t word, uint64_t place,
+                          uint64_t *value)
 {
     enum { THUMB_BL_BIT = 1 << 12, ARM_BL = 0xeb, ARM_BLX = 0xfa };
     bool to_thumb = *value & TS_MODE_POINTER_BIT;
@@ -345,7 +336,7 @@ static uint64_t interwork(const struct field *field, uint64_t word, uint64_t pla
 void ts_relocation_store(const struct ts_abi *abi, const struct ts_relocation_type *type,
                          uint64_t place, uint64_t value, bool is_function, uint8_t *bytes)
 {
-    const struct field *field = &fields[type->field];
+    const struct relocation_field *field = &fields[type->field];
     uint64_t word = load_word(abi, field, bytes);
     if (type->flags & (ADDS | SUBTRACTS))
         value = word + (type->flags & ADDS ? value : -value);

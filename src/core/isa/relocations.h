@@ -29,6 +29,9 @@ struct ts_relocation_type {
     uint8_t flags;  /* enum ts_relocation_flag */
 };
 
+extern const struct ts_relocation_type ts_relocations_x86_64[], ts_relocations_i386[],
+    ts_relocations_aarch64[], ts_relocations_arm[], ts_relocations_ppc[], ts_relocations_riscv[];
+
 /* NULL for a type that is not needed to follow code, such as those for thread-local data. */
 const struct ts_relocation_type *ts_relocation_type(const struct ts_abi *abi, uint32_t number);
 

@@ -1,5 +1,9 @@
 #include "core/isa/riscv.h"
 
+#include "core/isa/assembler.h"
+#include "core/isa/branches.h"
+#include "core/isa/relocations.h"
+
 #include <elf.h>
 
 #define X1_TO_X31                                                                                  \
@@ -17,10 +21,12 @@ const struct ts_abi ts_abi_riscv64 = {
     .name = "riscv64",
     .triplet = "riscv64-linux-gnu",
     .qemu = "riscv64",
+    .debian = "riscv64",
     .elf_machine = EM_RISCV,
     .word_size = 8,
 
     .decode = ts_riscv_decode,
+    .find_branches = ts_riscv_find_branches,
     .instruction_alignment = 2,
     .longest_instruction = 4,
     .call_lengths = TS_BIT(2) | TS_BIT(4),
@@ -50,6 +56,15 @@ const struct ts_abi ts_abi_riscv64 = {
                      .exit_group = 94,
                      .clone = 220,
                      .clone3 = 435,
+                     .execve = 221,
+                     .execveat = 281,
+                     .rt_sigaction = 134,
                      /* Past the siginfo_t and the head of the ucontext_t. */
                      .signal_returns = {{.number = 139, .offset = 128 + 176}}},
+
+    .linkage = {.relative = R_RISCV_RELATIVE,
+                .irelative = R_RISCV_IRELATIVE,
+                .mapping_symbols = true},
+    .relocations = ts_relocations_riscv,
+    .assembler = &ts_assembler_riscv64,
 };

@@ -18,5 +18,4 @@ enum { TS_SKIM_ROOM = 16 };
 /* False if the instruction has to be decoded. It may read TS_SKIM_ROOM bytes. */
 typedef bool ts_skimmer(const uint8_t *bytes, uint64_t address, struct ts_skimmed *out);
 
-/* NULL for an ABI whose decoder is quick enough as it is. */
-ts_skimmer *ts_skimmer_for(const struct ts_abi *abi);
+ts_skimmer ts_x86_64_skim;

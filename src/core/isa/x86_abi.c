@@ -1,5 +1,10 @@
 #include "core/isa/x86.h"
 
+#include "core/isa/assembler.h"
+#include "core/isa/branches.h"
+#include "core/isa/relocations.h"
+#include "core/isa/skim.h"
+
 #include <elf.h>
 
 #define R(name) TS_X86_##name
@@ -16,10 +21,13 @@ const struct ts_abi ts_abi_x86_64 = {
     .name = "x86-64",
     .triplet = "x86_64-linux-gnu",
     .qemu = "x86_64",
+    .debian = "amd64",
     .elf_machine = EM_X86_64,
     .word_size = 8,
 
     .decode = ts_x86_decode,
+    .skim = ts_x86_64_skim,
+    .find_branches = ts_x86_find_branches,
     .instruction_alignment = 1,
     .longest_instruction = 15,
     .call_lengths = CALL_LENGTHS,
@@ -55,8 +63,15 @@ const struct ts_abi ts_abi_x86_64 = {
                      .exit_group = 231,
                      .clone = 56,
                      .clone3 = 435,
+                     .execve = 59,
+                     .execveat = 322,
+                     .rt_sigaction = 13,
                      /* sp is at the ucontext_t. */
                      .signal_returns = {{.number = 15, .offset = 40}}},
+
+    .linkage = {.relative = R_X86_64_RELATIVE, .irelative = R_X86_64_IRELATIVE, .cold_parts = true},
+    .relocations = ts_relocations_x86_64,
+    .assembler = &ts_assembler_x86_64,
 };
 
 static const char *const names_32[] = {"eax", "ecx", "edx", "ebx", "esp", "ebp", "esi", "edi"};
@@ -65,10 +80,12 @@ const struct ts_abi ts_abi_i386 = {
     .name = "i386",
     .triplet = "i686-linux-gnu",
     .qemu = "i386",
+    .debian = "i386",
     .elf_machine = EM_386,
     .word_size = 4,
 
     .decode = ts_x86_decode,
+    .find_branches = ts_x86_find_branches,
     .instruction_alignment = 1,
     .longest_instruction = 15,
     .call_lengths = CALL_LENGTHS,
@@ -100,8 +117,20 @@ const struct ts_abi ts_abi_i386 = {
                      .exit_group = 252,
                      .clone = 120,
                      .clone3 = 435,
+                     .execve = 11,
+                     .execveat = 358,
+                     .sigaction = 67,
+                     .rt_sigaction = 174,
                      /* rt_sigreturn: three arguments, the siginfo_t and the head of the ucontext_t.
                       * sigreturn: the trampoline has popped the one argument. */
                      .signal_returns = {{.number = 173, .offset = 12 + 128 + 20},
                                         {.number = 119, .offset = 0}}},
+
+    .linkage = {.relative = R_386_RELATIVE,
+                .irelative = R_386_IRELATIVE,
+                .cold_parts = true,
+                .table_is_plt_got = true,
+                .table_section = ".got.plt"},
+    .relocations = ts_relocations_i386,
+    .assembler = &ts_assembler_i386,
 };

@@ -157,19 +157,19 @@ static void decode_exchange(struct decoding *d)
 }
 
 /* The second operand of an arithmetic instruction: a register, or NONE and a constant. */
-struct source {
+struct x86_source {
     unsigned name;
     int64_t constant;
 };
 
-static struct source read_source(struct decoding *d, const ZydisDecodedOperand *operand)
+static struct x86_source read_source(struct decoding *d, const ZydisDecodedOperand *operand)
 {
     if (is_immediate(operand))
-        return (struct source){NONE, operand->imm.value.s};
-    return (struct source){read_operand(d, operand, SECOND_VALUE), 0};
+        return (struct x86_source){NONE, operand->imm.value.s};
+    return (struct x86_source){read_operand(d, operand, SECOND_VALUE), 0};
 }
 
-static void emit_compare(struct decoding *d, unsigned a, struct source source)
+static void emit_compare(struct decoding *d, unsigned a, struct x86_source source)
 {
     unsigned size = size_of(&d->operands[0]);
     ts_emit(d->out, TS_OP_COMPARE, 0, a, source.name, source.name != NONE,
@@ -190,7 +190,7 @@ static void decode_test(struct decoding *d)
     decode_operands(d, 2);
     const ZydisDecodedOperand *first = &d->operands[0];
     if (same_register(first, &d->operands[1]))
-        emit_compare(d, read_operand(d, first, FIRST_VALUE), (struct source){NONE, 0});
+        emit_compare(d, read_operand(d, first, FIRST_VALUE), (struct x86_source){NONE, 0});
     else if (is_memory(first) && is_pc_relative(first))
         emit_load(d, NONE, first, false);
 }
@@ -218,7 +218,7 @@ static void decode_binary(struct decoding *d, enum ts_op_kind kind, int sign)
         forget_written(d, 2);
     } else {
         unsigned a = read_operand(d, first, FIRST_VALUE);
-        struct source source = read_source(d, second);
+        struct x86_source source = read_source(d, second);
         /* Unoptimised code bounds a switch with sub and ja. */
         if (sign < 0 && a != SP)
             emit_compare(d, a, source);

@@ -1,5 +1,5 @@
-/* Judges a table's rules by the values that the way in tracks. */
-#include "core/flow/way_in.h"
+/* Judges a table's rules by the values that the entry analysis tracks. */
+#include "core/flow/entry_flow.h"
 #include "core/rules/rules.h"
 #include "core/values/derive.h"
 
@@ -25,7 +25,7 @@ static enum ts_agreement compare(const struct ts_machine *machine, struct ts_val
     return truth_is_placed && !is_lost(machine, claimed) ? TS_DISAGREE : TS_INCOMPARABLE;
 }
 
-static void judge(void *context, struct ts_node *node, const struct ts_state *state)
+static void judge(void *context, struct ts_flow_node *node, const struct ts_state *state)
 {
     struct auditor *auditor = context;
     struct ts_machine *machine = auditor->machine;

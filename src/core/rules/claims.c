@@ -22,7 +22,7 @@ bool ts_claimed_rule(struct ts_code *code, uint64_t address, struct ts_rule_buff
         !ts_tables_open(code->image, code->cache, code->scratch, &code->tables) ||
         !ts_tables_rule(code->tables, address, out))
         return false;
-    if (out->rule.witness != TS_WITNESS_CFI)
+    if (out->rule.source != TS_FROM_CFI)
         return true;
     ts_spend(code, out->bytes_read / BYTES_FOR_A_UNIT);
     if (code->latest_row || (code->latest_row = ts_arena_take(code->cache, 1, sizeof *out)))

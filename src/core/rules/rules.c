@@ -2,13 +2,13 @@
 
 #include "core/flow/callees.h"
 #include "core/rules/claims.h"
-#include "core/rules/short_way.h"
+#include "core/rules/from_returns.h"
+#include "core/rules/one_path.h"
 #include "core/rules/trampolines.h"
 #include "core/rules/walked.h"
-#include "core/rules/way_out.h"
 #include "core/values/derive.h"
 
-/* One pc, and what each witness has to say of it. */
+/* One pc, and what each source has to say of it. */
 struct hearing {
     struct ts_code *code;
     struct ts_pc pc;
@@ -16,7 +16,7 @@ struct hearing {
     struct ts_site *site;
     struct ts_function function;
     const struct ts_walked *walked; /* NULL if the function is not known. */
-    const struct ts_row *row;       /* NULL if the way in does not reach the pc. */
+    const struct ts_rule_row *row;  /* NULL if the entry analysis does not reach the pc. */
     bool has_table;
     struct ts_rule_buffer table, other;
 };
@@ -24,7 +24,7 @@ struct hearing {
 static const struct ts_rule root = {.cfa.base = TS_NO_REGISTER,
                                     .return_address.base = TS_NO_REGISTER,
                                     .kind = TS_RULE_ROOT,
-                                    .witness = TS_WITNESS_WAY_IN};
+                                    .source = TS_FROM_ENTRY};
 
 /* The kernel starts the program at the entry point, so nothing called the code there. The loader's
  * runs on into a second label. A library may name any function as its entry point. */
@@ -43,35 +43,35 @@ static bool is_entry_point(const struct hearing *hearing)
                               (walked->falls_into == start || ts_walked_row(walked, start)));
 }
 
-static enum ts_way_out try_way_out(struct hearing *hearing)
+static enum ts_returns_result try_way_out(struct hearing *hearing)
 {
     struct ts_range part = hearing->walked ? hearing->function.part : (struct ts_range){0};
     /* Nothing follows a call that ends its function. */
     if (hearing->place.mode == TS_MODE_UNKNOWN ||
         (hearing->pc.is_return && (hearing->pc.address == part.end ||
                                    ts_function_starts_at(hearing->code, hearing->pc.address))))
-        return TS_WAY_OUT_NONE;
+        return TS_RETURNS_NONE;
     /* The code after a call tells of the frame during it only if the callee returns as usual. */
     if (hearing->pc.is_return && hearing->site->callee) {
         struct ts_place callee = {hearing->site->callee, hearing->site->callee_mode};
         const struct ts_routine *routine = ts_routine_searched(hearing->code, callee);
         if (!routine || routine->never_returns || routine->pops || routine->kind > TS_ROUTINE_STUB)
-            return TS_WAY_OUT_NONE;
+            return TS_RETURNS_NONE;
     }
     uint64_t tail_jump = hearing->walked ? hearing->walked->tail_jump : 0;
     /* Any call may fail to return, so what lies past one does not outweigh a table. */
-    struct ts_way_out_request request = {.place = hearing->place,
+    struct ts_returns_request request = {.place = hearing->place,
                                          .past_calls = !hearing->has_table || tail_jump,
                                          .is_return = hearing->pc.is_return,
                                          .bounds = part,
                                          .tail_jump = tail_jump};
-    return ts_way_out(hearing->code, &request, &hearing->other);
+    return ts_rule_from_returns(hearing->code, &request, &hearing->other);
 }
 
 /* Past `clone`, code that can still return is the parent's, and the rest is the new thread's. */
 static const struct ts_rule *rule_after_clone(struct hearing *hearing)
 {
-    if (try_way_out(hearing) == TS_WAY_OUT_NONE)
+    if (try_way_out(hearing) == TS_RETURNS_NONE)
         return &root;
     hearing->site->may_be_new_thread = !hearing->pc.is_return;
     return hearing->row->rule;
@@ -90,7 +90,7 @@ static bool may_be_shared(const struct hearing *hearing)
 {
     if (hearing->function.source != TS_FROM_CODE || hearing->pc.is_return)
         return false;
-    const struct ts_routine *rest = hearing->code->image->abi->link == TS_NO_REGISTER
+    const struct ts_routine *rest = ts_call_pushes_return(hearing->code->image->abi)
                                         ? NULL
                                         : ts_routine_at(hearing->code, hearing->place);
     return !ts_range_holds(hearing->function.body, hearing->pc.address) ||
@@ -129,7 +129,7 @@ static const struct ts_rule *weigh_code(struct hearing *hearing)
     if (hearing->has_table && walked && walked->assumes_pops && !walked->switches)
         return &hearing->table.rule;
     if (way_in && (walked->only_unwinds || may_be_shared(hearing)) &&
-        try_way_out(hearing) == TS_WAY_OUT_FOUND && !hearing->other.rule.cfa.loads &&
+        try_way_out(hearing) == TS_RETURNS_FOUND && !hearing->other.rule.cfa.loads &&
         !ts_expression_equal(&way_in->cfa, &hearing->other.rule.cfa))
         return &hearing->other.rule;
     if (way_in && (hearing->function.certain || walked->confirmed)) {
@@ -141,13 +141,13 @@ static const struct ts_rule *weigh_code(struct hearing *hearing)
         site->needs_proof = may_be_case || hearing->row->flags & TS_STEP_EXPOSED;
         return way_in;
     }
-    enum ts_way_out way_out = try_way_out(hearing);
-    if (way_out == TS_WAY_OUT_FOUND)
+    enum ts_returns_result way_out = try_way_out(hearing);
+    if (way_out == TS_RETURNS_FOUND)
         return &hearing->other.rule;
     if (hearing->has_table &&
         (!site->switches || !hearing->row || follows_switch(hearing) || starts_in_frame(hearing)))
         return &hearing->table.rule;
-    site->disputed = way_out == TS_WAY_OUT_AMBIGUOUS;
+    site->disputed = way_out == TS_RETURNS_AMBIGUOUS;
     site->needs_proof = true;
     if (site->disputed || !walked)
         return NULL;
@@ -162,7 +162,7 @@ static bool may_be_planted(const struct hearing *hearing)
     const struct ts_abi *abi = hearing->code->image->abi;
     if (!site->follows_call)
         return true;
-    if (!site->function || abi->link == TS_NO_REGISTER ||
+    if (!site->function || ts_call_pushes_return(abi) ||
         ts_function_starts_at(hearing->code, hearing->pc.address))
         return false;
     return site->callee
@@ -207,7 +207,7 @@ static const struct ts_rule *weigh(struct hearing *hearing)
 
     site->confirmed =
         has_function && hearing->has_table &&
-        ts_short_way_in(code, &hearing->function, hearing->pc, &hearing->table, &hearing->other);
+        ts_one_path_rule(code, &hearing->function, hearing->pc, &hearing->table, &hearing->other);
     if (site->confirmed)
         return &hearing->other.rule;
 

@@ -1,4 +1,4 @@
-/* The frame rule at an address: the witnesses, weighed. */
+/* The frame rule at an address: the sources, weighed. */
 #pragma once
 
 #include "core/flow/walk.h"
@@ -18,18 +18,19 @@ static inline uint64_t ts_pc_inside(struct ts_pc pc)
 
 /* All that the unwinder needs to know of one pc. */
 struct ts_site {
-    const struct ts_rule *rule; /* NULL if no witness gives one. */
+    const struct ts_rule *rule; /* NULL if no source gives one. */
     uint64_t function;          /* The entry of its function, or 0 if that is not known. */
     uint64_t callee;            /* For a return address after a direct call, its destination. */
     uint16_t callee_mode;
     bool follows_call;  /* For a return address: the instruction before is a call. */
     bool needs_proof;   /* The rule holds only if the caller is seen to call `function`. */
     bool certain, stub; /* As in ts_function. */
-    bool confirmed; /* The way in from `function` gave the rule, and the function's returns fit. */
+    bool confirmed; /* The entry analysis from `function` gave the rule, and the function's returns
+                       fit. */
     bool switches;  /* `function` may leave on another stack. */
     bool starts_coroutine;  /* For a return address: it was planted under a coroutine. */
     bool may_be_new_thread; /* Just after `clone`: in the child, the rule does not hold. */
-    bool disputed;          /* There is no rule because the witnesses disagree. */
+    bool disputed;          /* There is no rule because the sources disagree. */
 };
 
 /* Whether the code at a site resumes something that was interrupted. `site` may be NULL. */
@@ -48,14 +49,15 @@ bool ts_walk_function(struct ts_code *code, const struct ts_function *function,
 enum ts_agreement { TS_AGREE, TS_DISAGREE, TS_INCOMPARABLE };
 
 /* Whether `claim`, a rule from a table, gives the right CFA and return address at each step of a
- * function, judged by the values that the way in tracks, not by the form of the rule. */
+ * function, judged by the values that the entry analysis tracks, not by the form of the rule. */
 struct ts_verdict {
     uint8_t cfa, return_address; /* enum ts_agreement */
     uint64_t wrong_registers;    /* Preserved registers that the claim recovers wrongly. */
 };
 
-/* Calls `judged` for each instruction of `function` that the way in reaches and for which `claim`
- * gives a rule, in no set order. False if the walk fails or the code contradicts the entry. */
+/* Calls `judged` for each instruction of `function` that the entry analysis reaches and for which
+ * `claim` gives a rule, in no set order. False if the walk fails or the code contradicts the entry.
+ */
 struct ts_audit {
     void *context;
     bool (*claim)(void *context, uint64_t address, struct ts_rule_buffer *out);

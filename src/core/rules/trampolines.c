@@ -1,6 +1,6 @@
 #include "core/rules/trampolines.h"
 
-#include "core/flow/way_in.h"
+#include "core/flow/entry_flow.h"
 #include "core/functions/extents.h"
 
 enum { MAX_SIGNAL_INSTRUCTIONS = 4, MAX_SIGNAL_BYTES = 8, MAX_COROUTINE_INSTRUCTIONS = 24 };
@@ -53,8 +53,7 @@ bool ts_call_before(struct ts_code *code, struct ts_place place, struct ts_place
             found = true;
         } else if (instruction->transfer == TS_TRANSFER_INDIRECT_CALL) {
             found = true;
-        } else if (instruction->transfer != TS_TRANSFER_NONE &&
-                   image->abi->link != TS_NO_REGISTER) {
+        } else if (instruction->transfer != TS_TRANSFER_NONE && ts_has_link_register(image->abi)) {
             found |= links_to(image, place, length, instruction);
         }
     }
@@ -67,7 +66,7 @@ static void describe_signal_frame(const struct ts_abi *abi, const struct ts_sign
 {
     struct ts_expression base = ts_expression_sum(abi->sp, sp_offset + frame->offset);
     base.loads = frame->indirect;
-    ts_rule_begin(out, TS_RULE_INTERRUPTED, TS_WITNESS_WAY_OUT);
+    ts_rule_begin(out, TS_RULE_INTERRUPTED, TS_FROM_RETURNS);
     for (unsigned i = 0; i < TS_MAX_REGISTERS + 2U; i++) {
         unsigned wanted = i < TS_MAX_REGISTERS    ? i
                           : i == TS_MAX_REGISTERS ? TS_SLOT_PC
@@ -169,7 +168,7 @@ bool ts_ends_coroutine(struct ts_code *code, struct ts_place place)
          fits = flow && ts_flow_solve(flow, TS_CALLS_END_PATHS) && !flow->over_limit;
     unsigned ways = 0;
     for (uint32_t i = 0; fits && i < flow->nodes.count; i++) {
-        const struct ts_node *node = flow->nodes.items[i];
+        const struct ts_flow_node *node = flow->nodes.items[i];
         if (!node->visit.leader)
             continue;
         fits = node->instruction && node->step.kind != TS_STEP_RETURN;

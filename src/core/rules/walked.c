@@ -1,7 +1,7 @@
 #include "core/rules/walked.h"
 
 #include "core/base/sort.h"
-#include "core/flow/way_in.h"
+#include "core/flow/entry_flow.h"
 #include "core/rules/rules.h"
 #include "core/values/derive.h"
 
@@ -14,7 +14,7 @@ bool ts_walk_function(struct ts_code *code, const struct ts_function *function, 
     return ts_walk(code, &request, out);
 }
 
-static bool extends(const struct ts_row *row, const struct ts_step *step)
+static bool extends(const struct ts_rule_row *row, const struct ts_step *step)
 {
     return row->start + row->size == step->address && row->rule == step->rule &&
            row->mode == (step->mode & TS_MODE_POINTER_BIT) &&
@@ -54,7 +54,7 @@ static const struct ts_rule *find_body_rule(struct ts_code *code, const struct t
 
 static bool digest(struct ts_code *code, const struct ts_walk *walk, struct ts_walked *out)
 {
-    struct ts_row *rows = ts_arena_take(code->scratch, walk->step_count, sizeof *rows);
+    struct ts_rule_row *rows = ts_arena_take(code->scratch, walk->step_count, sizeof *rows);
     struct ts_place *callees =
         ts_arena_take(code->scratch, 2 * (size_t)walk->step_count, sizeof *callees);
     if (!rows || !callees)
@@ -70,8 +70,8 @@ static bool digest(struct ts_code *code, const struct ts_walk *walk, struct ts_w
         if (out->row_count && extends(&rows[out->row_count - 1], step))
             rows[out->row_count - 1].size += step->length;
         else
-            rows[out->row_count++] = (struct ts_row){step->address, step->rule, step->length, mode,
-                                                     step->flags & ROW_FLAGS};
+            rows[out->row_count++] = (struct ts_rule_row){step->address, step->rule, step->length,
+                                                          mode, step->flags & ROW_FLAGS};
         if (step->kind == TS_STEP_TAIL_CALL && step->destination)
             callees[out->tail_callee_count++] =
                 (struct ts_place){step->destination, step->destination_mode};
@@ -118,9 +118,9 @@ const struct ts_walked *ts_walked(struct ts_code *code, const struct ts_function
                                                                                            : NULL;
 }
 
-const struct ts_row *ts_walked_row(const struct ts_walked *walked, uint64_t address)
+const struct ts_rule_row *ts_walked_row(const struct ts_walked *walked, uint64_t address)
 {
     size_t count = ts_count_up_to(walked->rows, walked->row_count, sizeof *walked->rows, address);
-    const struct ts_row *row = count ? &walked->rows[count - 1] : NULL;
+    const struct ts_rule_row *row = count ? &walked->rows[count - 1] : NULL;
     return row && address - row->start < row->size ? row : NULL;
 }

@@ -4,7 +4,7 @@
 #include "core/functions/extents.h"
 
 /* Consecutive instructions with one rule. */
-struct ts_row {
+struct ts_rule_row {
     uint64_t start;
     const struct ts_rule *rule; /* Or NULL. */
     uint32_t size;
@@ -13,7 +13,7 @@ struct ts_row {
 };
 
 struct ts_walked {
-    const struct ts_row *rows; /* By address. None if the walk failed. */
+    const struct ts_rule_row *rows; /* By address. None if the walk failed. */
     const struct ts_place *tail_callees;
     uint32_t row_count, tail_callee_count;
     /* The rule that all its calls and lost jumps share, and so that of its landing pads and of the
@@ -37,4 +37,4 @@ const struct ts_walked *ts_walked(struct ts_code *code, const struct ts_function
 const struct ts_walked *ts_walked_already(struct ts_code *code, const struct ts_function *function);
 
 /* The row that holds `address`, or NULL. */
-const struct ts_row *ts_walked_row(const struct ts_walked *walked, uint64_t address);
+const struct ts_rule_row *ts_walked_row(const struct ts_walked *walked, uint64_t address);

@@ -70,8 +70,8 @@ enum ts_proof ts_link_check(struct ts_space *space, const struct ts_end_of_link 
     if (!route)
         return TS_UNKNOWN;
     if (!route->possible) {
-        /* Code that the way in does not reach, such as a landing pad, may still be the called
-         * one's. */
+        /* Code that the entry analysis does not reach, such as a landing pad, may still be the
+         * called one's. */
         const struct ts_rule *rule = callee->site->rule;
         bool may_be_a_part = !callee->site->confirmed &&
                              callee->module->code == caller->module->code && rule &&

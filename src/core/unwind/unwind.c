@@ -136,7 +136,7 @@ const struct ts_rule *ts_frame_pointer_rule(const struct ts_abi *abi, struct ts_
     struct ts_frame_record record = abi->frame_record;
     /* JIT compilers put the record at the top of the frame, even where the ABI does not ask it. */
     int32_t cfa = record.cfa ? record.cfa : record.return_address + abi->word_size;
-    ts_rule_begin(buffer, TS_RULE_CALLED, TS_WITNESS_FRAME_POINTER);
+    ts_rule_begin(buffer, TS_RULE_CALLED, TS_FROM_FRAME_POINTER);
     buffer->rule.cfa = ts_expression_sum(abi->frame_pointer, cfa);
     buffer->rule.return_address = ts_expression_load(abi->frame_pointer, record.return_address);
     ts_rule_save(buffer, abi->frame_pointer,
@@ -159,17 +159,17 @@ static enum ts_stack_end check_call(struct ts_unwinder *unwinder,
     bool needs_proof = callee->site && callee->site->rule == rule && callee->site->needs_proof;
     enum ts_stack_end refusal = needs_proof ? TS_CUT_NO_RULE : TS_CUT_BAD_RETURN;
     bool is_sure = callee->site && callee->site->rule == rule && !needs_proof &&
-                   rule->witness != TS_WITNESS_WAY_OUT &&
-                   (rule->witness == TS_WITNESS_WAY_IN || !callee->site->switches);
+                   rule->source != TS_FROM_RETURNS &&
+                   (rule->source == TS_FROM_ENTRY || !callee->site->switches);
     /* A link register is cleared to mark the root. A pushed 0 is a coroutine's. */
     if (!unwinder->pc.address && is_sure)
-        return unwinder->space->abi->link == TS_NO_REGISTER ? TS_END_COROUTINE : TS_END_ROOT;
+        return ts_call_pushes_return(unwinder->space->abi) ? TS_END_COROUTINE : TS_END_ROOT;
     if (!unwinder->module)
         return refusal;
     if (site && site->starts_coroutine)
         return is_sure ? TS_END_COROUTINE : refusal;
     if (ts_site_is_signal(site) ||
-        (site && site->rule && site->rule->witness == TS_WITNESS_RUNTIME && !site->follows_call))
+        (site && site->rule && site->rule->source == TS_FROM_RUNTIME && !site->follows_call))
         return needs_proof ? refusal : TS_END_NOT_YET;
     struct ts_end_of_link caller = {unwinder->module, site, unwinder->pc};
     enum ts_proof proof =
@@ -204,7 +204,7 @@ static enum ts_stack_end apply(struct ts_unwinder *unwinder, const struct ts_rul
         callee.pc.is_return && unwinder->pc.is_return && callee.pc.address == place.address;
     if (!recurses && (failure = locate(unwinder)))
         return failure;
-    if (rule->kind == TS_RULE_CALLED && rule->witness != TS_WITNESS_RUNTIME)
+    if (rule->kind == TS_RULE_CALLED && rule->source != TS_FROM_RUNTIME)
         return check_call(unwinder, &callee, rule);
     return unwinder->module || rule->kind == TS_RULE_INTERRUPTED ? TS_END_NOT_YET
                                                                  : TS_CUT_BAD_RETURN;

@@ -58,8 +58,8 @@ enum ts_stack_end {
     TS_END_COROUTINE,
     TS_CUT_MEMORY,     /* A word of the stack could not be read. */
     TS_CUT_NO_CODE,    /* The bytes of the code are not to be had. */
-    TS_CUT_NO_RULE,    /* No witness says where the caller is. */
-    TS_CUT_DISPUTED,   /* The witnesses disagree. */
+    TS_CUT_NO_RULE,    /* No source says where the caller is. */
+    TS_CUT_DISPUTED,   /* The sources disagree. */
     TS_CUT_REGISTER,   /* The rule needs a register whose value is not known. */
     TS_CUT_BAD_RETURN, /* The return address was disproved. */
     TS_CUT_DEPTH,      /* Over TS_MAX_FRAMES. */

@@ -35,7 +35,7 @@ static bool add_index(struct ts_expression *expression, unsigned reg, int64_t sc
     return add_offset(expression, scale * short_by);
 }
 
-struct finder {
+struct value_finder {
     const struct ts_machine *machine;
     const struct ts_state *state;
     uint64_t lasting;
@@ -43,7 +43,7 @@ struct finder {
 };
 
 /* One of `candidates` whose value has this term, sp and the frame pointer first. */
-static unsigned register_with(const struct finder *finder, uint32_t term, uint64_t candidates)
+static unsigned register_with(const struct value_finder *finder, uint32_t term, uint64_t candidates)
 {
     const struct ts_abi *abi = finder->machine->abi;
     const struct ts_value *registers = finder->state->registers;
@@ -59,7 +59,7 @@ static unsigned register_with(const struct finder *finder, uint32_t term, uint64
     return TS_NO_REGISTER;
 }
 
-static bool index_by(const struct finder *finder, struct ts_value operand, int64_t scale,
+static bool index_by(const struct value_finder *finder, struct ts_value operand, int64_t scale,
                      struct ts_expression *out)
 {
     unsigned reg = register_with(finder, operand.term, UINT64_MAX);
@@ -69,8 +69,8 @@ static bool index_by(const struct finder *finder, struct ts_value operand, int64
                                (uint64_t)finder->state->registers[reg].offset));
 }
 
-static bool in_register(const struct finder *finder, struct ts_value value, uint64_t candidates,
-                        struct ts_expression *out)
+static bool in_register(const struct value_finder *finder, struct ts_value value,
+                        uint64_t candidates, struct ts_expression *out)
 {
     const struct ts_machine *machine = finder->machine;
     const struct ts_value *registers = finder->state->registers;
@@ -98,7 +98,8 @@ static bool in_register(const struct finder *finder, struct ts_value value, uint
            index_by(finder, sum->operand, -sum->scale, out);
 }
 
-static bool slot_is_in_tier(const struct finder *finder, const struct ts_slot *slot, enum tier tier)
+static bool slot_is_in_tier(const struct value_finder *finder, const struct ts_slot *slot,
+                            enum tier tier)
 {
     struct ts_value sp = ts_state_sp(finder->machine, finder->state);
     if (slot->term != sp.term || slot->offset >= sp.offset)
@@ -107,7 +108,7 @@ static bool slot_is_in_tier(const struct finder *finder, const struct ts_slot *s
            (int64_t)slot->offset + finder->machine->abi->red_zone >= sp.offset;
 }
 
-static bool find(const struct finder *finder, struct ts_value value, unsigned loads_left,
+static bool find(const struct value_finder *finder, struct ts_value value, unsigned loads_left,
                  struct ts_expression *out)
 {
     for (enum tier tier = 0; tier < TIERS; tier++) {
@@ -132,17 +133,17 @@ static bool find(const struct finder *finder, struct ts_value value, unsigned lo
 bool ts_finds_frame(const struct ts_machine *machine, const struct ts_state *state)
 {
     struct ts_expression where;
-    return find(&(struct finder){machine, state, 0, false}, ts_initial(machine->abi->sp), LOADS,
-                &where);
+    return find(&(struct value_finder){machine, state, 0, false}, ts_initial(machine->abi->sp),
+                LOADS, &where);
 }
 
 bool ts_derive_from_entry(const struct ts_machine *machine, const struct ts_state *state,
                           uint64_t wanted, uint64_t lasting, struct ts_rule_buffer *out)
 {
     const struct ts_abi *abi = machine->abi;
-    struct finder finder = {machine, state, lasting, false};
+    struct value_finder finder = {machine, state, lasting, false};
     struct ts_value cfa = ts_plus(&machine->terms, ts_initial(abi->sp), ts_abi_pushed_by_call(abi));
-    ts_rule_begin(out, TS_RULE_CALLED, TS_WITNESS_WAY_IN);
+    ts_rule_begin(out, TS_RULE_CALLED, TS_FROM_ENTRY);
     if (!find(&finder, cfa, LOADS, &out->rule.cfa))
         return false;
     finder.has_cfa = true;
@@ -215,9 +216,9 @@ bool ts_derive_from_return(const struct ts_machine *machine, const struct ts_sta
 {
     const struct ts_abi *abi = machine->abi;
     struct ts_rule *rule = &out->rule;
-    ts_rule_begin(out, TS_RULE_CALLED, TS_WITNESS_WAY_OUT);
+    ts_rule_begin(out, TS_RULE_CALLED, TS_FROM_RETURNS);
     if (!express(machine, cfa, &rule->cfa) ||
-        (abi->link != TS_NO_REGISTER && may_alias(machine, state, return_address, abi->link)) ||
+        (ts_has_link_register(abi) && may_alias(machine, state, return_address, abi->link)) ||
         !express_in_frame(machine, return_address, cfa, &rule->return_address))
         return false;
     /* An sp from outside the frame is another stack's: `mov 160(%rsi), %rsp`. */
@@ -294,14 +295,14 @@ static uint64_t hash_expression(uint64_t hash, const struct ts_expression *expre
 
 static bool rules_equal(const struct ts_rule *a, const struct ts_rule *b)
 {
-    return a->kind == b->kind && a->witness == b->witness && a->same == b->same &&
+    return a->kind == b->kind && a->source == b->source && a->same == b->same &&
            a->saved_count == b->saved_count && ts_rules_find_same_caller(a, b) &&
            __builtin_memcmp(a->saved, b->saved, a->saved_count * sizeof *a->saved) == 0;
 }
 
 uint64_t ts_rule_hash(const struct ts_rule *rule)
 {
-    uint64_t hash = ts_hash(ts_hash(rule->kind, rule->witness), rule->same);
+    uint64_t hash = ts_hash(ts_hash(rule->kind, rule->source), rule->same);
     hash = hash_expression(hash_expression(hash, &rule->cfa), &rule->return_address);
     for (unsigned i = 0; i < rule->saved_count; i++)
         hash = hash_expression(hash, &rule->saved[i]);

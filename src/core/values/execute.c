@@ -212,7 +212,7 @@ static void compare(struct ts_machine *machine, struct ts_state *state, const st
     bool sp_second = op->b == machine->abi->sp;
     if (ts_is_constant(right) && op->size && op->size < 8)
         right.offset = (int64_t)ts_zero_extend((uint64_t)right.offset, op->size * 8U);
-    state->facts.comparison = (struct ts_comparison){
+    state->facts.comparison = (struct ts_compared){
         .left = sp_second ? right : left,
         .right = sp_second ? left : right,
         .source = source ? *source : unknown,
@@ -299,7 +299,7 @@ static void assume_below(struct ts_machine *machine, struct ts_state *state, str
 void ts_state_assume(struct ts_machine *machine, struct ts_state *state, unsigned flag_set,
                      enum ts_condition condition)
 {
-    const struct ts_comparison *known = &state->facts.comparison;
+    const struct ts_compared *known = &state->facts.comparison;
     if (!known->valid || known->flag_set != flag_set)
         return;
     switch (condition) {

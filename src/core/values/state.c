@@ -7,7 +7,7 @@ void ts_machine_init(struct ts_machine *machine, struct ts_code *code, bool read
         .abi = abi,
         .reads_memory = reads_memory,
         .pinned = code->image->table_pointer ? abi->table_pointer : TS_NO_REGISTER,
-        .return_address = abi->link == TS_NO_REGISTER
+        .return_address = ts_call_pushes_return(abi)
                               ? (struct ts_value){.term = TS_TERM_PUSHED_LINK}
                               : ts_initial(abi->link),
     };
@@ -61,7 +61,7 @@ void ts_state_reset(struct ts_machine *machine, struct ts_state *state, bool at_
         state->registers[reg] = ts_initial(reg);
     state->facts = (struct ts_facts){0};
     state->slot_count = 0;
-    if (at_entry && abi->link == TS_NO_REGISTER)
+    if (at_entry && ts_call_pushes_return(abi))
         state->slots[state->slot_count++] =
             (struct ts_slot){.value = machine->return_address, .term = ts_initial(abi->sp).term};
 }
@@ -84,8 +84,8 @@ static uint32_t wider_bound(uint32_t a, uint32_t b)
 
 static bool merge_facts(struct ts_facts *into, const struct ts_facts *other)
 {
-    struct ts_comparison *ours = &into->comparison;
-    const struct ts_comparison *theirs = &other->comparison;
+    struct ts_compared *ours = &into->comparison;
+    const struct ts_compared *theirs = &other->comparison;
     bool changed = other->cloned && !into->cloned;
     into->cloned |= other->cloned;
     if (ours->valid && !(theirs->valid && ts_same(ours->left, theirs->left) &&
@@ -163,7 +163,7 @@ bool ts_state_merge(struct ts_machine *machine, struct ts_state *into, const str
 
 struct ts_value ts_state_link(struct ts_machine *machine, const struct ts_state *state)
 {
-    return machine->abi->link == TS_NO_REGISTER
+    return ts_call_pushes_return(machine->abi)
                ? ts_state_word(machine, state, ts_state_sp(machine, state))
                : state->registers[machine->abi->link];
 }

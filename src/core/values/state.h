@@ -12,7 +12,7 @@ struct ts_slot {
 };
 
 /* The latest comparison, while its flags last. */
-struct ts_comparison {
+struct ts_compared {
     struct ts_value left, right;
     struct ts_value source; /* The address that `left` was loaded from, if `from_memory`. */
     uint8_t flag_set;
@@ -24,7 +24,7 @@ struct ts_state {
     struct ts_slot *slots; /* Oldest first. */
     uint32_t slot_count, slot_capacity;
     struct ts_facts {
-        struct ts_comparison comparison;
+        struct ts_compared comparison;
         struct ts_value bounded_address; /* Its bound is that of the number stored there. */
         uint32_t last_call;              /* The latest call on every path here, or 0. */
         bool just_called;                /* Only padding has run since that call. */

@@ -5,7 +5,7 @@
 _Static_assert(TRUESTACK_MAX_CODE_RANGES == TS_MAX_SEGMENTS, "a range is a segment");
 
 /* All of it is in the arena, to spare the caller's stack. */
-struct job {
+struct unwind_job {
     const struct truestack_machine *machine;
     struct ts_arena cache, scratch;
     struct ts_image image;
@@ -18,13 +18,13 @@ struct job {
 
 static const struct ts_module *module_at(void *context, uint64_t address)
 {
-    const struct job *job = context;
+    const struct unwind_job *job = context;
     return ts_image_segment(&job->image, address) ? &job->module : NULL;
 }
 
 static bool read_stack(void *context, uint64_t address, void *out, size_t size)
 {
-    const struct truestack_machine *machine = ((const struct job *)context)->machine;
+    const struct truestack_machine *machine = ((const struct unwind_job *)context)->machine;
     for (unsigned i = 0; i < machine->stack_count; i++) {
         struct ts_range stack = {(uintptr_t)machine->stacks[i].start,
                                  (uintptr_t)machine->stacks[i].end};
@@ -49,11 +49,11 @@ static void describe_code(const struct truestack_machine *machine, struct ts_ima
     }
 }
 
-static struct job *job_create(const struct truestack_machine *machine)
+static struct unwind_job *job_create(const struct truestack_machine *machine)
 {
     struct ts_arena arena;
     ts_arena_init(&arena, machine->arena, machine->arena_size);
-    struct job *job = TS_NEW(&arena, struct job, 1);
+    struct unwind_job *job = TS_NEW(&arena, struct unwind_job, 1);
     if (!job)
         return NULL;
     size_t left = arena.size - arena.used, cache_size = left / 4;
@@ -81,7 +81,7 @@ static void load_registers(const struct truestack_machine *machine, const struct
 int truestack_unwind(const struct truestack_machine *machine, void **frames, int capacity,
                      const char **cut)
 {
-    struct job *job = job_create(machine);
+    struct unwind_job *job = job_create(machine);
     *cut = ts_stack_end_name(TS_CUT_ARENA);
     if (!job)
         return 0;

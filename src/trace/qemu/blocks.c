@@ -139,12 +139,12 @@ static void split_into_parts(struct ts_traced_blocks *blocks, const struct ts_bl
         struct ts_traced_function function = ts_catalog_function(
             blocks->catalog, blocks->ledger, module,
             module->file ? address : anonymous_entry(blocks, module, address, called));
-        part->edge = (struct ts_edge){block->last_instruction,
-                                      address,
-                                      block->last_function,
-                                      function.id,
-                                      function.enters ? TS_EDGE_ENTERS : 0,
-                                      0};
+        part->edge = (struct ts_call_edge){block->last_instruction,
+                                           address,
+                                           block->last_function,
+                                           function.id,
+                                           function.enters ? TS_EDGE_ENTERS : 0,
+                                           0};
         /* Where no function is known, the rest stays together. */
         bool bounded = module->file && (function.enters || function.part.end > address + 1);
         const uint8_t *lengths = &record->lengths[index];
@@ -297,8 +297,8 @@ struct ts_block_exit *ts_block_exit(struct ts_traced_blocks *blocks, struct ts_t
     unsigned flags = (to->enters ? TS_EDGE_ENTERS : 0) |
                      (from->transfer == TS_TRANSFER_RETURN ? TS_EDGE_RETURNS : 0);
     exit->to = to;
-    exit->edge = (struct ts_edge){from->last_instruction, to->address, from->last_function,
-                                  to->first.edge.to,      flags,       0};
+    exit->edge = (struct ts_call_edge){from->last_instruction, to->address, from->last_function,
+                                       to->first.edge.to,      flags,       0};
     classify(from, exit);
     if (exit->kind == TS_EXIT_AGAIN)
         exit->unfinished = parts_from(blocks, from, to->address);

@@ -9,7 +9,7 @@
 struct ts_block_part {
     uint32_t cell, count;
     struct ts_block_part *next;
-    struct ts_edge edge; /* From the part before. Its `to` and `target` are this part's. */
+    struct ts_call_edge edge; /* From the part before. Its `to` and `target` are this part's. */
 };
 
 /* What a transfer from one block to another is, as far as that is the same every time. */
@@ -27,7 +27,7 @@ struct ts_block_exit {
     struct ts_traced_block *to;
     enum ts_exit_kind kind;
     bool taken;
-    struct ts_edge edge;
+    struct ts_call_edge edge;
     struct ts_block_part *unfinished; /* For TS_EXIT_AGAIN. */
 };
 

@@ -3,7 +3,6 @@
 #include "base/mapped_file.h"
 #include "core/base/reader.h"
 #include "core/image/elf.h"
-#include "core/isa/platform.h"
 
 #include <elf.h>
 
@@ -88,7 +87,7 @@ static bool check_loader(const struct ts_trace_request *request, const char *loa
            ts_fail(error,
                    "%s needs the loader %s, which is not under %s; install libc6-%s-cross, or give "
                    "--sysroot a copy of its machine's files",
-                   request->path, loader, sysroot, ts_platform_of(request->abi)->debian);
+                   request->path, loader, sysroot, request->abi->debian);
 }
 
 char **ts_emulator_command(const struct ts_trace_request *request, int channel, GError **error)
@@ -178,5 +177,5 @@ bool ts_emulator_check_libraries(const struct ts_trace_request *request, GError 
                    "%s needs %s, which is not under %s; install it (Debian would call it "
                    "%s-%s-cross), or give --sysroot a copy of its machine's files",
                    request->path, library ?: "the library that its loader names", sysroot, package,
-                   ts_platform_of(request->abi)->debian);
+                   request->abi->debian);
 }

@@ -78,11 +78,11 @@ static void enter_handler(struct ts_replay_thread *thread, const struct ts_trace
                           uint64_t sp)
 {
     const struct ts_traced_block *last = thread->place.last;
-    struct ts_edge edge = {.site = last->last_instruction,
-                           .target = handler->address,
-                           .from = last->last_function,
-                           .to = handler->first.edge.to,
-                           .flags = TS_EDGE_ENTERS};
+    struct ts_call_edge edge = {.site = last->last_instruction,
+                                .target = handler->address,
+                                .from = last->last_function,
+                                .to = handler->first.edge.to,
+                                .flags = TS_EDGE_ENTERS};
     ts_calls_signal(&thread->model, &edge, thread->place.sp, sp);
     thread->model.tally->top[-1].resume |= (uint64_t)last->id << INTERRUPTED_BLOCK_SHIFT;
     thread->place.sp = sp;
@@ -95,7 +95,7 @@ static void leave_handler(struct ts_replay *replay, struct ts_replay_thread *thr
 {
     struct ts_traced_block *last = replay->blocks.by_id[frame->resume >> INTERRUPTED_BLOCK_SHIFT];
     thread->place = (struct ts_replay_place){last, frame->sp, TS_UNKNOWN_SP, last->sp_change};
-    struct ts_edge edge = {.target = last->last_instruction, .to = last->last_function};
+    struct ts_call_edge edge = {.target = last->last_instruction, .to = last->last_function};
     ts_calls_signal_return(&thread->model, &edge, frame->sp);
 }
 
@@ -139,7 +139,8 @@ static inline bool try_return(struct ts_replay_thread *thread, const struct ts_t
     return true;
 }
 
-static void jump(struct ts_replay *replay, struct ts_replay_thread *thread, struct ts_edge *edge)
+static void jump(struct ts_replay *replay, struct ts_replay_thread *thread,
+                 struct ts_call_edge *edge)
 {
     struct ts_replay_place *place = &thread->place;
     const struct ts_call_frame *top = thread->model.tally->top;
@@ -297,7 +298,7 @@ static void run_parts(struct ts_replay_thread *thread, struct ts_traced_block *b
 static void arrive(struct ts_replay_thread *thread, const struct ts_traced_block *block,
                    uint64_t sp)
 {
-    struct ts_edge edge = block->first.edge;
+    struct ts_call_edge edge = block->first.edge;
     if (thread->model.stack)
         ts_calls_signal_return(&thread->model, &edge, sp);
     else
@@ -358,14 +359,14 @@ static void replay_value(struct ts_replay *replay, struct ts_replay_thread *thre
 
 /* The replay keeps up with QEMU only with all of this in registers, and the model's two commonest
  * events done in line, as the x86-64 engine does them. Both are for runs without contexts. */
-struct cursor {
+struct replay_cursor {
     struct ts_tally *tally;
     struct ts_call_frame *top;
     struct ts_traced_block *last;
     uint64_t clock, sp;
 };
 
-static inline bool call_in_line(struct cursor *cursor, unsigned pushed_by_call)
+static inline bool call_in_line(struct replay_cursor *cursor, unsigned pushed_by_call)
 {
     struct ts_tally *tally = cursor->tally;
     const struct ts_traced_block *caller = cursor->last;
@@ -383,7 +384,7 @@ static inline bool call_in_line(struct cursor *cursor, unsigned pushed_by_call)
     return true;
 }
 
-static inline bool return_in_line(struct cursor *cursor, uint64_t target)
+static inline bool return_in_line(struct replay_cursor *cursor, uint64_t target)
 {
     struct ts_tally *tally = cursor->tally;
     const struct ts_call_frame *top = cursor->top;
@@ -401,13 +402,14 @@ static inline bool return_in_line(struct cursor *cursor, uint64_t target)
     return true;
 }
 
-static inline struct cursor cursor_of(const struct ts_replay_thread *thread)
+static inline struct replay_cursor cursor_of(const struct ts_replay_thread *thread)
 {
     struct ts_tally *tally = thread->model.tally;
-    return (struct cursor){tally, tally->top, thread->place.last, tally->clock, thread->place.sp};
+    return (struct replay_cursor){tally, tally->top, thread->place.last, tally->clock,
+                                  thread->place.sp};
 }
 
-static inline void put_back(struct ts_replay_thread *thread, const struct cursor *cursor)
+static inline void put_back(struct ts_replay_thread *thread, const struct replay_cursor *cursor)
 {
     cursor->tally->top = cursor->top;
     cursor->tally->clock = cursor->clock;
@@ -423,7 +425,7 @@ static __attribute__((noinline)) const uint32_t *replay_quickly(struct ts_replay
 {
     struct ts_traced_block *const *by_id = replay->blocks.by_id;
     unsigned pushed_by_call = thread->model.calls->pushed_by_call;
-    struct cursor cursor = cursor_of(thread);
+    struct replay_cursor cursor = cursor_of(thread);
     for (; at < end && *at < TS_MAX_RECORDS; at++) {
         __builtin_prefetch(at + PREFETCH_WORDS);
         struct ts_traced_block *block = by_id[*at], *last = cursor.last;

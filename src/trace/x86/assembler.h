@@ -70,7 +70,7 @@ enum { UNARY_INCREMENT = 0, UNARY_CALL = 2, UNARY_JUMP = 4, ARITHMETIC_COMPARE =
 enum { MODE_NO_OFFSET, MODE_SHORT_OFFSET, MODE_LONG_OFFSET, MODE_REGISTER };
 enum { JUMP_SIZE = 5, SHORT_JUMP_SIZE = 2 };
 
-struct ts_assembler {
+struct ts_x86_emitter {
     uint8_t *code;
     uint32_t at;
     uint32_t origin; /* The low half of the address that position 0 has in the program. */
@@ -115,18 +115,18 @@ static inline bool fits_32(int64_t value)
     return value == (int32_t)value;
 }
 
-static inline void put_bytes(struct ts_assembler *a, const void *bytes, size_t size)
+static inline void put_bytes(struct ts_x86_emitter *a, const void *bytes, size_t size)
 {
     memcpy(a->code + a->at, bytes, size);
     a->at += size;
 }
 
-static inline void put_number(struct ts_assembler *a, uint64_t value, size_t size)
+static inline void put_number(struct ts_x86_emitter *a, uint64_t value, size_t size)
 {
     put_bytes(a, &value, size);
 }
 
-static inline void put_opcode(struct ts_assembler *a, unsigned opcode)
+static inline void put_opcode(struct ts_x86_emitter *a, unsigned opcode)
 {
     if (opcode >> 8)
         put_number(a, opcode >> 8, 1);
@@ -139,7 +139,7 @@ static inline uint8_t fields(unsigned top, unsigned middle, unsigned bottom)
     return top << 6 | (middle & 7) << 3 | (bottom & 7);
 }
 
-static inline void put_prefixes(struct ts_assembler *a, enum ts_width width, unsigned reg,
+static inline void put_prefixes(struct ts_x86_emitter *a, enum ts_width width, unsigned reg,
                                 unsigned index, unsigned base)
 {
     unsigned rex = (width == BITS_64) << 3 | (reg & 8) >> 1 | (index & 8) >> 2 | (base & 8) >> 3;
@@ -150,7 +150,7 @@ static inline void put_prefixes(struct ts_assembler *a, enum ts_width width, uns
 }
 
 /* An instruction with a register, or an opcode extension, and a memory operand. */
-static inline void emit_before_constant(struct ts_assembler *a, unsigned opcode,
+static inline void emit_before_constant(struct ts_x86_emitter *a, unsigned opcode,
                                         enum ts_width width, unsigned reg, struct ts_memory memory,
                                         unsigned constant_size)
 {
@@ -183,20 +183,20 @@ static inline void emit_before_constant(struct ts_assembler *a, unsigned opcode,
         put_number(a, memory.offset, 4);
 }
 
-static inline void emit(struct ts_assembler *a, unsigned opcode, enum ts_width width, unsigned reg,
-                        struct ts_memory memory)
+static inline void emit(struct ts_x86_emitter *a, unsigned opcode, enum ts_width width,
+                        unsigned reg, struct ts_memory memory)
 {
     emit_before_constant(a, opcode, width, reg, memory, 0);
 }
 
-static inline void emit_with_constant(struct ts_assembler *a, unsigned opcode, unsigned extension,
+static inline void emit_with_constant(struct ts_x86_emitter *a, unsigned opcode, unsigned extension,
                                       struct ts_memory memory, uint32_t value, unsigned size)
 {
     emit_before_constant(a, opcode, BITS_32, extension, memory, size);
     put_number(a, value, size);
 }
 
-static inline void emit_between_registers(struct ts_assembler *a, unsigned opcode,
+static inline void emit_between_registers(struct ts_x86_emitter *a, unsigned opcode,
                                           enum ts_width width, unsigned reg, unsigned other)
 {
     put_prefixes(a, width, reg, 0, other);
@@ -205,7 +205,7 @@ static inline void emit_between_registers(struct ts_assembler *a, unsigned opcod
 }
 
 /* With the memory operand [rip + ...] at the position `target`. */
-static inline void emit_relative(struct ts_assembler *a, unsigned opcode, unsigned reg,
+static inline void emit_relative(struct ts_x86_emitter *a, unsigned opcode, unsigned reg,
                                  int64_t target)
 {
     put_prefixes(a, BITS_64, reg, 0, 0);
@@ -214,73 +214,73 @@ static inline void emit_relative(struct ts_assembler *a, unsigned opcode, unsign
     put_number(a, target - (a->at + 4), 4);
 }
 
-static inline void load(struct ts_assembler *a, unsigned reg, struct ts_memory memory)
+static inline void load(struct ts_x86_emitter *a, unsigned reg, struct ts_memory memory)
 {
     emit(a, OP_LOAD, BITS_64, reg, memory);
 }
 
-static inline void store(struct ts_assembler *a, struct ts_memory memory, unsigned reg)
+static inline void store(struct ts_x86_emitter *a, struct ts_memory memory, unsigned reg)
 {
     emit(a, OP_STORE, BITS_64, reg, memory);
 }
 
-static inline void lea(struct ts_assembler *a, unsigned reg, struct ts_memory memory)
+static inline void lea(struct ts_x86_emitter *a, unsigned reg, struct ts_memory memory)
 {
     emit(a, OP_LEA, BITS_64, reg, memory);
 }
 
-static inline void move(struct ts_assembler *a, unsigned to, unsigned from)
+static inline void move(struct ts_x86_emitter *a, unsigned to, unsigned from)
 {
     emit_between_registers(a, OP_LOAD, BITS_64, to, from);
 }
 
-static inline void move_constant(struct ts_assembler *a, unsigned reg, uint64_t value)
+static inline void move_constant(struct ts_x86_emitter *a, unsigned reg, uint64_t value)
 {
     put_prefixes(a, value >> 32 ? BITS_64 : BITS_32, 0, 0, reg);
     put_opcode(a, OP_CONSTANT | (reg & 7));
     put_number(a, value, value >> 32 ? 8 : 4);
 }
 
-static inline void store_constant_32(struct ts_assembler *a, struct ts_memory memory,
+static inline void store_constant_32(struct ts_x86_emitter *a, struct ts_memory memory,
                                      uint32_t value)
 {
     emit_with_constant(a, OP_STORE_CONSTANT, 0, memory, value, 4);
 }
 
-static inline void compare_constant_32(struct ts_assembler *a, struct ts_memory memory,
+static inline void compare_constant_32(struct ts_x86_emitter *a, struct ts_memory memory,
                                        int32_t value)
 {
     emit_with_constant(a, fits_8(value) ? OP_ARITHMETIC_SHORT : OP_ARITHMETIC, ARITHMETIC_COMPARE,
                        memory, value, fits_8(value) ? 1 : 4);
 }
 
-static inline void compare_constant_8(struct ts_assembler *a, struct ts_memory memory,
+static inline void compare_constant_8(struct ts_x86_emitter *a, struct ts_memory memory,
                                       uint8_t value)
 {
     emit_with_constant(a, OP_ARITHMETIC_BYTE, ARITHMETIC_COMPARE, memory, value, 1);
 }
 
 /* Leaves the carry flag alone, but not the others. */
-static inline void increment(struct ts_assembler *a, struct ts_memory memory)
+static inline void increment(struct ts_x86_emitter *a, struct ts_memory memory)
 {
     emit(a, OP_UNARY, BITS_64, UNARY_INCREMENT, memory);
 }
 
-static inline void push(struct ts_assembler *a, unsigned reg)
+static inline void push(struct ts_x86_emitter *a, unsigned reg)
 {
     put_prefixes(a, BITS_32, 0, 0, reg);
     put_opcode(a, OP_PUSH | (reg & 7));
 }
 
 /* lahf; seto al */
-static inline void flags_to_rax(struct ts_assembler *a)
+static inline void flags_to_rax(struct ts_x86_emitter *a)
 {
     put_opcode(a, OP_LAHF);
     emit_between_registers(a, OP_SETO, BITS_32, 0, RAX);
 }
 
 /* add al, 127, which overflows if al is 1; sahf */
-static inline void flags_from_rax(struct ts_assembler *a)
+static inline void flags_from_rax(struct ts_x86_emitter *a)
 {
     put_opcode(a, OP_ADD_AL);
     put_number(a, INT8_MAX, 1);
@@ -288,7 +288,7 @@ static inline void flags_from_rax(struct ts_assembler *a)
 }
 
 /* One instruction of 1 to 3 bytes that does nothing. */
-static inline void nop(struct ts_assembler *a, unsigned size)
+static inline void nop(struct ts_x86_emitter *a, unsigned size)
 {
     while (--size)
         put_opcode(a, OP_OPERAND_SIZE);
@@ -297,7 +297,7 @@ static inline void nop(struct ts_assembler *a, unsigned size)
 
 /* Branches return the position of their distance, by which they can be aimed later. */
 
-static inline uint32_t branch(struct ts_assembler *a, unsigned opcode, uint32_t target)
+static inline uint32_t branch(struct ts_x86_emitter *a, unsigned opcode, uint32_t target)
 {
     put_opcode(a, opcode);
     put_number(a, target - (a->at + 4), 4);
@@ -309,13 +309,13 @@ static inline unsigned jump_opcode(unsigned condition)
     return condition == ALWAYS ? OP_JUMP : OP_JUMP_IF | condition;
 }
 
-static inline uint32_t jump(struct ts_assembler *a, uint32_t target)
+static inline uint32_t jump(struct ts_x86_emitter *a, uint32_t target)
 {
     return branch(a, OP_JUMP, target);
 }
 
 /* For one that is aimed while other threads run it: its distance must be fetched all at once. */
-static inline void align_branch(struct ts_assembler *a, unsigned opcode)
+static inline void align_branch(struct ts_x86_emitter *a, unsigned opcode)
 {
     enum { FETCH_SIZE = 32 };
     unsigned room = FETCH_SIZE - (a->at + (opcode >> 8 ? 2 : 1)) % FETCH_SIZE;
@@ -323,13 +323,13 @@ static inline void align_branch(struct ts_assembler *a, unsigned opcode)
         nop(a, room);
 }
 
-static inline uint32_t live_branch(struct ts_assembler *a, unsigned opcode, uint32_t target)
+static inline uint32_t live_branch(struct ts_x86_emitter *a, unsigned opcode, uint32_t target)
 {
     align_branch(a, opcode);
     return branch(a, opcode, target);
 }
 
-static inline void aim(struct ts_assembler *a, uint32_t distance, uint32_t target)
+static inline void aim(struct ts_x86_emitter *a, uint32_t distance, uint32_t target)
 {
     typedef volatile uint32_t __attribute__((aligned(1))) one_store;
     __atomic_thread_fence(__ATOMIC_RELEASE);
@@ -337,19 +337,19 @@ static inline void aim(struct ts_assembler *a, uint32_t distance, uint32_t targe
 }
 
 /* Returns the position after it, for land_short. */
-static inline uint32_t short_branch(struct ts_assembler *a, unsigned opcode)
+static inline uint32_t short_branch(struct ts_x86_emitter *a, unsigned opcode)
 {
     put_opcode(a, opcode);
     put_number(a, 0, 1);
     return a->at;
 }
 
-static inline void land_short(struct ts_assembler *a, uint32_t after_branch)
+static inline void land_short(struct ts_x86_emitter *a, uint32_t after_branch)
 {
     a->code[after_branch - 1] = a->at - after_branch;
 }
 
-static inline void short_branch_back(struct ts_assembler *a, unsigned opcode, uint32_t target)
+static inline void short_branch_back(struct ts_x86_emitter *a, unsigned opcode, uint32_t target)
 {
     put_opcode(a, opcode);
     put_number(a, target - (a->at + 1), 1);

@@ -11,7 +11,7 @@ enum { SYSTEM_CALL_SIZE = 2, LAST_ERROR = -4095 };
 
 /* A thread that makes system calls for us, with its signals blocked. */
 struct helper {
-    struct ts_task *task;
+    struct ts_traced_task *task;
     struct user_regs_struct registers;
     uint64_t instruction, mask;
     struct ts_event *other;
@@ -35,7 +35,7 @@ static bool run_to_system_call(struct helper *helper)
     return !helper->ended;
 }
 
-static void helper_init(struct helper *helper, struct ts_task *task, struct ts_event *other)
+static void helper_init(struct helper *helper, struct ts_traced_task *task, struct ts_event *other)
 {
     *helper = (struct helper){.task = task, .other = other, .met_stop = task->born_stopped};
     helper->ended = !ts_tracee_signal_mask(task->tid, &helper->mask) ||
@@ -102,7 +102,7 @@ static bool attach(struct helper *helper, struct ts_segment_pair *segment, uint6
                          helper->task->space->name, segment->size >> 20);
 }
 
-static void send_off(struct ts_task *task, const struct user_regs_struct *own, uint32_t from)
+static void send_off(struct ts_traced_task *task, const struct user_regs_struct *own, uint32_t from)
 {
     struct ts_x86_space *space = task->space;
     struct ts_runtime_thread *thread = task->area->thread;
@@ -120,7 +120,7 @@ static void send_off(struct ts_task *task, const struct user_regs_struct *own, u
     task->state = TS_TASK_RUNNING;
 }
 
-bool ts_task_start_program(struct ts_task *task, struct ts_event *other, GError **error)
+bool ts_task_start_program(struct ts_traced_task *task, struct ts_event *other, GError **error)
 {
     struct ts_x86_space *space = task->space;
     if (!(task->area = ts_space_take_area(space, error)))
@@ -132,7 +132,7 @@ bool ts_task_start_program(struct ts_task *task, struct ts_event *other, GError 
 
     /* Its first instruction is a system call for a moment. */
     uint8_t saved[SYSTEM_CALL_SIZE], call[SYSTEM_CALL_SIZE];
-    put_opcode(&(struct ts_assembler){.code = call}, OP_SYSCALL);
+    put_opcode(&(struct ts_x86_emitter){.code = call}, OP_SYSCALL);
     helper.instruction = helper.registers.rip;
     if (ts_remote_peek(task->tid, helper.instruction, saved, sizeof saved) != sizeof saved ||
         !ts_remote_poke(task->tid, helper.instruction, call, sizeof call))
@@ -155,8 +155,8 @@ bool ts_task_start_program(struct ts_task *task, struct ts_event *other, GError 
 }
 
 /* The flags of the clone that a thread is in, and whether the child has a stack of its own. */
-static uint64_t clone_flags(const struct ts_task *task, const struct user_regs_struct *registers,
-                            bool *new_stack)
+static uint64_t clone_flags(const struct ts_traced_task *task,
+                            const struct user_regs_struct *registers, bool *new_stack)
 {
     struct clone_args arguments = {0};
     if (registers->orig_rax == SYS_clone3)
@@ -169,7 +169,8 @@ static uint64_t clone_flags(const struct ts_task *task, const struct user_regs_s
     return arguments.flags;
 }
 
-bool ts_task_conceive(struct ts_task *child, const struct ts_task *parent, GError **error)
+bool ts_task_conceive(struct ts_traced_task *child, const struct ts_traced_task *parent,
+                      GError **error)
 {
     struct ts_x86_space *space = parent->space;
     struct user_regs_struct registers;
@@ -204,7 +205,7 @@ bool ts_task_conceive(struct ts_task *child, const struct ts_task *parent, GErro
     return true;
 }
 
-bool ts_task_start_child(struct ts_task *task, struct ts_event *other, GError **error)
+bool ts_task_start_child(struct ts_traced_task *task, struct ts_event *other, GError **error)
 {
     struct ts_x86_space *space = task->space;
     bool forked = task->command == TS_COMMAND_FORKED;

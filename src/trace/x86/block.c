@@ -63,7 +63,7 @@ void ts_emit_reclaim_r11(struct ts_region *region, bool changed)
 static void emit_with_relative_operand(struct ts_region *region,
                                        const struct ts_x86_instruction *instruction)
 {
-    struct ts_assembler *a = assembler(region);
+    struct ts_x86_emitter *a = assembler(region);
     unsigned modrm = instruction->relative_modrm, rest = modrm + 1 + sizeof(int32_t);
     unsigned reg = instruction->bytes[modrm] >> 3, choice = 0;
     bool in_reach = is_in_reach(region, instruction->target);
@@ -108,7 +108,7 @@ void ts_emit_copy(struct ts_region *region, const struct ts_x86_instruction *ins
 /* Compares the program's bytes with those that were translated, four at a time. */
 static void emit_check(struct ts_region *region, const struct ts_x86_step *first, unsigned count)
 {
-    struct ts_assembler *a = assembler(region);
+    struct ts_x86_emitter *a = assembler(region);
     uint8_t bytes[TS_MAX_BLOCK_LENGTH * TS_LONGEST_X86];
     int32_t size = 0;
     for (unsigned i = 0; i < count; size += first[i++].instruction.length)
@@ -136,7 +136,7 @@ static void emit_check(struct ts_region *region, const struct ts_x86_step *first
     load(a, R10, gs(TS_GS_R10));
 }
 
-void ts_emit_count(struct ts_assembler *a, uint32_t cell, unsigned flags_live)
+void ts_emit_count(struct ts_x86_emitter *a, uint32_t cell, unsigned flags_live)
 {
     if (flags_live & TS_OTHER_FLAGS)
         ts_emit_flagless_count(a, cell);

@@ -39,25 +39,25 @@ void ts_emit_exit(struct ts_x86_space *space, uint32_t site)
     jump(&space->assembler, space->routines.leave_site);
 }
 
-void ts_emit_save_flags(struct ts_assembler *a)
+void ts_emit_save_flags(struct ts_x86_emitter *a)
 {
     store(a, gs(TS_GS_RAX), RAX);
     flags_to_rax(a);
 }
 
-void ts_emit_restore_flags(struct ts_assembler *a)
+void ts_emit_restore_flags(struct ts_x86_emitter *a)
 {
     flags_from_rax(a);
     load(a, RAX, gs(TS_GS_RAX));
 }
 
-void ts_emit_clock(struct ts_assembler *a, unsigned instructions)
+void ts_emit_clock(struct ts_x86_emitter *a, unsigned instructions)
 {
     /* An index of rsp means none, but brings a SIB byte. */
     lea(a, R11, (struct ts_memory){.base = R11, .index = RSP, .offset = (int32_t)instructions});
 }
 
-void ts_emit_flagless_count(struct ts_assembler *a, uint32_t cell)
+void ts_emit_flagless_count(struct ts_x86_emitter *a, uint32_t cell)
 {
     store(a, gs(TS_GS_BORROWED), R10);
     load(a, R10, gs(TS_GS_TALLY + cell));
@@ -66,7 +66,7 @@ void ts_emit_flagless_count(struct ts_assembler *a, uint32_t cell)
     load(a, R10, gs(TS_GS_BORROWED));
 }
 
-void ts_emit_activation(struct ts_assembler *a, uint32_t function_cell)
+void ts_emit_activation(struct ts_x86_emitter *a, uint32_t function_cell)
 {
     uint32_t cell = TS_GS_TALLY + function_cell;
     increment(a, gs_based(RCX, TS_GS_TALLY));
@@ -82,7 +82,7 @@ void ts_emit_activation(struct ts_assembler *a, uint32_t function_cell)
 void ts_emit_entry(struct ts_x86_space *space, uint32_t function, bool flags_live)
 {
     enum { RELATIVE_LEA_SIZE = 7, ALIGNMENT = 16 };
-    struct ts_assembler *a = &space->assembler;
+    struct ts_x86_emitter *a = &space->assembler;
     a->at += -(a->at + RELATIVE_LEA_SIZE + JUMP_SIZE) % ALIGNMENT;
     uint32_t grow = a->at;
     emit_relative(a, OP_LEA, RCX, 0);
@@ -142,7 +142,7 @@ void ts_reserve_slots(struct ts_x86_space *space, unsigned count)
 {
     if (space->indirect_sites->len + count <= space->tables->len * TS_TABLE_SLOTS)
         return;
-    struct ts_assembler *a = &space->assembler;
+    struct ts_x86_emitter *a = &space->assembler;
     a->at += -ts_remote_code(space, a->at) % TABLE_SIZE;
     g_array_append_val(space->tables, a->at);
     for (unsigned i = 0; i < TS_TABLE_SLOTS; i++)
@@ -151,7 +151,7 @@ void ts_reserve_slots(struct ts_x86_space *space, unsigned count)
 
 struct ts_memory ts_emit_slot(struct ts_x86_space *space, uint32_t site)
 {
-    struct ts_assembler *a = &space->assembler;
+    struct ts_x86_emitter *a = &space->assembler;
     uint32_t number = space->indirect_sites->len;
     uint32_t table = g_array_index(space->tables, uint32_t, number / TS_TABLE_SLOTS);
     g_array_append_val(space->indirect_sites, site);

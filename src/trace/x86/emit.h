@@ -13,14 +13,14 @@ uint32_t ts_add_site(struct ts_x86_space *space, const struct ts_x86_site *site)
 void ts_emit_exit(struct ts_x86_space *space, uint32_t site);
 
 /* Keep the flags in rax, whose own value is spilled meanwhile. */
-void ts_emit_save_flags(struct ts_assembler *a);
-void ts_emit_restore_flags(struct ts_assembler *a);
+void ts_emit_save_flags(struct ts_x86_emitter *a);
+void ts_emit_restore_flags(struct ts_x86_emitter *a);
 
 /* Adds to the clock, in an instruction that is JUMP_SIZE long or more. */
-void ts_emit_clock(struct ts_assembler *a, unsigned instructions);
+void ts_emit_clock(struct ts_x86_emitter *a, unsigned instructions);
 
 /* Adds 1 to a cell and changes no flag. */
-void ts_emit_flagless_count(struct ts_assembler *a, uint32_t cell);
+void ts_emit_flagless_count(struct ts_x86_emitter *a, uint32_t cell);
 
 /* What ts_calls_call does for an ordinary function. It is called with the arc's cell as the
  * operand, and the program's return address in r10, which is spilled. It goes on to what is emitted
@@ -35,7 +35,7 @@ uint32_t ts_entry_after_spill(uint32_t entry);
 
 /* Counts a call along the arc whose cell is in ecx, and opens the function's activation
  * unless it is open. r10d is tally->newest. It changes the flags. */
-void ts_emit_activation(struct ts_assembler *a, uint32_t function_cell);
+void ts_emit_activation(struct ts_x86_emitter *a, uint32_t function_cell);
 
 /* Whether calls to this function can do without the model. */
 bool ts_is_ordinary(const struct ts_x86_space *space, const struct ts_traced_function *function);

@@ -30,7 +30,7 @@ static uint32_t known_code(const struct ts_region *region, uint64_t target, uint
 void ts_emit_branch(struct ts_region *region, unsigned condition, const struct ts_x86_step *from,
                     uint64_t target, uint32_t step)
 {
-    struct ts_assembler *a = assembler(region);
+    struct ts_x86_emitter *a = assembler(region);
     uint32_t code = known_code(region, target, step);
     if (code && fits_8((int64_t)code - (a->at + SHORT_JUMP_SIZE))) {
         short_branch_back(a, condition == ALWAYS ? OP_JUMP_SHORT : OP_JUMP_IF_SHORT | condition,
@@ -129,7 +129,7 @@ static void emit_call(struct ts_region *region, const struct ts_x86_step *step,
                       const struct ts_ending *ending)
 {
     struct ts_x86_space *space = region->space;
-    struct ts_assembler *a = assembler(region);
+    struct ts_x86_emitter *a = assembler(region);
     uint32_t entry = ending->arc ? ts_table_get(space->entries, ending->callee.id) : 0;
     store(a, gs(TS_GS_R10), R10);
     if (ending->arc) {
@@ -157,7 +157,7 @@ static void emit_call(struct ts_region *region, const struct ts_x86_step *step,
 
 static void emit_load_absolute(struct ts_region *region, uint64_t address)
 {
-    struct ts_assembler *a = assembler(region);
+    struct ts_x86_emitter *a = assembler(region);
     bool in_reach = is_in_reach(region, address);
     if (!in_reach)
         move_constant(a, R10, address);
@@ -172,7 +172,7 @@ static void emit_load_absolute(struct ts_region *region, uint64_t address)
 static void emit_target(struct ts_region *region, const struct ts_x86_instruction *instruction,
                         uint64_t slot)
 {
-    struct ts_assembler *a = assembler(region);
+    struct ts_x86_emitter *a = assembler(region);
     store(a, gs(TS_GS_R10), R10);
     if (slot || instruction->relative_modrm) {
         emit_load_absolute(region, slot ? slot : instruction->target);
@@ -212,7 +212,7 @@ static void emit_indirect(struct ts_region *region, const struct ts_x86_step *st
 static void emit_return(struct ts_region *region, const struct ts_x86_step *step, uint32_t cell)
 {
     struct ts_x86_space *space = region->space;
-    struct ts_assembler *a = assembler(region);
+    struct ts_x86_emitter *a = assembler(region);
     const struct ts_x86_instruction *instruction = &step->instruction;
     bool pops = instruction->form == TS_FORM_RETURN;
     bool copies = ts_table_get(space->stack_copiers, region->function.id);
@@ -241,7 +241,7 @@ static void emit_return(struct ts_region *region, const struct ts_x86_step *step
 static void emit_system_call(struct ts_region *region, const struct ts_x86_step *step)
 {
     struct ts_x86_space *space = region->space;
-    struct ts_assembler *a = assembler(region);
+    struct ts_x86_emitter *a = assembler(region);
     uint32_t index = ts_add_site_at(region, TS_SITE_SYSTEM_CALL, step, 0);
     ts_x86_site(space, index)->branch = a->at;
     ts_add_mark(region, 0);
@@ -275,7 +275,7 @@ static void emit_runtime_call(struct ts_region *region, const struct ts_x86_step
 /* loop 1f; jmp 2f; 1: jmp target; 2: */
 static void emit_short_branch(struct ts_region *region, const struct ts_x86_step *step)
 {
-    struct ts_assembler *a = assembler(region);
+    struct ts_x86_emitter *a = assembler(region);
     ts_add_mark(region, 0);
     put_bytes(a, step->instruction.bytes, step->instruction.length - 1);
     put_number(a, SHORT_JUMP_SIZE, 1);
@@ -286,7 +286,7 @@ static void emit_short_branch(struct ts_region *region, const struct ts_x86_step
 
 static void emit_local_call(struct ts_region *region, const struct ts_x86_step *step)
 {
-    struct ts_assembler *a = assembler(region);
+    struct ts_x86_emitter *a = assembler(region);
     store(a, gs(TS_GS_R10), R10);
     move_constant(a, R10, ts_x86_end(&step->instruction));
     ts_add_mark(region, TS_SPILLED_R10);

@@ -51,7 +51,7 @@ static bool reach(struct linking *linking, uint64_t target, bool called)
         ts_function_of_target(space, module, target, linking->site.function, called);
     linking->block = ts_translate(space, module, target, &linking->function);
     linking->link->code = ts_remote_code(space, ts_block(space, linking->block)->code);
-    linking->link->edge = (struct ts_edge){
+    linking->link->edge = (struct ts_call_edge){
         .site = linking->site.address,
         .target = target,
         .from = linking->site.function,
@@ -92,7 +92,7 @@ struct guard {
 static struct guard emit_guard(const struct linking *linking)
 {
     struct ts_x86_space *space = linking->space;
-    struct ts_assembler *a = &space->assembler;
+    struct ts_x86_emitter *a = &space->assembler;
     struct ts_link *link = linking->link;
     a->at += -a->at % 16;
     struct guard guard = {a->at, ts_slot_of(space, link->key, link->target)};
@@ -117,7 +117,7 @@ static void publish(const struct ts_x86_space *space, struct guard guard)
                      ts_remote_code(space, guard.start), __ATOMIC_RELEASE);
 }
 
-static void emit_restore_scratch(struct ts_assembler *a)
+static void emit_restore_scratch(struct ts_x86_emitter *a)
 {
     load(a, RCX, gs(TS_GS_RCX));
     load(a, R10, gs(TS_GS_R10));
@@ -164,7 +164,7 @@ static uint32_t entry_code(const struct linking *linking)
 
 static void emit_quick_call(const struct linking *linking, uint32_t stub_function)
 {
-    struct ts_assembler *a = &linking->space->assembler;
+    struct ts_x86_emitter *a = &linking->space->assembler;
     unsigned skipped;
     uint32_t entry = entry_code(linking);
     uint32_t arc = reserve_arc(linking, TS_ENTRY_ARC, stub_function, &skipped);
@@ -182,7 +182,7 @@ static void emit_quick_call(const struct linking *linking, uint32_t stub_functio
 static void emit_tail_call(const struct linking *linking, uint32_t stub_function)
 {
     struct ts_x86_space *space = linking->space;
-    struct ts_assembler *a = &space->assembler;
+    struct ts_x86_emitter *a = &space->assembler;
     unsigned skipped;
     uint32_t arc = reserve_arc(linking, TS_ENTRY_TAIL_ARC, stub_function, &skipped);
     bool flags_live = ts_block(space, linking->block)->reads_flags;
@@ -227,7 +227,7 @@ static bool enters_another(const struct linking *linking)
 static bool link_jump(struct linking *linking)
 {
     struct ts_x86_space *space = linking->space;
-    struct ts_assembler *a = &space->assembler;
+    struct ts_x86_emitter *a = &space->assembler;
     const struct ts_x86_site *site = &linking->site;
     if (!reach(linking, site->target, false))
         return false;
@@ -300,7 +300,7 @@ static bool is_plain_jump(const struct linking *linking)
 static void emit_quick_jump(const struct linking *linking, uint32_t stub_function)
 {
     struct ts_x86_space *space = linking->space;
-    struct ts_assembler *a = &space->assembler;
+    struct ts_x86_emitter *a = &space->assembler;
     bool tail = is_quick_tail(linking);
     if (!tail && (stub_function || !is_plain_jump(linking)))
         return;

@@ -13,7 +13,7 @@ enum {
 };
 
 /* Instructions that follow one another. */
-struct run {
+struct region_run {
     uint64_t address;
     uint32_t first, end;
 };
@@ -21,7 +21,7 @@ struct run {
 /* Large, and cleared only as far as it was used. The supervisor has one thread. */
 static struct search {
     struct ts_x86_step steps[MOST_STEPS];
-    struct run runs[MOST_STEPS];
+    struct region_run runs[MOST_STEPS];
     uint64_t pending[MOST_STEPS + 1];
     uint16_t seen[SEEN_SIZE]; /* 1 + a step, by its address. */
     uint32_t run_count, pending_count;
@@ -89,8 +89,8 @@ static bool is_call(const struct ts_x86_instruction *instruction)
 
 static void read_run(struct ts_region *region, uint64_t address)
 {
-    struct run *run = &search.runs[search.run_count++];
-    *run = (struct run){address, region->step_count, region->step_count};
+    struct region_run *run = &search.runs[search.run_count++];
+    *run = (struct region_run){address, region->step_count, region->step_count};
     bool sp_loaded = false, shifted = false, frame_pointer_set = false;
     unsigned marker = 0;
     const struct ts_x86_instruction *last = NULL;
@@ -204,7 +204,8 @@ static void find_live_flags(struct ts_region *region)
 
 static int compare_runs(const void *a, const void *b)
 {
-    uint64_t first = ((const struct run *)a)->address, second = ((const struct run *)b)->address;
+    uint64_t first = ((const struct region_run *)a)->address,
+             second = ((const struct region_run *)b)->address;
     return (first > second) - (first < second);
 }
 
@@ -221,7 +222,7 @@ static void emit_runs(struct ts_region *region)
 {
     qsort(search.runs, search.run_count, sizeof *search.runs, compare_runs);
     for (uint32_t i = 0; i < search.run_count; i++) {
-        const struct run *run = &search.runs[i];
+        const struct region_run *run = &search.runs[i];
         for (uint32_t first = run->first, end; first < run->end; first = end) {
             for (end = first + 1; end < run->end && !search.steps[end].starts_block;)
                 end++;
@@ -241,7 +242,7 @@ static void emit_runs(struct ts_region *region)
 
 static void tie_loose_ends(const struct ts_region *region)
 {
-    struct ts_assembler *a = &region->space->assembler;
+    struct ts_x86_emitter *a = &region->space->assembler;
     for (unsigned i = 0; i < region->loose_ends->len; i++) {
         const struct ts_loose_end *end = &g_array_index(region->loose_ends, struct ts_loose_end, i);
         aim(a, end->branch, end->step ? region->steps[end->step - 1].code : a->at);

@@ -39,7 +39,7 @@ struct ts_region {
     uint8_t done, state;
 };
 
-static inline struct ts_assembler *assembler(const struct ts_region *region)
+static inline struct ts_x86_emitter *assembler(const struct ts_region *region)
 {
     return &region->space->assembler;
 }
@@ -77,7 +77,7 @@ void ts_emit_reclaim_r11(struct ts_region *region, bool changed);
 void ts_add_mark(struct ts_region *region, unsigned more_state);
 
 /* Adds 1 to a cell, where these flags are live. */
-void ts_emit_count(struct ts_assembler *a, uint32_t cell, unsigned flags_live);
+void ts_emit_count(struct ts_x86_emitter *a, uint32_t cell, unsigned flags_live);
 
 /* endings.c */
 

@@ -86,7 +86,7 @@ static void emit_way_out(struct ts_region *region, unsigned count, uint64_t targ
 void ts_emit_critical_section(struct ts_region *region, const struct rseq_cs *section)
 {
     struct ts_x86_space *space = region->space;
-    struct ts_assembler *a = &space->assembler;
+    struct ts_x86_emitter *a = &space->assembler;
     if (!read_section(region, section)) {
         (void)ts_fail(&space->error,
                       "%s has a restartable sequence at 0x%" PRIx64 " that is not straight code, "

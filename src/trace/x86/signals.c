@@ -18,12 +18,14 @@ static bool is_step(const siginfo_t *info)
            (info->si_code == TRAP_TRACE || info->si_code == TRAP_BRKPT);
 }
 
-static uint64_t position_of(const struct ts_task *task, const struct user_regs_struct *registers)
+static uint64_t position_of(const struct ts_traced_task *task,
+                            const struct user_regs_struct *registers)
 {
     return registers->rip - task->space->region.remote;
 }
 
-static bool is_in_runtime(const struct ts_task *task, const struct user_regs_struct *registers)
+static bool is_in_runtime(const struct ts_traced_task *task,
+                          const struct user_regs_struct *registers)
 {
     const struct ts_x86_space *space = task->space;
     uint64_t position = position_of(task, registers);
@@ -31,13 +33,13 @@ static bool is_in_runtime(const struct ts_task *task, const struct user_regs_str
            (position < space->routines.brief_start || position >= space->routines.brief_end);
 }
 
-static bool take_snapshot(struct ts_task *task, const struct user_regs_struct *registers)
+static bool take_snapshot(struct ts_traced_task *task, const struct user_regs_struct *registers)
 {
     return ts_snapshot_take(task->space, task->area, task->own_gs, registers, &task->snapshot);
 }
 
 /* Gives task->signal to a thread that has the registers task->snapshot.own. */
-static void hand_over(struct ts_task *task)
+static void hand_over(struct ts_traced_task *task)
 {
     ts_tracee_set_signal_info(task->tid, &task->signal);
     ts_tracee_interrupt(task->tid);
@@ -45,7 +47,7 @@ static void hand_over(struct ts_task *task)
     ts_tracee_resume(task->tid, TS_RUN_FREELY, task->signal.si_signo);
 }
 
-static void deliver(struct ts_task *task)
+static void deliver(struct ts_traced_task *task)
 {
     const struct ts_snapshot *snapshot = &task->snapshot;
     if (task->state == TS_TASK_HOLDING)
@@ -58,13 +60,13 @@ static void deliver(struct ts_task *task)
 }
 
 /* Faults must stay as they are, and our own traps must get through. */
-static void block_signals(struct ts_task *task)
+static void block_signals(struct ts_traced_task *task)
 {
     ts_tracee_set_signal_mask(task->tid,
                               (task->mask | ~TS_FAULT_SIGNALS) & ~ts_signal_bit(SIGTRAP));
 }
 
-static void advance(struct ts_task *task, const struct user_regs_struct *registers)
+static void advance(struct ts_traced_task *task, const struct user_regs_struct *registers)
 {
     if (take_snapshot(task, registers)) {
         deliver(task);
@@ -80,7 +82,8 @@ static void advance(struct ts_task *task, const struct user_regs_struct *registe
     ts_tracee_resume(task->tid, in_runtime ? TS_RUN_FREELY : TS_RUN_ONE_STEP, 0);
 }
 
-static void continue_at(struct ts_task *task, const struct user_regs_struct *own, uint64_t clock)
+static void continue_at(struct ts_traced_task *task, const struct user_regs_struct *own,
+                        uint64_t clock)
 {
     struct ts_link link;
     uint32_t function = ts_snapshot_function(task->space, &task->snapshot);
@@ -91,7 +94,7 @@ static void continue_at(struct ts_task *task, const struct user_regs_struct *own
     ts_tracee_resume(task->tid, TS_RUN_FREELY, 0);
 }
 
-static void start_native(struct ts_task *task, const struct user_regs_struct *registers)
+static void start_native(struct ts_traced_task *task, const struct user_regs_struct *registers)
 {
     struct ts_x86_space *space = task->space;
     struct ts_snapshot *snapshot = &task->snapshot;
@@ -117,7 +120,7 @@ static void start_native(struct ts_task *task, const struct user_regs_struct *re
     ts_tracee_resume(task->tid, TS_RUN_ONE_STEP, 0);
 }
 
-static void finish_native(struct ts_task *task, const struct ts_event *event,
+static void finish_native(struct ts_traced_task *task, const struct ts_event *event,
                           const struct user_regs_struct *registers)
 {
     struct ts_x86_space *space = task->space;
@@ -135,7 +138,7 @@ static void finish_native(struct ts_task *task, const struct ts_event *event,
 }
 
 /* The thread has left the runtime, and is about to jump. */
-static void on_wanted_stop(struct ts_task *task, struct user_regs_struct *registers)
+static void on_wanted_stop(struct ts_traced_task *task, struct user_regs_struct *registers)
 {
     task->area->thread->stop_wanted = false;
     registers->rip = ts_area_bank(task->area, registers->gs_base)->next;
@@ -146,7 +149,7 @@ static void on_wanted_stop(struct ts_task *task, struct user_regs_struct *regist
         start_native(task, registers);
 }
 
-static bool is_in_critical_section(const struct ts_task *task,
+static bool is_in_critical_section(const struct ts_traced_task *task,
                                    const struct user_regs_struct *registers)
 {
     const struct ts_x86_space *space = task->space;
@@ -154,7 +157,7 @@ static bool is_in_critical_section(const struct ts_task *task,
     return position < space->code_size && ts_block(space, ts_block_at(space, position))->critical;
 }
 
-static void refuse_fault(struct ts_task *task, const siginfo_t *info)
+static void refuse_fault(struct ts_traced_task *task, const siginfo_t *info)
 {
     const char *cause = info->si_signo == SIGSYS    ? "has a seccomp filter that forbids a system "
                                                       "call that the tracer needs"
@@ -167,7 +170,7 @@ static void refuse_fault(struct ts_task *task, const siginfo_t *info)
 }
 
 /* Resumes it in the way that its state calls for. */
-static void go_on(struct ts_task *task, const struct user_regs_struct *registers, int signal)
+static void go_on(struct ts_traced_task *task, const struct user_regs_struct *registers, int signal)
 {
     bool steps = task->state == TS_TASK_NATIVE ||
                  (task->state == TS_TASK_HOLDING && !is_in_runtime(task, registers));
@@ -175,7 +178,7 @@ static void go_on(struct ts_task *task, const struct user_regs_struct *registers
 }
 
 /* A signal that arrives while we hold another goes back into the kernel's queue. */
-static void postpone(struct ts_task *task, const struct ts_event *event,
+static void postpone(struct ts_traced_task *task, const struct ts_event *event,
                      const struct user_regs_struct *registers)
 {
     uint64_t mask = 0;
@@ -195,7 +198,7 @@ static bool is_tick(const siginfo_t *info)
 /* A timer that ticks faster than we can deliver would leave the program no time to run. So a tick
  * that was waiting for the last handler to end goes back into the queue, blocked, until the
  * thread's next stop. Any system call is one, so the program cannot tell. */
-static void muffle(struct ts_task *task, int signal)
+static void muffle(struct ts_traced_task *task, int signal)
 {
     ts_tracee_signal_mask(task->tid, &task->mask);
     ts_tracee_set_signal_mask(task->tid, task->mask | ts_signal_bit(signal));
@@ -203,13 +206,13 @@ static void muffle(struct ts_task *task, int signal)
     ts_tracee_resume(task->tid, TS_RUN_TO_SYSTEM_CALL, signal);
 }
 
-void ts_task_unmuffle(struct ts_task *task)
+void ts_task_unmuffle(struct ts_traced_task *task)
 {
     ts_tracee_set_signal_mask(task->tid, task->mask);
     task->muffled = false;
 }
 
-static void on_program_signal(struct ts_task *task, const struct ts_event *event,
+static void on_program_signal(struct ts_traced_task *task, const struct ts_event *event,
                               struct user_regs_struct *registers)
 {
     /* Untraced, an ignored signal would not have woken it. */
@@ -237,7 +240,7 @@ static void on_program_signal(struct ts_task *task, const struct ts_event *event
         advance(task, registers);
 }
 
-void ts_task_on_signal(struct ts_task *task, const struct ts_event *event)
+void ts_task_on_signal(struct ts_traced_task *task, const struct ts_event *event)
 {
     struct user_regs_struct registers;
     if (!ts_task_read(task, &registers))
@@ -261,7 +264,7 @@ void ts_task_on_signal(struct ts_task *task, const struct ts_event *event)
         postpone(task, event, &registers);
 }
 
-static void enter_handler(struct ts_task *task, const struct user_regs_struct *registers)
+static void enter_handler(struct ts_traced_task *task, const struct user_regs_struct *registers)
 {
     struct ts_x86_space *space = task->space;
     struct ts_snapshot *snapshot = &task->snapshot;
@@ -276,7 +279,7 @@ static void enter_handler(struct ts_task *task, const struct user_regs_struct *r
     ts_task_send(task, *registers, snapshot->clock, ts_remote_code(space, space->routines.obey));
 }
 
-void ts_task_on_stop(struct ts_task *task, const struct ts_event *event)
+void ts_task_on_stop(struct ts_traced_task *task, const struct ts_event *event)
 {
     struct user_regs_struct registers;
     if (!ts_task_read(task, &registers))

@@ -3,12 +3,12 @@
 
 #include <elf.h>
 
-bool ts_task_read(const struct ts_task *task, struct user_regs_struct *out)
+bool ts_task_read(const struct ts_traced_task *task, struct user_regs_struct *out)
 {
     return ts_tracee_read_set(task->tid, NT_PRSTATUS, out, sizeof *out) == sizeof *out;
 }
 
-void ts_task_write(const struct ts_task *task, const struct user_regs_struct *registers)
+void ts_task_write(const struct ts_traced_task *task, const struct user_regs_struct *registers)
 {
     ts_tracee_write_set(task->tid, NT_PRSTATUS, registers, sizeof *registers);
 }
@@ -87,7 +87,7 @@ static uint32_t cell_of_start(struct ts_x86_space *space, uint32_t block_id, uns
     return ts_space_entry(space, id)->cell;
 }
 
-void ts_snapshot_abandon(struct ts_task *task, struct ts_snapshot *snapshot)
+void ts_snapshot_abandon(struct ts_traced_task *task, struct ts_snapshot *snapshot)
 {
     struct ts_x86_space *space = task->space;
     struct ts_tally *tally = &ts_area_bank(task->area, snapshot->translated.gs_base)->tally;
@@ -103,7 +103,8 @@ void ts_snapshot_abandon(struct ts_task *task, struct ts_snapshot *snapshot)
     tally->clock = snapshot->clock;
 }
 
-void ts_task_send(struct ts_task *task, struct user_regs_struct own, uint64_t clock, uint64_t code)
+void ts_task_send(struct ts_traced_task *task, struct user_regs_struct own, uint64_t clock,
+                  uint64_t code)
 {
     task->own_gs = own.gs_base;
     own.gs_base = (uintptr_t)task->area->thread->model.tally - TS_GS_TALLY;
@@ -114,7 +115,7 @@ void ts_task_send(struct ts_task *task, struct user_regs_struct own, uint64_t cl
     ts_task_write(task, &own);
 }
 
-void ts_task_settle(struct ts_task *task)
+void ts_task_settle(struct ts_traced_task *task)
 {
     struct user_regs_struct registers;
     uint32_t index;

@@ -159,7 +159,7 @@ static struct ts_watched_range remote_range(const struct ts_segment_pair *segmen
 
 void ts_space_attached(struct ts_x86_space *space)
 {
-    struct ts_assembler *a = &space->assembler;
+    struct ts_x86_emitter *a = &space->assembler;
     a->origin = (uint32_t)space->region.remote;
     for (uint32_t at = space->routines.relocations; at < space->routines.relocations_end; at += 4) {
         uint8_t *place = a->code + space->code_size + ts_load(a->code + at, 4, false);

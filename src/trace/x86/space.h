@@ -106,7 +106,7 @@ struct ts_x86_space {
     GError *error; /* Once it is set, the program cannot go on. */
 
     struct ts_segment_pair region;
-    struct ts_assembler assembler;
+    struct ts_x86_emitter assembler;
     uint32_t code_size, links_used, links_size;
     struct ts_routines routines; /* As positions in the cache. */
     struct ts_runtime_process *process;

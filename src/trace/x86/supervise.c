@@ -32,7 +32,7 @@ static void harvest(struct supervisor *supervisor, struct ts_x86_space *space)
                              supervisor->profile, &supervisor->error);
 }
 
-static void leave_space(struct supervisor *supervisor, struct ts_task *task)
+static void leave_space(struct supervisor *supervisor, struct ts_traced_task *task)
 {
     struct ts_x86_space *space = g_steal_pointer(&task->space);
     if (task->area)
@@ -43,14 +43,15 @@ static void leave_space(struct supervisor *supervisor, struct ts_task *task)
     }
 }
 
-static struct ts_task *find_task(const struct supervisor *supervisor, pid_t tid)
+static struct ts_traced_task *find_task(const struct supervisor *supervisor, pid_t tid)
 {
     return g_hash_table_lookup(supervisor->tasks, GINT_TO_POINTER(tid));
 }
 
-static struct ts_task *add_task(struct supervisor *supervisor, pid_t tid, enum ts_task_state state)
+static struct ts_traced_task *add_task(struct supervisor *supervisor, pid_t tid,
+                                       enum ts_task_state state)
 {
-    struct ts_task *task = g_new0(struct ts_task, 1);
+    struct ts_traced_task *task = g_new0(struct ts_traced_task, 1);
     task->tid = tid;
     task->state = state;
     g_hash_table_insert(supervisor->tasks, GINT_TO_POINTER(tid), task);
@@ -59,7 +60,7 @@ static struct ts_task *add_task(struct supervisor *supervisor, pid_t tid, enum t
 
 static void remove_task(struct supervisor *supervisor, pid_t tid)
 {
-    struct ts_task *task = find_task(supervisor, tid);
+    struct ts_traced_task *task = find_task(supervisor, tid);
     if (task)
         leave_space(supervisor, task);
     g_hash_table_remove(supervisor->tasks, GINT_TO_POINTER(tid));
@@ -93,7 +94,7 @@ static void nudge_threads(const struct ts_x86_space *space)
     }
 }
 
-static void serve(struct ts_task *task)
+static void serve(struct ts_traced_task *task)
 {
     struct ts_x86_space *space = task->space;
     struct ts_runtime_thread *thread = task->area->thread;
@@ -119,7 +120,7 @@ static void serve(struct ts_task *task)
 static void handle(struct supervisor *supervisor, const struct ts_event *event);
 
 /* Takes a space's error as ours, unless it comes of the thread's being killed as we read it. */
-static void check_space(struct supervisor *supervisor, struct ts_task *task)
+static void check_space(struct supervisor *supervisor, struct ts_traced_task *task)
 {
     struct user_regs_struct registers;
     if (!task->space || !task->space->error)
@@ -129,9 +130,9 @@ static void check_space(struct supervisor *supervisor, struct ts_task *task)
     g_clear_error(&task->space->error);
 }
 
-typedef bool starter(struct ts_task *task, struct ts_event *other, GError **error);
+typedef bool starter(struct ts_traced_task *task, struct ts_event *other, GError **error);
 
-static void start(struct supervisor *supervisor, struct ts_task *task, starter *how)
+static void start(struct supervisor *supervisor, struct ts_traced_task *task, starter *how)
 {
     struct ts_event other = {0};
     how(task, &other, &supervisor->error);
@@ -167,7 +168,7 @@ static void on_exec(struct supervisor *supervisor, const struct ts_event *event)
         ts_tracee_detach(event->tid, 0);
         return;
     }
-    struct ts_task *task = add_task(supervisor, event->tid, TS_TASK_UNBORN);
+    struct ts_traced_task *task = add_task(supervisor, event->tid, TS_TASK_UNBORN);
     if (supervisor->error ||
         !(task->space = ts_space_create(supervisor->request, event->tid, NULL, &supervisor->error)))
         return;
@@ -176,9 +177,9 @@ static void on_exec(struct supervisor *supervisor, const struct ts_event *event)
     start(supervisor, task, ts_task_start_program);
 }
 
-static void on_new_task(struct supervisor *supervisor, struct ts_task *parent, pid_t tid)
+static void on_new_task(struct supervisor *supervisor, struct ts_traced_task *parent, pid_t tid)
 {
-    struct ts_task *child = find_task(supervisor, tid);
+    struct ts_traced_task *child = find_task(supervisor, tid);
     if (child && child->state == TS_TASK_EXITING) { /* It was killed before it ran. */
         ts_tracee_resume(parent->tid, TS_RUN_FREELY, 0);
         return;
@@ -196,7 +197,7 @@ static void on_new_task(struct supervisor *supervisor, struct ts_task *parent, p
         start(supervisor, child, ts_task_start_child);
 }
 
-static void on_stopped_task(struct supervisor *supervisor, struct ts_task *task,
+static void on_stopped_task(struct supervisor *supervisor, struct ts_traced_task *task,
                             const struct ts_event *event)
 {
     task->space->reader = task->tid;
@@ -224,7 +225,7 @@ static void on_stopped_task(struct supervisor *supervisor, struct ts_task *task,
 
 static void handle(struct supervisor *supervisor, const struct ts_event *event)
 {
-    struct ts_task *task = find_task(supervisor, event->tid);
+    struct ts_traced_task *task = find_task(supervisor, event->tid);
     if (event->kind >= TS_EVENT_ENDED) {
         if (event->kind == TS_EVENT_ENDED)
             remove_task(supervisor, event->tid);
@@ -261,7 +262,7 @@ static void end_all(struct supervisor *supervisor)
 
 static void interrupt_if_muffled(void *tid, void *task, void *unused G_GNUC_UNUSED)
 {
-    if (((struct ts_task *)task)->muffled)
+    if (((struct ts_traced_task *)task)->muffled)
         ts_tracee_interrupt(GPOINTER_TO_INT(tid));
 }
 
@@ -313,7 +314,7 @@ static bool next_event(struct supervisor *supervisor, struct ts_event *out)
 
 static gboolean is_announced(void *tid G_GNUC_UNUSED, void *task, void *unused G_GNUC_UNUSED)
 {
-    return ((struct ts_task *)task)->state != TS_TASK_UNANNOUNCED;
+    return ((struct ts_traced_task *)task)->state != TS_TASK_UNANNOUNCED;
 }
 
 static void supervise(struct supervisor *supervisor)

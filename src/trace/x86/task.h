@@ -24,7 +24,7 @@ enum ts_task_state {
     TS_TASK_EXITING,
 };
 
-struct ts_task {
+struct ts_traced_task {
     pid_t tid;
     enum ts_task_state state;
     struct ts_x86_space *space; /* NULL until the command's exec. */
@@ -39,7 +39,7 @@ struct ts_task {
     bool muffled; /* We have blocked a timer's signal for a moment. */
 
     /* How it is to start. The snapshot is its parent's. */
-    enum ts_command command;
+    enum ts_runtime_command command;
     uint64_t region_address, parent_area;
     uint32_t function;
     bool collecting, born_stopped;
@@ -47,40 +47,42 @@ struct ts_task {
 
 /* snapshot.c */
 
-bool ts_task_read(const struct ts_task *task, struct user_regs_struct *out);
-void ts_task_write(const struct ts_task *task, const struct user_regs_struct *registers);
+bool ts_task_read(const struct ts_traced_task *task, struct user_regs_struct *out);
+void ts_task_write(const struct ts_traced_task *task, const struct user_regs_struct *registers);
 
 /* False unless the registers are at a mark. `area` is the one that their gs points into. */
 bool ts_snapshot_take(const struct ts_x86_space *space, const struct ts_area *area, uint64_t own_gs,
                       const struct user_regs_struct *registers, struct ts_snapshot *out);
 
 /* The rest of the snapshot's block will not run: makes the counts and the clock say so. */
-void ts_snapshot_abandon(struct ts_task *task, struct ts_snapshot *snapshot);
+void ts_snapshot_abandon(struct ts_traced_task *task, struct ts_snapshot *snapshot);
 
 /* The function that the snapshot's block belongs to. */
 uint32_t ts_snapshot_function(const struct ts_x86_space *space, const struct ts_snapshot *snapshot);
 
 /* Sets the thread's registers so that it goes to `code` with the program's state `own`. */
-void ts_task_send(struct ts_task *task, struct user_regs_struct own, uint64_t clock, uint64_t code);
+void ts_task_send(struct ts_traced_task *task, struct user_regs_struct own, uint64_t clock,
+                  uint64_t code);
 
 /* Counts what a thread that is ending has done of its last block. */
-void ts_task_settle(struct ts_task *task);
+void ts_task_settle(struct ts_traced_task *task);
 
 /* signals.c. Each resumes the thread, unless it sets task->space->error. */
 
-void ts_task_on_signal(struct ts_task *task, const struct ts_event *event);
-void ts_task_on_stop(struct ts_task *task, const struct ts_event *event);
+void ts_task_on_signal(struct ts_traced_task *task, const struct ts_event *event);
+void ts_task_on_stop(struct ts_traced_task *task, const struct ts_event *event);
 
 /* Call this first at any stop of a thread that has a signal muffled. */
-void ts_task_unmuffle(struct ts_task *task);
+void ts_task_unmuffle(struct ts_traced_task *task);
 
 /* birth.c. Each leaves the thread ready to be resumed. If the thread ends meanwhile, that event is
  * given in `other`, whose tid is otherwise left alone. */
 
-bool ts_task_start_program(struct ts_task *task, struct ts_event *other, GError **error);
+bool ts_task_start_program(struct ts_traced_task *task, struct ts_event *other, GError **error);
 
 /* Prepares `child` at its parent's TS_EVENT_NEW_TASK. */
-bool ts_task_conceive(struct ts_task *child, const struct ts_task *parent, GError **error);
+bool ts_task_conceive(struct ts_traced_task *child, const struct ts_traced_task *parent,
+                      GError **error);
 
 /* At the child's first stop. */
-bool ts_task_start_child(struct ts_task *task, struct ts_event *other, GError **error);
+bool ts_task_start_child(struct ts_traced_task *task, struct ts_event *other, GError **error);

@@ -120,7 +120,7 @@ struct ts_space *guest_space(const struct ts_abi *abi, uintptr_t base,
 void guest_registers(const struct ts_abi *abi, const void *cpu, struct ts_registers *out)
 {
     enum { AARCH64_FIRST = 8, PPC_LINK = 64, GENERAL = 32 };
-    bool is_x86 = abi->link == TS_NO_REGISTER,
+    bool is_x86 = ts_call_pushes_return(abi),
          is_ppc = abi->elf_machine == EM_PPC || abi->elf_machine == EM_PPC64;
     const uint8_t *words =
         (const uint8_t *)cpu + (abi->elf_machine == EM_AARCH64 ? AARCH64_FIRST * 8 : 0);

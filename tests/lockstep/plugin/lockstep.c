@@ -142,13 +142,13 @@ static void before_instruction(unsigned cpu, void *data)
     g_mutex_lock(&lock);
     if (!thread) {
         thread = g_new0(struct thread, 1);
-        shadow_init(&thread->shadow, abi->link == TS_NO_REGISTER ? abi->word_size : 0);
+        shadow_init(&thread->shadow, ts_call_pushes_return(abi) ? abi->word_size : 0);
     }
     guest_registers(abi, state, &registers);
     registers.pc = now.pc;
     now.sp = registers.values[abi->sp];
     space->read(NULL, now.sp, word, abi->word_size);
-    now.link = abi->link == TS_NO_REGISTER
+    now.link = ts_call_pushes_return(abi)
                    ? ts_load(word, abi->word_size, false)
                    : registers.values[abi->link] & abi->address_mask & ~(uint64_t)abi->has_modes;
     now.second_link = abi->second_link == TS_NO_REGISTER ? 0 : registers.values[abi->second_link];

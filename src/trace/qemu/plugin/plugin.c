@@ -5,7 +5,6 @@
  * as all the rest and matter only to programs that longjmp, throw or switch stacks. So the plugin
  * watches the stack at the start, for a while after it meets new code that may do those things, and
  * for good once the reader has seen one of them or there are threads. */
-#include "core/isa/platform.h"
 #include "process/maps.h"
 #include "trace/qemu/plugin/api.h"
 #include "trace/qemu/plugin/describe.h"
@@ -24,7 +23,6 @@ int qemu_plugin_version = 1;
 
 static qemu_plugin_id_t plugin;
 static const struct ts_abi *abi;
-static const struct ts_platform *platform;
 static uintptr_t displacement; /* From the program's addresses to ours. */
 static bool has_threads;
 
@@ -290,14 +288,14 @@ static void note_handler(uint64_t action)
 
 static uint64_t sp_of_context(uint64_t context)
 {
-    uint64_t registers = read_word(context + platform->context_registers);
+    uint64_t registers = read_word(context + abi->system_calls.context_registers);
     const uint8_t *slot = memchr(abi->signal.slots, abi->sp, abi->signal.count);
     return read_word(registers + (uint64_t)(slot - abi->signal.slots) * abi->word_size);
 }
 
 static bool is_exec(int64_t number)
 {
-    return number == platform->execve || number == platform->execveat;
+    return number == abi->system_calls.execve || number == abi->system_calls.execveat;
 }
 
 static void on_system_call(qemu_plugin_id_t id G_GNUC_UNUSED, unsigned cpu G_GNUC_UNUSED,
@@ -309,13 +307,14 @@ static void on_system_call(qemu_plugin_id_t id G_GNUC_UNUSED, unsigned cpu G_GNU
     if (met_new_file)
         ts_writer_submit();
     met_new_file = false;
-    if (number == platform->rt_sigaction || (number && number == platform->sigaction)) {
+    if (number == abi->system_calls.rt_sigaction ||
+        (number && number == abi->system_calls.sigaction)) {
         note_handler(a2);
-    } else if (number && number == platform->swapcontext) {
+    } else if (number && number == abi->system_calls.swapcontext) {
         context_sp = a2 ? sp_of_context(a2) : 0;
     } else if (is_exec(number)) {
         __atomic_fetch_add(&ts_shared->execs, 1, __ATOMIC_RELAXED);
-        read_program(number == platform->execve ? a1 : a2, ts_shared->exec_path,
+        read_program(number == abi->system_calls.execve ? a1 : a2, ts_shared->exec_path,
                      sizeof ts_shared->exec_path);
     } else if (number == abi->system_calls.clone && (a1 & (CLONE_VM | CLONE_VFORK)) == CLONE_VM &&
                !has_threads) {
@@ -346,7 +345,7 @@ static void on_system_call_return(qemu_plugin_id_t id G_GNUC_UNUSED, unsigned cp
         __atomic_fetch_sub(&ts_shared->execs, 1, __ATOMIC_RELAXED);
     else if (is_signal_return(number) && result != RESTARTED)
         ts_write_value(TS_EVENT_SIGNAL_RETURN, 0);
-    else if (number == platform->swapcontext && result == REGISTERS_REPLACED)
+    else if (number == abi->system_calls.swapcontext && result == REGISTERS_REPLACED)
         note_context_switch();
     /* Each call that maps memory returns the address of a page. */
     else if (result && result % GUEST_PAGE == 0)
@@ -376,7 +375,6 @@ int qemu_plugin_install(qemu_plugin_id_t id, const void *info G_GNUC_UNUSED, int
         return 1;
     plugin = id;
     abi = ts_abi_named(ts_shared->abi);
-    platform = ts_platform_of(abi);
     register_callbacks(id);
     return 0;
 }

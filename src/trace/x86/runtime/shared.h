@@ -54,7 +54,7 @@ struct ts_link {
     union {
         uint64_t return_address, retry;
     };
-    struct ts_edge edge;
+    struct ts_call_edge edge;
     uint32_t guard; /* The supervisor's: the branch into its quick version, or 0. */
 };
 
@@ -121,7 +121,7 @@ enum ts_request {
 enum ts_refusal { TS_REFUSE_UNTRACED_CLONE, TS_REFUSE_OWN_MEMORY, TS_REFUSE_NO_MEMORY };
 
 /* What the supervisor asks of the runtime, along `link`. */
-enum ts_command {
+enum ts_runtime_command {
     TS_COMMAND_START_PROGRAM,
     TS_COMMAND_START_THREAD,
     TS_COMMAND_START_AS_PARENT, /* It shares its parent's stack, as after vfork. */

@@ -1,7 +1,5 @@
 #include "core/isa/skim.h"
 
-#include <elf.h>
-
 enum { REX = 0x4, REX_W = 8, REX_R = 4, REX_B = 1, ESCAPE = 0x0f, SP = 4, REGISTER_MODE = 3 };
 
 /* The low bits of a form are the size of its immediate. */
@@ -85,7 +83,7 @@ static uint16_t registers_named(const uint8_t *bytes, unsigned form, unsigned re
     return (uint16_t)(named & ~(1U << SP));
 }
 
-static bool skim_x86_64(const uint8_t *bytes, uint64_t address, struct ts_skimmed *out)
+bool ts_x86_64_skim(const uint8_t *bytes, uint64_t address, struct ts_skimmed *out)
 {
     enum {
         OPERAND_SIZE = 0x66,
@@ -120,9 +118,4 @@ static bool skim_x86_64(const uint8_t *bytes, uint64_t address, struct ts_skimme
         out->pushed = opcode < POP ? 8 : -8;
     }
     return true;
-}
-
-ts_skimmer *ts_skimmer_for(const struct ts_abi *abi)
-{
-    return abi->elf_machine == EM_X86_64 ? skim_x86_64 : NULL;
 }

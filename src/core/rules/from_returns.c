@@ -1,6 +1,6 @@
-#include "core/rules/way_out.h"
+#include "core/rules/from_returns.h"
 
-#include "core/flow/way_in.h"
+#include "core/flow/entry_flow.h"
 #include "core/values/derive.h"
 
 enum { MAX_INSTRUCTIONS = 8192 };
@@ -18,7 +18,7 @@ static bool are_comparable(const struct ts_expression *a, const struct ts_expres
     return a->base == b->base && a->loads == b->loads;
 }
 
-static void leaving(void *context, struct ts_node *node, const struct ts_state *state,
+static void leaving(void *context, struct ts_flow_node *node, const struct ts_state *state,
                     struct ts_value destination)
 {
     struct exits *exits = context;
@@ -44,8 +44,9 @@ static void leaving(void *context, struct ts_node *node, const struct ts_state *
     ts_rule_keep_common(exits->first, other);
 }
 
-enum ts_way_out ts_way_out(struct ts_code *code, const struct ts_way_out_request *from,
-                           struct ts_rule_buffer *out)
+enum ts_returns_result ts_rule_from_returns(struct ts_code *code,
+                                            const struct ts_returns_request *from,
+                                            struct ts_rule_buffer *out)
 {
     static const enum ts_calls_policy policies[] = {TS_CALLS_END_PATHS, TS_CALLS_SEARCHED,
                                                     TS_CALLS_SUMMARISED};
@@ -53,8 +54,8 @@ enum ts_way_out ts_way_out(struct ts_code *code, const struct ts_way_out_request
     struct ts_walk_request request = ts_request_for(code, from->place, from->bounds);
     struct ts_flow *flow = ts_flow_create(code, &request, true, MAX_INSTRUCTIONS);
     struct exits *exits = TS_NEW(code->scratch, struct exits, 1);
-    enum ts_way_out result = TS_WAY_OUT_NONE;
-    for (size_t i = 0; flow && exits && i < TS_COUNT(policies) && result == TS_WAY_OUT_NONE; i++) {
+    enum ts_returns_result result = TS_RETURNS_NONE;
+    for (size_t i = 0; flow && exits && i < TS_COUNT(policies) && result == TS_RETURNS_NONE; i++) {
         flow->tail_jump = from->tail_jump;
         flow->starts_at_return = from->is_return;
         if (!ts_flow_solve(flow, policies[i]))
@@ -63,7 +64,7 @@ enum ts_way_out ts_way_out(struct ts_code *code, const struct ts_way_out_request
         exits->first = out;
         ts_flow_replay(flow, &(struct ts_observer){.context = exits, .leaving = leaving});
         if (exits->count)
-            result = exits->disagree ? TS_WAY_OUT_AMBIGUOUS : TS_WAY_OUT_FOUND;
+            result = exits->disagree ? TS_RETURNS_AMBIGUOUS : TS_RETURNS_FOUND;
         if (i ? flow->over_limit : !from->past_calls)
             break;
     }

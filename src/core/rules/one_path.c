@@ -1,6 +1,6 @@
-#include "core/rules/short_way.h"
+#include "core/rules/one_path.h"
 
-#include "core/flow/way_in.h"
+#include "core/flow/entry_flow.h"
 #include "core/isa/skim.h"
 #include "core/rules/walked.h"
 #include "core/values/derive.h"
@@ -12,7 +12,7 @@ enum { SMALLEST_FUNCTION = 512, BYTES_FOR_A_NODE = 2, NODES_FOR_A_SEARCH = 8 };
 static bool is_plain(const struct ts_abi *abi, const struct ts_rule *claim)
 {
     uint64_t usual = abi->preserved | TS_BIT(abi->sp), saved = 0;
-    if (abi->link != TS_NO_REGISTER)
+    if (ts_has_link_register(abi))
         usual |= TS_BIT(abi->link);
     for (unsigned i = 0; i < claim->saved_count; i++) {
         if (!ts_expression_is_in_frame(&claim->saved[i]) ||
@@ -20,7 +20,7 @@ static bool is_plain(const struct ts_abi *abi, const struct ts_rule *claim)
             return false;
         saved |= TS_BIT(claim->saved[i].target);
     }
-    return claim->witness == TS_WITNESS_CFI && claim->kind == TS_RULE_CALLED &&
+    return claim->source == TS_FROM_CFI && claim->kind == TS_RULE_CALLED &&
            !((saved | ts_rule_inputs(claim)) & ~usual);
 }
 
@@ -30,7 +30,7 @@ static void copy_without_popped(const struct ts_abi *abi, const struct ts_rule_b
 {
     const struct ts_expression *cfa = &table->rule.cfa;
     out->rule = table->rule;
-    out->rule.witness = TS_WITNESS_WAY_IN;
+    out->rule.source = TS_FROM_ENTRY;
     out->rule.saved = out->saved;
     out->rule.saved_count = 0;
     out->row = table->row;
@@ -83,7 +83,7 @@ static bool is_steady(struct ts_code *code, const struct ts_rule_buffer *claim)
     const struct ts_abi *abi = code->image->abi;
     struct ts_table bytes = ts_image_bytes_from(code->image, claim->row.start);
     struct ts_instruction *instruction = ts_arena_take(code->scratch, 1, sizeof *instruction);
-    ts_skimmer *skim = ts_skimmer_for(abi);
+    ts_skimmer *skim = abi->skim;
     uint64_t guarded = ts_rule_inputs(&claim->rule) | claim->rule.same, changed = 0;
     if (!instruction || abi->has_modes || abi->callee_may_pop)
         return false;
@@ -131,8 +131,8 @@ static bool confirm(struct ts_code *code, const struct ts_function *function, ui
     return row == known || ts_note(code, TS_LEARNT_ROW, claim->row.start, row);
 }
 
-bool ts_short_way_in(struct ts_code *code, const struct ts_function *function, struct ts_pc pc,
-                     const struct ts_rule_buffer *table, struct ts_rule_buffer *out)
+bool ts_one_path_rule(struct ts_code *code, const struct ts_function *function, struct ts_pc pc,
+                      const struct ts_rule_buffer *table, struct ts_rule_buffer *out)
 {
     if (function->body.end - function->body.start < SMALLEST_FUNCTION || !function->certain ||
         !is_plain(code->image->abi, &table->rule) ||

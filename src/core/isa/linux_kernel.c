@@ -1,0 +1,6 @@
+#include "core/isa/environment.h"
+
+const struct ts_environment ts_linux_kernel = {
+    .name = "Linux kernel",
+    .privileged = true,
+};
