@@ -4,7 +4,7 @@
 
 #include "formats/perf_data.h"
 #include "samples/record_queue.h"
-#include "samples/sample_pool.h"
+#include "samples/unwinders.h"
 
 #include <zstd.h>
 
@@ -38,7 +38,7 @@ struct ts_perf_reader {
     bool big_endian;
     struct ts_profile *profile;
     struct ts_samples *samples;
-    struct ts_sample_pool *pool; /* From the first sample on. */
+    struct ts_unwinders *pool; /* From the first sample on. */
 
     GPtrArray *events; /* struct ts_perf_event */
     TS_INTERNED(struct ts_perf_id) ids;

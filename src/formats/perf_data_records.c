@@ -54,12 +54,23 @@ static void release_block(void *context, void *owner)
     }
 }
 
+static void sample_done(const struct ts_sample *sample)
+{
+    release_block(sample->owner, (void *)(uintptr_t)sample->tag);
+}
+
 static void use_sample(struct ts_perf_reader *reader, const struct ts_perf_record *record,
                        struct ts_perf_block *block)
 {
     if (!reader->pool)
-        reader->pool = ts_sample_pool_create(reader->samples, release_block, reader);
-    ts_sample_pool_add(reader->pool, record, block);
+        reader->pool = ts_unwinders_create(reader->samples);
+    struct ts_sample *sample = ts_unwinders_new_sample(reader->pool, record->pid, record->tid, 0);
+    ts_sample_from_record(sample, record);
+    sample->amount = 1;
+    sample->done = sample_done;
+    sample->owner = reader;
+    sample->tag = (uintptr_t)block;
+    ts_unwinders_submit(reader->pool, sample);
     reader->first_sample = reader->first_sample ?: record->time;
     reader->last_sample = MAX(reader->last_sample, record->time);
 }
@@ -282,7 +293,7 @@ bool ts_perf_read_pipe(struct ts_perf_reader *reader, struct ts_reader head, int
 void ts_perf_finish_records(struct ts_perf_reader *reader)
 {
     while (use_earliest(reader, UINT64_MAX)) {}
-    g_clear_pointer(&reader->pool, ts_sample_pool_destroy);
+    g_clear_pointer(&reader->pool, ts_unwinders_destroy);
     release_block(reader, g_steal_pointer(&reader->inflated.block));
     ZSTD_freeDCtx(g_steal_pointer(&reader->decompressor));
     ts_progress_clear();

@@ -1,4 +1,4 @@
-#include "samples/samples_private.h"
+#include "samples/collector.h"
 
 #include "base/lock.h"
 
@@ -20,8 +20,10 @@ struct ts_collector {
     struct ts_samples *samples;
     struct ts_walker *walker;
 
+    uint32_t generation; /* Of the profile that the nodes and locations below belong to. */
+
     /* The stack that was unwound last. */
-    const struct ts_task *task;
+    struct ts_sample old;
     struct ts_walked_stack stack;
     GArray *kernel; /* uint64_t addresses inside instructions, leaf first */
 
@@ -33,8 +35,6 @@ struct ts_collector *ts_collector_create(struct ts_samples *samples)
 {
     struct ts_collector *collector = g_new0(struct ts_collector, 1);
     collector->samples = samples;
-    memset(collector->end_locations, UINT8_MAX, sizeof collector->end_locations);
-    memset(collector->flaw_locations, UINT8_MAX, sizeof collector->flaw_locations);
     collector->walker = ts_walker_create(samples->analysis);
     collector->kernel = g_array_new(false, false, sizeof(uint64_t));
     for (unsigned i = 0; i < REMEMBERED_STACKS; i++)
@@ -54,136 +54,109 @@ void ts_collector_destroy(struct ts_collector *collector)
     g_free(collector);
 }
 
-static struct ts_walk_target begin_sample(struct ts_collector *collector,
-                                          const struct ts_task *task, const struct ts_abi *abi)
+static void read_kernel_chain(struct ts_collector *collector, const struct ts_sample *sample)
 {
-    collector->task = task;
-    g_array_set_size(collector->kernel, 0);
-    return (struct ts_walk_target){.abi = abi,
-                                   .mappings = task->mappings,
-                                   .tid = collector->samples->live ? task->thread->pid : 0};
-}
-
-static struct ts_unwound outcome(const struct ts_walked_stack *stack, bool is_copy)
-{
-    return (struct ts_unwound){.end = stack->end,
-                               .depth = stack->count,
-                               .copy_failed = is_copy && stack->end == TS_CUT_MEMORY,
-                               .unmapped = stack->unmapped};
-}
-
-struct ts_unwound ts_collector_unwind_thread(struct ts_collector *collector, struct ts_task *task,
-                                             const struct ts_abi *abi,
-                                             const struct ts_registers *registers,
-                                             const struct ts_table *snapshot)
-{
-    struct ts_walk_target target = begin_sample(collector, task, abi);
-    target.stands_still = !snapshot;
-    if (snapshot)
-        target.stack = *snapshot;
-    else
-        target.tid = task->thread->tid;
-    ts_walker_unwind(collector->walker, &target, registers, &collector->stack);
-    return outcome(&collector->stack, snapshot);
-}
-
-static void add_kernel_frame(struct ts_collector *collector, uint64_t address)
-{
-    address = ts_pc_inside((struct ts_pc){address, collector->kernel->len > 0});
-    g_array_append_val(collector->kernel, address);
-}
-
-/* Takes the kernel's frames from a sample's chain, and returns the rest: the user's. */
-static struct ts_reader split_chain(struct ts_collector *collector,
-                                    const struct ts_perf_record *record)
-{
-    struct ts_reader chain = record->sample.chain;
-    bool in_kernel = ts_perf_record_in_kernel(record);
-    while (ts_reader_left(&chain)) {
-        struct ts_reader rest = chain;
+    GArray *kernel = collector->kernel;
+    g_array_set_size(kernel, 0);
+    for (struct ts_reader chain = sample->kernel_chain; ts_reader_left(&chain);) {
         uint64_t word = ts_read(&chain, WORD);
-        if (word >= (uint64_t)PERF_CONTEXT_MAX)
-            in_kernel =
-                word != (uint64_t)PERF_CONTEXT_USER && word != (uint64_t)PERF_CONTEXT_GUEST_USER;
-        else if (!in_kernel)
-            return rest;
-        else if (word)
-            add_kernel_frame(collector, word);
+        uint64_t address = ts_pc_inside((struct ts_pc){word, kernel->len > 0});
+        if (word && word < (uint64_t)PERF_CONTEXT_MAX)
+            g_array_append_val(kernel, address);
     }
-    return chain;
+    if (sample->in_kernel && !kernel->len)
+        g_array_append_val(kernel, sample->pc);
 }
 
-/* False unless they include the pc and sp. */
-static bool load_registers(const struct ts_abi *abi, const struct ts_perf_record *record,
-                           struct ts_registers *out)
+static void set_empty(struct ts_walked_stack *stack, enum ts_stack_end end, enum ts_stack_flaw flaw)
 {
-    struct ts_reader words = record->sample.registers;
-    ts_registers_init(out, abi);
-    TS_EACH_BIT (index, record->layout->user_registers)
-        ts_registers_set_slot(out, abi, &abi->perf, (unsigned)index, ts_read(&words, WORD));
-    return out->pc && out->known & TS_BIT(abi->sp);
+    *stack = (struct ts_walked_stack){
+        .frames = stack->frames, .capacity = stack->capacity, .end = end, .flaw = flaw};
 }
 
-static void unwind_without_copy(struct ts_collector *collector, const struct ts_walk_target *target,
-                                const struct ts_perf_record *record, struct ts_reader chain)
+static void unwind_copy(struct ts_collector *collector, const struct ts_sample *sample,
+                        struct ts_walk_target *target)
 {
     struct ts_walked_stack *stack = &collector->stack;
-    uint64_t pc = record->sample.pc;
-    if (ts_reader_left(&chain)) {
-        ts_walker_follow_chain(collector->walker, target, chain, stack);
-    } else if (!ts_perf_record_in_kernel(record)) {
-        bool big_endian = __BYTE_ORDER__ == __ORDER_BIG_ENDIAN__;
-        ts_walker_follow_chain(collector->walker, target, ts_reader_of(&pc, sizeof pc, big_endian),
-                               stack);
-        if (stack->flaw)
-            stack->flaw = TS_FLAW_NO_STACK;
-    } else {
-        /* A kernel thread, or one that has given up its memory, has no more than its chain. */
-        bool whole = ts_reader_left(&record->sample.chain);
-        *stack = (struct ts_walked_stack){.frames = stack->frames,
-                                          .capacity = stack->capacity,
-                                          .end = whole ? TS_END_ROOT : TS_CUT_MEMORY,
-                                          .flaw = whole ? TS_FLAW_NONE : TS_FLAW_NO_STACK};
-    }
+    target->stack = sample->stack;
+    target->pieces = sample->pieces;
+    target->piece_count = sample->piece_count;
+    ts_walker_unwind(collector->walker, target, &sample->registers, stack);
+    /* During exec, the registers are still those of the program whose memory has gone. */
+    if (collector->kernel->len && stack->count == 1 && stack->frames[0].mapping == TS_NO_MAPPING)
+        set_empty(stack, TS_END_ROOT, TS_FLAW_NONE);
 }
 
-struct ts_unwound ts_collector_unwind_record(struct ts_collector *collector, struct ts_task *task,
-                                             const struct ts_perf_record *record)
+static void unwind_pc(struct ts_collector *collector, const struct ts_sample *sample,
+                      const struct ts_walk_target *target)
 {
-    const struct ts_perf_sample *sample = &record->sample;
-    const struct ts_abi *abi = ts_mappings_abi(task->mappings, collector->samples->abi);
-    struct ts_walk_target target = begin_sample(collector, task, abi);
-    struct ts_reader chain = split_chain(collector, record);
-    if (ts_perf_record_in_kernel(record) && !collector->kernel->len)
-        add_kernel_frame(collector, sample->pc);
-
-    struct ts_registers registers;
-    bool is_copy = abi && record->layout->sample_type & PERF_SAMPLE_STACK_USER &&
-                   sample->word_size && load_registers(abi, record, &registers);
-    if (is_copy) {
-        target.stack = (struct ts_table){registers.values[abi->sp], ts_reader_left(&sample->stack),
-                                         sample->stack.at};
-        ts_walker_unwind(collector->walker, &target, &registers, &collector->stack);
-        /* During exec, the registers are still those of the program whose memory has gone. */
-        if (collector->kernel->len && collector->stack.count == 1 &&
-            collector->stack.frames[0].mapping == TS_NO_MAPPING) {
-            collector->stack.count = 0;
-            collector->stack.end = TS_END_ROOT;
-        }
-    } else {
-        unwind_without_copy(collector, &target, record, chain);
+    struct ts_walked_stack *stack = &collector->stack;
+    if (sample->in_kernel) {
+        set_empty(stack, TS_CUT_MEMORY, TS_FLAW_NO_STACK);
+        return;
     }
-    return outcome(&collector->stack, is_copy);
+    bool big_endian = __BYTE_ORDER__ == __ORDER_BIG_ENDIAN__;
+    ts_walker_follow_chain(collector->walker, target, ts_reader_of(&sample->pc, WORD, big_endian),
+                           stack);
+    if (stack->flaw)
+        stack->flaw = TS_FLAW_NO_STACK;
 }
 
-static uint32_t base_node(struct ts_collector *collector)
+static void unwind(struct ts_collector *collector, struct ts_sample *sample)
+{
+    const struct ts_samples *samples = collector->samples;
+    const struct ts_followed_thread *thread = sample->task->thread;
+    struct ts_walked_stack *stack = &collector->stack;
+    struct ts_walk_target target = {.abi = sample->abi,
+                                    .mappings = sample->task->mappings,
+                                    .tid = samples->live ? thread->tid : 0,
+                                    .pid = thread->pid};
+    read_kernel_chain(collector, sample);
+    switch (sample->payload) {
+    case TS_PAYLOAD_NONE:
+        set_empty(stack, TS_END_ROOT, TS_FLAW_NONE);
+        break;
+    case TS_PAYLOAD_COPY:
+        unwind_copy(collector, sample, &target);
+        break;
+    case TS_PAYLOAD_STOPPED:
+        target.stands_still = samples->live;
+        target.bytes_at = samples->bytes_at;
+        target.context = samples->context;
+        ts_walker_unwind(collector->walker, &target, &sample->registers, stack);
+        break;
+    case TS_PAYLOAD_CHAIN:
+        ts_walker_follow_chain(collector->walker, &target, sample->user_chain, stack);
+        break;
+    case TS_PAYLOAD_PC:
+        unwind_pc(collector, sample, &target);
+        break;
+    }
+    sample->unwound = (struct ts_unwound){.end = stack->end,
+                                          .depth = stack->count,
+                                          .copy_failed = sample->payload == TS_PAYLOAD_COPY &&
+                                                         stack->end == TS_CUT_MEMORY,
+                                          .unmapped = stack->unmapped};
+}
+
+static void forget_nodes(struct ts_collector *collector)
+{
+    collector->generation = collector->samples->generation;
+    memset(collector->end_locations, UINT8_MAX, sizeof collector->end_locations);
+    memset(collector->flaw_locations, UINT8_MAX, sizeof collector->flaw_locations);
+    for (unsigned i = 0; i < REMEMBERED_STACKS; i++)
+        collector->remembered[i].serial = 0;
+}
+
+static uint32_t base_node(struct ts_collector *collector, struct ts_followed_thread *thread)
 {
     struct ts_profile *profile = collector->samples->profile;
-    struct ts_followed_thread *thread = collector->task->thread;
     const struct ts_walked_stack *stack = &collector->stack;
-    if (thread->index == TS_NONE)
+    if (thread->generation != collector->generation) {
+        thread->generation = collector->generation;
         thread->index = ts_profile_add_thread(profile, (uint32_t)thread->pid, (uint32_t)thread->tid,
                                               thread->name, thread->process_name);
+    }
     uint32_t root = ts_profile_thread(profile, thread->index)->root;
     if (!stack->flaw && stack->end == TS_END_ROOT)
         return root;
@@ -209,10 +182,10 @@ static uint32_t frames_in_common(const struct ts_walked_stack *a, const struct t
 }
 
 /* Returns the leaf's node. */
-static uint32_t add_user_frames(struct ts_collector *collector, uint32_t base)
+static uint32_t add_user_frames(struct ts_collector *collector, const struct ts_task *task,
+                                uint32_t base)
 {
     struct ts_samples *samples = collector->samples;
-    const struct ts_task *task = collector->task;
     struct ts_walked_stack stack = collector->stack;
     if (!stack.count)
         return base;
@@ -237,27 +210,94 @@ static uint32_t add_user_frames(struct ts_collector *collector, uint32_t base)
     return node;
 }
 
-uint32_t ts_collector_add(struct ts_collector *collector, uint64_t weight)
+static uint32_t add_kernel_frames(struct ts_collector *collector, uint32_t node)
 {
     struct ts_samples *samples = collector->samples;
-    struct ts_profile *profile = samples->profile;
-    if (collector->kernel->len)
-        ts_samples_want_kernel_names(samples);
-
-    ts_lock_briefly(&samples->lock);
-    uint32_t base = base_node(collector);
-    uint32_t node = add_user_frames(collector, base);
     /* With no names, one frame says as much as many. */
     guint count = collector->kernel->len;
     if (count && !samples->kallsyms)
         count = 1;
     while (count--) {
         uint64_t address = g_array_index(collector->kernel, uint64_t, count);
-        node = ts_profile_child(profile, node, ts_samples_kernel_location(samples, address));
+        node =
+            ts_profile_child(samples->profile, node, ts_samples_kernel_location(samples, address));
     }
-    ts_profile_add_weight(profile, node, weight);
-    g_mutex_unlock(&samples->lock);
     return node;
+}
+
+static void add_amount(struct ts_samples *samples, uint32_t node, uint32_t metric, uint64_t time,
+                       uint64_t amount)
+{
+    (void)metric, (void)time;
+    ts_profile_add_weight(samples->profile, node, amount);
+}
+
+static void add(struct ts_collector *collector, struct ts_sample *sample)
+{
+    struct ts_samples *samples = collector->samples;
+    if (collector->kernel->len)
+        ts_samples_want_kernel_names(samples);
+
+    ts_lock_briefly(&samples->lock);
+    struct ts_profile *profile = samples->profile;
+    if (collector->generation != samples->generation)
+        forget_nodes(collector);
+    uint32_t node = base_node(collector, sample->task->thread);
+    node = add_kernel_frames(collector, add_user_frames(collector, sample->task, node));
+    if (sample->marker)
+        node = ts_profile_child(profile, node, ts_profile_marker(profile, sample->marker));
+    sample->node = node;
+    add_amount(samples, node, sample->metric, sample->time, sample->amount);
+    for (unsigned i = 0; i < sample->other_count; i++)
+        add_amount(samples, node, sample->others[i].metric, sample->time, sample->others[i].amount);
+    g_mutex_unlock(&samples->lock);
+}
+
+void ts_collector_take(struct ts_collector *collector, struct ts_sample *sample)
+{
+    unwind(collector, sample);
+    add(collector, sample);
+}
+
+void ts_samples_add_to(struct ts_samples *samples, uint32_t node, uint32_t metric, uint64_t time,
+                       uint64_t amount)
+{
+    g_mutex_lock(&samples->lock);
+    add_amount(samples, node, metric, time, amount);
+    g_mutex_unlock(&samples->lock);
+}
+
+/* OLD FORMS */
+
+struct ts_unwound ts_collector_unwind_thread(struct ts_collector *collector, struct ts_task *task,
+                                             const struct ts_abi *abi,
+                                             const struct ts_registers *registers,
+                                             const struct ts_table *snapshot)
+{
+    collector->old = (struct ts_sample){.task = task,
+                                        .abi = abi,
+                                        .registers = *registers,
+                                        .payload = snapshot ? TS_PAYLOAD_COPY : TS_PAYLOAD_STOPPED};
+    if (snapshot)
+        collector->old.stack = *snapshot;
+    unwind(collector, &collector->old);
+    return collector->old.unwound;
+}
+
+struct ts_unwound ts_collector_unwind_record(struct ts_collector *collector, struct ts_task *task,
+                                             const struct ts_perf_record *record)
+{
+    collector->old = (struct ts_sample){.task = task};
+    ts_sample_from_record(&collector->old, record);
+    unwind(collector, &collector->old);
+    return collector->old.unwound;
+}
+
+uint32_t ts_collector_add(struct ts_collector *collector, uint64_t weight)
+{
+    collector->old.amount = weight;
+    add(collector, &collector->old);
+    return collector->old.node;
 }
 
 void ts_samples_add_again(struct ts_samples *samples, uint32_t node, uint64_t weight)

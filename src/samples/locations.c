@@ -109,9 +109,10 @@ static uint32_t jit_module(struct ts_samples *samples)
 
 static uint32_t location_of_jit_name(struct ts_samples *samples, struct ts_jit_name *name)
 {
-    if (name->location == TS_NONE)
+    if (name->generation != samples->generation)
         name->location = ts_profile_named_location(samples->profile, jit_module(samples), 0,
                                                    TS_LOCATION_JIT, name->text);
+    name->generation = samples->generation;
     return name->location;
 }
 

@@ -35,12 +35,54 @@ static void read_thread(struct ts_reader *reader, struct ts_perf_record *out)
     out->tid = (int32_t)ts_read(reader, 4);
 }
 
-static void skip_counts(struct ts_reader *reader, uint64_t format)
+static const uint64_t COUNT_TIMES = PERF_FORMAT_TOTAL_TIME_ENABLED | PERF_FORMAT_TOTAL_TIME_RUNNING;
+
+/* A group has its times once, before the counts. A lone event has them after its value. */
+static struct ts_reader read_counts(struct ts_reader *reader, uint64_t format)
 {
-    uint64_t count = format & PERF_FORMAT_GROUP ? ts_read(reader, WORD) : 1;
-    skip_fields(reader, format, PERF_FORMAT_TOTAL_TIME_ENABLED | PERF_FORMAT_TOTAL_TIME_RUNNING);
-    read_words(reader, count,
-               1 + __builtin_popcountll(format & (PERF_FORMAT_ID | PERF_FORMAT_LOST)));
+    uint64_t each = PERF_FORMAT_ID | PERF_FORMAT_LOST;
+    if (!(format & PERF_FORMAT_GROUP))
+        return read_words(reader, 1, 1 + __builtin_popcountll(format & (each | COUNT_TIMES)));
+    uint64_t count = ts_read(reader, WORD);
+    skip_fields(reader, format, COUNT_TIMES);
+    return read_words(reader, count, 1 + __builtin_popcountll(format & each));
+}
+
+bool ts_perf_next_count(const struct ts_perf_layout *layout, struct ts_reader *counts,
+                        struct ts_perf_count *out)
+{
+    uint64_t format = layout->read_format;
+    if (!ts_reader_left(counts))
+        return false;
+    out->value = ts_read(counts, WORD);
+    if (!(format & PERF_FORMAT_GROUP))
+        skip_fields(counts, format, COUNT_TIMES);
+    out->id = format & PERF_FORMAT_ID ? ts_read(counts, WORD) : 0;
+    skip_fields(counts, format, PERF_FORMAT_LOST);
+    return true;
+}
+
+bool ts_perf_sample_is_deferred(const struct ts_perf_sample *sample, uint64_t *cookie)
+{
+    struct ts_reader chain = sample->chain;
+    if (ts_reader_left(&chain) < 2 * WORD)
+        return false;
+    chain.at = chain.end - 2 * WORD;
+    bool is_deferred = ts_read(&chain, WORD) == TS_PERF_CONTEXT_USER_DEFERRED;
+    *cookie = ts_read(&chain, WORD);
+    return is_deferred;
+}
+
+/* The fields that samples and the trailers of other records both have after their times. */
+static void read_origin(struct ts_reader *reader, uint64_t fields, struct ts_perf_record *out)
+{
+    if (fields & PERF_SAMPLE_ID)
+        out->id = ts_read(reader, WORD);
+    skip_fields(reader, fields, PERF_SAMPLE_STREAM_ID);
+    if (fields & PERF_SAMPLE_CPU) {
+        out->cpu = (uint32_t)ts_read(reader, 4);
+        ts_read_bytes(reader, 4);
+    }
 }
 
 static void skip_branches(struct ts_reader *reader, uint64_t format)
@@ -77,22 +119,23 @@ static void read_sample(struct ts_reader *reader, struct ts_perf_record *out)
     struct ts_perf_sample *sample = &out->sample;
     uint64_t type = layout->sample_type;
 
-    skip_fields(reader, type, PERF_SAMPLE_IDENTIFIER);
+    if (type & PERF_SAMPLE_IDENTIFIER)
+        out->id = ts_read(reader, WORD);
     if (type & PERF_SAMPLE_IP)
         sample->pc = ts_read(reader, WORD);
     if (type & PERF_SAMPLE_TID)
         read_thread(reader, out);
     if (type & PERF_SAMPLE_TIME)
         out->time = ts_read(reader, WORD);
-    skip_fields(reader, type,
-                PERF_SAMPLE_ADDR | PERF_SAMPLE_ID | PERF_SAMPLE_STREAM_ID | PERF_SAMPLE_CPU);
+    skip_fields(reader, type, PERF_SAMPLE_ADDR);
+    read_origin(reader, type, out);
     sample->period = type & PERF_SAMPLE_PERIOD ? ts_read(reader, WORD) : layout->period;
     if (type & PERF_SAMPLE_READ)
-        skip_counts(reader, layout->read_format);
+        sample->counts = read_counts(reader, layout->read_format);
     if (type & PERF_SAMPLE_CALLCHAIN)
         sample->chain = read_words(reader, ts_read(reader, WORD), 1);
     if (type & PERF_SAMPLE_RAW)
-        ts_read_bytes(reader, ts_read(reader, 4));
+        sample->raw = ts_read_part(reader, ts_read(reader, 4));
     if (type & PERF_SAMPLE_BRANCH_STACK)
         skip_branches(reader, layout->branch_sample_type);
     if (type & PERF_SAMPLE_REGS_USER)
@@ -115,6 +158,9 @@ static void read_trailer(struct ts_reader *reader, struct ts_perf_record *out)
         read_thread(&trailer, out);
     if (fields & PERF_SAMPLE_TIME)
         out->time = ts_read(&trailer, WORD);
+    read_origin(&trailer, fields, out);
+    if (fields & PERF_SAMPLE_IDENTIFIER)
+        out->id = ts_read(&trailer, WORD);
 }
 
 static void read_file_identity(struct ts_reader *reader, struct ts_perf_record *out)
@@ -125,7 +171,8 @@ static void read_file_identity(struct ts_reader *reader, struct ts_perf_record *
         struct ts_reader room = ts_read_part(reader, BUILD_ID_ROOM);
         out->mapping.build_id = ts_read_part(&room, size);
     } else {
-        ts_read_bytes(reader, WORD); /* The device. */
+        out->mapping.major = (uint32_t)ts_read(reader, 4);
+        out->mapping.minor = (uint32_t)ts_read(reader, 4);
         out->mapping.inode = ts_read(reader, WORD);
         ts_read_bytes(reader, WORD); /* The inode's generation. */
     }
@@ -184,6 +231,10 @@ bool ts_perf_record_parse(const struct ts_perf_layout *layout, const void *bytes
     case PERF_RECORD_FORK:
     case PERF_RECORD_EXIT:
         read_task(&reader, out);
+        break;
+    case TS_PERF_RECORD_CALLCHAIN_DEFERRED:
+        out->deferred.cookie = ts_read(&reader, WORD);
+        out->deferred.chain = read_words(&reader, ts_read(&reader, WORD), 1);
         break;
     case PERF_RECORD_LOST:
         ts_read_bytes(&reader, WORD); /* The event's id. */

@@ -85,6 +85,9 @@ struct ts_samples *ts_samples_create(const struct ts_samples_options *options,
     samples->build_ids = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
     g_mutex_init(&samples->lock);
     samples->profile = profile;
+    samples->generation = 1;
+    samples->bytes_at = options->bytes_at;
+    samples->context = options->context;
     samples->file_modules = g_array_new(false, true, sizeof(uint32_t));
     samples->unnamed = g_array_new(false, false, sizeof(struct ts_unnamed_code));
     g_array_set_clear_func(samples->unnamed, clear_unnamed);
@@ -109,6 +112,18 @@ void ts_samples_destroy(struct ts_samples *samples)
     g_free(samples->kernel_anchor);
     g_free(samples->sysroot);
     g_free(samples);
+}
+
+void ts_samples_switch_profile(struct ts_samples *samples, struct ts_profile *profile)
+{
+    ts_samples_lock_profile(samples);
+    samples->profile = profile;
+    samples->generation++;
+    g_array_set_size(samples->file_modules, 0);
+    g_array_set_size(samples->unnamed, 0);
+    ts_intern_deinit(&samples->named.table);
+    memset(&samples->named, 0, sizeof samples->named);
+    ts_samples_unlock_profile(samples);
 }
 
 void ts_samples_set_machine(struct ts_samples *samples, const struct ts_abi *abi)
@@ -151,7 +166,7 @@ static struct ts_followed_thread *start_thread(struct ts_followed_process *proce
 {
     struct ts_followed_thread *thread = g_atomic_rc_box_new(struct ts_followed_thread);
     *thread = (struct ts_followed_thread){
-        process->pid, tid, process, g_strdup(name), g_strdup(process->name), TS_NONE};
+        process->pid, tid, process, g_strdup(name), g_strdup(process->name), 0, 0};
     g_hash_table_insert(process->samples->threads, key_of(tid), thread);
     return thread;
 }
@@ -184,7 +199,7 @@ static void name_thread(struct ts_samples *samples, int32_t pid, int32_t tid, co
     g_mutex_lock(&samples->lock);
     replace_text(&thread->name, name);
     replace_text(&thread->process_name, thread->process->name);
-    if (thread->index != TS_NONE)
+    if (thread->generation == samples->generation)
         ts_profile_rename_thread(samples->profile, thread->index, name, thread->process_name);
     g_mutex_unlock(&samples->lock);
 }
@@ -290,6 +305,12 @@ static void note_mapping(struct ts_samples *samples, const struct ts_perf_record
     }
 }
 
+void ts_samples_add_file(struct ts_samples *samples, int pid, struct ts_binary *binary)
+{
+    ts_mappings_add_segments(&thread_of(samples, pid, pid)->process->mappings,
+                             ts_mapped_files_adopt(samples->files, binary->path, binary), 0);
+}
+
 void ts_samples_note(struct ts_samples *samples, const struct ts_perf_record *record)
 {
     switch (record->type) {
@@ -389,7 +410,7 @@ struct ts_task *ts_samples_task(struct ts_samples *samples, int pid, int tid)
     struct ts_jit_names *names = thread->process->jit_names;
     struct ts_task *task = g_new(struct ts_task, 1);
     samples->has_tasks = true;
-    *task = (struct ts_task){g_atomic_rc_box_acquire(thread),
+    *task = (struct ts_task){g_atomic_rc_box_acquire(thread), samples->abi,
                              ts_mappings_hold(thread->process->mappings),
                              names ? ts_jit_names_hold(names) : NULL};
     return task;

@@ -1,32 +1,18 @@
-/* Samples to stacks in a profile, the same from live rings, ptrace stops and perf.data.
+/* The processes that samples come from, and the profile that they go into.
  *
- * One thread at a time tells a struct ts_samples what the processes do, in time order, and asks it
- * for the thread of each sample. Any thread can then unwind that sample, with a collector of its
- * own:
- *
- *     if (record.type != PERF_RECORD_SAMPLE) {
- *         ts_samples_note(samples, &record);
- *     } else {
- *         struct ts_task *task = ts_samples_task(samples, record.pid, record.tid);
- *         ts_collector_unwind_record(collector, task, &record);
- *         ts_collector_add(collector, 1);
- *         ts_task_release(task);
- *     }
- */
+ * One thread at a time tells a struct ts_samples what the processes do, in time order with the
+ * samples that it submits to the unwinders (unwinders.h). */
 #pragma once
 
 #include <glib.h>
 
-#include "core/unwind/unwind.h"
-#include "samples/perf_record.h"
+#include "samples/sample.h"
 
+struct ts_binary;
 struct ts_build_id;
 struct ts_profile;
 struct ts_samples;
 struct ts_collector;
-
-/* A thread at one moment: its name and its process's mappings. It never changes. */
-struct ts_task;
 
 struct ts_samples_options {
     /* The processes are running here. Their files are opened through /proc as they are mapped, and
@@ -34,12 +20,21 @@ struct ts_samples_options {
     bool live;
     const char *sysroot;  /* Optional. */
     const char *kallsyms; /* Optional. */
+    /* Optional, for stopped threads that are not live, as under a debug stub: a run of bytes that
+     * holds `address`, which must last until the next call. Such a sample is unwound at once, on
+     * the thread that submits it. */
+    bool (*bytes_at)(const void *context, uint64_t address, struct ts_table *out);
+    const void *context;
 };
 
 /* Stacks go into `profile`, which stays the caller's and must outlive this. */
 struct ts_samples *ts_samples_create(const struct ts_samples_options *options,
                                      struct ts_profile *profile);
 void ts_samples_destroy(struct ts_samples *samples);
+
+/* Later samples go into `profile`, and what is known of the code is kept. No sample may be under
+ * way, and the nodes of earlier ones mean nothing any more. */
+void ts_samples_switch_profile(struct ts_samples *samples, struct ts_profile *profile);
 
 /* Takes in MMAP, MMAP2, COMM (exec too), FORK, EXIT, LOST and LOST_SAMPLES, and ignores the rest.
  * A live event wants mmap2, comm, comm_exec, task and sample_id_all. */
@@ -54,6 +49,10 @@ void ts_samples_recorded_here(struct ts_samples *samples);
 /* For a recording, before its mappings: the build-id that the file at `path` had. */
 void ts_samples_expect_file(struct ts_samples *samples, const char *path,
                             const struct ts_build_id *build_id);
+
+/* For a target with no loader: gives a process the code of `binary`, at its own addresses. It takes
+ * over the binary. */
+void ts_samples_add_file(struct ts_samples *samples, int pid, struct ts_binary *binary);
 
 /* Takes a live process's mappings and thread names afresh from /proc: on attaching, after lost
  * records, and where there are no records at all. */
@@ -73,12 +72,12 @@ const struct ts_mapping *ts_task_mapping(const struct ts_task *task, uint64_t ad
 void ts_samples_lock_profile(struct ts_samples *samples);
 void ts_samples_unlock_profile(struct ts_samples *samples);
 
-struct ts_unwound {
-    enum ts_stack_end end; /* TS_END_ROOT for a kernel thread. */
-    uint32_t depth;        /* User frames. */
-    bool copy_failed;      /* It was cut for want of memory that a stop could have read. */
-    bool unmapped;         /* It met code that is in no known mapping. */
-};
+/* Sets the time, amount and payload from a SAMPLE record, whose bytes it then points into. */
+void ts_sample_from_record(struct ts_sample *sample, const struct ts_perf_record *record);
+
+/* Adds to the calling context of a sample that is done. Any thread may call it. */
+void ts_samples_add_to(struct ts_samples *samples, uint32_t node, uint32_t metric, uint64_t time,
+                       uint64_t amount);
 
 /* Reads the kernel's names, if no thread has yet. Adding a stack with kernel frames waits for that.
  */

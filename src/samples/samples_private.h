@@ -13,11 +13,12 @@ struct ts_followed_thread {
     struct ts_followed_process *process; /* Only for the thread that follows processes. */
     /* These are under the profile's lock. */
     char *name, *process_name;
-    uint32_t index; /* In the profile, or TS_NONE until it has a sample. */
+    uint32_t index, generation; /* In the profile of that generation. It is 0 until a sample. */
 };
 
 struct ts_task {
     struct ts_followed_thread *thread;
+    const struct ts_abi *machine;
     struct ts_mappings *mappings;
     struct ts_jit_names *jit_names; /* NULL if the process has written no code. */
 };
@@ -41,6 +42,8 @@ struct ts_samples {
     char *kallsyms_path, *sysroot;
     const struct ts_abi *abi;
     struct ts_shared_analysis *analysis;
+    bool (*bytes_at)(const void *context, uint64_t address, struct ts_table *out);
+    const void *context;
 
     /* For the thread that follows processes. */
     struct ts_mapped_files *files;
@@ -58,6 +61,7 @@ struct ts_samples {
 
     GMutex lock; /* Over all that follows. */
     struct ts_profile *profile;
+    uint32_t generation;  /* Counts the profiles, from 1. */
     GArray *file_modules; /* By a file's index, its module in the profile plus one, or 0. */
     TS_INTERNED(struct ts_named_address) named;
     GArray *unnamed; /* struct ts_unnamed_code */

@@ -74,7 +74,6 @@ static void add_name(struct ts_jit_names *names, uint64_t start, uint64_t size, 
     struct ts_jit_name *name = g_malloc0(sizeof *name + length + 1), *old;
     name->start = start;
     name->end = start + size;
-    name->location = UINT32_MAX;
     memcpy(name->text, text, length);
     while ((old = last_starting_by(names, name->end - 1)) && old->end > start)
         g_tree_remove(names->by_start, old);

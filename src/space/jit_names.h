@@ -11,7 +11,7 @@ struct ts_jit_names;
 
 struct ts_jit_name {
     uint64_t start, end;
-    uint32_t location; /* For the caller to keep. It starts as UINT32_MAX. */
+    uint32_t location, generation; /* For the caller to keep. They start as 0. */
     char text[];
 };
 

@@ -1,6 +1,7 @@
 #include "space/mappings.h"
 
 #include "core/base/sort.h"
+#include "core/image/elf.h"
 
 static gint total;
 
@@ -121,6 +122,19 @@ void ts_mappings_add(struct ts_mappings **mappings, struct ts_range range, uint6
     g_array_remove_range(items, first, end - first);
     g_array_insert_vals(items, first, pieces, count);
     g_atomic_int_add(&total, (gint)count - (gint)(end - first));
+}
+
+void ts_mappings_add_segments(struct ts_mappings **mappings, struct ts_mapped_file *file,
+                              uint64_t bias)
+{
+    const struct ts_image *image = &file->binary->image;
+    for (unsigned i = 0; i < image->segment_count; i++) {
+        const struct ts_segment *segment = &image->segments[i];
+        uint64_t start = segment->address + bias;
+        if (segment->executable)
+            ts_mappings_add(mappings, (struct ts_range){start, start + segment->size},
+                            (uint64_t)(segment->bytes - ts_binary_elf(file->binary)->bytes), file);
+    }
 }
 
 void ts_mappings_add_live(struct ts_mappings **mappings, struct ts_mapped_files *files, int pid,

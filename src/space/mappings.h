@@ -31,6 +31,10 @@ void ts_mappings_release(struct ts_mappings *mappings);
 void ts_mappings_add(struct ts_mappings **mappings, struct ts_range range, uint64_t offset,
                      struct ts_mapped_file *file);
 
+/* Maps each executable segment of an open file, as a loader would. */
+void ts_mappings_add_segments(struct ts_mappings **mappings, struct ts_mapped_file *file,
+                              uint64_t bias);
+
 /* The executable ones among a live process's mappings, which are struct ts_process_mapping. */
 struct ts_mappings *ts_mappings_of_process(struct ts_mapped_files *files, int pid,
                                            const GArray *maps);

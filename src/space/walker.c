@@ -95,10 +95,24 @@ static const struct ts_module *module_at(void *context, uint64_t address)
     return &walker->latest->module;
 }
 
+static bool find_piece(const struct ts_walk_target *target, uint64_t address, size_t size,
+                       struct ts_table *out)
+{
+    for (unsigned i = 0; i <= target->piece_count; i++) {
+        const struct ts_table *piece = i ? &target->pieces[i - 1] : &target->stack;
+        if (size <= piece->size && address - piece->address <= piece->size - size) {
+            *out = *piece;
+            return true;
+        }
+    }
+    return false;
+}
+
 static size_t read_at_hand(const struct ts_walk_target *target, uint64_t address, void *out,
                            size_t size, struct ts_table *run)
 {
-    if (!target->bytes_at || !target->bytes_at(target->context, address, run))
+    if (!find_piece(target, address, size, run) &&
+        !(target->bytes_at && target->bytes_at(target->context, address, run)))
         return 0;
     size = MIN(size, run->size - (address - run->address));
     memcpy(out, run->bytes + (address - run->address), size);
@@ -118,10 +132,14 @@ static bool read_stack(void *context, uint64_t address, void *out, size_t size)
 
 size_t ts_walker_read_lasting(struct ts_walker *walker, uint64_t address, void *out, size_t size)
 {
+    const struct ts_walk_target *target = &walker->target;
     struct ts_table run;
-    if (walker->target.tid)
-        return ts_remote_read(walker->target.tid, address, out, size);
-    return read_at_hand(&walker->target, address, out, size, &run);
+    if (!target->tid || find_piece(target, address, size, &run))
+        return read_at_hand(target, address, out, size, &run);
+    size_t done = ts_remote_read(target->tid, address, out, size);
+    if (done || !target->pid || target->pid == target->tid)
+        return done;
+    return ts_remote_read(target->pid, address, out, size);
 }
 
 struct ts_walker *ts_walker_create(struct ts_shared_analysis *shared)

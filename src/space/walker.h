@@ -48,12 +48,15 @@ static inline void ts_walked_stack_reserve(struct ts_walked_stack *stack, uint32
 struct ts_walk_target {
     const struct ts_abi *abi;
     const struct ts_mappings *mappings;
-    struct ts_table stack; /* Bytes that are at hand. */
+    struct ts_table stack;         /* Bytes that are at hand. */
+    const struct ts_table *pieces; /* Optional: more of them. */
+    unsigned piece_count;
     /* Optional: the run of bytes at hand that holds `address`, as in a core file. */
     bool (*bytes_at)(const void *context, uint64_t address, struct ts_table *out);
     const void *context;
     /* A live thread, or 0. Only what seldom changes is read from it, unless it stands still. */
     int tid;
+    int pid; /* Optional: where to read that once the thread has ended. */
     bool stands_still;
 };
 

@@ -1,0 +1,48 @@
+/* The threads that turn samples into calling contexts, while the thread that gets them goes on. All
+ * these calls are for that one thread.
+ *
+ *     struct ts_sample *sample = ts_unwinders_new_sample(unwinders, pid, tid, size);
+ *     ... copy the stack to ts_sample_room(sample), and fill in the rest ...
+ *     ts_unwinders_submit(unwinders, sample);
+ *     ts_unwinders_collect(unwinders);
+ */
+#pragma once
+
+#include "samples/samples.h"
+
+/* Until record/unwinders.c has gone. */
+#define ts_unwinders_create ts_pool_create
+#define ts_unwinders_destroy ts_pool_destroy
+#define ts_unwinders_submit ts_pool_submit
+#define ts_unwinders_descriptor ts_pool_descriptor
+
+struct ts_unwinders;
+
+/* With live processes the submitting thread never unwinds. With a recording it does its share. */
+struct ts_unwinders *ts_unwinders_create(struct ts_samples *samples);
+/* It finishes first. */
+void ts_unwinders_destroy(struct ts_unwinders *unwinders);
+
+/* A sample of the thread as it is now, otherwise zeroed, with room for `size` bytes. NULL if `size`
+ * is not 0, the processes are live, and 40 MB of samples are waiting already. */
+struct ts_sample *ts_unwinders_new_sample(struct ts_unwinders *unwinders, int pid, int tid,
+                                          size_t size);
+uint8_t *ts_sample_room(struct ts_sample *sample);
+
+/* Each new sample goes to one of these two. */
+void ts_unwinders_submit(struct ts_unwinders *unwinders, struct ts_sample *sample);
+void ts_unwinders_discard(struct ts_unwinders *unwinders, struct ts_sample *sample);
+
+/* Has the pages for a sample of this size ready, so that a stopped thread need not wait for them.
+ */
+void ts_unwinders_preallocate(struct ts_unwinders *unwinders, size_t size);
+
+/* Starts the samples that are due, and calls `done` for those that are done. Never waits. Call it
+ * after each round of draining: only a stopped thread's sample is sure to start without it. */
+void ts_unwinders_collect(struct ts_unwinders *unwinders);
+
+/* Readable when a sample is done that cannot wait for the next ts_unwinders_collect. */
+int ts_unwinders_descriptor(const struct ts_unwinders *unwinders);
+
+/* Waits until every sample is done. */
+void ts_unwinders_finish(struct ts_unwinders *unwinders);
