@@ -1,13 +1,14 @@
 #include "lib/steps.h"
 
+#include "core/rules/compact.h"
 #include "lib/analyser.h"
 
 enum { NO_TAG, ANY_TAG = UINT8_MAX };
 
 _Alignas(64) struct ts_steps ts_steps;
 
-/* The fields of a step and its detail. */
-struct compact_rule {
+/* A compact rule, as the fields of a step and its detail. */
+struct packed_rule {
     int32_t size, return_at;
     int8_t frame_at;
     uint8_t form, function, callee;
@@ -18,62 +19,26 @@ static uint8_t tag_of(uint64_t function)
     return (uint8_t)(NO_TAG + 1 + (uint32_t)(ts_hash(0, function) >> 32) % (ANY_TAG - 1));
 }
 
-/* If the expression is the word at some distance from the CFA, gives that distance. */
-static bool is_near_cfa(const struct ts_expression *cfa, const struct ts_expression *expression,
-                        int32_t *words)
+/* False for a return address that is in a register: the warm path has only sp and the frame's. */
+static bool pack(const struct ts_compact_rule *rule, struct packed_rule *out)
 {
-    unsigned loads = expression->base == TS_CFA ? 0 : cfa->loads;
-    int64_t distance = expression->offsets[loads];
-    if (expression->base != TS_CFA) {
-        if (expression->base != cfa->base || (loads && expression->offsets[0] != cfa->offsets[0]))
-            return false;
-        distance -= cfa->offsets[loads];
-    }
-    *words = (int32_t)(distance / TS_WORD);
-    return !expression->scale && expression->loads == loads + 1 &&
-           !expression->offsets[loads + 1] && distance % TS_WORD == 0;
-}
-
-/* False if sp is among the saved registers. */
-static bool compact_saved(const struct ts_rule *rule, int32_t return_from_cfa,
-                          struct compact_rule *out)
-{
-    for (unsigned i = 0; i < rule->saved_count; i++) {
-        const struct ts_expression *saved = &rule->saved[i];
-        int32_t from_cfa;
-        if (saved->target == TS_NATIVE_SP)
-            return false;
-        if (saved->target == TS_NATIVE_FRAME && is_near_cfa(&rule->cfa, saved, &from_cfa) &&
-            from_cfa - return_from_cfa >= INT8_MIN && from_cfa - return_from_cfa <= INT8_MAX)
-            out->frame_at = (int8_t)(from_cfa - return_from_cfa);
-    }
-    if (!out->frame_at && !(rule->same & TS_BIT(TS_NATIVE_FRAME)))
-        out->form |= TS_FORM_LOSES_FRAME;
-    return true;
-}
-
-static bool compact(const struct ts_rule *rule, struct compact_rule *out)
-{
-    if (rule->kind == TS_RULE_ROOT || rule->kind == TS_RULE_COROUTINE) {
+    if (rule->form == TS_COMPACT_ROOT) {
         out->form = TS_FORM_ROOT;
         return true;
     }
-    const struct ts_expression *cfa = &rule->cfa;
-    int32_t return_from_cfa;
-    if (rule->kind != TS_RULE_CALLED ||
-        (cfa->base != TS_NATIVE_SP && cfa->base != TS_NATIVE_FRAME) || cfa->scale ||
-        cfa->loads > 1 || cfa->offsets[0] % TS_WORD || cfa->offsets[1] ||
-        !is_near_cfa(cfa, &rule->return_address, &return_from_cfa))
-        return false;
-    out->form = TS_FORM_FRAME | (cfa->base == TS_NATIVE_FRAME ? TS_FORM_FROM_FRAME : 0) |
-                (cfa->loads ? TS_FORM_LOADED : 0) |
-                (rule->source == TS_FROM_ENTRY ? TS_FORM_SURE : 0);
-    out->size = cfa->offsets[0] / TS_WORD;
-    out->return_at = out->size + return_from_cfa;
-    return compact_saved(rule, return_from_cfa, out);
+    out->form |= TS_FORM_FRAME | (ts_compact_uses_frame(rule->form) ? TS_FORM_FROM_FRAME : 0) |
+                 (ts_compact_loads_cfa(rule->form) ? TS_FORM_LOADED : 0);
+    out->size = rule->offset / TS_WORD;
+    out->return_at = out->size + rule->return_address.at / TS_WORD;
+    int32_t frame_at = rule->frame.at / TS_WORD - rule->return_address.at / TS_WORD;
+    if (rule->frame.where == TS_COMPACT_IN_FRAME && frame_at && frame_at == (int8_t)frame_at)
+        out->frame_at = (int8_t)frame_at;
+    else if (!ts_compact_is_kept(rule->frame, TS_NATIVE_FRAME))
+        out->form |= TS_FORM_LOSES_FRAME;
+    return rule->return_address.where == TS_COMPACT_IN_FRAME;
 }
 
-static bool is_usual(struct compact_rule rule)
+static bool is_usual(struct packed_rule rule)
 {
     return (rule.form & ~TS_FORM_SURE) == TS_FORM_FRAME && rule.size > 0 &&
            rule.size <= UINT16_MAX / TS_WORD &&
@@ -99,7 +64,7 @@ static struct ts_compact_step *claim_step(uintptr_t pc)
     return step;
 }
 
-static void fill_step(struct ts_compact_step *step, uintptr_t pc, struct compact_rule rule)
+static void fill_step(struct ts_compact_step *step, uintptr_t pc, struct packed_rule rule)
 {
     if (is_usual(rule)) {
         TS_STORE(step->usual_size, (uint16_t)(rule.size * TS_WORD));
@@ -121,7 +86,7 @@ static void fill_step(struct ts_compact_step *step, uintptr_t pc, struct compact
     TS_STORE(step->any, rule.callee == ANY_TAG ? ANY_TAG : 0);
 }
 
-static void publish(const struct ts_unwinder *unwinder, struct compact_rule rule)
+static void publish(const struct ts_unwinder *unwinder, struct packed_rule rule)
 {
     const struct ts_known_module *known = unwinder->module->owner;
     uintptr_t pc = ts_pointer_to_pc(unwinder), key = pc ^ known->loaded.fingerprint;
@@ -145,14 +110,17 @@ void ts_steps_learn(const struct ts_unwinder *unwinder, uint64_t callee)
     const struct ts_site *site = unwinder->site;
     if (!site || !site->rule || site->needs_proof)
         return;
-    struct compact_rule rule = {.function = tag_of(site->function + unwinder->module->bias),
-                                .callee = site->callee ? tag_of(callee) : ANY_TAG};
-    if (compact(site->rule, &rule))
+    struct ts_compact_rule compact;
+    struct packed_rule rule = {.form = site->rule->source == TS_FROM_ENTRY ? TS_FORM_SURE : 0,
+                               .function = tag_of(site->function + unwinder->module->bias),
+                               .callee = site->callee ? tag_of(callee) : ANY_TAG};
+    if (ts_rule_compact(unwinder->space->abi, site->rule, TS_NATIVE_FRAME, &compact) &&
+        pack(&compact, &rule))
         publish(unwinder, rule);
 }
 
 void ts_steps_learn_planted(const struct ts_unwinder *unwinder)
 {
     if (unwinder->site && unwinder->site->starts_coroutine)
-        publish(unwinder, (struct compact_rule){.form = TS_FORM_PLANTED, .callee = NO_TAG});
+        publish(unwinder, (struct packed_rule){.form = TS_FORM_PLANTED, .callee = NO_TAG});
 }

@@ -1,5 +1,7 @@
 #include "space/shortcuts.h"
 
+#include "core/rules/compact.h"
+
 #include <string.h>
 
 enum {
@@ -8,15 +10,11 @@ enum {
     RUN = 128,       /* Steps between updates of the registers. */
 };
 
-enum frame_pointer { FP_LOST, FP_KEPT, FP_SAVED };
-
 /* How to leave the frame of one return address. */
 struct exit {
     uint64_t serial, from;
     const struct ts_rule *rule;
-    int32_t cfa, return_address, saved_fp; /* From the base, and the others from the CFA. */
-    bool based_on_fp;
-    uint8_t fp; /* enum frame_pointer */
+    struct ts_compact_rule compact;
 };
 
 struct link {
@@ -41,29 +39,17 @@ static size_t place_of(uint64_t seed, uint64_t key)
     return (size_t)(ts_hash(seed, key) >> (64 - TABLE_BITS));
 }
 
+/* The other registers are restored after a run, from nothing but each step's CFA. */
 static bool describe_exit(const struct ts_abi *abi, const struct ts_rule *rule, struct exit *out)
 {
-    const struct ts_expression *cfa = &rule->cfa;
-    if (rule->kind != TS_RULE_CALLED || cfa->loads || cfa->scale ||
-        (cfa->base != abi->sp && cfa->base != abi->frame_pointer) ||
-        !ts_expression_is_in_frame(&rule->return_address))
-        return false;
-    *out = (struct exit){.rule = rule,
-                         .cfa = cfa->offsets[0],
-                         .return_address = rule->return_address.offsets[0],
-                         .based_on_fp = cfa->base != abi->sp,
-                         .fp = rule->same & TS_BIT(abi->frame_pointer) ? FP_KEPT : FP_LOST};
-    for (const struct ts_expression *saved = rule->saved; saved < rule->saved + rule->saved_count;
-         saved++) {
-        if (!ts_expression_is_in_frame(saved) || saved->target == abi->sp ||
-            saved->target >= TS_MAX_REGISTERS)
+    for (unsigned i = 0; i < rule->saved_count; i++)
+        if (!ts_expression_is_in_frame(&rule->saved[i]) ||
+            rule->saved[i].target >= TS_MAX_REGISTERS)
             return false;
-        if (saved->target == abi->frame_pointer) {
-            out->fp = FP_SAVED;
-            out->saved_fp = saved->offsets[0];
-        }
-    }
-    return true;
+    out->rule = rule;
+    return ts_rule_compact(abi, rule, abi->frame_pointer, &out->compact) &&
+           !ts_compact_loads_cfa(out->compact.form) &&
+           out->compact.return_address.where == TS_COMPACT_IN_FRAME;
 }
 
 void ts_shortcuts_learn(struct ts_shortcuts *shortcuts, const struct ts_abi *abi,
@@ -94,16 +80,19 @@ static unsigned take_run(const struct ts_shortcuts *shortcuts, uint64_t serial,
     unsigned count = 0;
     for (; count < RUN; count++, from = to) {
         const struct exit *exit = &shortcuts->exits[place_of(serial, from)];
-        uint64_t cfa = (exit->based_on_fp ? fp : sp) + (uint64_t)exit->cfa;
-        if (exit->from != from || exit->serial != serial || (exit->based_on_fp && !has_fp) ||
-            cfa <= sp || !ts_window_word(space, cfa + (uint64_t)exit->return_address, &to))
+        const struct ts_compact_rule *rule = &exit->compact;
+        bool uses_fp = rule->form == TS_COMPACT_FRAME;
+        uint64_t cfa = (uses_fp ? fp : sp) + (uint64_t)rule->offset;
+        if (exit->from != from || exit->serial != serial || (uses_fp && !has_fp) || cfa <= sp ||
+            !ts_window_word(space, cfa + (uint64_t)rule->return_address.at, &to))
             break;
         to &= mask;
         const struct link *link = &shortcuts->links[place_of(from, to)];
         if (link->from != from || link->to != to || link->serial != serial)
             break;
-        has_fp = exit->fp == FP_SAVED ? ts_window_word(space, cfa + (uint64_t)exit->saved_fp, &fp)
-                                      : has_fp && exit->fp == FP_KEPT;
+        has_fp = rule->frame.where == TS_COMPACT_IN_FRAME
+                     ? ts_window_word(space, cfa + (uint64_t)rule->frame.at, &fp)
+                     : has_fp && ts_compact_is_kept(rule->frame, abi->frame_pointer);
         memcpy(out, link->frames, sizeof link->frames);
         out += link->count;
         steps[count] = (struct ts_plain_step){exit->rule, cfa};

@@ -151,6 +151,13 @@ static bool makes_progress(struct ts_unwinder *unwinder, uint64_t old_sp, uint64
     return unwinder->standstill <= MAX_STANDSTILL && unwinder->descents <= MAX_DESCENTS;
 }
 
+/* Whether the callee's rule is beyond doubt, so that even a strange return address is its own. */
+static bool is_sure(const struct ts_site *site, const struct ts_rule *rule)
+{
+    return site && site->rule == rule && !site->needs_proof && rule->source != TS_FROM_RETURNS &&
+           (rule->source == TS_FROM_ENTRY || !site->switches);
+}
+
 /* Whether the frame just arrived at really is the caller of `callee`. */
 static enum ts_stack_end check_call(struct ts_unwinder *unwinder,
                                     const struct ts_end_of_link *callee, const struct ts_rule *rule)
@@ -158,16 +165,13 @@ static enum ts_stack_end check_call(struct ts_unwinder *unwinder,
     const struct ts_site *site = unwinder->site;
     bool needs_proof = callee->site && callee->site->rule == rule && callee->site->needs_proof;
     enum ts_stack_end refusal = needs_proof ? TS_CUT_NO_RULE : TS_CUT_BAD_RETURN;
-    bool is_sure = callee->site && callee->site->rule == rule && !needs_proof &&
-                   rule->source != TS_FROM_RETURNS &&
-                   (rule->source == TS_FROM_ENTRY || !callee->site->switches);
     /* A link register is cleared to mark the root. A pushed 0 is a coroutine's. */
-    if (!unwinder->pc.address && is_sure)
+    if (!unwinder->pc.address && is_sure(callee->site, rule))
         return ts_call_pushes_return(unwinder->space->abi) ? TS_END_COROUTINE : TS_END_ROOT;
     if (!unwinder->module)
         return refusal;
     if (site && site->starts_coroutine)
-        return is_sure ? TS_END_COROUTINE : refusal;
+        return is_sure(callee->site, rule) ? TS_END_COROUTINE : refusal;
     if (ts_site_is_signal(site) ||
         (site && site->rule && site->rule->source == TS_FROM_RUNTIME && !site->follows_call))
         return needs_proof ? refusal : TS_END_NOT_YET;
@@ -176,6 +180,25 @@ static enum ts_stack_end check_call(struct ts_unwinder *unwinder,
         ts_link_check(unwinder->space, callee, &caller,
                       unwinder->want_tail_callers ? unwinder->tails : NULL, &unwinder->tail_count);
     return proof == TS_DISPROVED || (needs_proof && proof != TS_PROVED) ? refusal : TS_END_NOT_YET;
+}
+
+static bool read_machine_word(void *unwinder, uint64_t address, uint64_t *out)
+{
+    return read_word(unwinder, address, out);
+}
+
+static enum ts_stack_end leave_exception(struct ts_unwinder *unwinder)
+{
+    struct ts_space *space = unwinder->space;
+    struct ts_stopped_machine machine = {space->abi, space->system_registers, read_machine_word,
+                                         unwinder};
+    const struct ts_environment *environment = unwinder->unstacking;
+    unwinder->unstacking = NULL;
+    unwinder->unreadable = 0;
+    if (!environment->unstack(&machine, unwinder->pc.address, &unwinder->registers))
+        return unwinder->unreadable ? TS_CUT_MEMORY : TS_CUT_REGISTER;
+    unwinder->pc = (struct ts_pc){unwinder->registers.pc, false};
+    return locate(unwinder);
 }
 
 static enum ts_stack_end apply(struct ts_unwinder *unwinder, const struct ts_rule *rule)
@@ -194,6 +217,21 @@ static enum ts_stack_end apply(struct ts_unwinder *unwinder, const struct ts_rul
     restore(unwinder, rule, cfa);
     if (!makes_progress(unwinder, old_sp, registers->values[abi->sp]))
         return TS_CUT_BAD_RETURN;
+
+    const struct ts_environment *environment =
+        callee.site ? ts_environment_of(callee.module->code->image) : &ts_linux_process;
+    switch (environment->return_kind ? environment->return_kind(abi, pointer) : TS_RETURN_TO_CODE) {
+    case TS_RETURN_TO_NOTHING:
+        return is_sure(callee.site, rule) ? TS_END_ROOT : TS_CUT_BAD_RETURN;
+    case TS_RETURN_FROM_EXCEPTION:
+        unwinder->unstacking = environment;
+        unwinder->pc = (struct ts_pc){pointer, false};
+        unwinder->module = NULL;
+        unwinder->site = NULL;
+        return TS_END_NOT_YET;
+    case TS_RETURN_TO_CODE:
+        break;
+    }
 
     struct ts_place place = ts_place_of_pointer(abi, pointer);
     unwinder->pc = (struct ts_pc){place.address, rule->kind != TS_RULE_INTERRUPTED};
@@ -224,6 +262,8 @@ static enum ts_stack_end step(struct ts_unwinder *unwinder)
     unsigned result = unwinder->space->abi->system_calls.result_register;
     if (++unwinder->depth >= TS_MAX_FRAMES)
         return TS_CUT_DEPTH;
+    if (unwinder->unstacking)
+        return leave_exception(unwinder);
     if (unwinder->module && unwinder->module->jit && (!site || !site->rule || site->needs_proof))
         return step_through_jit(unwinder);
     if (!site)
@@ -281,6 +321,8 @@ bool ts_unwind_next(struct ts_unwinder *unwinder, struct ts_frame *out)
         .sp = sp,
         .kind = ts_site_is_signal(unwinder->site) ? TS_FRAME_SIGNAL : TS_FRAME_PHYSICAL,
     };
+    if (unwinder->unstacking)
+        out->kind = TS_FRAME_EXCEPTION;
     /* A trampoline is returned to, but no call stands before it. */
     out->pc.is_return &= out->kind != TS_FRAME_SIGNAL || unwinder->site->follows_call;
     return true;

@@ -24,6 +24,8 @@ struct ts_space {
     /* Optional: the running address that `module` has bound in its word at the image address
      * `slot`. With it, calls through a PLT are checked and their tail callers recovered. */
     bool (*bound_to)(void *context, const struct ts_module *module, uint64_t slot, uint64_t *out);
+    /* Optional: what the environment needs to find exception frames, such as a second sp. */
+    void *system_registers;
 };
 
 /* False unless the word at `address` is in the window. */
@@ -43,6 +45,7 @@ enum ts_frame_kind {
     TS_FRAME_SIGNAL,       /* A physical frame: the trampoline that a handler returns to. */
     TS_FRAME_TAIL_CALLER,  /* Certain to have jumped to the frame before. `pc` is its entry. */
     TS_FRAME_TAIL_UNKNOWN, /* Stands for tail callers that exist but cannot be named. No module. */
+    TS_FRAME_EXCEPTION,    /* The processor stacked it. `pc` is the value returned to. No module. */
 };
 
 struct ts_frame {
@@ -81,6 +84,7 @@ struct ts_unwinder {
     /* Private. */
     struct ts_space *space;
     bool want_tail_callers, frame_due;
+    const struct ts_environment *unstacking; /* Set at a TS_FRAME_EXCEPTION. */
     uint64_t unread; /* Registers that are unknown because memory could not be read. */
     uint32_t depth, descents, standstill;
     unsigned tail_count;
