@@ -1,5 +1,6 @@
 #include "base/reserve.h"
 #include "core/flow/walk.h"
+#include "core/functions/boundaries.h"
 #include "support/fixture.h"
 #include "support/unit.h"
 #include "symbols/binary.h"

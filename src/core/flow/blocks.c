@@ -1,6 +1,7 @@
-/* Runs instructions one after another, from a node that has a state to the next join. */
-#include "core/flow/flow_private.h"
-#include "core/functions/extents.h"
+#include "core/flow/blocks.h"
+
+#include "core/flow/joins.h"
+#include "core/flow/transfers.h"
 
 enum { MAX_PADDING = 64 };
 
@@ -10,7 +11,7 @@ static bool is_past_the_end(struct ts_flow *flow, const struct ts_flow_node *nod
     uint64_t address = node->step.address;
     return !node->instruction || address == flow->request.bounds.end ||
            ts_map_get(&flow->data, address) > 1 || ts_flow_is_entry(flow, address) ||
-           ts_part_starts_at(flow->code, address);
+           flow->code->boundaries->starts_part(flow->code, address);
 }
 
 bool ts_flow_call_ends_function(struct ts_flow *flow, struct ts_flow_node *node)
@@ -25,7 +26,7 @@ bool ts_flow_call_ends_function(struct ts_flow *flow, struct ts_flow_node *node)
     return false;
 }
 
-/* The two ways through a run of predicated instructions, such as `addeq sp, #8; popeq {pc}`:
+/* The two paths through a run of predicated instructions, such as `addeq sp, #8; popeq {pc}`:
  * flow->taken where the condition holds, and flow->state where it does not. */
 struct fork {
     bool open;
@@ -40,7 +41,7 @@ static void close_fork(struct ts_flow *flow, struct fork *fork, const struct ts_
     fork->open = false;
 }
 
-static void swap_ways(struct ts_flow *flow)
+static void swap_paths(struct ts_flow *flow)
 {
     struct ts_state *taken = flow->taken;
     flow->taken = flow->state;
@@ -76,7 +77,7 @@ static void open_fork(struct ts_flow *flow, struct fork *fork,
         ts_state_assume(&flow->machine, flow->taken, instruction->flag_set, condition);
         ts_state_assume(&flow->machine, flow->state, instruction->flag_set, condition ^ 1);
     } else if (fork->condition != condition) {
-        swap_ways(flow);
+        swap_paths(flow);
     }
     *fork = (struct fork){true, instruction->condition, instruction->flag_set};
 }
@@ -209,7 +210,7 @@ void ts_flow_run_block(struct ts_flow *flow, struct ts_flow_node *leader)
         if (!next->visit.previous)
             next->visit.previous = node;
         if (next->visit.state || next->visit.previous != node ||
-            (flow->goal && ts_flow_has_better_lead(flow, next))) {
+            (flow->goal && ts_flow_has_nearer_node(flow, next))) {
             close_fork(flow, &fork, next);
             if (next->visit.only_edge == node && node->step.destination == next->step.address)
                 next->visit.only_edge = NULL;

@@ -2,7 +2,6 @@
 
 #include "core/base/text.h"
 #include "core/flow/jump_tables.h"
-#include "core/functions/extents.h"
 
 enum {
     MAX_STRAIGHT = 48,
@@ -252,7 +251,7 @@ bool ts_stub_slot(struct ts_code *code, struct ts_place place, uint64_t *slot)
 }
 
 /* Where a path goes on if `callee`, when there is one, returns. */
-struct lead {
+struct pending_path {
     struct ts_place place, callee;
 };
 
@@ -260,7 +259,7 @@ struct lead {
 struct callee_search {
     struct ts_code *code;
     struct ts_map seen;
-    TS_LIST(struct lead) open, waiting;
+    TS_LIST(struct pending_path) open, waiting;
     struct ts_instruction instruction;
     int32_t pops;
     bool has_frame, saw_return;
@@ -289,28 +288,28 @@ static bool path_returns(struct callee_search *search, struct ts_place place)
             !ts_image_decode(code->image, place, instruction))
             return true;
         struct ts_place next = ts_place_after(place, instruction);
-        struct lead *lead;
+        struct pending_path *path;
         bool always = instruction->condition == TS_ALWAYS;
         switch (instruction->transfer) {
         case TS_TRANSFER_JUMP:
-            if (!(lead = TS_APPEND(code->scratch, search->open)))
+            if (!(path = TS_APPEND(code->scratch, search->open)))
                 return true;
-            lead->place = ts_destination(instruction);
-            if (always && ts_function_starts_at(code, instruction->destination)) {
+            path->place = ts_destination(instruction);
+            if (always && code->boundaries->starts_function(code, instruction->destination)) {
                 search->open.count--;
-                if (!(lead = TS_APPEND(code->scratch, search->waiting)))
+                if (!(path = TS_APPEND(code->scratch, search->waiting)))
                     return true;
-                *lead = (struct lead){.callee = ts_destination(instruction)};
+                *path = (struct pending_path){.callee = ts_destination(instruction)};
             }
             break;
         case TS_TRANSFER_CALL:
             always &= instruction->destination != next.address ||
-                      ts_function_starts_at(code, next.address);
+                      code->boundaries->starts_function(code, next.address);
             if (!always)
                 break;
-            if (!(lead = TS_APPEND(code->scratch, search->waiting)))
+            if (!(path = TS_APPEND(code->scratch, search->waiting)))
                 return true;
-            *lead = (struct lead){next, ts_destination(instruction)};
+            *path = (struct pending_path){next, ts_destination(instruction)};
             break;
         case TS_TRANSFER_INDIRECT_JUMP:
         case TS_TRANSFER_RETURN:
@@ -322,11 +321,11 @@ static bool path_returns(struct callee_search *search, struct ts_place place)
         case TS_TRANSFER_INDIRECT_CALL:
             if (!search->has_frame) /* Most likely a return or a jump with a link: `blrl`. */
                 return true;
-            always &= ts_function_starts_at(code, next.address);
+            always &= code->boundaries->starts_function(code, next.address);
             break;
         default:
             always = instruction->transfer != TS_TRANSFER_NONE &&
-                     ts_function_starts_at(code, next.address);
+                     code->boundaries->starts_function(code, next.address);
             search->has_frame |= ts_registers_written(instruction) & TS_BIT(abi->sp);
         }
         if (always)
@@ -340,8 +339,8 @@ static bool path_returns(struct callee_search *search, struct ts_place place)
 static bool ends_function(struct callee_search *search, struct ts_place place)
 {
     for (unsigned count = 0; count < MAX_STRAIGHT; count++) {
-        if (ts_function_starts_at(search->code, place.address) ||
-            ts_part_starts_at(search->code, place.address) ||
+        if (search->code->boundaries->starts_function(search->code, place.address) ||
+            search->code->boundaries->starts_part(search->code, place.address) ||
             !ts_image_decode(search->code->image, place, &search->instruction))
             return true;
         if (!(search->instruction.flags & TS_PADDING))
@@ -363,28 +362,28 @@ static bool some_path_returns(struct callee_search *search, struct ts_place entr
     if (path_returns(search, entry))
         return true;
     while (search->open.count || search->waiting.count) {
-        struct lead lead;
+        struct pending_path path;
         if (search->open.count) {
-            lead = search->open.items[--search->open.count];
+            path = search->open.items[--search->open.count];
         } else {
-            lead = search->waiting.items[--search->waiting.count];
+            path = search->waiting.items[--search->waiting.count];
             /* A call of code just ahead may be a jump with a link. */
-            bool may_jump = lead.callee.address - lead.place.address < MAX_STRAIGHT;
-            if (lead.place.address && !may_jump && ends_function(search, lead.place))
+            bool may_jump = path.callee.address - path.place.address < MAX_STRAIGHT;
+            if (path.place.address && !may_jump && ends_function(search, path.place))
                 continue;
-            const struct ts_routine *callee = ts_routine_searched(search->code, lead.callee);
+            const struct ts_routine *callee = ts_routine_searched(search->code, path.callee);
             if (callee && callee->kind == TS_ROUTINE_NO_CALL)
                 return true;
             if (callee && callee->never_returns)
                 continue;
-            if (!lead.place.address ||
-                (may_jump && !goes_on(search, lead.place))) { /* A tail call. */
+            if (!path.place.address ||
+                (may_jump && !goes_on(search, path.place))) { /* A tail call. */
                 search->pops = callee ? callee->pops : 0;
                 search->saw_return = callee && callee->saw_return;
                 return true;
             }
         }
-        if (path_returns(search, lead.place))
+        if (path_returns(search, path.place))
             return true;
     }
     return false;

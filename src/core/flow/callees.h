@@ -1,7 +1,7 @@
 /* What can be told of a callee without walking all of it. Each answer is remembered. */
 #pragma once
 
-#include "core/values/state.h"
+#include "core/values/execute.h"
 
 enum ts_routine_kind {
     TS_ROUTINE_ORDINARY,
@@ -72,3 +72,7 @@ int32_t ts_extra_pops(const struct ts_abi *abi, const struct ts_instruction *ins
 
 /* Whether a system call with this value in its number register never comes back. */
 bool ts_system_call_ends(const struct ts_abi *abi, struct ts_value number);
+
+/* If the code at `place` does nothing but jump through a word that the loader fills, as a PLT stub
+ * does, gives that word's address. */
+bool ts_stub_slot(struct ts_code *code, struct ts_place place, uint64_t *slot);

@@ -1,6 +1,6 @@
-/* Follows a jump table, and finds its end where no comparison gives that. Rust's `match` and
- * computed gotos have none, and what comes after a table, often another, reads as more entries. */
-#include "core/flow/flow_private.h"
+#include "core/flow/cases.h"
+
+#include "core/flow/joins.h"
 #include "core/flow/jump_tables.h"
 #include "core/image/tables.h"
 
@@ -93,8 +93,8 @@ static bool is_worth_following(const struct ts_flow *flow, const struct ts_jump_
 
 /* An interpreter jumps through one table of labels from hundreds of places. Most of those have
  * nothing to tell its cases that another has not told them already. */
-static bool is_old_news(struct ts_flow *flow, const struct ts_flow_node *jump,
-                        const struct ts_state *state, uint64_t table)
+static bool adds_nothing(struct ts_flow *flow, const struct ts_flow_node *jump,
+                         const struct ts_state *state, uint64_t table)
 {
     struct ts_dispatch *dispatch = &flow->dispatch;
     struct ts_machine *machine = &flow->machine;
@@ -143,7 +143,7 @@ bool ts_flow_through_table(struct ts_flow *flow, struct ts_flow_node *jump,
     jump->guesses_cases = !table.proved;
     bool is_dispatch = table.of_pointers && !table.proved &&
                        ts_jump_table_entry(&table, 0, &pointer) && table.entry_address;
-    if (is_dispatch && is_old_news(flow, jump, state, table.entry_address)) {
+    if (is_dispatch && adds_nothing(flow, jump, state, table.entry_address)) {
         note_table(flow, jump, &table, flow->dispatch.table);
         return true;
     }

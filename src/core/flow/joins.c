@@ -1,11 +1,11 @@
-/* What happens where paths meet: their states merge, or one of them is shown to be false. */
-#include "core/flow/flow_private.h"
+#include "core/flow/joins.h"
+
 #include "core/values/derive.h"
 
 enum { RECENT_CALLS = 6 };
 
 /* Calls are listed latest first by ts_visit.call_before, and numbered in no useful order, so the
- * search for a common one is cut short: blame only ever falls on a recent call. */
+ * search for a common one is cut short: only a recent call is ever suspected. */
 uint32_t ts_flow_common_call(const struct ts_flow *flow, uint32_t a, uint32_t b)
 {
     for (unsigned i = 0; a && i < RECENT_CALLS;
@@ -73,14 +73,14 @@ static bool only_blurs_frame(struct ts_flow *flow, const struct ts_state *old,
     return !ts_finds_frame(machine, flow->merged);
 }
 
-void ts_flow_blame(struct ts_flow *flow, struct ts_flow_node *call, bool has_spread)
+void ts_flow_mark_no_return(struct ts_flow *flow, struct ts_flow_node *call, bool has_spread)
 {
     call->no_return = true;
     call->step.flags |= TS_STEP_NO_RETURN;
     flow->must_restart |= has_spread;
 }
 
-bool ts_flow_blame_pop(struct ts_flow *flow, const struct ts_state *state)
+bool ts_flow_infer_pop(struct ts_flow *flow, const struct ts_state *state)
 {
     uint32_t number = flow->machine.abi->callee_may_pop && !flow->outward && !flow->observer
                           ? state->facts.last_call
@@ -95,15 +95,15 @@ bool ts_flow_blame_pop(struct ts_flow *flow, const struct ts_state *state)
     return true;
 }
 
-static bool blames_pop_at_join(struct ts_flow *flow, const struct ts_state *a,
+static bool infers_pop_at_join(struct ts_flow *flow, const struct ts_state *a,
                                const struct ts_state *b)
 {
     const struct ts_machine *machine = &flow->machine;
     if (!ts_same(ts_plus(&machine->terms, ts_state_sp(machine, a), machine->abi->word_size),
                  ts_state_sp(machine, b)) ||
-        !ts_flow_blame_pop(flow, a))
+        !ts_flow_infer_pop(flow, a))
         return false;
-    flow->is_tainted = true;
+    flow->has_wrong_sp = true;
     return true;
 }
 
@@ -127,18 +127,19 @@ static bool meet(struct ts_flow *flow, const struct ts_flow_node *from,
 {
     struct ts_visit *visit = &node->visit;
     struct ts_state *old = visit->state;
-    if (is_false_case(flow, from, state, node) || blames_pop_at_join(flow, state, old) ||
-        blames_pop_at_join(flow, old, state))
+    if (is_false_case(flow, from, state, node) || infers_pop_at_join(flow, state, old) ||
+        infers_pop_at_join(flow, old, state))
         return true;
     if (is_false_return(flow, state, old)) {
-        ts_flow_blame(flow, ts_flow_numbered(flow, state->facts.last_call),
-                      visit->leader && visit->leader != node);
+        ts_flow_mark_no_return(flow, ts_flow_numbered(flow, state->facts.last_call),
+                               visit->leader && visit->leader != node);
         return true;
     }
     if (only_blurs_frame(flow, old, state))
         return true;
     if (is_false_return(flow, old, state)) {
-        ts_flow_blame(flow, ts_flow_numbered(flow, old->facts.last_call), visit->leader != NULL);
+        ts_flow_mark_no_return(flow, ts_flow_numbered(flow, old->facts.last_call),
+                               visit->leader != NULL);
         return false;
     }
     uint32_t call = ts_flow_common_call(flow, old->facts.last_call, state->facts.last_call);

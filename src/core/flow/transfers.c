@@ -1,7 +1,8 @@
-/* What a jump, call or return really is, judged by where control and the stack go. */
-#include "core/flow/flow_private.h"
+#include "core/flow/transfers.h"
+
+#include "core/flow/cases.h"
+#include "core/flow/joins.h"
 #include "core/flow/jump_tables.h"
-#include "core/functions/extents.h"
 
 /* How near a callee must be for the call to be suspected of being a jump. */
 enum { NEAR = 1 << 12 };
@@ -30,7 +31,7 @@ static void tail_call(struct ts_flow *flow, struct ts_flow_node *node, struct ts
     node->visit.confirms = certain;
     uint64_t kept = flow->machine.abi->preserved;
     if (callee.address && flow->calls == TS_CALLS_SUMMARISED && flow->code->walk_nesting)
-        kept |= ts_callee_walked(flow->code, callee).summary.kept;
+        kept |= flow->walk_callee(flow->code, callee).summary.kept;
     node->visit.kept &= kept;
 }
 
@@ -146,7 +147,7 @@ static bool learn_callee(struct ts_flow *flow, const struct ts_state *state, str
     if (flow->calls != TS_CALLS_SUMMARISED || routine->kind == TS_ROUTINE_STUB ||
         routine->kind == TS_ROUTINE_INLINE || !(near || relies_on_scratch(flow, state)))
         return routine->kind != TS_ROUTINE_NO_CALL;
-    struct ts_callee walked = ts_callee_walked(code, callee);
+    struct ts_callee walked = flow->walk_callee(code, callee);
     summary->kept |= walked.summary.kept;
     return routine->kind != TS_ROUTINE_NO_CALL &&
            (!walked.pops_frame || !is_own_frame(flow, state, walked.summary.pops));
@@ -173,7 +174,7 @@ static void check_alignment(struct ts_flow *flow, struct ts_flow_node *node, str
     struct ts_value *sp = &state->registers[machine->abi->sp];
     unsigned word = machine->abi->word_size;
     if (state->facts.called_aligned && ts_is_in_first_frame(machine, *sp) &&
-        sp->offset % CALL_ALIGNMENT == 0 && ts_flow_blame_pop(flow, state))
+        sp->offset % CALL_ALIGNMENT == 0 && ts_flow_infer_pop(flow, state))
         *sp = ts_plus(&machine->terms, *sp, word);
     state->facts.called_aligned =
         ts_is_in_first_frame(machine, *sp) && ((uint64_t)sp->offset - word) % CALL_ALIGNMENT == 0;
@@ -189,7 +190,7 @@ static bool call(struct ts_flow *flow, struct ts_flow_node *node, struct ts_stat
     const struct ts_routine *routine = NULL;
     if (callee.address == node->step.address + node->step.length &&
         callee.address != flow->request.bounds.end &&
-        !ts_function_starts_at(flow->code, callee.address)) {
+        !flow->code->boundaries->starts_function(flow->code, callee.address)) {
         run_link(flow, node, state); /* Only reads the pc: `bcl 20, 31, 1f; 1: mflr r30`. */
         node->step.flags &= (uint16_t)~TS_STEP_NO_RETURN;
         return true;
@@ -299,7 +300,7 @@ static void judge_return(struct ts_flow *flow, struct ts_flow_node *node,
     bool by_second_link =
         ts_has_second_link(abi) && ts_same(destination, ts_initial(abi->second_link));
     if (surplus - ts_extra_pops(abi, node->instruction) == -abi->word_size)
-        ts_flow_blame_pop(flow, state);
+        ts_flow_infer_pop(flow, state);
     node->visit.sp_after = (int32_t)surplus;
     node->visit.confirms =
         to_caller && (!surplus || by_second_link || (surplus > 0 && ts_abi_pushed_by_call(abi)));

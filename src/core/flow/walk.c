@@ -1,88 +1,6 @@
 #include "core/base/sort.h"
 #include "core/flow/entry_flow.h"
-#include "core/functions/extents.h"
 #include "core/values/derive.h"
-
-enum { MAX_WALK_NESTING = 5, MAX_SUMMARISED_INSTRUCTIONS = 4096 };
-
-static bool is_known_entry(void *code, uint64_t address)
-{
-    return ts_function_starts_at(code, address);
-}
-
-struct ts_walk_request ts_request_for(struct ts_code *code, struct ts_place entry,
-                                      struct ts_range bounds)
-{
-    return (struct ts_walk_request){
-        .entry = entry, .bounds = bounds, .is_entry = is_known_entry, .context = code};
-}
-
-static bool tail_callee_returns(const struct ts_flow *flow, const struct ts_step *step)
-{
-    struct ts_place callee = {step->destination, step->destination_mode};
-    const struct ts_routine *routine = callee.address && flow->calls >= TS_CALLS_SEARCHED
-                                           ? ts_routine_searched(flow->code, callee)
-                                           : NULL;
-    return !routine || !routine->never_returns;
-}
-
-static void take_verdict(const struct ts_flow *flow, const struct ts_flow_node *node,
-                         struct ts_walk *walk)
-{
-    const struct ts_step *step = &node->step;
-    struct ts_summary *summary = &walk->summary;
-    if (step->depth == TS_DEPTH_UNKNOWN)
-        walk->dynamic_frame = true;
-    else if (step->depth > (int64_t)walk->frame_size)
-        walk->frame_size = (uint32_t)step->depth;
-    walk->confirmed |= node->visit.confirms || step->flags & TS_STEP_FALLS_OUT;
-    walk->contradicted |= node->visit.contradicts;
-    walk->assumes_pops |= node->pops_word;
-    if (step->kind == TS_STEP_RETURN && (node->visit.confirms || !walk->confirmed))
-        summary->pops = node->visit.sp_after;
-    if (step->kind == TS_STEP_LOST_JUMP || step->kind == TS_STEP_SWITCH) {
-        summary->returns = true;
-        summary->kept &= flow->machine.abi->preserved;
-    } else if (step->kind == TS_STEP_RETURN || step->flags & TS_STEP_FALLS_OUT ||
-               (step->kind == TS_STEP_TAIL_CALL && tail_callee_returns(flow, step))) {
-        summary->returns = true;
-        summary->kept &= node->visit.kept;
-    }
-}
-
-static void judge(const struct ts_flow *flow, struct ts_walk *walk)
-{
-    const struct ts_abi *abi = flow->machine.abi;
-    bool calls_unseen = false;
-    *walk = (struct ts_walk){.summary.kept = (TS_BIT(abi->register_count) - 1) & ~TS_BIT(abi->sp)};
-    for (uint32_t i = 0; i < flow->nodes.count; i++) {
-        const struct ts_flow_node *node = flow->nodes.items[i];
-        if (node->visit.leader && !node->instruction) {
-            walk->undecodable = walk->summary.returns = true;
-            walk->summary.kept &= abi->preserved;
-        } else if (node->visit.leader) {
-            take_verdict(flow, node, walk);
-            calls_unseen |= node->visit.unseen;
-        }
-    }
-    walk->assumes_pops |= calls_unseen && (!walk->confirmed || walk->contradicted);
-    if (!walk->summary.returns)
-        walk->summary.kept = abi->preserved;
-}
-
-/* The ABI's word on callees is taken only if the code then checks out. */
-static bool solve(struct ts_flow *flow, enum ts_calls_policy first, struct ts_walk *walk)
-{
-    if (!ts_flow_solve(flow, first) || flow->over_limit)
-        return false;
-    judge(flow, walk);
-    if (first == TS_CALLS_SUMMARISED || (!flow->troubled && walk->confirmed))
-        return true;
-    if (!ts_flow_solve(flow, TS_CALLS_SUMMARISED) || flow->over_limit)
-        return false;
-    judge(flow, walk);
-    return true;
-}
 
 static bool is_reached(const struct ts_flow *flow, struct ts_place place)
 {
@@ -124,7 +42,7 @@ static uint64_t likely_landing(struct ts_flow *flow, const struct ts_flow_node *
 /* Whether code that only `trial` reaches returns as it should, or leads on into code that does. */
 static bool new_code_fits(const struct ts_flow *flow, const struct ts_flow *trial)
 {
-    for (uint32_t i = 0; i < trial->nodes.count && !trial->troubled; i++) {
+    for (uint32_t i = 0; i < trial->nodes.count && !trial->convention_in_doubt; i++) {
         const struct ts_flow_node *node = trial->nodes.items[i];
         const struct ts_step *step = &node->step;
         if (node->visit.leader && !is_reached(flow, (struct ts_place){step->address, step->mode}) &&
@@ -162,35 +80,10 @@ static void solve_past_lost_jumps(struct ts_flow **flow, struct ts_walk *walk)
     if (!trial)
         return;
     trial->landings = landings;
-    if (solve(trial, first->calls, &tried) && new_code_fits(first, trial)) {
+    if (ts_flow_solve_from_entry(trial, first->calls, &tried) && new_code_fits(first, trial)) {
         *flow = trial;
         *walk = tried;
     }
-}
-
-struct ts_callee ts_callee_walked(struct ts_code *code, struct ts_place entry)
-{
-    const struct ts_callee by_convention = {
-        .summary = {.kept = code->image->abi->preserved, .returns = true}};
-    struct ts_callee *known = (void *)ts_map_get(&code->summaries, ts_place_key(entry));
-    if (known)
-        return *known;
-    if (code->walk_nesting == MAX_WALK_NESTING ||
-        !(known = ts_arena_take(code->cache, 1, sizeof *known)))
-        return by_convention;
-    *known = by_convention; /* Which is what a recursive call sees. */
-    ts_map_put(&code->summaries, code->cache, ts_place_key(entry), (uintptr_t)known);
-
-    size_t mark = code->scratch->used;
-    struct ts_walk walk;
-    struct ts_walk_request request = ts_request_for(code, entry, (struct ts_range){0});
-    struct ts_flow *flow = ts_flow_create(code, &request, false, MAX_SUMMARISED_INSTRUCTIONS);
-    code->walk_nesting++;
-    if (flow && solve(flow, TS_CALLS_SUMMARISED, &walk))
-        *known = (struct ts_callee){walk.summary, walk.contradicted && !walk.confirmed};
-    code->walk_nesting--;
-    code->scratch->used = mark;
-    return *known;
 }
 
 struct deriver {
@@ -277,7 +170,8 @@ bool ts_walk_keeping_flow(struct ts_code *code, const struct ts_walk_request *re
 {
     *flow = ts_flow_create(code, request, false, TS_MAX_FUNCTION_INSTRUCTIONS);
     if (!*flow ||
-        !solve(*flow, request->check_callees ? TS_CALLS_SEARCHED : TS_CALLS_BY_CONVENTION, out))
+        !ts_flow_solve_from_entry(
+            *flow, request->check_callees ? TS_CALLS_SEARCHED : TS_CALLS_BY_CONVENTION, out))
         return false;
     if (request->want_rules)
         solve_past_lost_jumps(flow, out);

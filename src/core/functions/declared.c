@@ -1,84 +1,15 @@
-/* The pieces of code whose extents a symbol or an FDE states. */
-#include "core/base/sort.h"
-#include "core/functions/pieces.h"
+#include "core/functions/declared.h"
+
+#include "core/functions/jump_search.h"
+#include "core/functions/linear.h"
+#include "core/functions/padding.h"
+#include "core/functions/stubs.h"
+#include "core/functions/symbol_lookup.h"
 #include "core/image/tables.h"
 #include "core/isa/linkage.h"
 
 /* How far back to look for a symbol that encloses others. */
 enum { MAX_SIZED_PASSED = 8, MAX_PASSED = 4096 };
-
-static size_t symbols_up_to(const struct ts_image *image, uint64_t address)
-{
-    return ts_count_up_to(image->symbols, image->symbol_count, sizeof *image->symbols, address);
-}
-
-static bool is_first_at_its_address(const struct ts_image *image, size_t index)
-{
-    return !index || image->symbols[index - 1].address != image->symbols[index].address;
-}
-
-const struct ts_symbol *ts_symbol_exactly_at(const struct ts_image *image, uint64_t address,
-                                             uint64_t *next)
-{
-    size_t count = symbols_up_to(image, address);
-    *next = count < image->symbol_count ? image->symbols[count].address : UINT64_MAX;
-    if (!count || image->symbols[count - 1].address != address)
-        return NULL;
-    return &image->symbols[address ? symbols_up_to(image, address - 1) : 0];
-}
-
-uint64_t ts_declared_data_end(const struct ts_image *image, uint64_t address)
-{
-    uint64_t next;
-    size_t count = symbols_up_to(image, address);
-    const struct ts_symbol *symbol =
-        count ? ts_symbol_exactly_at(image, image->symbols[count - 1].address, &next) : NULL;
-    if (!symbol || symbol->kind < TS_SYMBOL_LABEL)
-        return address;
-    for (; symbol < image->symbols + count; symbol++) {
-        if (symbol->kind != TS_SYMBOL_DATA)
-            continue;
-        /* Only a mapping symbol is sure to be followed by another where the code resumes. */
-        uint64_t end = symbol->name[0] == '$' ? next : symbol->address + symbol->size;
-        if (end > address)
-            return end;
-    }
-    return address;
-}
-
-uint16_t ts_declared_mode(const struct ts_image *image, uint64_t address)
-{
-    if (!image->abi->has_modes)
-        return 0;
-    size_t count = symbols_up_to(image, address);
-    for (size_t passed = 0; count-- && passed < MAX_PASSED; passed++) {
-        const struct ts_symbol *symbol = &image->symbols[count];
-        if (symbol->kind == TS_SYMBOL_CODE ||
-            (symbol->kind <= TS_SYMBOL_COLD_PART && symbol->address == address))
-            return symbol->mode;
-        if (symbol->kind <= TS_SYMBOL_COLD_PART && is_first_at_its_address(image, count))
-            break;
-    }
-    return TS_MODE_UNKNOWN;
-}
-
-/* addis r2, r12, HIGH (or lis r2, HIGH); addi r2, r2, LOW */
-unsigned ts_local_entry_offset(const struct ts_image *image, uint64_t address)
-{
-    const struct ts_abi *abi = image->abi;
-    struct ts_instruction instruction;
-    unsigned offset = 0;
-    if (!abi->decode || abi->entry_pointer == TS_NO_REGISTER)
-        return 0;
-    for (unsigned i = 0; i < 2; i++, offset += instruction.length) {
-        const struct ts_op *op = instruction.ops;
-        if (!ts_image_decode(image, (struct ts_place){address + offset, 0}, &instruction) ||
-            instruction.op_count != 1 || op->kind != TS_OP_ADD ||
-            op->target != abi->table_pointer || (op->a == abi->table_pointer) != (i == 1))
-            return 0;
-    }
-    return offset;
-}
 
 static bool states_extent(const struct ts_symbol *symbol)
 {
@@ -89,11 +20,11 @@ static bool states_extent(const struct ts_symbol *symbol)
 static const struct ts_symbol *covering_symbol(const struct ts_image *image, uint64_t address,
                                                struct ts_range *gap)
 {
-    size_t count = symbols_up_to(image, address);
+    size_t count = ts_symbols_up_to(image, address);
     for (size_t passed = 0, sized = 0; count-- && passed < MAX_PASSED && sized < MAX_SIZED_PASSED;
          passed++) {
         const struct ts_symbol *symbol = &image->symbols[count];
-        if (!states_extent(symbol) || !is_first_at_its_address(image, count))
+        if (!states_extent(symbol) || !ts_is_best_symbol(image, count))
             continue;
         if (address - symbol->address < symbol->size)
             return symbol;
@@ -107,9 +38,9 @@ static const struct ts_symbol *covering_symbol(const struct ts_image *image, uin
 /* Where the next piece that a symbol declares starts, or else `limit`. */
 static uint64_t next_sized_symbol(const struct ts_image *image, uint64_t address, uint64_t limit)
 {
-    for (size_t i = symbols_up_to(image, address);
+    for (size_t i = ts_symbols_up_to(image, address);
          i < image->symbol_count && image->symbols[i].address < limit; i++)
-        if (states_extent(&image->symbols[i]) && is_first_at_its_address(image, i))
+        if (states_extent(&image->symbols[i]) && ts_is_best_symbol(image, i))
             return image->symbols[i].address;
     return limit;
 }
@@ -157,22 +88,6 @@ static void describe_symbol(const struct ts_code *code, const struct ts_symbol *
     piece->mode = symbol->mode;
     if (piece->mode == TS_MODE_UNKNOWN)
         piece->mode = ts_declared_mode(code->image, symbol->address) == TS_MODE_POINTER_BIT;
-}
-
-/* Where every word is an instruction, nearly all start with the same condition, or are NEON. */
-bool ts_looks_wide(const struct ts_image *image, struct ts_range range)
-{
-    enum { WORD = 4, ALWAYS = 0xe, FIRST_NEON = 0xf2, NEON_GROUPS = 3, SAMPLED = 6 };
-    unsigned words = 0, usual = 0;
-    for (uint64_t at = range.start, word;
-         words < SAMPLED && at < range.end && ts_image_read(image, at, WORD, &word);
-         at += WORD, words++) {
-        bool is_usual = word >> 28 == ALWAYS || (word >> 24) - FIRST_NEON < NEON_GROUPS;
-        if (!words && !is_usual)
-            return false;
-        usual += is_usual;
-    }
-    return range.start % WORD == 0 && usual * 2 > words;
 }
 
 static void describe_fde(struct ts_code *code, struct ts_piece *piece)
@@ -243,7 +158,7 @@ struct ts_piece *ts_declared_at(struct ts_code *code, uint64_t address, struct t
         struct ts_place start = {range.start, image->abi->has_modes};
         /* An FDE may go on over the padding after its symbol's end. */
         bool is_padding = range.start != entry.range.start && image->abi->decode &&
-                          ts_skip_filler(code, start, range.end) == range.end;
+                          ts_skip_padding(code, start, range.end) == range.end;
         if (!is_padding && !ts_is_stub_among_code(code, start))
             return piece_for(code, range, NULL);
         free = range;

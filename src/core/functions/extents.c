@@ -1,7 +1,13 @@
-/* Which function a piece of code belongs to. pieces.h says where the pieces come from. */
+#include "core/functions/extents.h"
+
 #include "core/base/sort.h"
 #include "core/flow/entry_flow.h"
-#include "core/functions/pieces.h"
+#include "core/functions/declared.h"
+#include "core/functions/hints.h"
+#include "core/functions/jump_search.h"
+#include "core/functions/stubs.h"
+#include "core/functions/sweep.h"
+#include "core/functions/symbol_lookup.h"
 #include "core/image/tables.h"
 
 enum {
@@ -9,23 +15,6 @@ enum {
     MAX_PADDING = 64,      /* Between neighbours. */
     MAX_BLOCK_BEFORE = 512 /* The size of a block that is placed before its function's entry. */
 };
-
-static bool open_extents(struct ts_code *code)
-{
-    const struct ts_image *image = code->image;
-    if (code->extents)
-        return true;
-    if (!ts_tables_open(image, code->cache, code->scratch, &code->tables) ||
-        !(code->extents = TS_NEW(code->cache, struct ts_extents, 1)))
-        return false;
-    struct ts_place *roots = code->extents->roots, place;
-    roots[0] = image->entry;
-    for (unsigned i = 0; i < TS_COUNT(image->initializers); i++)
-        if (image->initializers[i] &&
-            ts_image_function_pointer(image, image->initializers[i], &place))
-            roots[i + 1] = place;
-    return true;
-}
 
 static struct ts_piece *piece_at(struct ts_code *code, uint64_t address)
 {
@@ -163,61 +152,10 @@ static void describe(struct ts_code *code, struct ts_piece *piece, struct ts_fun
 
 bool ts_function_at(struct ts_code *code, uint64_t address, struct ts_function *out)
 {
-    struct ts_piece *piece = open_extents(code) ? piece_at(code, address) : NULL;
+    struct ts_piece *piece = ts_extents_open(code) ? piece_at(code, address) : NULL;
     if (piece)
         describe(code, piece, out);
     return piece;
-}
-
-static bool is_entry_of(const struct ts_piece *piece, uint64_t address)
-{
-    bool is_own = piece->kind != TS_PIECE_INFERRED || (piece->placed && !piece->parent);
-    return piece->certain && is_own &&
-           (address == piece->range.start || address == piece->range.start + piece->local_entry);
-}
-
-static bool starts_in_declared(struct ts_code *code, const struct ts_piece *piece, uint64_t address)
-{
-    uint64_t next;
-    const struct ts_symbol *symbol = ts_symbol_exactly_at(code->image, address, &next);
-    if (is_entry_of(piece, address))
-        return true;
-    if (!symbol && address > piece->range.start + piece->local_entry)
-        code->extents->no_entries =
-            (struct ts_range){address, next < piece->range.end ? next : piece->range.end};
-    return false;
-}
-
-bool ts_function_starts_at(struct ts_code *code, uint64_t address)
-{
-    struct ts_range gap;
-    if (!open_extents(code) || ts_range_holds(code->extents->no_entries, address))
-        return false;
-    const struct ts_piece *piece = ts_declared_at(code, address, &gap);
-    if (piece)
-        return starts_in_declared(code, piece, address);
-    if (!gap.end || !code->image->abi->decode)
-        return false;
-    if ((piece = ts_swept_at(code, address)))
-        return is_entry_of(piece, address);
-    struct ts_code_range section;
-    if (ts_image_code_range(code->image, address, &section) && section.stubs)
-        return ts_is_bound_stub(code, (struct ts_place){address, 0});
-    if (!ts_gap_is_minor(code->image, gap))
-        ts_search_calls(code, address, gap);
-    struct ts_landmark landmark = ts_landmark_at(code, address);
-    return landmark.trust && !landmark.is_cold_part &&
-           (landmark.trust == TS_TRUST_SURE || landmark.source != TS_FROM_SYMBOL);
-}
-
-bool ts_part_starts_at(struct ts_code *code, uint64_t address)
-{
-    struct ts_range gap;
-    if (!open_extents(code) || ts_range_holds(code->extents->no_entries, address))
-        return false;
-    const struct ts_piece *piece = ts_declared_at(code, address, &gap);
-    return piece && piece->range.start == address &&
-           (piece->kind == TS_PIECE_FRAGMENT || piece->certain);
 }
 
 /* The first address of code from `address` on, or UINT64_MAX. */
@@ -249,7 +187,7 @@ static uint64_t after_declared(struct ts_code *code, const struct ts_piece *piec
 
 bool ts_function_next(struct ts_code *code, uint64_t *cursor, struct ts_function *out)
 {
-    if (!open_extents(code))
+    if (!ts_extents_open(code))
         return false;
     if (!code->extents->thorough)
         ts_search_all_calls(code);

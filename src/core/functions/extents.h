@@ -1,9 +1,8 @@
 /* Which function an address belongs to, from symbols, unwind tables and the code itself. */
 #pragma once
 
-#include "core/values/code.h"
-
-enum ts_function_source { TS_FROM_SYMBOL, TS_FROM_TABLES, TS_FROM_CODE };
+#include "core/functions/boundaries.h"
+#include "core/functions/pieces.h"
 
 struct ts_function {
     struct ts_place entry;
@@ -21,14 +20,6 @@ struct ts_function {
 /* Looks at no more code than it needs to, and remembers what it finds. For a cold part, `entry` is
  * its parent's where that can be found; where not, it is the part's start and is not certain. */
 bool ts_function_at(struct ts_code *code, uint64_t address, struct ts_function *out);
-
-/* Whether a function is known to start at `address`, from symbols, tables and earlier searches. It
- * never walks code, so a walk may call it. */
-bool ts_function_starts_at(struct ts_code *code, uint64_t address);
-
-/* Whether a symbol or an FDE says that a function or a cold part starts at `address`, so that no
- * call returns there. A walk may call it. */
-bool ts_part_starts_at(struct ts_code *code, uint64_t address);
 
 /* Goes through every part of every function, by address. Start with `cursor` at 0. It first looks
  * at all the calls in the image, so it may know more than ts_function_at alone would. */

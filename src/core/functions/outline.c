@@ -1,9 +1,10 @@
-/* Where a function ends, from a walk that knows nothing of extents.
- *
- * The walk follows every jump that it cannot tell is a tail call. So a function is the run of steps
- * from its entry up to the first place that only a tail call could have led past. */
+#include "core/functions/outline.h"
+
 #include "core/base/sort.h"
-#include "core/functions/trial.h"
+#include "core/functions/hints.h"
+#include "core/functions/jump_search.h"
+#include "core/functions/literals.h"
+#include "core/functions/padding.h"
 #include "core/isa/linkage.h"
 
 enum {
@@ -139,7 +140,7 @@ static bool is_leading_nop(const struct ts_trial *trial, struct ts_place place)
            !trial->code->image->abi->linkage.nop_after_call &&
            ts_image_decode(trial->code->image, place, &instruction) &&
            instruction.flags & TS_PADDING &&
-           ts_skip_filler(trial->code, place, trial->limit) == place.address;
+           ts_skip_padding(trial->code, place, trial->limit) == place.address;
 }
 
 static bool is_pointed_to(const struct ts_trial *trial, uint64_t address)
@@ -184,7 +185,7 @@ static bool hole_holds_function(const struct outliner *outliner, const struct ts
                                : UINT64_MAX;
     place.address =
         trailer_end <= step->address ? trailer_end : ts_pool_end(trial, place, step->address);
-    place.address = ts_skip_filler(trial->code, place, step->address);
+    place.address = ts_skip_padding(trial->code, place, step->address);
     if (place.address == step->address)
         return false;
     bool is_wide =
@@ -287,7 +288,7 @@ static bool starts_another(const struct outliner *outliner, uint32_t index, uint
     if (starts_cold_part(outliner, index, last))
         return true;
     uint32_t size;
-    if (ts_landmark_at(trial->code, step->address).trust)
+    if (ts_hint_at(trial->code, step->address).trust)
         return !step->depth || ts_shape_at(trial, (struct ts_place){step->address, step->mode},
                                            &size) == TS_SHAPE_FRAMED;
     return follows_last_call(outliner, index, last);

@@ -1,7 +1,10 @@
-/* Whether the code that starts at a place behaves as a function does. */
+#include "core/functions/shape.h"
+
 #include "core/base/sort.h"
 #include "core/flow/callees.h"
-#include "core/functions/trial.h"
+#include "core/functions/boundaries.h"
+#include "core/functions/hints.h"
+#include "core/functions/linear.h"
 #include "core/isa/linkage.h"
 
 enum { CALL_ALIGNMENT = 16, MAX_LEAF_SCAN = 96, FAR = 1 << 15 };
@@ -21,7 +24,7 @@ static bool stops_walk(void *context, uint64_t address)
     if (ts_range_holds(trial->before, address) ||
         (address != trial->local_entry && ts_function_starts_at(trial->code, address)))
         return true;
-    if (address - trial->start.address + FAR < 2 * (uint64_t)FAR || trial->is_landmark)
+    if (address - trial->start.address + FAR < 2 * (uint64_t)FAR || trial->is_hint)
         return false;
     if (!trial->has_gone_far && image->abi->linkage.cold_parts)
         trial->is_cold =
@@ -74,7 +77,7 @@ static void note_call(struct ts_trial *trial, const struct ts_step *step, struct
         signs->framed_calls++;
     } else if (step->depth <= 0 || step->depth % CALL_ALIGNMENT == 0) {
         signs->bare_calls++;
-        if (step->depth <= 0 && !trial->calls_bare && !trial->is_landmark)
+        if (step->depth <= 0 && !trial->calls_bare && !trial->is_hint)
             trial->calls_bare =
                 pushed ? needs_aligned_stack(trial->code, step) : !trial->walk.confirmed;
     }
@@ -150,8 +153,8 @@ bool ts_trial_walk(struct ts_trial *trial)
                                       .context = trial,
                                       .check_callees = true};
     uint64_t pointer = ts_pointer_to(trial->code, start);
-    trial->is_landmark = ts_landmark_at(trial->code, start).trust ||
-                         (pointer && pointer - start + FAR >= 2 * (uint64_t)FAR);
+    trial->is_hint = ts_hint_at(trial->code, start).trust ||
+                     (pointer && pointer - start + FAR >= 2 * (uint64_t)FAR);
     trial->local_entry = start + ts_local_entry_offset(trial->code->image, start);
     if (!ts_walk(trial->code, &request, walk) || !(trial->steps = ts_walk_step_at(walk, start)))
         return false;

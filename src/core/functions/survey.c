@@ -2,7 +2,7 @@
 
 #include "core/base/sort.h"
 #include "core/flow/entry_flow.h"
-#include "core/functions/pieces.h"
+#include "core/functions/padding.h"
 
 enum {
     WIDEST_PADDING = 16,
@@ -253,7 +253,8 @@ static bool has_unreached_code(const struct surveyor *surveyor, const struct ts_
         bool is_last = other + 1 == walk->steps + walk->step_count || other[1].address >= end;
         struct ts_place hole = {other->address + other->length, other->mode & TS_MODE_POINTER_BIT};
         uint64_t limit = is_last ? end : other[1].address;
-        unreached += hole.address < limit ? limit - ts_skip_filler(surveyor->code, hole, limit) : 0;
+        unreached +=
+            hole.address < limit ? limit - ts_skip_padding(surveyor->code, hole, limit) : 0;
     }
     for (uint32_t i = 0; i < walk->reference_count; i++)
         data += in_body(surveyor, walk->references[i].address) ? walk->references[i].size : 0;

@@ -1,6 +1,13 @@
-/* Cuts a gap into pieces, one after another, from the nearest place that is known to start one. */
+#include "core/functions/sweep.h"
+
 #include "core/flow/callees.h"
-#include "core/functions/pieces.h"
+#include "core/functions/hints.h"
+#include "core/functions/jump_search.h"
+#include "core/functions/linear.h"
+#include "core/functions/outline.h"
+#include "core/functions/padding.h"
+#include "core/functions/stubs.h"
+#include "core/functions/symbol_lookup.h"
 #include "core/isa/linkage.h"
 
 enum {
@@ -10,20 +17,15 @@ enum {
     WORD = 4,
     SMALL_POOL = 64,
     FEWEST_AFTER_TABLE = 24,
-    STEPS_PER_BYTE = 16,   /* The most that may be spent on looking for code among data. */
-    MAX_APPENDAGES = 2048, /* Bytes of them that jump among themselves. */
-    FEWEST_AFTER_DATA = 4, /* Instructions that it takes to tell a function from more data. */
-};
-
-struct listed_piece {
-    struct listed_piece *next;
-    struct ts_piece *piece;
+    STEPS_PER_BYTE = 16,        /* The most that may be spent on looking for code among data. */
+    MAX_UNREACHED_PARTS = 2048, /* Bytes of those that jump among themselves. */
+    FEWEST_AFTER_DATA = 4,      /* Instructions that it takes to tell a function from more data. */
 };
 
 /* Unclaimed code, looked at. */
 struct candidate {
     struct ts_place place;
-    struct ts_landmark landmark;
+    struct ts_entry_hint hint;
     struct ts_function_bounds outline;
     uint64_t data_end; /* If it is known to be data, where the code resumes. */
 };
@@ -35,39 +37,9 @@ struct sweep {
     uint64_t limit; /* The next place that is known to start a piece. */
     uint16_t mode;  /* Of the latest code. */
     bool after_data, among_data;
-    struct candidate next; /* If its place is `at`, past any filler, it need not be walked again. */
+    struct candidate
+        next; /* If its place is `at`, past any padding, it need not be walked again. */
 };
-
-static struct listed_piece *pieces_in_page(const struct ts_code *code, uint64_t page)
-{
-    return (struct listed_piece *)ts_map_get(&code->extents->swept, page);
-}
-
-struct ts_piece *ts_swept_at(const struct ts_code *code, uint64_t address)
-{
-    struct listed_piece *listed = pieces_in_page(code, address >> TS_PAGE_BITS);
-    while (listed && !ts_range_holds(listed->piece->range, address))
-        listed = listed->next;
-    return listed ? listed->piece : NULL;
-}
-
-/* Among the pieces found so far in `range`, the first or the last. */
-static struct ts_piece *outermost_piece(const struct ts_code *code, struct ts_range range,
-                                        bool last)
-{
-    struct ts_piece *best = NULL;
-    uint64_t low = range.start >> TS_PAGE_BITS, high = (range.end - 1) >> TS_PAGE_BITS;
-    for (uint64_t i = 0; range.start < range.end && i <= high - low && !best; i++) {
-        for (struct listed_piece *listed = pieces_in_page(code, last ? high - i : low + i); listed;
-             listed = listed->next) {
-            struct ts_piece *piece = listed->piece;
-            if (piece->range.end > range.start && piece->range.start < range.end &&
-                (!best || (piece->range.start > best->range.start) == last))
-                best = piece;
-        }
-    }
-    return best;
-}
 
 static void go_past(struct sweep *sweep, const struct ts_piece *piece)
 {
@@ -79,22 +51,9 @@ static void go_past(struct sweep *sweep, const struct ts_piece *piece)
 
 static struct ts_piece *add_piece(struct sweep *sweep, struct ts_piece made)
 {
-    struct ts_code *code = sweep->code;
-    struct ts_piece *piece = ts_arena_take(code->cache, 1, sizeof *piece);
-    if (!piece)
-        return NULL;
-    *piece = made;
-    for (uint64_t page = made.range.start >> TS_PAGE_BITS;
-         page <= (made.range.end - 1) >> TS_PAGE_BITS; page++) {
-        struct listed_piece *listed = ts_arena_take(code->cache, 1, sizeof *listed);
-        if (!listed)
-            return NULL;
-        *listed = (struct listed_piece){pieces_in_page(code, page), piece};
-        if (!ts_map_put(&code->extents->swept, code->cache, page, (uintptr_t)listed))
-            return NULL;
-    }
-
-    go_past(sweep, piece);
+    struct ts_piece *piece = ts_swept_add(sweep->code, made);
+    if (piece)
+        go_past(sweep, piece);
     return piece;
 }
 
@@ -148,15 +107,15 @@ static struct candidate examine(struct sweep *sweep, uint64_t address, struct ts
     if (latest->place.address == address && latest->outline.end > address &&
         latest->outline.end <= sweep->limit && !latest->outline.rejoins)
         return *latest;
-    struct candidate found = {.landmark = ts_landmark_at(code, address)};
-    found.place = (struct ts_place){address, found.landmark.place.mode};
+    struct candidate found = {.hint = ts_hint_at(code, address)};
+    found.place = (struct ts_place){address, found.hint.place.mode};
     if (found.place.mode == TS_MODE_UNKNOWN)
         found.place.mode = ts_declared_mode(code->image, address);
     if (found.place.mode != TS_MODE_UNKNOWN) {
         found.outline = ts_outline(code, found.place, sweep->limit, before);
     } else {
         choose_mode(sweep, before, &found);
-        if (!found.landmark.trust && (found.data_end = find_wide_function(sweep, &found)))
+        if (!found.hint.trust && (found.data_end = find_wide_function(sweep, &found)))
             found.outline.shape = TS_SHAPE_JUNK;
     }
     return sweep->next = found;
@@ -177,8 +136,8 @@ static bool is_dead_return(const struct candidate *function, const struct candid
 
 /* Whether code that follows a function, and that its walk did not reach, is part of it: a landing
  * pad, a case of a table that was not understood, or what follows a call that never returns. */
-static bool is_appendage(struct sweep *sweep, const struct candidate *next, struct ts_range body,
-                         const struct ts_function_bounds *so_far)
+static bool is_unreached_part(struct sweep *sweep, const struct candidate *next,
+                              struct ts_range body, const struct ts_function_bounds *so_far)
 {
     const struct ts_function_bounds *outline = &next->outline;
     uint64_t address = next->place.address, pointer = ts_pointer_to(sweep->code, address);
@@ -191,13 +150,14 @@ static bool is_appendage(struct sweep *sweep, const struct candidate *next, stru
     if (outline->rejoins || (so_far->loses_track && outline->shape != TS_SHAPE_RETURNS) ||
         (so_far->jumps_indirectly && (pointer || is_less_aligned)))
         return true;
-    if (outline->shape == TS_SHAPE_RETURNS || next->landmark.source == TS_FROM_SYMBOL ||
+    if (outline->shape == TS_SHAPE_RETURNS || next->hint.source == TS_FROM_SYMBOL ||
         (address != body.end && address % FUNCTION_ALIGNMENT == 0 &&
          outline->shape == TS_SHAPE_UNCLEAR))
         return false;
-    /* It is a cold part if another function jumps to it. More appendages may follow, and do so. */
-    uint64_t horizon =
-        sweep->limit - outline->end < MAX_APPENDAGES ? sweep->limit : outline->end + MAX_APPENDAGES;
+    /* It is a cold part if another function jumps to it. More such parts may follow, and do so. */
+    uint64_t horizon = sweep->limit - outline->end < MAX_UNREACHED_PARTS
+                           ? sweep->limit
+                           : outline->end + MAX_UNREACHED_PARTS;
     struct ts_jump_query query = {.into = {address, outline->end}, .except = {body.start, horizon}};
     return !ts_jump_from_anywhere(sweep->code, &query);
 }
@@ -205,31 +165,31 @@ static bool is_appendage(struct sweep *sweep, const struct candidate *next, stru
 static bool is_nameless_after_symbol(const struct sweep *sweep, const struct candidate *function,
                                      uint64_t end, const struct candidate *next)
 {
-    return function->landmark.source == TS_FROM_SYMBOL &&
+    return function->hint.source == TS_FROM_SYMBOL &&
            (next->place.address == end ||
             (next->place.address - end <= WORD && next->place.address % FUNCTION_ALIGNMENT)) &&
-           next->landmark.source != TS_FROM_SYMBOL && next->outline.shape != TS_SHAPE_JUNK &&
+           next->hint.source != TS_FROM_SYMBOL && next->outline.shape != TS_SHAPE_JUNK &&
            next->outline.shape != TS_SHAPE_FRAMED && ts_names_every_function(sweep->code->image);
 }
 
-static uint64_t take_appendages(struct sweep *sweep, const struct candidate *function)
+static uint64_t take_unreached_parts(struct sweep *sweep, const struct candidate *function)
 {
     struct ts_range body = {function->place.address, function->outline.end};
     struct ts_function_bounds so_far = function->outline;
     /* Cold parts of many functions lie together, and what one does says nothing of the next. */
-    bool may_be_cold = so_far.shape <= TS_SHAPE_UNCLEAR && !function->landmark.trust;
+    bool may_be_cold = so_far.shape <= TS_SHAPE_UNCLEAR && !function->hint.trust;
     so_far.loses_track &= !may_be_cold;
     so_far.jumps_indirectly &= !may_be_cold;
     sweep->mode = function->place.mode;
     while (true) {
         uint64_t at =
-            ts_skip_filler(sweep->code, (struct ts_place){body.end, sweep->mode}, sweep->limit);
-        if (at == sweep->limit || ts_landmark_at(sweep->code, at).trust)
+            ts_skip_padding(sweep->code, (struct ts_place){body.end, sweep->mode}, sweep->limit);
+        if (at == sweep->limit || ts_hint_at(sweep->code, at).trust)
             return body.end;
         struct candidate next = examine(sweep, at, body);
         if (!is_dead_return(function, &next) &&
             !is_nameless_after_symbol(sweep, function, body.end, &next) &&
-            !is_appendage(sweep, &next, body, &so_far))
+            !is_unreached_part(sweep, &next, body, &so_far))
             return body.end;
         body.end = next.outline.end;
         so_far.loses_track |= next.outline.loses_track && !may_be_cold;
@@ -238,21 +198,21 @@ static uint64_t take_appendages(struct sweep *sweep, const struct candidate *fun
 
 static struct ts_piece piece_of(struct sweep *sweep, const struct candidate *found)
 {
-    const struct ts_landmark *landmark = &found->landmark;
+    const struct ts_entry_hint *hint = &found->hint;
     enum ts_shape shape = found->outline.shape;
     struct ts_piece piece = {.range = {found->place.address, found->outline.end},
                              .mode = found->place.mode,
                              .kind = TS_PIECE_FRAGMENT,
-                             .source = landmark->source,
+                             .source = hint->source,
                              .local_entry =
                                  ts_local_entry_offset(sweep->code->image, found->place.address),
                              .returns = found->outline.returns,
-                             .among_data = sweep->among_data && landmark->trust != TS_TRUST_SURE,
+                             .among_data = sweep->among_data && hint->trust != TS_TRUST_SURE,
                              .jumps_inside = found->outline.jumps_inside};
-    if (landmark->trust && !landmark->is_cold_part) {
+    if (hint->trust && !hint->is_cold_part) {
         piece.kind = TS_PIECE_FUNCTION;
-        piece.certain = landmark->trust == TS_TRUST_SURE || shape >= TS_SHAPE_UNCLEAR;
-    } else if (!landmark->is_cold_part && shape >= TS_SHAPE_UNCLEAR) {
+        piece.certain = hint->trust == TS_TRUST_SURE || shape >= TS_SHAPE_UNCLEAR;
+    } else if (!hint->is_cold_part && shape >= TS_SHAPE_UNCLEAR) {
         bool is_whole = found->outline.has_leading_nop ||
                         (shape == TS_SHAPE_FRAMED && found->outline.returns) ||
                         ts_pointer_to(sweep->code, found->place.address);
@@ -261,7 +221,7 @@ static struct ts_piece piece_of(struct sweep *sweep, const struct candidate *fou
             shape == TS_SHAPE_FRAMED || (shape == TS_SHAPE_RETURNS && !sweep->after_data &&
                                          (found->outline.confirmed || is_whole));
     }
-    piece.range.end = take_appendages(sweep, found);
+    piece.range.end = take_unreached_parts(sweep, found);
     return piece;
 }
 
@@ -275,7 +235,7 @@ static bool is_convincing(const struct candidate *found, uint64_t data_size)
     /* A function that never returns has only its frame and its length to show. */
     bool builds_frame = outline->shape == TS_SHAPE_FRAMED && data_size <= SMALL_POOL &&
                         outline->instructions >= FEWEST_AFTER_TABLE;
-    return found->landmark.trust || builds_frame ||
+    return found->hint.trust || builds_frame ||
            (outline->shape >= TS_SHAPE_RETURNS && outline->confirmed &&
             outline->instructions >= fewest);
 }
@@ -285,8 +245,8 @@ static uint64_t skip_junk(struct sweep *sweep, uint64_t at)
 {
     unsigned step = sweep->code->image->abi->instruction_alignment;
     step = step == 1 ? FUNCTION_ALIGNMENT : step;
-    while ((at = ts_skip_filler(sweep->code, (struct ts_place){at - at % step + step, sweep->mode},
-                                sweep->limit)) < sweep->limit) {
+    while ((at = ts_skip_padding(sweep->code, (struct ts_place){at - at % step + step, sweep->mode},
+                                 sweep->limit)) < sweep->limit) {
         struct candidate found = examine(sweep, at, (struct ts_range){0});
         if (found.data_end)
             return found.data_end;
@@ -309,45 +269,13 @@ static bool continues_stub(struct sweep *sweep, struct ts_place start, struct ts
     return ts_stub_slot(sweep->code, start, &slot) &&
            ts_image_read(image, slot, image->abi->word_size, &first_value) &&
            first_value == place.address &&
-           ts_skip_filler(sweep->code, place, sweep->limit) == place.address;
-}
-
-bool ts_is_bound_stub(struct ts_code *code, struct ts_place place)
-{
-    uint64_t slot;
-    struct ts_binding binding;
-    return ts_stub_slot(code, place, &slot) && ts_image_binding(code->image, slot, &binding) &&
-           (binding.name || binding.resolver);
-}
-
-/* lwz r11, SLOT(r30); mtctr r11; bctr
- * What r30 holds is the caller's secret, but no function reads a preserved register on entry. */
-bool ts_is_stub_among_code(struct ts_code *code, struct ts_place start)
-{
-    const struct ts_abi *abi = code->image->abi;
-    struct ts_instruction instruction;
-    struct ts_place place = start;
-    bool reads_preserved = false;
-    for (unsigned count = 0; abi->linkage.stubs_among_code && count < MAX_STUB / 2; count++) {
-        if (!ts_image_decode(code->image, place, &instruction) ||
-            instruction.condition != TS_ALWAYS)
-            return false;
-        if (instruction.transfer)
-            return instruction.transfer == TS_TRANSFER_INDIRECT_JUMP &&
-                   (reads_preserved || ts_is_bound_stub(code, start));
-        const struct ts_op *op = instruction.ops;
-        reads_preserved |= !count && instruction.op_count && op->kind != TS_OP_STORE &&
-                           op->a < TS_TEMP0 && op->a != abi->table_pointer &&
-                           abi->preserved & TS_BIT(op->a);
-        place = ts_place_after(place, &instruction);
-    }
-    return false;
+           ts_skip_padding(sweep->code, place, sweep->limit) == place.address;
 }
 
 static struct ts_piece stub_at(struct sweep *sweep, uint64_t address)
 {
     struct ts_code *code = sweep->code;
-    struct ts_landmark landmark = ts_landmark_at(code, address);
+    struct ts_entry_hint hint = ts_hint_at(code, address);
     struct ts_place start = {address, 0}, other = {address, TS_MODE_POINTER_BIT};
     bool is_bound = ts_is_bound_stub(code, start);
     if (!is_bound && code->image->abi->has_modes && (is_bound = ts_is_bound_stub(code, other)))
@@ -364,20 +292,19 @@ static struct ts_piece stub_at(struct sweep *sweep, uint64_t address)
             !continues_stub(sweep, start, place))
             break;
     }
-    return (struct ts_piece){.range = {address, ts_skip_filler(code, place, sweep->limit)},
+    return (struct ts_piece){.range = {address, ts_skip_padding(code, place, sweep->limit)},
                              .mode = start.mode,
                              .kind = TS_PIECE_STUB,
                              .source = TS_FROM_CODE,
-                             .certain = landmark.trust || is_bound};
+                             .certain = hint.trust || is_bound};
 }
 
 static void find_limit(struct sweep *sweep, uint64_t start)
 {
-    uint64_t landmark =
-        ts_first_landmark(sweep->code, (struct ts_range){start + 1, sweep->gap.end});
+    uint64_t hint = ts_first_hint(sweep->code, (struct ts_range){start + 1, sweep->gap.end});
     const struct ts_piece *piece =
-        outermost_piece(sweep->code, (struct ts_range){start, landmark}, false);
-    struct ts_range room = {start, piece ? piece->range.start : landmark};
+        ts_swept_outermost(sweep->code, (struct ts_range){start, hint}, false);
+    struct ts_range room = {start, piece ? piece->range.start : hint};
     /* A function takes the addresses only of its own labels, so one taken from afar is an entry. */
     uint64_t at = start - start % FUNCTION_ALIGNMENT + FUNCTION_ALIGNMENT, pointer;
     for (; at < room.end && at - start < MAX_SWEEP && sweep->code->extents->pointers.count;
@@ -396,8 +323,8 @@ static struct ts_piece *next_piece(struct sweep *sweep)
     struct ts_piece *known = ts_swept_at(code, sweep->at);
     uint64_t start = sweep->at;
     if (!known) {
-        start = ts_skip_filler(code, (struct ts_place){start, sweep->mode}, sweep->gap.end);
-        known = outermost_piece(
+        start = ts_skip_padding(code, (struct ts_place){start, sweep->mode}, sweep->gap.end);
+        known = ts_swept_outermost(
             code, (struct ts_range){sweep->at, start + (start < sweep->gap.end)}, false);
     }
     if (known) {
@@ -412,7 +339,7 @@ static struct ts_piece *next_piece(struct sweep *sweep)
         return add_piece(sweep, stub_at(sweep, start));
 
     struct candidate found = examine(sweep, start, (struct ts_range){0});
-    bool is_shown = found.landmark.trust;
+    bool is_shown = found.hint.trust;
     if (found.outline.end == start && is_shown)
         found.outline.end = sweep->limit; /* It is too much for a walk, or is not understood. */
     if (found.outline.end > start && (found.outline.shape != TS_SHAPE_JUNK || is_shown))
@@ -424,7 +351,7 @@ static struct ts_piece *next_piece(struct sweep *sweep)
                                        .kind = TS_PIECE_DATA});
 }
 
-/* Far from any landmark, starts instead at a function that builds a frame, if one comes soon. */
+/* Far from any hint, starts instead at a function that builds a frame, if one comes soon. */
 static void skip_ahead(struct sweep *sweep, uint64_t goal)
 {
     uint64_t at = goal - MAX_SWEEP / 2;
@@ -439,7 +366,7 @@ static void skip_ahead(struct sweep *sweep, uint64_t goal)
         at += instruction.length;
         if (instruction.transfer != TS_TRANSFER_RETURN || instruction.condition != TS_ALWAYS)
             continue;
-        at = ts_skip_filler(sweep->code, (struct ts_place){at, sweep->mode}, sweep->limit);
+        at = ts_skip_padding(sweep->code, (struct ts_place){at, sweep->mode}, sweep->limit);
         if (at <= goal && at < sweep->limit && at % FUNCTION_ALIGNMENT == 0 &&
             examine(sweep, at, (struct ts_range){0}).outline.shape == TS_SHAPE_FRAMED) {
             sweep->at = at;
@@ -481,8 +408,8 @@ struct ts_piece *ts_sweep_to(struct ts_code *code, uint64_t address, struct ts_r
     struct sweep sweep = {.code = code, .gap = gap, .mode = code->image->abi->has_modes};
     /* Going through a gap in order, the piece before is at hand. */
     if (address == gap.start || !(piece = ts_swept_at(code, address - 1))) {
-        sweep.at = ts_last_landmark(code, (struct ts_range){gap.start, address + 1});
-        piece = outermost_piece(code, (struct ts_range){sweep.at, address}, true);
+        sweep.at = ts_last_hint(code, (struct ts_range){gap.start, address + 1});
+        piece = ts_swept_outermost(code, (struct ts_range){sweep.at, address}, true);
     }
     if (piece)
         go_past(&sweep, piece);

@@ -2,7 +2,6 @@
 
 #include "core/base/sort.h"
 #include "core/image/relocations.h"
-#include "core/image/symbols.h"
 #include "core/isa/linkage.h"
 
 struct ts_table ts_image_bytes_from(const struct ts_image *image, uint64_t address)

@@ -2,6 +2,7 @@
  * is built. Its addresses are the file's own: add the load bias to get a running program's. */
 #pragma once
 
+#include "core/image/elf_symbol.h"
 #include "core/image/rule.h"
 #include "core/isa/environment.h"
 
@@ -34,13 +35,6 @@ struct ts_symbol {
 struct ts_table {
     uint64_t address, size;
     const uint8_t *bytes;
-};
-
-/* ELF symbols as a file holds them, in the image's word size and byte order. */
-struct ts_symbol_table {
-    const uint8_t *entries;
-    const char *strings;
-    size_t count, strings_size;
 };
 
 /* A word that the loader fills in. */

@@ -4,18 +4,6 @@
 #include "core/base/arena.h"
 #include "core/image/image.h"
 
-/* One entry of a symbol table, as it stands. */
-struct ts_elf_symbol {
-    const char *name; /* Never NULL. */
-    uint64_t value, size;
-    uint16_t section;
-    uint8_t type, binding, other;
-};
-
-/* `index` must be below the count. */
-struct ts_elf_symbol ts_elf_symbol(const struct ts_abi *abi, const struct ts_symbol_table *table,
-                                   size_t index);
-
 /* What a symbol says of the image's code, with mode bits and descriptors resolved. False if it is
  * undefined, outside the code, or of no use. */
 bool ts_symbol_in_code(const struct ts_image *image, const struct ts_elf_symbol *symbol,

@@ -34,3 +34,19 @@ size_t ts_linkage_trailer_size(const struct ts_abi *abi, const uint8_t *bytes, s
     }
     return in.failed ? 0 : (size_t)(in.at - bytes);
 }
+
+/* addis r2, r12, HIGH (or lis r2, HIGH); addi r2, r2, LOW */
+unsigned ts_linkage_global_entry_size(const struct ts_abi *abi, const uint8_t *bytes, size_t size)
+{
+    struct ts_instruction instruction;
+    unsigned offset = 0;
+    for (unsigned i = 0; i < 2 && ts_has_global_entries(abi); i++, offset += instruction.length) {
+        const struct ts_op *op = instruction.ops;
+        if (offset >= size ||
+            !abi->decode(abi, bytes + offset, size - offset, (struct ts_place){0}, &instruction) ||
+            instruction.op_count != 1 || op->kind != TS_OP_ADD ||
+            op->target != abi->table_pointer || (op->a == abi->table_pointer) != (i == 1))
+            return 0;
+    }
+    return offset;
+}

@@ -1,7 +1,7 @@
 #include "core/rules/routes.h"
 
 #include "core/flow/walk.h"
-#include "core/functions/pieces.h"
+#include "core/functions/jump_search.h"
 #include "core/rules/walked.h"
 
 enum { MAX_FUNCTIONS = 24 };

@@ -15,10 +15,20 @@ struct ts_exchange {
     void (*put)(struct ts_exchange *exchange, enum ts_learnt kind, uint64_t key, uintptr_t value);
 };
 
+struct ts_code;
 struct ts_site;
+
+/* Where functions are known to start, which is all that dataflow asks of the search for them.
+ * Neither question walks any code. */
+struct ts_boundaries {
+    bool (*starts_function)(struct ts_code *code, uint64_t address);
+    /* A function or a cold part, by a symbol or an FDE. No call returns there. */
+    bool (*starts_part)(struct ts_code *code, uint64_t address);
+};
 
 struct ts_code {
     const struct ts_image *image;
+    const struct ts_boundaries *boundaries;
     struct ts_arena *cache;   /* Holds what is learnt. To start afresh, empty it and init again. */
     struct ts_arena *scratch; /* Working memory. Each query releases what it took. */
 
@@ -35,12 +45,6 @@ struct ts_code {
     struct ts_map searched;               /* What the one-path check has cost in each function. */
     uint8_t search_nesting, walk_nesting; /* Callees under way: these bound the use of stack. */
 };
-
-static inline void ts_code_init(struct ts_code *code, const struct ts_image *image,
-                                struct ts_arena *cache, struct ts_arena *scratch)
-{
-    *code = (struct ts_code){.image = image, .cache = cache, .scratch = scratch};
-}
 
 /* Counts work, in units of about one instruction followed. Each query is bounded, but code can be
  * built so that all of them are slow, which matters to a caller that asks about everything. Past

@@ -1,7 +1,7 @@
 /* From what a state holds to a frame rule. */
 #pragma once
 
-#include "core/values/state.h"
+#include "core/values/execute.h"
 
 /* For the entry analysis: where the entry's sp, return address and `wanted` registers are now.
  * Among registers, those in `lasting` are preferred. */

@@ -1,5 +1,4 @@
-/* What an instruction, a condition or a callee does to a state. */
-#include "core/values/state.h"
+#include "core/values/execute.h"
 
 enum { MAX_COMPARED_BOUND = 1 << 16 };
 
@@ -344,4 +343,17 @@ void ts_state_after_call(struct ts_machine *machine, struct ts_state *state,
     state->slot_count = count;
     state->facts.comparison.valid = false;
     state->facts.bounded_address.bound = 0;
+}
+
+struct ts_value ts_state_link(struct ts_machine *machine, const struct ts_state *state)
+{
+    return ts_call_pushes_return(machine->abi)
+               ? ts_state_word(machine, state, ts_state_sp(machine, state))
+               : state->registers[machine->abi->link];
+}
+
+bool ts_state_is_frameless(struct ts_machine *machine, const struct ts_state *state)
+{
+    return ts_same(ts_state_sp(machine, state), ts_initial(machine->abi->sp)) &&
+           ts_same(ts_state_link(machine, state), machine->return_address);
 }

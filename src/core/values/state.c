@@ -161,19 +161,6 @@ bool ts_state_merge(struct ts_machine *machine, struct ts_state *into, const str
            changed;
 }
 
-struct ts_value ts_state_link(struct ts_machine *machine, const struct ts_state *state)
-{
-    return ts_call_pushes_return(machine->abi)
-               ? ts_state_word(machine, state, ts_state_sp(machine, state))
-               : state->registers[machine->abi->link];
-}
-
-bool ts_state_is_frameless(struct ts_machine *machine, const struct ts_state *state)
-{
-    return ts_same(ts_state_sp(machine, state), ts_initial(machine->abi->sp)) &&
-           ts_same(ts_state_link(machine, state), machine->return_address);
-}
-
 bool ts_state_holds_return_address(const struct ts_machine *machine, const struct ts_state *state,
                                    uint64_t registers)
 {

@@ -1,7 +1,7 @@
-/* The registers and stack slots at one point in the code, and what an instruction does to them. */
+/* The registers and stack slots at one point in the code. */
 #pragma once
 
-#include "core/flow/walk.h"
+#include "core/values/summary.h"
 #include "core/values/values.h"
 
 /* A word of the stack whose value matters. */
@@ -72,25 +72,8 @@ void ts_state_reset(struct ts_machine *machine, struct ts_state *state, bool at_
 bool ts_state_merge(struct ts_machine *machine, struct ts_state *into, const struct ts_state *other,
                     uint32_t site, bool at_join);
 
-/* Runs an instruction's operations, whatever its condition. `link` says whether to run those that
- * leave a return address. */
-void ts_state_run(struct ts_machine *machine, struct ts_state *state,
-                  const struct ts_instruction *instruction, bool link);
-
-/* Learns from the fact that `condition` holds of a flag set. */
-void ts_state_assume(struct ts_machine *machine, struct ts_state *state, unsigned flag_set,
-                     enum ts_condition condition);
-
-/* The effect of a callee that has returned. */
-void ts_state_after_call(struct ts_machine *machine, struct ts_state *state,
-                         struct ts_summary callee);
-
 /* The slot at `address`, or NULL. */
 const struct ts_slot *ts_state_slot(const struct ts_state *state, struct ts_value address);
-
-/* The word at `address`. Blurred if it is not known. */
-struct ts_value ts_state_word(struct ts_machine *machine, const struct ts_state *state,
-                              struct ts_value address);
 
 static inline struct ts_value ts_state_sp(const struct ts_machine *machine,
                                           const struct ts_state *state)
@@ -102,12 +85,6 @@ static inline bool ts_is_in_first_frame(const struct ts_machine *machine, struct
 {
     return value.term == ts_initial(machine->abi->sp).term;
 }
-
-/* Where a function entered in this state would return to. */
-struct ts_value ts_state_link(struct ts_machine *machine, const struct ts_state *state);
-
-/* Whether sp and the return address are as they were on entry. */
-bool ts_state_is_frameless(struct ts_machine *machine, const struct ts_state *state);
 
 /* Whether a slot, or one of `registers`, holds the entry's return address. */
 bool ts_state_holds_return_address(const struct ts_machine *machine, const struct ts_state *state,

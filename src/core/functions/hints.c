@@ -1,18 +1,18 @@
-/* Places in undeclared code where functions start, by the word of calls, bare symbols and exidx. */
+#include "core/functions/hints.h"
+
 #include "core/base/sort.h"
-#include "core/functions/pieces.h"
+#include "core/functions/linear.h"
+#include "core/functions/symbol_lookup.h"
 #include "core/image/exidx.h"
+#include "core/isa/linkage.h"
 
 enum {
-    DISTRICT_BITS = 17,
+    CHUNK_BITS = 17,
     SEARCH_RADIUS = 1 << 20,
     MINOR_GAP = 1024,
     NEAR_LINK = 256,
     MAX_LABELS = 32, /* That are looked into, on the way to a typed symbol. */
     MAX_MAPPING_SYMBOLS = 8,
-    RUN_UP = 40,    /* Bytes after which decoding from anywhere has nearly always got in step. */
-    NEAR = 1 << 12, /* Jumps shorter than this are looked for only when they are asked about. */
-    MAX_JUMP_SEARCH = 1 << 26,
 };
 
 /* A place that calls seem to lead to. */
@@ -25,69 +25,6 @@ struct callee {
     bool is_described;
 };
 
-struct ts_far_jump {
-    uint64_t to, from;
-    uint8_t mode;
-    bool conditional;
-};
-
-static void find_branches(const struct ts_image *image, struct ts_range within,
-                          struct ts_branch_search search)
-{
-    for (unsigned i = 0; i < image->segment_count; i++) {
-        const struct ts_segment *segment = &image->segments[i];
-        uint64_t at = within.start > segment->address ? within.start : segment->address;
-        struct ts_code_range section;
-        while (segment->executable && at < within.end && at - segment->address < segment->size) {
-            if (!ts_image_code_range(image, at, &section)) {
-                size_t next = ts_count_up_to(image->code_ranges, image->code_range_count,
-                                             sizeof *image->code_ranges, at);
-                at = next < image->code_range_count ? image->code_ranges[next].start : UINT64_MAX;
-                continue;
-            }
-            search.address = at;
-            search.bytes = ts_image_bytes_from(image, at).bytes;
-            search.readable = (size_t)(section.end - at);
-            search.size = within.end < section.end ? (size_t)(within.end - at) : search.readable;
-            if (image->abi->find_branches)
-                image->abi->find_branches(image->abi, &search);
-            at = section.end;
-        }
-    }
-}
-
-/* Decodes up to `place` from a little before. False if that steps over it. `last` gets how the last
- * instruction that is no padding transfers control, if it always does. */
-static bool decodes_in_step(const struct ts_image *image, struct ts_place place, uint8_t *last)
-{
-    struct ts_instruction instruction;
-    struct ts_code_range section;
-    if (!ts_image_code_range(image, place.address, &section))
-        return false;
-    unsigned step = image->abi->instruction_alignment;
-    unsigned run_up = step == image->abi->longest_instruction ? RUN_UP / 2 : RUN_UP;
-    uint64_t at = place.address - section.start < run_up ? section.start : place.address - run_up;
-    *last = TS_TRANSFER_TRAP;
-    while (at < place.address) {
-        if (!ts_image_decode(image, (struct ts_place){at, place.mode}, &instruction)) {
-            *last = TS_TRANSFER_NONE;
-            at += step;
-            continue;
-        }
-        if (!(instruction.flags & TS_PADDING))
-            *last = instruction.condition == TS_ALWAYS ? instruction.transfer : TS_TRANSFER_NONE;
-        at += instruction.length;
-    }
-    return at == place.address;
-}
-
-static bool is_instruction(const struct ts_image *image, struct ts_place place)
-{
-    uint8_t last;
-    return decodes_in_step(image, place, &last) &&
-           ts_declared_data_end(image, place.address) == place.address;
-}
-
 static bool ends_flow(uint8_t transfer)
 {
     return transfer == TS_TRANSFER_JUMP || transfer == TS_TRANSFER_INDIRECT_JUMP ||
@@ -97,13 +34,7 @@ static bool ends_flow(uint8_t transfer)
 static bool follows_return(const struct ts_image *image, struct ts_place place)
 {
     uint8_t last;
-    return decodes_in_step(image, place, &last) && last == TS_TRANSFER_RETURN;
-}
-
-bool ts_is_run_into(const struct ts_image *image, struct ts_place place)
-{
-    uint8_t last;
-    return decodes_in_step(image, place, &last) && last == TS_TRANSFER_NONE;
+    return ts_decodes_in_step(image, place, &last) && last == TS_TRANSFER_RETURN;
 }
 
 static struct callee *callees_in_page(const struct ts_code *code, uint64_t page)
@@ -167,20 +98,19 @@ static void note_call(void *context, const struct ts_branch *call)
 uint64_t ts_pointer_to(const struct ts_code *code, uint64_t address)
 {
     uint64_t from = ts_map_get(&code->extents->pointers, address);
-    return from && is_instruction(code->image, (struct ts_place){from, 0}) ? from : 0;
+    return from && ts_is_instruction(code->image, (struct ts_place){from, 0}) ? from : 0;
 }
 
-static void search_districts(struct ts_code *code, uint64_t first, uint64_t last)
+static void search_chunks(struct ts_code *code, uint64_t first, uint64_t last)
 {
     struct ts_map *searched = &code->extents->searched;
     if (!searched->count)
         note_descriptors(code);
-    for (uint64_t district = first >> DISTRICT_BITS; district <= last >> DISTRICT_BITS;
-         district++) {
-        if (ts_map_get(searched, district) || !ts_map_put(searched, code->cache, district, true))
+    for (uint64_t chunk = first >> CHUNK_BITS; chunk <= last >> CHUNK_BITS; chunk++) {
+        if (ts_map_get(searched, chunk) || !ts_map_put(searched, code->cache, chunk, true))
             continue;
-        struct ts_range within = {district << DISTRICT_BITS, (district + 1) << DISTRICT_BITS};
-        find_branches(
+        struct ts_range within = {chunk << CHUNK_BITS, (chunk + 1) << CHUNK_BITS};
+        ts_scan_branches(
             code->image, within,
             (struct ts_branch_search){.calls = true, .found = note_call, .context = code});
     }
@@ -196,8 +126,8 @@ void ts_search_calls(struct ts_code *code, uint64_t address, struct ts_range gap
 {
     uint64_t radius = ts_gap_is_minor(code->image, gap) ? 0 : SEARCH_RADIUS;
     if (!code->extents->thorough)
-        search_districts(code, address < radius ? 0 : address - radius,
-                         address + radius < address ? UINT64_MAX : address + radius);
+        search_chunks(code, address < radius ? 0 : address - radius,
+                      address + radius < address ? UINT64_MAX : address + radius);
 }
 
 void ts_search_all_calls(struct ts_code *code)
@@ -205,7 +135,7 @@ void ts_search_all_calls(struct ts_code *code)
     for (unsigned i = 0; i < code->image->segment_count; i++) {
         const struct ts_segment *segment = &code->image->segments[i];
         if (segment->executable && segment->size)
-            search_districts(code, segment->address, segment->address + segment->size - 1);
+            search_chunks(code, segment->address, segment->address + segment->size - 1);
     }
 }
 
@@ -217,13 +147,14 @@ static enum ts_trust trust_in(const struct ts_image *image, struct callee *calle
     unsigned calls = 0;
     for (unsigned i = 0; i < callee->caller_count; i++) {
         uint16_t mode = image->abi->has_modes ? callee->callers[i] & TS_MODE_POINTER_BIT : 0;
-        calls += is_instruction(image, (struct ts_place){callee->callers[i] - mode, mode});
+        calls += ts_is_instruction(image, (struct ts_place){callee->callers[i] - mode, mode});
     }
     uint8_t last;
     uint64_t start = callee->address - TS_LOCAL_ENTRY;
     if (!ts_local_entry_offset(image, start))
         start = callee->address;
-    bool in_step = calls && decodes_in_step(image, (struct ts_place){start, callee->mode}, &last);
+    bool in_step =
+        calls && ts_decodes_in_step(image, (struct ts_place){start, callee->mode}, &last);
 
     callee->callers_checked = callee->caller_count;
     callee->trust = in_step && (calls > 1 || ends_flow(last)) ? TS_TRUST_SURE
@@ -236,15 +167,6 @@ static enum ts_trust trust_in(const struct ts_image *image, struct callee *calle
 static uint64_t start_of_callee(const struct ts_image *image, uint64_t address)
 {
     return address - ts_local_entry_offset(image, address - TS_LOCAL_ENTRY);
-}
-
-bool ts_names_every_function(const struct ts_image *image)
-{
-    enum { SAMPLED = 64 };
-    for (size_t i = 0; i < image->symbol_count && i < SAMPLED; i++)
-        if (!image->symbols[i].global)
-            return true;
-    return false;
 }
 
 /* bl 1f; ...; 1: in a function that has a type but no size. Were it a function, it would be named.
@@ -267,19 +189,18 @@ static bool is_link_within_symbol(const struct ts_image *image, const struct cal
            ts_names_every_function(image);
 }
 
-static struct ts_landmark called_at(const struct ts_code *code, uint64_t address)
+static struct ts_entry_hint called_at(const struct ts_code *code, uint64_t address)
 {
     const struct ts_image *image = code->image;
-    struct ts_landmark landmark = {.place = {address, TS_MODE_UNKNOWN}, .source = TS_FROM_CODE};
+    struct ts_entry_hint hint = {.place = {address, TS_MODE_UNKNOWN}, .source = TS_FROM_CODE};
     struct callee *callee = callee_at(code, address);
-    if (!callee && image->abi->entry_pointer != TS_NO_REGISTER &&
+    if (!callee && ts_has_global_entries(image->abi) &&
         (callee = callee_at(code, address + TS_LOCAL_ENTRY)) &&
         !ts_local_entry_offset(image, address))
         callee = NULL;
-    if (callee && !is_link_within_symbol(image, callee) &&
-        (landmark.trust = trust_in(image, callee)))
-        landmark.place.mode = callee->mode;
-    return landmark;
+    if (callee && !is_link_within_symbol(image, callee) && (hint.trust = trust_in(image, callee)))
+        hint.place.mode = callee->mode;
+    return hint;
 }
 
 static bool exidx_starts_at(const struct ts_image *image, uint64_t address)
@@ -302,7 +223,7 @@ static bool is_named_by_headers(const struct ts_code *code, uint64_t address, st
     return false;
 }
 
-struct ts_landmark ts_landmark_at(struct ts_code *code, uint64_t address)
+struct ts_entry_hint ts_hint_at(struct ts_code *code, uint64_t address)
 {
     const struct ts_image *image = code->image;
     struct ts_range *no_symbols = &code->extents->no_symbols;
@@ -312,32 +233,32 @@ struct ts_landmark ts_landmark_at(struct ts_code *code, uint64_t address)
         no_symbols->start = address + (symbol != NULL);
     }
     if (symbol && (symbol->kind <= TS_SYMBOL_COLD_PART || symbol->stub))
-        return (struct ts_landmark){{address, symbol->mode},
-                                    TS_TRUST_SURE,
-                                    TS_FROM_SYMBOL,
-                                    symbol->kind == TS_SYMBOL_COLD_PART};
-    struct ts_landmark landmark = called_at(code, address);
-    if (is_named_by_headers(code, address, &landmark.place)) {
-        landmark.trust = TS_TRUST_SURE;
+        return (struct ts_entry_hint){{address, symbol->mode},
+                                      TS_TRUST_SURE,
+                                      TS_FROM_SYMBOL,
+                                      symbol->kind == TS_SYMBOL_COLD_PART};
+    struct ts_entry_hint hint = called_at(code, address);
+    if (is_named_by_headers(code, address, &hint.place)) {
+        hint.trust = TS_TRUST_SURE;
     } else if (exidx_starts_at(image, address)) {
-        landmark.trust = TS_TRUST_SURE;
-        landmark.source = TS_FROM_TABLES;
+        hint.trust = TS_TRUST_SURE;
+        hint.source = TS_FROM_TABLES;
     }
     /* A label that other files can see is meant to be called. One that they cannot, such as a
      * loop's, only names what is found to start there anyway. */
     if (symbol && symbol->kind == TS_SYMBOL_LABEL) {
-        landmark.source = TS_FROM_SYMBOL;
-        if (symbol->global && !landmark.trust && ts_declared_data_end(image, address) == address)
-            landmark.trust =
+        hint.source = TS_FROM_SYMBOL;
+        if (symbol->global && !hint.trust && ts_declared_data_end(image, address) == address)
+            hint.trust =
                 follows_return(image, (struct ts_place){address, ts_declared_mode(image, address) ==
                                                                      TS_MODE_POINTER_BIT})
                     ? TS_TRUST_SURE
                     : TS_TRUST_LIKELY;
     }
-    return landmark;
+    return hint;
 }
 
-/* The search for the sure landmark in `range` that is nearest one of its ends. Each one that is
+/* The search for the sure hint in `range` that is nearest one of its ends. Each one that is
  * found narrows the range. */
 struct nearest {
     struct ts_code *code;
@@ -348,7 +269,7 @@ struct nearest {
 static bool consider(struct nearest *nearest, uint64_t address)
 {
     if (!ts_range_holds(nearest->range, address) ||
-        ts_landmark_at(nearest->code, address).trust != TS_TRUST_SURE)
+        ts_hint_at(nearest->code, address).trust != TS_TRUST_SURE)
         return false;
     *(nearest->backwards ? &nearest->range.start : &nearest->range.end) = address;
     return true;
@@ -411,82 +332,12 @@ static struct ts_range narrow(struct ts_code *code, struct ts_range range, bool 
     return nearest.range;
 }
 
-uint64_t ts_first_landmark(struct ts_code *code, struct ts_range range)
+uint64_t ts_first_hint(struct ts_code *code, struct ts_range range)
 {
     return narrow(code, range, false).end;
 }
 
-uint64_t ts_last_landmark(struct ts_code *code, struct ts_range range)
+uint64_t ts_last_hint(struct ts_code *code, struct ts_range range)
 {
     return narrow(code, range, true).start;
-}
-
-struct jump_search {
-    const struct ts_image *image;
-    const struct ts_jump_query *query;
-    uint64_t found;
-};
-
-static void try_jump(void *context, const struct ts_branch *jump)
-{
-    struct jump_search *search = context;
-    const struct ts_jump_query *query = search->query;
-    if (!search->found && ts_range_holds(query->into, jump->to.address) &&
-        !ts_range_holds(query->except, jump->from.address) &&
-        !ts_range_holds(query->except_too, jump->from.address) &&
-        (jump->conditional || !query->conditional) && is_instruction(search->image, jump->from))
-        search->found = jump->from.address;
-}
-
-uint64_t ts_jump_from(struct ts_code *code, const struct ts_jump_query *query,
-                      struct ts_range within)
-{
-    enum { BYTES_FOR_A_UNIT = 256 };
-    struct jump_search search = {code->image, query, 0};
-    if (ts_spend(code, (within.end - within.start) / BYTES_FOR_A_UNIT))
-        find_branches(code->image, within,
-                      (struct ts_branch_search){.found = try_jump, .context = &search});
-    return search.found;
-}
-
-static void note_far_jump(void *context, const struct ts_branch *jump)
-{
-    struct ts_code *code = context;
-    const struct ts_segment *segment = ts_image_segment(code->image, jump->to.address);
-    if (jump->to.address - jump->from.address + NEAR < 2 * (uint64_t)NEAR || !segment ||
-        !segment->executable)
-        return;
-    struct ts_far_jump *added = TS_APPEND(code->cache, code->extents->far_jumps);
-    if (added)
-        *added = (struct ts_far_jump){jump->to.address, jump->from.address,
-                                      (uint8_t)jump->from.mode, jump->conditional};
-}
-
-static struct ts_range around(struct ts_range range, uint64_t radius)
-{
-    return (struct ts_range){range.start < radius ? 0 : range.start - radius,
-                             range.end + radius < radius ? UINT64_MAX : range.end + radius};
-}
-
-uint64_t ts_jump_from_anywhere(struct ts_code *code, const struct ts_jump_query *query)
-{
-    struct ts_extents *extents = code->extents;
-    if (!extents->has_far_jumps) {
-        extents->has_far_jumps = true;
-        find_branches(code->image,
-                      around(query->into, extents->thorough ? UINT64_MAX : MAX_JUMP_SEARCH),
-                      (struct ts_branch_search){.found = note_far_jump, .context = code});
-        if (!ts_sort(extents->far_jumps.items, extents->far_jumps.count, sizeof(struct ts_far_jump),
-                     code->scratch))
-            extents->far_jumps.count = 0;
-    }
-    struct jump_search search = {code->image, query, 0};
-    const struct ts_far_jump *jumps = extents->far_jumps.items;
-    for (size_t i =
-             ts_count_up_to(jumps, extents->far_jumps.count, sizeof *jumps, query->into.start - 1);
-         i < extents->far_jumps.count && jumps[i].to < query->into.end; i++)
-        try_jump(&search, &(struct ts_branch){.from = {jumps[i].from, jumps[i].mode},
-                                              .to = {jumps[i].to, 0},
-                                              .conditional = jumps[i].conditional});
-    return search.found ? search.found : ts_jump_from(code, query, around(query->into, NEAR));
 }

@@ -1,8 +1,17 @@
-/* A walk from a place that may start a function, for outline.c and shape.c. */
+/* Whether the code that starts at a place behaves as a function does, by a trial walk from there.
+ */
 #pragma once
 
 #include "core/flow/walk.h"
 #include "core/functions/pieces.h"
+
+enum ts_shape {
+    TS_SHAPE_JUNK,     /* Not code. */
+    TS_SHAPE_FRAGMENT, /* It uses a frame that it did not build. */
+    TS_SHAPE_UNCLEAR,  /* It neither returns nor builds a frame. */
+    TS_SHAPE_RETURNS,  /* It leaves as a function does. */
+    TS_SHAPE_FRAMED,   /* It builds a frame, and does nothing that a function would not. */
+};
 
 struct ts_trial {
     struct ts_code *code;
@@ -16,7 +25,7 @@ struct ts_trial {
     uint32_t count;
     uint64_t local_entry;
     enum ts_shape shape;
-    bool is_landmark, returns, rejoins;
+    bool is_hint, returns, rejoins;
     bool has_gone_far, is_cold; /* Its first far jump led into the middle of other code. */
     bool calls_bare;            /* It calls as only a block in the middle of a function would. */
 };
@@ -26,10 +35,6 @@ bool ts_trial_walk(struct ts_trial *trial);
 
 /* The shape of what starts at `place`, in the midst of a trial. `size` gets its steps' number. */
 enum ts_shape ts_shape_at(const struct ts_trial *outer, struct ts_place place, uint32_t *size);
-
-/* The end of the literals and tables that belong after `place`, which follows the trial's last
- * instruction or lies in a hole before `limit`. If there are none, `place` itself. */
-uint64_t ts_pool_end(const struct ts_trial *trial, struct ts_place place, uint64_t limit);
 
 static inline uint64_t ts_step_end(const struct ts_step *step)
 {
