@@ -1,5 +1,5 @@
 /* Any bytes, to any decoder: whatever it accepts keeps the promises of effects.h. */
-#include "core/isa/abi.h"
+#include "core/isa/bare_metal.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -51,9 +51,9 @@ static void check(const struct ts_abi *abi, const struct ts_instruction *instruc
         require(written >> TS_TEMP0 & 1);
 }
 
-int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+static void decode_with(const struct ts_abi *const *abis, const uint8_t *data, size_t size)
 {
-    for (const struct ts_abi *const *each = ts_abis; *each; each++) {
+    for (const struct ts_abi *const *each = abis; *each; each++) {
         const struct ts_abi *abi = *each;
         for (uint16_t mode = 0; mode <= abi->has_modes; mode++) {
             struct ts_place place = {0x10000, mode};
@@ -66,5 +66,11 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
             }
         }
     }
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+    decode_with(ts_abis, data, size);
+    decode_with(ts_microcontroller_abis, data, size);
     return 0;
 }

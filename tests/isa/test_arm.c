@@ -1,3 +1,4 @@
+#include "core/flow/callees.h"
 #include "core/isa/arm.h"
 #include "isa/subject.h"
 #include "support/fixture.h"
@@ -142,10 +143,7 @@ TEST(thumb_frames_and_tables_are_followed_exactly)
         {"cbz r1, .+8", "if ==; compare r1,0:4; jump"},
         {"vsdot.s8 q0, q1, q2", ""},
     };
-    static const char *const microcontroller_cases[][2] = {
-        {"mrs r0, psp", "r0 = ?"}, {"msr msp, r0", "sp = ?"}, {"msr basepri, r0", ""}};
     check_cases(&thumb, options, cases, TS_COUNT(cases));
-    check_cases(&thumb, "-mcpu=cortex-m4", microcontroller_cases, TS_COUNT(microcontroller_cases));
 }
 
 TEST(an_it_block_predicates_what_follows_and_keeps_the_flags)
@@ -176,11 +174,135 @@ TEST(bx_pc_goes_to_the_arm_code_in_the_next_word)
 {
     static const uint8_t bx_pc[] = {0x78, 0x47};
     struct ts_instruction instruction;
-    assert_true(ts_arm_decode_thumb(bx_pc, 2, (struct ts_place){0x100, 1}, &instruction));
+    assert_true(
+        ts_arm_decode_thumb(bx_pc, 2, (struct ts_place){0x100, 1}, ARM_A_PROFILE, &instruction));
     assert_int_equal(instruction.transfer, TS_TRANSFER_JUMP);
     assert_int_equal(instruction.destination, 0x104);
     assert_int_equal(instruction.destination_mode, 0);
-    assert_false(ts_arm_decode_thumb(bx_pc, 2, (struct ts_place){0x102, 1}, &instruction));
+    assert_false(
+        ts_arm_decode_thumb(bx_pc, 2, (struct ts_place){0x102, 1}, ARM_A_PROFILE, &instruction));
+}
+
+static const struct subject cortex_m = {
+    .abi = "cortex-m",
+    .mode = TS_MODE_POINTER_BIT,
+    .calls = "blx?(ns)?" CONDITION "\\s",
+    .transfers = "(bx?|bxns|cbn?z|tb[bh]|svc|udf|bkpt)" CONDITION WIDTH "\\s|(pop|ldm).*pc}|"
+                 "(ldr|mov|add|sub)" CONDITION WIDTH "\\spc,",
+    .is_code = is_thumb,
+};
+
+TEST(the_m_profile_agrees_with_objdump_on_newlib)
+{
+    g_autofree char *path = fixture_path("newlib");
+    g_free(fixture_shell("arm-none-eabi-gcc -mcpu=cortex-m33 -mfloat-abi=hard -nostartfiles -o %s "
+                         "-Wl,--whole-archive -lc -lm -lgcc -Wl,--no-whole-archive,-zmuldefs,"
+                         "--unresolved-symbols=ignore-all 2>/dev/null",
+                         path));
+    const GArray *listing = listing_of(&cortex_m, path);
+    assert_true(listing->len > 50000);
+    check_against_objdump(&cortex_m, listing);
+}
+
+static const char m_options[] = "-march=armv8.1-m.main+mve.fp+fp.dp+pacbti";
+
+TEST(what_only_the_m_profile_has_is_followed_exactly)
+{
+    static const char *const cases[][2] = {
+        {"mrs r0, psp", "r0 = psp"},
+        {"msr psp, r1", "psp = r1"},
+        {"msr msp, r0", "sp = ?"},
+        {"msr control, r0", "sp = ?"},
+        {"msr msp_ns, r0", ""},
+        {"msr psplim, r0", ""},
+        {"sg", "landing"},
+        {"bxns lr", "T0 = lr; return; interworks"},
+        {"blxns r4", "T0 = r4; lr = @3 link; indirect call; interworks"},
+        {"clrm {r1, ip, APSR}", "r1 = 0; r12 = 0"},
+        {"vscclrm {s0-s15, VPR}", ""},
+        {"vlstm sp", "[sp]:136 = ?"},
+        {"vstr FPCXTNS, [sp, #-4]!", "sp = sp-4; [sp]:4 = ?"},
+        {"vldr FPCXTNS, [sp], #4", "? = [sp]:4; sp = sp+4"},
+        {"pacbti ip, lr, sp", "r12 = ?; landing"},
+        {"aut ip, lr, sp", ""},
+        {"bxaut ip, lr, sp", "T0 = lr; return; interworks"},
+        {"dls lr, r2", "lr = r2"},
+        {"dlstp.8 lr, r2", "lr = r2"},
+        {"wls lr, r2, 1f; nop; 1:", "if ==; compare r2,0:4; lr = ?; jump"},
+        {"1: le lr, 1b", "if opaque; lr = ?; jump"},
+        {"1: letp lr, 1b", "if opaque; lr = ?; jump"},
+        {"1: le 1b", "jump"},
+        {"csinc r3, r1, zr, eq", "r3 = ?"},
+        {"lsll r2, r5, #3", "r2 = ?; r5 = ?"},
+        {"sqrshr r3, r1", "r3 = ?"},
+        {"vstrw.32 q4, [sp, #-16]!", "sp = sp-16; [sp]:16 = ? v8"},
+        {"vldrb.u32 q0, [r1], #4", "? = [r1]:4; r1 = r1+4"},
+        {"vld43.8 {q0,q1,q2,q3}, [r4]!", "? = [r4]:64; r4 = r4+64"},
+        {"vstrw.32 q0, [r1, q2]", "[r1] = ?"},
+        {"mrrc p4, 0, r2, r3, c8", "r2 = ?; r3 = ?"},
+        {".inst.w 0xf000e800 @ blx", "refused"},
+    };
+    check_cases(&cortex_m, m_options, cases, TS_COUNT(cases));
+}
+
+/* A bit for each general register that objdump lists before any vector, or shows as written back.
+ */
+static uint64_t written_by_text(const char *text)
+{
+    static const char *const aliases[] = {"sl", "fp", "ip", "sp", "lr"};
+    bool counts_along = g_regex_match_simple("^v([id]w?dup|shlc)", text, 0, 0);
+    g_autoptr(GRegex) pattern =
+        g_regex_new(counts_along ? "^\\S+\\sq\\d, (\\w+)"
+                                 : "^\\S+\\s(\\w+), (?:(\\w+), )?q|\\[(\\w+)(?:[^]]*\\]!|\\], #)",
+                    0, 0, NULL);
+    g_autoptr(GMatchInfo) match = NULL;
+    uint64_t written = 0;
+    for (g_regex_match(pattern, text, 0, &match); g_match_info_matches(match);
+         g_match_info_next(match, NULL)) {
+        g_auto(GStrv) names = g_match_info_fetch_all(match);
+        for (char **name = names + 1; *name && **name != 'q'; name++) {
+            written |= **name == 'r' ? TS_BIT(g_ascii_strtoull(*name + 1, NULL, 10)) : 0;
+            for (unsigned i = 0; i < TS_COUNT(aliases); i++)
+                written |= g_str_equal(*name, aliases[i]) ? TS_BIT(10 + i) : 0;
+        }
+    }
+    return written;
+}
+
+TEST(mve_writes_the_registers_that_llvm_lists_as_results)
+{
+    g_autoptr(GRand) random = g_rand_new_with_seed(1);
+    g_autoptr(GString) words = g_string_new("");
+    g_autofree char *path = fixture_path("words");
+    for (unsigned i = 0; i < 20000; i++) {
+        uint32_t word = g_rand_int(random) | 0xec000000 | (i % 4 ? 0xe00 : 0x800);
+        g_string_append_printf(words, "[%u %u %u %u]\n", word >> 16 & 255, word >> 24, word & 255,
+                               word >> 8 & 255);
+    }
+    assert_true(g_file_set_contents(path, words->str, -1, NULL));
+    g_autofree char *output = fixture_shell(
+        "llvm-mc --disassemble --show-encoding -triple=thumbv8.1m.main -mattr=+mve.fp %s "
+        "2>/dev/null"
+        " | grep -P '^\\tv.*\\bq\\d' | grep -vP '\\b(pc|sp|zr|q(8|9|1\\d))\\b|^\\tvpt'",
+        path);
+    const struct ts_abi *abi = ts_abi_named(cortex_m.abi);
+    g_auto(GStrv) lines = g_strsplit(g_strchomp(output), "\n", -1);
+    unsigned faults = 0;
+    assert_true(g_strv_length(lines) > 1000);
+    for (char **line = lines; *line; line++) {
+        uint8_t bytes[4];
+        char *at = strstr(*line, "encoding: [") + strlen("encoding: ");
+        for (unsigned i = 0; i < sizeof bytes; i++)
+            bytes[i] = (uint8_t)g_ascii_strtoull(at + 1, &at, 16);
+        struct ts_instruction instruction;
+        if ((!abi->decode(abi, bytes, 4, (struct ts_place){0, cortex_m.mode}, &instruction) ||
+             ts_registers_written(&instruction) != written_by_text(*line + 1)) &&
+            faults++ < 20)
+            print_error("%s\n", *line);
+    }
+    print_message("MVE: %u of %u instructions agree with LLVM\n", g_strv_length(lines) - faults,
+                  g_strv_length(lines));
+    assert_int_equal(faults, 0);
 }
 
 int main(void)
@@ -192,6 +314,9 @@ int main(void)
         cmocka_unit_test(thumb_frames_and_tables_are_followed_exactly),
         cmocka_unit_test(an_it_block_predicates_what_follows_and_keeps_the_flags),
         cmocka_unit_test(bx_pc_goes_to_the_arm_code_in_the_next_word),
+        cmocka_unit_test(the_m_profile_agrees_with_objdump_on_newlib),
+        cmocka_unit_test(what_only_the_m_profile_has_is_followed_exactly),
+        cmocka_unit_test(mve_writes_the_registers_that_llvm_lists_as_results),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,10 +1,11 @@
 #include "core/isa/riscv.h"
 #include "isa/subject.h"
+#include "support/fixture.h"
 #include "support/unit.h"
 
 static int register_id(unsigned number)
 {
-    return number == TS_RISCV_VLENB ? 0 : UC_RISCV_REG_X0 + (int)number;
+    return number == TS_RISCV_VLENB || number >= TS_RISCV_MEPC ? 0 : UC_RISCV_REG_X0 + (int)number;
 }
 
 /* Turns on the floating-point unit. */
@@ -29,19 +30,23 @@ static bool is_code(const struct listed *line)
     return !g_str_has_suffix(line->text, "unknown") && !g_str_has_prefix(line->text, "vmsge");
 }
 
-static const struct subject riscv64 = {
-    .abi = "riscv64",
-    .calls = "jalr?\\s(?!t1,)", /* A PLT stub jumps so. */
-    .transfers = "(jr?|jalr|ret|b(eq|ne|lt|ge|le|gt)[uz]?|ecall|ebreak|unimp)(\\s|$)",
-    .is_code = is_code,
-    .arch = UC_ARCH_RISCV,
-    .engine_mode = UC_MODE_RISCV64,
-    .cpu = UC_CPU_RISCV64_ANY,
-    .pc = UC_RISCV_REG_PC,
-    .register_id = register_id,
-    .prepare = prepare,
-    .is_exempt = is_exempt,
-};
+/* A PLT stub jumps by `jalr t1, t3`. */
+#define SUBJECT                                                                                    \
+    .calls = "jalr?\\s(?!t1,)",                                                                    \
+    .transfers = "(jr?|jalr|m?ret|b(eq|ne|lt|ge|le|gt)[uz]?|ecall|ebreak|unimp)(\\s|$)",           \
+    .arch = UC_ARCH_RISCV, .pc = UC_RISCV_REG_PC, .register_id = register_id, .prepare = prepare,  \
+    .is_exempt = is_exempt
+
+/* picolibc has constants among its code. */
+static bool is_listed_code(const struct listed *line)
+{
+    return line->text[0] != '.';
+}
+
+static const struct subject riscv64 = {SUBJECT, .abi = "riscv64", .is_code = is_code,
+                                       .engine_mode = UC_MODE_RISCV64, .cpu = UC_CPU_RISCV64_ANY};
+static const struct subject riscv32 = {SUBJECT, .abi = "riscv32", .is_code = is_listed_code,
+                                       .engine_mode = UC_MODE_RISCV32, .cpu = UC_CPU_RISCV32_ANY};
 
 TEST(agrees_with_objdump_and_unicorn)
 {
@@ -82,12 +87,45 @@ TEST(most_unallocated_encodings_are_refused)
     check_refusals(&riscv64, "-march=rv64gcv_zba_zbb_zbc_zbs_zfh", ".insn", 0.005, 0.15);
 }
 
+TEST(rv32_agrees_with_objdump_and_unicorn_on_picolibc)
+{
+    g_autofree char *path = fixture_path("picolibc");
+    g_free(fixture_shell(
+        "riscv64-unknown-elf-gcc --specs=picolibc.specs -march=rv32imafdc -mabi=ilp32d "
+        "-nostartfiles -o %s -Wl,--whole-archive -lc -Wl,--no-whole-archive,-zmuldefs,"
+        "--no-gc-sections,--unresolved-symbols=ignore-all,--noinhibit-exec,"
+        "--defsym=__flash_size=4M,--defsym=__ram_size=1M 2>/dev/null",
+        path));
+    const GArray *listing = listing_of(&riscv32, path);
+    assert_true(listing->len > 50000);
+    check_against_objdump(&riscv32, listing);
+    check_against_unicorn(&riscv32, listing, 10000);
+}
+
+TEST(rv32_follows_the_registers_of_a_trap)
+{
+    static const char *const cases[][2] = {
+        {"csrr a1, mepc", "T1 = mepc; a1 = T1"},
+        {"csrrw sp, mscratch, sp", "T1 = mscratch; mscratch = sp; sp = T1"},
+        {"csrs mepc, a0", "T1 = mepc; mepc = ?"},
+        {"mret", "T1 = mepc; T0 = ?; return"},
+        {"c.jal .+8", "ra = @2 link; call"},
+        {"c.fswsp fa0, 12(sp)", "[sp+12]:4 = ? v10"},
+        {"zext.h a0, a1", "a0 = a1:2"},
+        {".insn i 0x03, 3, a0, 0(sp) # ld", "refused"},
+    };
+    for (size_t i = 0; i < TS_COUNT(cases); i++)
+        check_description(&riscv32, "-march=rv32gc_zbb", cases[i][0], cases[i][1]);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(agrees_with_objdump_and_unicorn),
         cmocka_unit_test(extensions_and_links_are_followed_exactly),
         cmocka_unit_test(most_unallocated_encodings_are_refused),
+        cmocka_unit_test(rv32_agrees_with_objdump_and_unicorn_on_picolibc),
+        cmocka_unit_test(rv32_follows_the_registers_of_a_trap),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,9 +1,10 @@
 #include "core/isa/abi.h"
 
 #include "core/base/text.h"
+#include "core/isa/bare_metal.h"
 
 extern const struct ts_abi ts_abi_x86_64, ts_abi_i386, ts_abi_arm, ts_abi_aarch64, ts_abi_ppc,
-    ts_abi_ppc64, ts_abi_ppc64le, ts_abi_riscv64;
+    ts_abi_ppc64, ts_abi_ppc64le, ts_abi_riscv64, ts_abi_cortex_m, ts_abi_riscv32;
 
 #if defined(__x86_64__)
 #define NATIVE ts_abi_x86_64
@@ -11,6 +12,8 @@ extern const struct ts_abi ts_abi_x86_64, ts_abi_i386, ts_abi_arm, ts_abi_aarch6
 #define NATIVE ts_abi_i386
 #elif defined(__aarch64__)
 #define NATIVE ts_abi_aarch64
+#elif defined(__arm__) && __ARM_ARCH_PROFILE == 'M'
+#define NATIVE ts_abi_cortex_m
 #elif defined(__arm__)
 #define NATIVE ts_abi_arm
 #elif defined(__powerpc64__) && defined(__LITTLE_ENDIAN__)
@@ -19,6 +22,8 @@ extern const struct ts_abi ts_abi_x86_64, ts_abi_i386, ts_abi_arm, ts_abi_aarch6
 #define NATIVE ts_abi_ppc64
 #elif defined(__powerpc__)
 #define NATIVE ts_abi_ppc
+#elif defined(__riscv) && __riscv_xlen == 32
+#define NATIVE ts_abi_riscv32
 #elif defined(__riscv)
 #define NATIVE ts_abi_riscv64
 #endif
@@ -35,21 +40,45 @@ const struct ts_abi *const ts_abis[] = {
     NULL,
 };
 
-const struct ts_abi *ts_abi_for_elf(unsigned machine, unsigned word_size, bool big_endian)
+const struct ts_abi *const ts_microcontroller_abis[] = {
+#ifndef TS_NATIVE_ONLY
+    &ts_abi_cortex_m,
+    &ts_abi_riscv32,
+#endif
+    NULL,
+};
+
+static const struct ts_abi *find_for_elf(const struct ts_abi *const *abi, unsigned machine,
+                                         unsigned word_size, bool big_endian)
 {
-    const struct ts_abi *const *abi = ts_abis;
     while (*abi && ((*abi)->elf_machine != machine || (*abi)->word_size != word_size ||
                     (*abi)->big_endian != big_endian))
         abi++;
     return *abi;
 }
 
-const struct ts_abi *ts_abi_named(const char *name)
+const struct ts_abi *ts_abi_for_elf(unsigned machine, unsigned word_size, bool big_endian)
 {
-    const struct ts_abi *const *abi = ts_abis;
+    return find_for_elf(ts_abis, machine, word_size, big_endian)
+               ?: find_for_elf(ts_microcontroller_abis, machine, word_size, big_endian);
+}
+
+const struct ts_abi *ts_bare_metal_abi(const struct ts_abi *abi)
+{
+    return find_for_elf(ts_microcontroller_abis, abi->elf_machine, abi->word_size, abi->big_endian)
+               ?: abi;
+}
+
+static const struct ts_abi *find_named(const struct ts_abi *const *abi, const char *name)
+{
     while (*abi && !ts_text_equal((*abi)->name, name))
         abi++;
     return *abi;
+}
+
+const struct ts_abi *ts_abi_named(const char *name)
+{
+    return find_named(ts_abis, name) ?: find_named(ts_microcontroller_abis, name);
 }
 
 const struct ts_abi *ts_abi_native(void)

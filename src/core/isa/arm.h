@@ -9,6 +9,11 @@
 /* r0 to r14 keep their numbers. ARM_PC occurs in encodings only, never in an operation. */
 enum { ARM_R7 = 7, ARM_FP = 11, ARM_IP, ARM_SP, ARM_LR, ARM_PC };
 
+/* The M profile's process stack pointer has the number that the pc leaves free. */
+enum { ARM_PSP = 15 };
+
+enum arm_profile { ARM_A_PROFILE, ARM_M_PROFILE };
+
 enum { ARM_CONDITION_ALWAYS = 14, ARM_CONDITION_NONE };
 
 struct arm_decoder {
@@ -192,5 +197,8 @@ bool ts_arm_neon_access(struct arm_decoder *decoder);
 bool ts_arm_decode_arm(const uint8_t *bytes, size_t size, struct ts_place place,
                        struct ts_instruction *out);
 bool ts_arm_decode_thumb(const uint8_t *bytes, size_t size, struct ts_place place,
-                         struct ts_instruction *out);
+                         enum arm_profile profile, struct ts_instruction *out);
+bool ts_arm_decode_narrow_thumb(struct arm_decoder *decoder);
 bool ts_arm_decode_wide_thumb(struct arm_decoder *decoder);
+bool ts_arm_decode_m_profile(struct arm_decoder *decoder);
+bool ts_arm_decode_mve(struct arm_decoder *decoder);

@@ -7,10 +7,10 @@
 
 #include <elf.h>
 
-enum { STATUS_THUMB = 1 << 5 };
+enum { STATUS_THUMB = 1 << 5, XPSR_THUMB = 1 << 24 };
 
 static const char *const names[] = {"r0", "r1", "r2",  "r3",  "r4",  "r5", "r6", "r7",
-                                    "r8", "r9", "r10", "r11", "r12", "sp", "lr"};
+                                    "r8", "r9", "r10", "r11", "r12", "sp", "lr", "psp"};
 
 /* struct sigcontext. From r0 on it is also struct pt_regs, and the order of perf and DWARF. */
 /* clang-format off */
@@ -30,44 +30,46 @@ static bool decode(const struct ts_abi *abi, const uint8_t *bytes, size_t size,
     (void)abi;
     if (place.mode == TS_MODE_UNKNOWN)
         return false;
-    return place.mode & TS_MODE_POINTER_BIT ? ts_arm_decode_thumb(bytes, size, place, out)
-                                            : ts_arm_decode_arm(bytes, size, place, out);
+    return place.mode & TS_MODE_POINTER_BIT
+               ? ts_arm_decode_thumb(bytes, size, place, ARM_A_PROFILE, out)
+               : ts_arm_decode_arm(bytes, size, place, out);
 }
 
+static bool decode_m_profile(const struct ts_abi *abi, const uint8_t *bytes, size_t size,
+                             struct ts_place place, struct ts_instruction *out)
+{
+    (void)abi;
+    return place.mode != TS_MODE_UNKNOWN && place.mode & TS_MODE_POINTER_BIT &&
+           ts_arm_decode_thumb(bytes, size, place, ARM_M_PROFILE, out);
+}
+
+/* What the profiles share. */
+#define ARM                                                                                        \
+    .qemu = "arm", .debian = "armhf", .elf_machine = EM_ARM, .word_size = 4,                       \
+    .find_branches = ts_arm_find_branches, .instruction_alignment = 2, .longest_instruction = 4,   \
+    .call_lengths = TS_BIT(2) | TS_BIT(4), .has_modes = true, .address_mask = UINT32_MAX,          \
+    .register_names = names, .sp = ARM_SP, .frame_pointer = ARM_FP, .link = ARM_LR,                \
+    .second_link = TS_NO_REGISTER, .table_pointer = TS_NO_REGISTER,                                \
+    .entry_pointer = TS_NO_REGISTER, .vector_length = TS_NO_REGISTER,                              \
+    .preserved = TS_BITS(4, ARM_FP), .frame_record = {.caller_frame = 0, .return_address = 4},     \
+    .dwarf = {context + CONTEXT_R0, ARM_PC + 1}, .dwarf_return_address = ARM_LR,                   \
+    .perf = {context + CONTEXT_R0, ARM_PC + 1},                                                    \
+    .core = {context + CONTEXT_R0, TS_COUNT(context) - CONTEXT_R0},                                \
+    .signal = {context, TS_COUNT(context)},                                                        \
+    .linkage = {.relative = R_ARM_RELATIVE,                                                        \
+                .irelative = R_ARM_IRELATIVE,                                                      \
+                .mode_in_symbols = true,                                                           \
+                .mapping_symbols = true,                                                           \
+                .link_popping_routine = "__gnu_mcount_nc"},                                        \
+    .relocations = ts_relocations_arm, .assembler = &ts_assembler_arm
+
 const struct ts_abi ts_abi_arm = {
+    ARM,
     .name = "arm",
     .triplet = "arm-linux-gnueabihf",
-    .qemu = "arm",
-    .debian = "armhf",
-    .elf_machine = EM_ARM,
-    .word_size = 4,
-
     .decode = decode,
-    .find_branches = ts_arm_find_branches,
-    .instruction_alignment = 2,
-    .longest_instruction = 4,
-    .call_lengths = TS_BIT(2) | TS_BIT(4),
-    .has_modes = true,
     .status_mode = STATUS_THUMB,
-    .address_mask = UINT32_MAX,
-
-    .register_count = TS_COUNT(names),
-    .register_names = names,
-    .sp = ARM_SP,
-    .frame_pointer = ARM_FP,
-    .link = ARM_LR,
-    .second_link = TS_NO_REGISTER,
-    .table_pointer = TS_NO_REGISTER,
-    .entry_pointer = TS_NO_REGISTER,
-    .vector_length = TS_NO_REGISTER,
-    .preserved = TS_BITS(4, ARM_FP),
-    .frame_record = {.caller_frame = 0, .return_address = 4},
-
-    .dwarf = {context + CONTEXT_R0, ARM_PC + 1},
-    .dwarf_return_address = ARM_LR,
-    .perf = {context + CONTEXT_R0, ARM_PC + 1},
-    .core = {context + CONTEXT_R0, TS_COUNT(context) - CONTEXT_R0},
-    .signal = {context, TS_COUNT(context)},
+    .register_count = ARM_LR + 1,
     .system_calls = {.number_register = ARM_R7,
                      .exit = 1,
                      .exit_group = 248,
@@ -80,12 +82,14 @@ const struct ts_abi ts_abi_arm = {
                      .signal_returns = {{.number = 119, .offset = UCONTEXT_MCONTEXT},
                                         {.number = 173,
                                          .offset = SIGINFO_SIZE + UCONTEXT_MCONTEXT}}},
+};
 
-    .linkage = {.relative = R_ARM_RELATIVE,
-                .irelative = R_ARM_IRELATIVE,
-                .mode_in_symbols = true,
-                .mapping_symbols = true,
-                .link_popping_routine = "__gnu_mcount_nc"},
-    .relocations = ts_relocations_arm,
-    .assembler = &ts_assembler_arm,
+const struct ts_abi ts_abi_cortex_m = {
+    ARM,
+    .name = "cortex-m",
+    .triplet = "arm-none-eabi",
+    .decode = decode_m_profile,
+    .status_mode = XPSR_THUMB,
+    .register_count = ARM_PSP + 1,
+    .system_calls = {.number_register = ARM_R7},
 };

@@ -240,7 +240,7 @@ static const struct arm_form high_forms[] = {
 };
 /* clang-format on */
 
-static bool decode_narrow(struct arm_decoder *decoder)
+bool ts_arm_decode_narrow_thumb(struct arm_decoder *decoder)
 {
     return arm_bit(decoder, 15) ? ts_arm_match(decoder, high_forms, TS_COUNT(high_forms))
                                 : ts_arm_match(decoder, low_forms, TS_COUNT(low_forms));
@@ -260,7 +260,7 @@ static bool apply_block(unsigned state, struct ts_instruction *out)
 }
 
 bool ts_arm_decode_thumb(const uint8_t *bytes, size_t size, struct ts_place place,
-                         struct ts_instruction *out)
+                         enum arm_profile profile, struct ts_instruction *out)
 {
     if (size < 2 || place.address % 2)
         return false;
@@ -277,7 +277,8 @@ bool ts_arm_decode_thumb(const uint8_t *bytes, size_t size, struct ts_place plac
         decoder.word = decoder.word << 16 | (uint32_t)ts_load(bytes + 2, 2, false);
     ts_emit_begin(out, wide ? 4 : 2);
     out->next_mode = TS_MODE_POINTER_BIT;
-    if (!(wide ? ts_arm_decode_wide_thumb(&decoder) : decode_narrow(&decoder)))
-        return false;
-    return !decoder.in_block || apply_block(state, out);
+    bool decoded = profile == ARM_M_PROFILE ? ts_arm_decode_m_profile(&decoder)
+                   : wide                   ? ts_arm_decode_wide_thumb(&decoder)
+                                            : ts_arm_decode_narrow_thumb(&decoder);
+    return decoded && (!decoder.in_block || apply_block(state, out));
 }

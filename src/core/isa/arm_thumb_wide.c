@@ -1,4 +1,4 @@
-/* Thumb's 32-bit encodings, for the A and M profiles. */
+/* Thumb's 32-bit encodings, but for those that only the M profile has. */
 #include "core/isa/arm.h"
 
 enum { RM = ARM_AT_0, RD = ARM_AT_8, RT = ARM_AT_12, RN = ARM_AT_16 };
@@ -141,7 +141,8 @@ static bool table_branch(struct arm_decoder *decoder)
 
 static bool write_special(struct arm_decoder *decoder)
 {
-    /* The M profile's registers that are, or choose, a stack pointer. */
+    /* Firmware that does not say which profile it is for may still write the M profile's
+     * registers that are, or choose, a stack pointer. */
     enum { MSP = 8, PSP = 9, CONTROL = 20, LAST_STATUS = 7 };
     unsigned special = arm_field(decoder, 7, 0);
     if (special == MSP || special == PSP || special == CONTROL)

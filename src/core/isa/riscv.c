@@ -1,4 +1,4 @@
-/* RV64GC, with the bit manipulation, scalar cryptography, conditional, cache block, half
+/* RV32GC and RV64GC, with the bit manipulation, scalar cryptography, conditional, cache block, half
  * precision, vector and control flow integrity extensions. */
 #include "core/isa/riscv.h"
 
@@ -27,6 +27,16 @@ static bool forget_target(fields f, struct ts_instruction *out)
 static bool is_word_operation(fields f)
 {
     return f.opcode == RISCV_OP_32 || f.opcode == RISCV_OP_IMM_32;
+}
+
+static unsigned register_size(fields f)
+{
+    return f.rv32 ? 4 : 8;
+}
+
+static uint64_t relative_address(fields f, uint64_t address)
+{
+    return ts_zero_extend(address + f.immediate, register_size(f) * 8);
 }
 
 /* An operation on words extends the sign of its result. */
@@ -60,7 +70,7 @@ static bool decode_shift_immediate(fields f, struct ts_instruction *out)
         ts_emit_shift_left(out, target(f), low_word(f, false, out), count);
         return true;
     }
-    if (word && count >= 32)
+    if ((word || f.rv32) && count >= 32)
         return false;
     if (left && kind == LOGICAL) {
         ts_emit_shift_left(out, target(f), source(f.rs1), count);
@@ -132,7 +142,8 @@ static bool decode_register(fields f, struct ts_instruction *out)
         emit_binary(f, f.funct3 == RISCV_AND ? TS_OP_AND : TS_OP_OR, a, b, 1, out);
     else if (f.funct7 == SHIFT_AND_ADD || (f.funct7 == RISCV_UNSIGNED_WORD && f.funct3 == 0))
         emit_binary(f, TS_OP_ADD, b, word ? low_word(f, false, out) : a, 1 << f.funct3 / 2, out);
-    else if (word && f.funct7 == RISCV_UNSIGNED_WORD && b == NONE)
+    else if ((word || (f.rv32 && f.funct3 == RISCV_XOR)) && f.funct7 == RISCV_UNSIGNED_WORD &&
+             b == NONE)
         emit_extension(f, 2, false, out);
     else
         return forget_target(f, out) && finish_word(f, out);
@@ -164,10 +175,11 @@ static bool decode_atomic(fields f, struct ts_instruction *out)
     unsigned operation = f.funct7 >> 2;
     if (operation != LR)
         ts_emit_sized(out, TS_OP_STORE, NONE, source(f.rs1), 0, 1u << f.funct3);
-    if (operation == CAS && f.funct3 == 4 && f.rd)
+    unsigned widest = f.rv32 ? 2 : 3;
+    if (operation == CAS && f.funct3 > widest && f.rd)
         ts_emit_unknown(out, f.rd | 1);
     return (operation <= CAS || operation % 4 == 0) && (operation != LR || f.rs2 == 0) &&
-           f.funct3 <= 3 + (operation == CAS) && forget_target(f, out);
+           f.funct3 <= widest + (operation == CAS) && forget_target(f, out);
 }
 
 static bool decode_floating(fields f, struct ts_instruction *out)
@@ -209,7 +221,10 @@ static bool decode_privileged(unsigned function, fields f, struct ts_instruction
         break;
     case SRET:
     case MRET:
-        out->transfer = TS_TRANSFER_INDIRECT_JUMP;
+        /* It goes to mepc, which is no return address. */
+        if (f.rv32 && function == MRET)
+            ts_emit_move(out, TS_TEMP1, TS_RISCV_MEPC);
+        out->transfer = TS_TRANSFER_RETURN;
         ts_emit_unknown(out, TS_TEMP0);
         break;
     case WRS_NTO:
@@ -222,10 +237,23 @@ static bool decode_privileged(unsigned function, fields f, struct ts_instruction
     return f.rs1 == 0;
 }
 
+/* csrr, csrw and csrrw of a control register that has a number among the general ones. */
+static void exchange_control(fields f, unsigned control, struct ts_instruction *out)
+{
+    enum { CSRRW = 1, CSRRWI = 5 };
+    ts_emit_move(out, TS_TEMP1, control);
+    if (f.funct3 == CSRRW)
+        ts_emit_move(out, control, source(f.rs1));
+    else if (f.rs1 || f.funct3 == CSRRWI)
+        ts_emit_unknown(out, control);
+    if (f.rd)
+        ts_emit_move(out, f.rd, TS_TEMP1);
+}
+
 static bool decode_system(fields f, struct ts_instruction *out)
 {
     enum { PRIVILEGED, CSRRW, MAY_BE_OPERATION = 4 };
-    enum { CYCLE = 0xc00, VLENB = 0xc22 };
+    enum { MSCRATCH = 0x340, MEPC, CYCLE = 0xc00, VLENB = 0xc22 };
     unsigned function = f.immediate & 0xfff;
     if (f.funct3 == PRIVILEGED)
         return f.rd == 0 && decode_privileged(function, f, out);
@@ -233,6 +261,8 @@ static bool decode_system(fields f, struct ts_instruction *out)
         return (function & 0xb00) == 0x800 && forget_target(f, out);
     if (f.funct3 == CSRRW && function == CYCLE) /* unimp */
         out->transfer = TS_TRANSFER_TRAP;
+    else if (f.rv32 && (function == MSCRATCH || function == MEPC))
+        exchange_control(f, function == MEPC ? TS_RISCV_MEPC : TS_RISCV_MSCRATCH, out);
     else if (function == VLENB)
         ts_emit_move(out, target(f), TS_RISCV_VLENB);
     else
@@ -245,9 +275,9 @@ static bool decode_branch(fields f, uint64_t address, struct ts_instruction *out
     static const uint8_t conditions[8] = {TS_EQUAL, TS_NOT_EQUAL, TS_ALWAYS, TS_ALWAYS,
                                           TS_LESS,  TS_NOT_LESS,  TS_BELOW,  TS_NOT_BELOW};
     ts_emit(out, TS_OP_COMPARE, TS_OWN_FLAGS, source(f.rs1), source(f.rs2), f.rs2 != 0, 0)->size =
-        8;
+        register_size(f);
     out->transfer = TS_TRANSFER_JUMP;
-    out->destination = address + f.immediate;
+    out->destination = relative_address(f, address);
     out->flag_set = TS_OWN_FLAGS;
     out->condition = conditions[f.funct3];
     return out->condition != TS_ALWAYS;
@@ -256,7 +286,7 @@ static bool decode_branch(fields f, uint64_t address, struct ts_instruction *out
 static bool decode_jump(fields f, uint64_t address, struct ts_instruction *out)
 {
     if (f.opcode == RISCV_JAL) {
-        out->destination = address + f.immediate;
+        out->destination = relative_address(f, address);
         out->transfer = f.rd ? TS_TRANSFER_CALL : TS_TRANSFER_JUMP;
     } else {
         bool through_link = f.immediate == 0 && (f.rs1 == TS_RISCV_RA || f.rs1 == TS_RISCV_T0);
@@ -277,15 +307,18 @@ static bool decode_jump(fields f, uint64_t address, struct ts_instruction *out)
 
 static bool decode_fields(fields f, uint64_t address, struct ts_instruction *out)
 {
+    unsigned size = 1u << f.funct3 % 4; /* Of a load or a store. */
+    if (f.rv32 && is_word_operation(f))
+        return false;
     switch (f.opcode) {
     case RISCV_LOAD:
-        emit_access(f, TS_OP_LOAD, source(f.rd), 1u << f.funct3 % 4, out)->flags =
-            f.funct3 < 3 ? TS_OP_SIGNED : 0;
-        return f.funct3 != 7;
+        emit_access(f, TS_OP_LOAD, source(f.rd), size, out)->flags =
+            f.funct3 < 4 && size < register_size(f) ? TS_OP_SIGNED : 0;
+        return f.funct3 < 4 ? size <= register_size(f) : size < register_size(f);
     case RISCV_STORE:
         emit_access(f, TS_OP_STORE, f.rs2 ? f.rs2 : ts_emit_constant(out, TS_TEMP1, 0)->target,
-                    1u << f.funct3, out);
-        return f.funct3 <= 3;
+                    size, out);
+        return f.funct3 < 4 && size <= register_size(f);
     case RISCV_LOAD_FP:
     case RISCV_STORE_FP:
         return decode_floating_access(f, out);
@@ -300,7 +333,7 @@ static bool decode_fields(fields f, uint64_t address, struct ts_instruction *out
         return true;
     case RISCV_AUIPC:
         if (f.rd)
-            ts_emit_address(out, f.rd, address + f.immediate)->flags |= TS_OP_PAGE;
+            ts_emit_address(out, f.rd, relative_address(f, address))->flags |= TS_OP_PAGE;
         else
             out->flags = TS_LANDING; /* lpad */
         return true;
@@ -354,10 +387,18 @@ static int32_t immediate_of(uint32_t word)
     }
 }
 
+/* A debugger serves the middle one of `slli zero, zero, 31; ebreak; srai zero, zero, 7`. */
+static bool is_semihosting_call(const uint8_t *bytes, size_t size)
+{
+    enum { SRAI_ZERO_7 = 0x40705013 };
+    return size >= 8 && ts_load(bytes, 4, false) == RISCV_EBREAK &&
+           ts_load(bytes + 4, 4, false) == SRAI_ZERO_7;
+}
+
 bool ts_riscv_decode(const struct ts_abi *abi, const uint8_t *bytes, size_t size,
                      struct ts_place place, struct ts_instruction *out)
 {
-    (void)abi;
+    bool rv32 = abi->word_size == 4;
     if (size < 2 || place.address % 2)
         return false;
     ts_emit_begin(out, bytes[0] % 4 == 3 ? 4 : 2);
@@ -369,14 +410,20 @@ bool ts_riscv_decode(const struct ts_abi *abi, const uint8_t *bytes, size_t size
         out->flags = TS_PADDING;
         return true;
     }
-    if (out->length == 2)
-        return decode_fields(ts_riscv_expand(word), place.address, out);
+    if (out->length == 2) {
+        fields expanded = ts_riscv_expand(word, rv32);
+        expanded.rv32 = rv32;
+        return decode_fields(expanded, place.address, out);
+    }
+    if (is_semihosting_call(bytes, size))
+        word = RISCV_ECALL;
     fields f = {.opcode = ts_field(word, 6, 0),
                 .funct3 = ts_field(word, 14, 12),
                 .funct7 = ts_field(word, 31, 25),
                 .rd = ts_field(word, 11, 7),
                 .rs1 = ts_field(word, 19, 15),
                 .rs2 = ts_field(word, 24, 20),
-                .immediate = immediate_of(word)};
+                .immediate = immediate_of(word),
+                .rv32 = rv32};
     return decode_fields(f, place.address, out);
 }

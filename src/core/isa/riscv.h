@@ -1,4 +1,5 @@
-/* RV64. Registers 1 to 31 are x1 to x31. The rest of this file is private to its decoder. */
+/* RV32 and RV64. Registers 1 to 31 are x1 to x31. The rest of this file is private to its decoder.
+ */
 #pragma once
 
 #include "core/isa/abi.h"
@@ -14,6 +15,9 @@ enum {
     TS_RISCV_S0 = 8,
     TS_RISCV_A0 = 10,
     TS_RISCV_A7 = 17,
+    /* RV32 only: the control registers that trap handlers find the interrupted code by. */
+    TS_RISCV_MEPC = 32,
+    TS_RISCV_MSCRATCH,
 };
 
 bool ts_riscv_decode(const struct ts_abi *abi, const uint8_t *bytes, size_t size,
@@ -58,7 +62,8 @@ struct ts_riscv_fields {
     uint8_t opcode, funct3, funct7;
     uint8_t rd, rs1, rs2;
     int32_t immediate;
+    bool rv32;
 };
 
 /* The opcode is 0 for a reserved encoding. */
-struct ts_riscv_fields ts_riscv_expand(uint32_t half);
+struct ts_riscv_fields ts_riscv_expand(uint32_t half, bool rv32);

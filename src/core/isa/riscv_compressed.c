@@ -1,4 +1,4 @@
-/* RV64: the 16-bit instructions of the C, Zcb and Zcmop extensions, as their full forms. */
+/* The 16-bit instructions of the C, Zcb and Zcmop extensions, as their full forms. */
 #include "core/isa/riscv.h"
 
 typedef struct ts_riscv_fields fields;
@@ -35,7 +35,7 @@ static fields with_immediate(unsigned opcode, unsigned funct3, unsigned rd, unsi
 static fields with_registers(unsigned opcode, unsigned funct3, unsigned funct7, unsigned rd,
                              unsigned rs1, unsigned rs2)
 {
-    return (fields){opcode, funct3, funct7, rd, rs1, rs2, 0};
+    return (fields){opcode, funct3, funct7, rd, rs1, rs2, .immediate = 0};
 }
 
 /* `data` is rd to a load and rs2 to a store. */
@@ -62,11 +62,21 @@ static fields expand_small_access(uint32_t half, unsigned data, unsigned base)
     }
 }
 
-/* By funct3, the loads and stores of quadrants 0 and 2. */
-static const uint8_t access_opcodes[8] = {0, RISCV_LOAD_FP,  RISCV_LOAD,  RISCV_LOAD,
-                                          0, RISCV_STORE_FP, RISCV_STORE, RISCV_STORE};
+/* The loads and stores of quadrants 0 and 2. RV32 has c.flw and c.fsw for c.ld and c.sd. */
+struct access_form {
+    uint8_t opcode, width;
+};
 
-static fields expand_quadrant_0(uint32_t half, unsigned funct3)
+static struct access_form access_form(unsigned funct3, bool rv32)
+{
+    bool is_single = rv32 && funct3 % 4 == 3, floats = is_single || funct3 % 4 == 1;
+    unsigned load = floats ? RISCV_LOAD_FP : RISCV_LOAD;
+    unsigned store = floats ? RISCV_STORE_FP : RISCV_STORE;
+    return (struct access_form){funct3 < 4 ? load : store,
+                                funct3 & 1 && !is_single ? DOUBLE : WORD};
+}
+
+static fields expand_quadrant_0(uint32_t half, unsigned funct3, bool rv32)
 {
     unsigned data = short_register(half, 2), base = short_register(half, 7);
     if (funct3 == 0) { /* c.addi4spn */
@@ -76,12 +86,13 @@ static fields expand_quadrant_0(uint32_t half, unsigned funct3)
     }
     if (funct3 == 4)
         return expand_small_access(half, data, base);
-    int32_t offset = funct3 & 1 ? part(half, 6, 5, 6) : part(half, 6, 6, 2) | part(half, 5, 5, 6);
-    return memory_access(access_opcodes[funct3], funct3 & 1 ? DOUBLE : WORD, data, base,
-                         offset | part(half, 12, 10, 3));
+    struct access_form form = access_form(funct3, rv32);
+    int32_t offset =
+        form.width == DOUBLE ? part(half, 6, 5, 6) : part(half, 6, 6, 2) | part(half, 5, 5, 6);
+    return memory_access(form.opcode, form.width, data, base, offset | part(half, 12, 10, 3));
 }
 
-static fields expand_unary(unsigned operation, unsigned rd)
+static fields expand_unary(unsigned operation, unsigned rd, bool rv32)
 {
     switch (operation) {
     case 0: /* c.zext.b */
@@ -89,7 +100,8 @@ static fields expand_unary(unsigned operation, unsigned rd)
     case 1: /* c.sext.b */
         return with_immediate(RISCV_OP_IMM, RISCV_SLL, rd, rd, 0x604);
     case 2: /* c.zext.h */
-        return with_registers(RISCV_OP_32, RISCV_XOR, RISCV_UNSIGNED_WORD, rd, rd, ZERO);
+        return with_registers(rv32 ? RISCV_OP : RISCV_OP_32, RISCV_XOR, RISCV_UNSIGNED_WORD, rd, rd,
+                              ZERO);
     case 3: /* c.sext.h */
         return with_immediate(RISCV_OP_IMM, RISCV_SLL, rd, rd, 0x605);
     case 4: /* c.zext.w */
@@ -101,7 +113,7 @@ static fields expand_unary(unsigned operation, unsigned rd)
     }
 }
 
-static fields expand_arithmetic(uint32_t half)
+static fields expand_arithmetic(uint32_t half, bool rv32)
 {
     static const uint8_t forms[7][3] = {
         {RISCV_OP, RISCV_ADD, RISCV_ALTERNATE},
@@ -121,7 +133,7 @@ static fields expand_arithmetic(uint32_t half)
         return with_immediate(RISCV_OP_IMM, RISCV_AND, rd, rd, sign(half, 5) | low);
     unsigned form = part(half, 12, 12, 2) | part(half, 6, 5, 0);
     if (form == TS_COUNT(forms))
-        return expand_unary(ts_field(half, 4, 2), rd);
+        return expand_unary(ts_field(half, 4, 2), rd, rv32);
     return with_registers(forms[form][0], forms[form][1], forms[form][2], rd, rd,
                           short_register(half, 2));
 }
@@ -137,7 +149,16 @@ static fields expand_upper(uint32_t half, unsigned rd, int32_t immediate)
                               part(half, 4, 3, 7) | part(half, 2, 2, 5));
 }
 
-static fields expand_quadrant_1(uint32_t half, unsigned funct3)
+/* c.j and c.jal */
+static fields expand_jump(uint32_t half, unsigned link)
+{
+    return with_immediate(RISCV_JAL, 0, link, ZERO,
+                          sign(half, 11) | part(half, 11, 11, 4) | part(half, 10, 9, 8) |
+                              part(half, 8, 8, 10) | part(half, 7, 7, 6) | part(half, 6, 6, 7) |
+                              part(half, 5, 3, 1) | part(half, 2, 2, 5));
+}
+
+static fields expand_quadrant_1(uint32_t half, unsigned funct3, bool rv32)
 {
     unsigned rd = ts_field(half, 11, 7);
     int32_t immediate = sign(half, 5) | part(half, 6, 2, 0);
@@ -145,18 +166,17 @@ static fields expand_quadrant_1(uint32_t half, unsigned funct3)
     case 0:
         return with_immediate(RISCV_OP_IMM, RISCV_ADD, rd, rd, immediate);
     case 1:
+        if (rv32)
+            return expand_jump(half, TS_RISCV_RA);
         return rd ? with_immediate(RISCV_OP_IMM_32, RISCV_ADD, rd, rd, immediate) : reserved;
     case 2:
         return with_immediate(RISCV_OP_IMM, RISCV_ADD, rd, ZERO, immediate);
     case 3:
         return expand_upper(half, rd, immediate);
     case 4:
-        return expand_arithmetic(half);
+        return expand_arithmetic(half, rv32);
     case 5:
-        return with_immediate(RISCV_JAL, 0, ZERO, ZERO,
-                              sign(half, 11) | part(half, 11, 11, 4) | part(half, 10, 9, 8) |
-                                  part(half, 8, 8, 10) | part(half, 7, 7, 6) | part(half, 6, 6, 7) |
-                                  part(half, 5, 3, 1) | part(half, 2, 2, 5));
+        return expand_jump(half, ZERO);
     default: /* c.beqz and c.bnez */
         return with_immediate(RISCV_BRANCH, funct3 & 1, ZERO, short_register(half, 7),
                               sign(half, 8) | part(half, 11, 10, 3) | part(half, 6, 5, 6) |
@@ -176,10 +196,11 @@ static fields expand_register_pair(bool second_form, unsigned rd, unsigned rs2)
     return second_form ? with_immediate(RISCV_SYSTEM, 0, ZERO, ZERO, RISCV_EBREAK >> 20) : reserved;
 }
 
-static fields expand_quadrant_2(uint32_t half, unsigned funct3)
+static fields expand_quadrant_2(uint32_t half, unsigned funct3, bool rv32)
 {
     unsigned rd = ts_field(half, 11, 7), rs2 = ts_field(half, 6, 2);
-    unsigned opcode = access_opcodes[funct3], width = funct3 & 1 ? DOUBLE : WORD;
+    struct access_form form = access_form(funct3, rv32);
+    unsigned opcode = form.opcode, width = form.width;
     int32_t high = part(half, 12, 12, 5);
     if (funct3 == 0)
         return with_immediate(RISCV_OP_IMM, RISCV_SLL, rd, rd, high | (int32_t)rs2);
@@ -195,15 +216,15 @@ static fields expand_quadrant_2(uint32_t half, unsigned funct3)
                          high | part(half, 6, 2 + width, width) | part(half, 1 + width, 2, 6));
 }
 
-struct ts_riscv_fields ts_riscv_expand(uint32_t half)
+struct ts_riscv_fields ts_riscv_expand(uint32_t half, bool rv32)
 {
     unsigned funct3 = ts_field(half, 15, 13);
     switch (ts_field(half, 1, 0)) {
     case 0:
-        return expand_quadrant_0(half, funct3);
+        return expand_quadrant_0(half, funct3, rv32);
     case 1:
-        return expand_quadrant_1(half, funct3);
+        return expand_quadrant_1(half, funct3, rv32);
     default:
-        return expand_quadrant_2(half, funct3);
+        return expand_quadrant_2(half, funct3, rv32);
     }
 }
