@@ -55,6 +55,10 @@ GArray *ts_maps_parse(const char *text)
 GArray *ts_maps_read(pid_t pid, GError **error)
 {
     g_autofree char *text = ts_task_file(pid, "maps");
+    if (text && !*text) {
+        g_free(text);
+        text = ts_task_file(ts_task_living(pid), "maps");
+    }
     if (!text) {
         ts_set_errno_error(error, "cannot read /proc/%d/maps", pid);
         return NULL;
@@ -86,15 +90,24 @@ static int open_if_inode(const char *path, uint64_t inode)
     return open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
 }
 
-int ts_mapping_open(pid_t pid, const struct ts_process_mapping *mapping)
+static int open_through(pid_t pid, const struct ts_process_mapping *mapping)
 {
     g_autofree char *by_range = g_strdup_printf("/proc/%d/map_files/%" PRIx64 "-%" PRIx64, pid,
                                                 mapping->start, mapping->end);
     g_autofree char *by_root = g_strdup_printf("/proc/%d/root%s", pid, mapping->path);
     g_autofree char *program = g_strdup_printf("/proc/%d/exe", pid);
-    const char *ways[] = {by_root, by_range, program, mapping->path};
+    const char *ways[] = {by_root, by_range, program};
     int file = -1;
     for (size_t i = 0; i < G_N_ELEMENTS(ways) && file < 0; i++)
         file = open_if_inode(ways[i], mapping->inode);
     return file;
+}
+
+int ts_mapping_open(pid_t pid, const struct ts_process_mapping *mapping)
+{
+    int file = open_through(pid, mapping);
+    if (file < 0)
+        file = open_if_inode(mapping->path, mapping->inode);
+    pid_t living = file < 0 ? ts_task_living(pid) : pid;
+    return living == pid ? file : open_through(living, mapping);
 }

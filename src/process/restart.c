@@ -310,3 +310,40 @@ void ts_restart_detach(struct ts_restart *restart, const struct ts_event *event,
         rewind_call(restart, event->tid, false);
     ts_tracee_detach(event->tid, event->kind == TS_EVENT_SIGNAL && !ours ? event->signal : 0);
 }
+
+static bool await_event(struct ts_event *event, int64_t deadline)
+{
+    enum { PAUSE_US = 500 };
+    pid_t tid = event->tid;
+    while (!ts_supervisor_next(tid, false, event) && errno == EAGAIN) {
+        if (g_get_monotonic_time() >= deadline)
+            return ts_tracee_interrupt(tid) && ts_supervisor_next(tid, true, event);
+        g_usleep(PAUSE_US);
+        errno = 0;
+    }
+    return errno != ECHILD;
+}
+
+void ts_restart_release(struct ts_event *event)
+{
+    enum { PATIENCE_US = 2 * G_USEC_PER_SEC };
+    int64_t deadline = g_get_monotonic_time() + PATIENCE_US;
+    struct ts_restart restart = {0};
+    struct ts_call_state state;
+    pid_t tid = event->tid;
+    if (ts_call_state_read(tid, &state) && ts_call_result(&state) > 0 &&
+        is_harmless(event, false) && !ends_a_write(event) && rewind_call(&restart, tid, true)) {
+        restart.stage = TS_RESTART_REWOUND;
+        ts_restart_resume(&restart, tid, 0);
+        for (errno = 0; await_event(event, deadline) && event->kind != TS_EVENT_ENDED; errno = 0) {
+            if (restart.stage == TS_RESTART_RUNNING && event->kind == TS_EVENT_SYSTEM_CALL) {
+                finish_call(&restart, tid);
+                break;
+            }
+            if (!ts_restart_busy(&restart))
+                break;
+            ts_restart_pass(&restart, event, false);
+        }
+    }
+    ts_restart_detach(&restart, event, false);
+}

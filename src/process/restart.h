@@ -54,3 +54,7 @@ static inline bool ts_restart_busy(const struct ts_restart *restart)
 /* Detaches a stopped thread that is not busy. A call that failed with EINTR is made again, with its
  * whole timeout. */
 void ts_restart_detach(struct ts_restart *restart, const struct ts_event *event, bool ours);
+
+/* For a caller that stopped the thread for one look: detaches it. If the stop has cut a write
+ * short, this first stays, for up to two seconds, while the rest is written. */
+void ts_restart_release(struct ts_event *event);

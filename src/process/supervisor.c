@@ -46,6 +46,8 @@ bool ts_tracee_seize(pid_t tid, unsigned follow, GError **error)
         options |= PTRACE_O_TRACECLONE;
     if (follow & TS_FOLLOW_PROCESSES)
         options |= PTRACE_O_TRACEFORK | PTRACE_O_TRACEVFORK;
+    if (follow & TS_FOLLOW_FORKS)
+        options |= PTRACE_O_TRACEFORK;
     if (follow & TS_FOLLOW_EXIT)
         options |= PTRACE_O_TRACEEXIT;
     if (follow & TS_KILL_WITH_US)

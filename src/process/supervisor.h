@@ -14,6 +14,7 @@ enum ts_follow {
     TS_FOLLOW_PROCESSES = 2, /* So are its forks and vforks. */
     TS_FOLLOW_EXIT = 4,      /* Report TS_EVENT_EXITING. */
     TS_KILL_WITH_US = 8,     /* For programs that cannot run without their supervisor. */
+    TS_FOLLOW_FORKS = 16,    /* Its forks are seized, but not its vforks. */
 };
 
 /* After all but the last three, the thread is stopped until it is resumed or detached. */

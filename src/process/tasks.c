@@ -72,6 +72,7 @@ bool ts_task_status(pid_t tid, struct ts_task_status *out)
         .caught = number(text, "SigCgt", 16),
         .pending_here = number(text, "SigPnd", 16),
         .sleeps = number(text, "voluntary_ctxt_switches", 10),
+        .preemptions = number(text, "nonvoluntary_ctxt_switches", 10),
         .filters = MAX(number(text, "Seccomp_filters", 10), number(text, "Seccomp", 10) != 0),
     };
     out->inner_pid = innermost(text, "NStgid", out->pid);
@@ -79,25 +80,39 @@ bool ts_task_status(pid_t tid, struct ts_task_status *out)
     return true;
 }
 
+static GArray *list_ids(const char *path)
+{
+    g_autoptr(GDir) folder = g_dir_open(path, 0, NULL);
+    if (!folder)
+        return NULL;
+    GArray *ids = g_array_new(false, false, sizeof(pid_t));
+    for (const char *name; (name = g_dir_read_name(folder));) {
+        pid_t id = (pid_t)strtol(name, NULL, 10);
+        if (id)
+            g_array_append_val(ids, id);
+    }
+    return ids;
+}
+
 GArray *ts_task_list(pid_t pid, GError **error)
 {
     g_autofree char *path = g_strdup_printf("/proc/%d/task", pid);
-    g_autoptr(GDir) folder = g_dir_open(path, 0, NULL);
-    if (!folder) {
+    GArray *threads = list_ids(path);
+    if (!threads)
         (void)ts_fail(error, "there is no process %d", pid);
-        return NULL;
-    }
-    GArray *threads = g_array_new(false, false, sizeof(pid_t));
-    for (const char *name; (name = g_dir_read_name(folder));) {
-        pid_t tid = (pid_t)strtol(name, NULL, 10);
-        g_array_append_val(threads, tid);
-    }
     return threads;
+}
+
+GArray *ts_process_list(void)
+{
+    return list_ids("/proc") ?: g_array_new(false, false, sizeof(pid_t));
 }
 
 const struct ts_abi *ts_task_abi(pid_t pid)
 {
     int file = open_task_file(pid, "exe");
+    if (file < 0 && errno == ENOENT)
+        file = open_task_file(ts_task_living(pid), "exe");
     if (file < 0)
         return NULL;
     Elf32_Ehdr header; /* The fields that are read lie alike in both classes. */
@@ -124,47 +139,95 @@ bool ts_task_wait(pid_t tid, struct ts_task_wait *out)
     return out->pc != 0;
 }
 
-uint64_t ts_task_cpu_time(pid_t tid)
+/* Fields of /proc/PID/stat, as proc(5) numbers them. */
+enum { NAME = 2, PARENT = 4, FLAGS = 9, MINOR_FAULTS, MAJOR_FAULTS = 12, USER_TIME = 14 };
+enum { KERNEL_TIME = 15, START_STACK = 28 };
+
+static bool parse_stat(const char *text, struct ts_task_stat *out)
+{
+    enum { PF_EXITING = 0x4, PF_KTHREAD = 0x200000 };
+    uint64_t fields[START_STACK + 1] = {0};
+    const char *at = text ? strrchr(text, ')') : NULL;
+    for (int i = NAME + 1; at && i <= START_STACK && (at = strchr(at + 1, ' ')); i++)
+        fields[i] = strtoull(at, NULL, 10);
+    uint64_t tick_ns = 1000000000 / (uint64_t)sysconf(_SC_CLK_TCK);
+    *out = (struct ts_task_stat){.parent = (pid_t)fields[PARENT],
+                                 .is_ending = fields[FLAGS] & PF_EXITING,
+                                 .is_kernel = fields[FLAGS] & PF_KTHREAD,
+                                 .faults = fields[MINOR_FAULTS] + fields[MAJOR_FAULTS],
+                                 .user_ns = fields[USER_TIME] * tick_ns,
+                                 .kernel_ns = fields[KERNEL_TIME] * tick_ns,
+                                 .first_sp = fields[START_STACK]};
+    return at;
+}
+
+bool ts_process_stat(pid_t pid, struct ts_task_stat *out)
+{
+    g_autofree char *path = g_strdup_printf("/proc/%d/stat", pid), *text = NULL;
+    g_file_get_contents(path, &text, NULL, NULL);
+    return parse_stat(text, out);
+}
+
+bool ts_thread_stat(pid_t tid, struct ts_task_stat *out)
+{
+    g_autofree char *text = ts_task_file(tid, "stat");
+    return parse_stat(text, out);
+}
+
+/* 0 if there is none. */
+static pid_t first_living_thread(pid_t pid)
+{
+    struct ts_task_stat stat;
+    if (ts_thread_stat(pid, &stat) && !stat.is_ending)
+        return pid;
+    g_autoptr(GArray) threads = ts_task_list(pid, NULL);
+    for (guint i = 0; threads && i < threads->len; i++)
+        if (ts_thread_stat(g_array_index(threads, pid_t, i), &stat) && !stat.is_ending)
+            return g_array_index(threads, pid_t, i);
+    return 0;
+}
+
+pid_t ts_task_living(pid_t pid)
+{
+    return first_living_thread(pid) ?: pid;
+}
+
+bool ts_process_lives(pid_t pid)
+{
+    return first_living_thread(pid);
+}
+
+bool ts_task_schedule(pid_t tid, struct ts_task_schedule *out)
 {
     g_autofree char *text = ts_task_file(tid, "schedstat");
-    return text ? strtoull(text, NULL, 10) : 0;
+    *out = (struct ts_task_schedule){0};
+    if (text)
+        sscanf(text, "%" SCNu64 " %" SCNu64 " %" SCNu64, &out->cpu_ns, &out->runnable_ns,
+               &out->runs);
+    if (out->runs)
+        return true;
+    struct ts_task_stat stat;
+    struct ts_task_status status;
+    if (!ts_thread_stat(tid, &stat) || !ts_task_status(tid, &status))
+        return false;
+    out->cpu_ns = stat.user_ns + stat.kernel_ns;
+    out->runs = status.sleeps + status.preemptions;
+    return true;
 }
 
 bool ts_task_runs(pid_t tid, uint64_t *out)
 {
-    g_autofree char *text = ts_task_file(tid, "schedstat");
-    return text && sscanf(text, "%*s %*s %" SCNu64, out) == 1;
-}
-
-/* Fields of /proc/PID/stat, as proc(5) numbers them. */
-enum { NAME_FIELD = 2, MINOR_FAULTS_FIELD = 10, MAJOR_FAULTS_FIELD = 12, START_STACK_FIELD = 28 };
-
-static char *process_stat(pid_t pid)
-{
-    g_autofree char *path = g_strdup_printf("/proc/%d/stat", pid);
-    char *text = NULL;
-    g_file_get_contents(path, &text, NULL, NULL);
-    return text;
-}
-
-static uint64_t stat_field(const char *text, int index)
-{
-    const char *at = text ? strrchr(text, ')') : NULL;
-    for (int i = NAME_FIELD; at && i < index; i++)
-        at = strchr(at + 1, ' ');
-    return at ? strtoull(at, NULL, 10) : 0;
+    struct ts_task_schedule schedule;
+    bool known = ts_task_schedule(tid, &schedule);
+    *out = schedule.runs;
+    return known;
 }
 
 uint64_t ts_task_first_sp(pid_t pid)
 {
-    g_autofree char *text = process_stat(pid);
-    return stat_field(text, START_STACK_FIELD);
-}
-
-uint64_t ts_task_faults(pid_t pid)
-{
-    g_autofree char *text = process_stat(pid);
-    return stat_field(text, MINOR_FAULTS_FIELD) + stat_field(text, MAJOR_FAULTS_FIELD);
+    struct ts_task_stat stat;
+    ts_thread_stat(pid, &stat);
+    return stat.first_sp;
 }
 
 uint64_t ts_task_control_block(pid_t tid)

@@ -29,6 +29,13 @@ uint64_t ts_timers_period(const struct ts_recorder *recorder)
     return MAX(recorder->event.period, (uint64_t)tick.tv_nsec);
 }
 
+static uint64_t cpu_time(pid_t tid)
+{
+    struct ts_task_schedule schedule;
+    ts_task_schedule(tid, &schedule);
+    return schedule.cpu_ns;
+}
+
 #define CALL(injection, number, ...)                                                               \
     ts_injection_call(injection, number, (unsigned long[TS_CALL_ARGUMENTS]){__VA_ARGS__})
 
@@ -66,7 +73,7 @@ static long start_timer(struct ts_injection *injection, struct ts_thread *thread
         !ts_remote_read(injection->event->tid, timer, &thread->timer, sizeof thread->timer))
         return result;
     thread->stops = 0;
-    thread->timed_from = thread->timed_until = ts_task_cpu_time(thread->tid);
+    thread->timed_from = thread->timed_until = cpu_time(thread->tid);
     return CALL(injection, SYS_timer_settime, thread->timer, 0,
                 address + offsetof(struct request, times));
 }
@@ -217,7 +224,9 @@ void ts_timers_read_mappings(struct ts_thread *thread)
     if (!thread->recorder->on_timers ||
         (now < program->next_reading && program->faults && thread->stops > EARLY_STOPS))
         return;
-    uint64_t faults = ts_task_faults(thread->process->pid);
+    struct ts_task_stat stat;
+    ts_process_stat(thread->process->pid, &stat);
+    uint64_t faults = stat.faults;
     if (faults == program->faults && thread->stops)
         return;
     int64_t start = ts_own_time_us();
@@ -244,7 +253,7 @@ void ts_timers_note_exit(struct ts_thread *thread)
     ts_timers_check_blocked(thread);
     if (!thread->stops || thread->recorder->ending || tick == thread->recorder->event.period)
         return;
-    uint64_t end = MAX(ts_task_cpu_time(thread->tid), thread->timed_from + tick);
+    uint64_t end = MAX(cpu_time(thread->tid), thread->timed_from + tick);
     ts_capture_extend(thread, end - MIN(end, thread->timed_until));
 }
 
