@@ -5,6 +5,7 @@
 #include "core/functions/declared.h"
 #include "core/functions/hints.h"
 #include "core/functions/jump_search.h"
+#include "core/functions/named_parts.h"
 #include "core/functions/stubs.h"
 #include "core/functions/sweep.h"
 #include "core/functions/symbol_lookup.h"
@@ -119,7 +120,8 @@ static const struct ts_piece *body_of(struct ts_code *code, struct ts_piece *pie
                        (piece->kind == TS_PIECE_INFERRED && piece->source == TS_FROM_CODE);
     if (may_be_part && !piece->placed && hops < MAX_HOPS && code->image->abi->decode) {
         piece->placed = true;
-        struct ts_piece *jumper = find_jumper(code, piece);
+        const struct ts_symbol *owner = ts_owner_by_name(code, piece->range.start);
+        struct ts_piece *jumper = owner ? piece_at(code, owner->address) : find_jumper(code, piece);
         const struct ts_piece *body = jumper ? body_of(code, jumper, hops + 1) : NULL;
         if (body && body != piece && body->kind <= TS_PIECE_INFERRED)
             piece->parent = body;

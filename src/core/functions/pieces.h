@@ -37,6 +37,7 @@ struct ts_extents {
     struct ts_map called;   /* For each page, a list of the places that calls lead to. */
     struct ts_map pointers; /* For an address, an instruction that seems to take it. */
     struct ts_map searched; /* The chunks whose calls have been looked at. */
+    struct ts_map by_name;  /* Function symbols, by a hash of the name, once a part needs them. */
     TS_LIST(struct ts_far_jump) far_jumps;
     struct ts_place roots[3]; /* The entry point, DT_INIT and DT_FINI. */
     bool has_far_jumps, thorough;

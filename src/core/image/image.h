@@ -14,7 +14,7 @@ struct ts_segment {
 
 enum ts_symbol_kind {
     TS_SYMBOL_FUNCTION,  /* Typed as a function. */
-    TS_SYMBOL_COLD_PART, /* Typed so, but named as a part of one: NAME.cold. */
+    TS_SYMBOL_COLD_PART, /* Named as a part of one: NAME.cold. */
     TS_SYMBOL_LABEL,     /* In code, with no type: an entry, or only a loop's label. */
     TS_SYMBOL_DATA,      /* An object or a mapping symbol ($d): data in code starts here. */
     TS_SYMBOL_CODE,      /* A mapping symbol ($a, $t, $x): code in this mode starts here. */
@@ -28,6 +28,8 @@ struct ts_symbol {
     uint8_t kind;        /* enum ts_symbol_kind */
     uint8_t local_entry; /* How far past the address callers that share its TOC enter. */
     bool global;
+    /* A part that clang gave a section. Only its name leads to its function for sure. */
+    bool is_block_section;
     bool stub; /* Its name says that the linker made it: a veneer, or a call through the PLT. */
 };
 

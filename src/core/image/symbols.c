@@ -8,17 +8,17 @@
 
 /* NAME.cold or NAME.cold.N from gcc, and NAME.__part.N or NAME.eh from clang's block sections.
  * clang's own NAME.cold.N is an outlined function, which the search for its parent finds out. */
-static bool names_cold_part(const char *name)
+size_t ts_part_owner_length(const char *name)
 {
-    for (; *name; name++) {
+    for (const char *start = name; *name; name++) {
         if (*name != '.')
             continue;
         const char *rest = ts_text_after(name, ".cold");
         if ((rest && (!*rest || *rest == '.')) || ts_text_after(name, ".__part.") ||
             ts_text_equal(name, ".eh"))
-            return true;
+            return (size_t)(name - start);
     }
-    return false;
+    return 0;
 }
 
 /* __f_from_thumb, __f_veneer, __ThumbV7PILongThunk_f, 00000017.plt_call.f, __glink */
@@ -56,7 +56,7 @@ static bool read_function(const struct ts_image *image, const struct ts_elf_symb
         return false;
     out->address = place.address;
     out->mode = place.mode;
-    out->kind = names_cold_part(symbol->name) ? TS_SYMBOL_COLD_PART : TS_SYMBOL_FUNCTION;
+    out->kind = ts_part_owner_length(symbol->name) ? TS_SYMBOL_COLD_PART : TS_SYMBOL_FUNCTION;
     out->local_entry = ts_linkage_local_entry(&image->abi->linkage, symbol->other);
     return true;
 }
@@ -81,6 +81,10 @@ bool ts_symbol_in_code(const struct ts_image *image, const struct ts_elf_symbol 
         return false;
     if (image->abi->linkage.mapping_symbols && read_mapping_symbol(symbol->name, out))
         return true;
+    if (symbol->type == STT_NOTYPE && symbol->size && ts_part_owner_length(symbol->name)) {
+        out->kind = TS_SYMBOL_COLD_PART;
+        out->is_block_section = true;
+    }
     return !ts_text_after(symbol->name, ".L");
 }
 

@@ -9,6 +9,9 @@
 bool ts_symbol_in_code(const struct ts_image *image, const struct ts_elf_symbol *symbol,
                        struct ts_symbol *out);
 
+/* If `name` is that of a part of a function, the length of the function's name in it. Or 0. */
+size_t ts_part_owner_length(const char *name);
+
 /* Puts symbols in the order that an image wants. False if `scratch` is full. */
 bool ts_symbols_sort(struct ts_symbol *symbols, size_t count, struct ts_arena *scratch);
 
