@@ -1,6 +1,7 @@
 #include "core/flow/callees.h"
 
 #include "core/base/text.h"
+#include "core/flow/far_jumps.h"
 #include "core/flow/jump_tables.h"
 
 enum {
@@ -143,6 +144,18 @@ static bool bends_convention(struct ts_machine *machine, const struct ts_state *
     return false;
 }
 
+/* It goes through the link register, which it has changed without loading it from a frame. */
+static bool returns_to_a_case(const struct ts_machine *machine, const struct ts_state *state,
+                              struct ts_value destination)
+{
+    const struct ts_abi *abi = machine->abi;
+    return abi->linkage.jumps_far_by_call &&
+           ts_same(ts_state_sp(machine, state), ts_initial(abi->sp)) &&
+           ts_same(destination, state->registers[abi->link]) &&
+           !ts_same(destination, machine->return_address) && !ts_is_initial(destination) &&
+           !ts_is_blurred(destination);
+}
+
 static void classify_straight(struct ts_code *code, struct ts_place place,
                               struct ts_instruction *buffer, uint64_t written,
                               struct ts_routine *routine)
@@ -168,6 +181,8 @@ static void classify_straight(struct ts_code *code, struct ts_place place,
     if (ts_same(destination, machine.return_address)) {
         if (bends_convention(&machine, state, ~written))
             routine->kind = TS_ROUTINE_INLINE;
+    } else if (returns_to_a_case(&machine, state, destination)) {
+        routine->kind = TS_ROUTINE_SWITCH;
     } else if (ts_has_second_link(abi) && ts_same(destination, ts_initial(abi->second_link))) {
         routine->kind = TS_ROUTINE_INLINE;
     } else if (ts_state_is_frameless(&machine, state)) {
@@ -267,13 +282,9 @@ struct callee_search {
 
 int32_t ts_extra_pops(const struct ts_abi *abi, const struct ts_instruction *instruction)
 {
-    int64_t popped = 0;
     if (!ts_abi_pushed_by_call(abi) || instruction->transfer != TS_TRANSFER_RETURN)
         return 0;
-    for (unsigned i = 0; i < instruction->op_count; i++)
-        if (instruction->ops[i].kind == TS_OP_ADD && instruction->ops[i].target == abi->sp)
-            popped += instruction->ops[i].immediate;
-    return (int32_t)popped - (int32_t)ts_abi_pushed_by_call(abi);
+    return (int32_t)-ts_pushed_by(abi, instruction) - (int32_t)ts_abi_pushed_by_call(abi);
 }
 
 /* Follows one path. True if it returns, or may. */
@@ -303,6 +314,8 @@ static bool path_returns(struct callee_search *search, struct ts_place place)
             }
             break;
         case TS_TRANSFER_CALL:
+            if (ts_link_use_at(code, ts_destination(instruction)) == TS_LINK_NO_FRAME)
+                return true;
             always &= instruction->destination != next.address ||
                       code->boundaries->starts_function(code, next.address);
             if (!always)
@@ -372,7 +385,7 @@ static bool some_path_returns(struct callee_search *search, struct ts_place entr
             if (path.place.address && !may_jump && ends_function(search, path.place))
                 continue;
             const struct ts_routine *callee = ts_routine_searched(search->code, path.callee);
-            if (callee && callee->kind == TS_ROUTINE_NO_CALL)
+            if (callee && callee->kind >= TS_ROUTINE_NO_CALL)
                 return true;
             if (callee && callee->never_returns)
                 continue;

@@ -1,6 +1,7 @@
 /* What can be told of a callee without walking all of it. Each answer is remembered. */
 #pragma once
 
+#include "core/flow/instructions.h"
 #include "core/values/execute.h"
 
 enum ts_routine_kind {
@@ -9,6 +10,9 @@ enum ts_routine_kind {
     TS_ROUTINE_INLINE,  /* Straight code that bends the convention: _savegpr0_N, get_pc_thunk. */
     TS_ROUTINE_NO_CALL, /* Straight code that drops its return address: a retpoline's middle,
                            _restgpr0_N. */
+    /* Straight code that returns to one of the cases of a table that follows the call:
+     * __gnu_thumb1_case_uqi. */
+    TS_ROUTINE_SWITCH,
 };
 
 struct ts_routine {
@@ -32,40 +36,6 @@ struct ts_routine *ts_routine_searched(struct ts_code *code, struct ts_place pla
  * whose destination is then in TS_TEMP0. False if anything else comes first. */
 bool ts_run_straight(struct ts_machine *machine, struct ts_state *state, struct ts_place place,
                      struct ts_instruction *buffer);
-
-/* A key for maps. */
-static inline uint64_t ts_place_key(struct ts_place place)
-{
-    return place.address << 1 | (place.mode & TS_MODE_POINTER_BIT);
-}
-
-static inline struct ts_place ts_place_after(struct ts_place place,
-                                             const struct ts_instruction *instruction)
-{
-    return (struct ts_place){place.address + instruction->length, instruction->next_mode};
-}
-
-static inline struct ts_place ts_destination(const struct ts_instruction *instruction)
-{
-    return (struct ts_place){instruction->destination, instruction->destination_mode};
-}
-
-static inline bool ts_is_call(const struct ts_instruction *instruction)
-{
-    return instruction->transfer == TS_TRANSFER_CALL ||
-           instruction->transfer == TS_TRANSFER_INDIRECT_CALL;
-}
-
-/* A bit for each. */
-static inline uint64_t ts_registers_written(const struct ts_instruction *instruction)
-{
-    uint64_t written = 0;
-    for (const struct ts_op *op = instruction->ops; op < instruction->ops + instruction->op_count;
-         op++)
-        if (op->kind != TS_OP_STORE && op->kind != TS_OP_COMPARE && op->target < TS_TEMP0)
-            written |= TS_BIT(op->target);
-    return written;
-}
 
 /* `ret N`: how much more than its return address it takes off the stack. */
 int32_t ts_extra_pops(const struct ts_abi *abi, const struct ts_instruction *instruction);

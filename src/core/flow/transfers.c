@@ -1,6 +1,7 @@
 #include "core/flow/transfers.h"
 
 #include "core/flow/cases.h"
+#include "core/flow/far_jumps.h"
 #include "core/flow/joins.h"
 #include "core/flow/jump_tables.h"
 
@@ -96,9 +97,9 @@ static void run_link(struct ts_flow *flow, const struct ts_flow_node *node, stru
     ts_state_run(&flow->machine, state, &flow->buffer, true);
 }
 
-/* Runs a routine in place, if it comes back to just after the call. */
-static bool run_inline(struct ts_flow *flow, struct ts_flow_node *node, struct ts_state *state,
-                       struct ts_place callee)
+/* The state in which a straight routine leaves, with its destination in TS_TEMP0. Or NULL. */
+static struct ts_state *run_routine(struct ts_flow *flow, const struct ts_flow_node *node,
+                                    const struct ts_state *state, struct ts_place callee)
 {
     struct ts_machine *machine = &flow->machine;
     struct ts_state *trial = flow->merged;
@@ -106,10 +107,37 @@ static bool run_inline(struct ts_flow *flow, struct ts_flow_node *node, struct t
     ts_state_copy(machine, state, trial);
     run_link(flow, node, trial);
     bool ran = ts_run_straight(machine, trial, callee, &flow->buffer);
-    struct ts_value back = trial->registers[TS_TEMP0];
     machine->accessed = accessed;
     machine->formed = formed;
-    if (!ran || !ts_is_constant(back) ||
+    return ran ? trial : NULL;
+}
+
+/* `bl __gnu_thumb1_case_uqi; .byte (1f - .) / 2, ...`. The step keeps the routine as its
+ * destination. */
+static void switch_by_routine(struct ts_flow *flow, struct ts_flow_node *node,
+                              struct ts_state *state, struct ts_place routine)
+{
+    const struct ts_state *after = run_routine(flow, node, state, routine);
+    set_destination(node, TS_STEP_LOST_JUMP, routine);
+    node->step.flags &= (uint16_t)~TS_STEP_NO_RETURN;
+    node->visit.kept = flow->machine.abi->preserved;
+    if (!after)
+        return;
+    struct ts_value destination = after->registers[TS_TEMP0];
+    ts_state_copy(&flow->machine, after, state);
+    ts_flow_through_table(flow, node, state, destination, false);
+}
+
+/* Runs a routine in place, if it comes back to just after the call. */
+static bool run_inline(struct ts_flow *flow, struct ts_flow_node *node, struct ts_state *state,
+                       struct ts_place callee)
+{
+    struct ts_machine *machine = &flow->machine;
+    const struct ts_state *trial = run_routine(flow, node, state, callee);
+    if (!trial)
+        return false;
+    struct ts_value back = trial->registers[TS_TEMP0];
+    if (!ts_is_constant(back) ||
         ts_place_of_pointer(machine->abi, ts_address_of(&machine->terms, back)).address !=
             node->step.address + node->step.length)
         return false;
@@ -128,11 +156,23 @@ static bool is_own_frame(const struct ts_flow *flow, const struct ts_state *stat
                      sp.offset == (int64_t)ts_abi_pushed_by_call(flow->machine.abi) - pops;
 }
 
+static bool is_far_jump(struct ts_flow *flow, struct ts_place to)
+{
+    struct ts_code *code = flow->code;
+    struct ts_range own = flow->request.bounds;
+    enum ts_link_use use = ts_link_use_at(code, to);
+    return use != TS_LINK_USED && !code->boundaries->starts_part(code, to.address) &&
+           (use == TS_LINK_NO_FRAME ||
+            (ts_range_holds(own, to.address) && code->boundaries->starts_part(code, own.start)));
+}
+
 /* False for a call that is really a jump. */
 static bool learn_callee(struct ts_flow *flow, const struct ts_state *state, struct ts_place callee,
                          uint64_t from, struct ts_summary *summary)
 {
     struct ts_code *code = flow->code;
+    if (is_far_jump(flow, callee))
+        return false;
     const struct ts_routine *routine =
         flow->calls >= TS_CALLS_SEARCHED || flow->machine.abi->callee_may_pop
             ? ts_routine_searched(code, callee)
@@ -145,7 +185,8 @@ static bool learn_callee(struct ts_flow *flow, const struct ts_state *state, str
     bool near = callee.address - from + NEAR < 2 * (uint64_t)NEAR ||
                 ts_range_holds(flow->request.bounds, callee.address);
     if (flow->calls != TS_CALLS_SUMMARISED || routine->kind == TS_ROUTINE_STUB ||
-        routine->kind == TS_ROUTINE_INLINE || !(near || relies_on_scratch(flow, state)))
+        routine->kind == TS_ROUTINE_INLINE || routine->kind == TS_ROUTINE_SWITCH ||
+        !(near || relies_on_scratch(flow, state)))
         return routine->kind != TS_ROUTINE_NO_CALL;
     struct ts_callee walked = flow->walk_callee(code, callee);
     summary->kept |= walked.summary.kept;
@@ -204,6 +245,10 @@ static bool call(struct ts_flow *flow, struct ts_flow_node *node, struct ts_stat
             return false;
         }
         routine = ts_routine_at(flow->code, callee);
+        if (routine && routine->kind == TS_ROUTINE_SWITCH) {
+            switch_by_routine(flow, node, state, callee);
+            return false;
+        }
         set_destination(node, TS_STEP_CALL, callee);
         if (routine && routine->restores_link && ts_has_link_register(machine->abi)) {
             state->registers[machine->abi->link] =
@@ -279,13 +324,22 @@ static void note_throw(struct ts_flow *flow, const struct ts_state *state)
         flow->overwriting_call = ts_left_by_call(sum->operand);
 }
 
+static bool is_switch_routine(const struct ts_flow *flow)
+{
+    const struct ts_routine *routine = flow->machine.abi->linkage.jumps_far_by_call
+                                           ? ts_routine_at(flow->code, flow->request.entry)
+                                           : NULL;
+    return routine && routine->kind == TS_ROUTINE_SWITCH;
+}
+
 static void judge_return(struct ts_flow *flow, struct ts_flow_node *node,
                          const struct ts_state *state, struct ts_value destination)
 {
     const struct ts_machine *machine = &flow->machine;
     const struct ts_abi *abi = machine->abi;
     struct ts_value sp = ts_state_sp(machine, state);
-    bool to_caller = ts_same(destination, machine->return_address);
+    bool to_caller = ts_same(destination, machine->return_address) ||
+                     (!flow->outward && is_switch_routine(flow));
     node->step.kind = TS_STEP_RETURN;
     leave(flow, node, state, destination);
     if (flow->outward)

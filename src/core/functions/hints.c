@@ -1,6 +1,7 @@
 #include "core/functions/hints.h"
 
 #include "core/base/sort.h"
+#include "core/flow/far_jumps.h"
 #include "core/functions/linear.h"
 #include "core/functions/symbol_lookup.h"
 #include "core/image/exidx.h"
@@ -189,7 +190,7 @@ static bool is_link_within_symbol(const struct ts_image *image, const struct cal
            ts_names_every_function(image);
 }
 
-static struct ts_entry_hint called_at(const struct ts_code *code, uint64_t address)
+static struct ts_entry_hint called_at(struct ts_code *code, uint64_t address)
 {
     const struct ts_image *image = code->image;
     struct ts_entry_hint hint = {.place = {address, TS_MODE_UNKNOWN}, .source = TS_FROM_CODE};
@@ -198,7 +199,10 @@ static struct ts_entry_hint called_at(const struct ts_code *code, uint64_t addre
         (callee = callee_at(code, address + TS_LOCAL_ENTRY)) &&
         !ts_local_entry_offset(image, address))
         callee = NULL;
-    if (callee && !is_link_within_symbol(image, callee) && (hint.trust = trust_in(image, callee)))
+    if (callee && !is_link_within_symbol(image, callee) &&
+        ts_link_use_at(code, (struct ts_place){callee->address, callee->mode}) !=
+            TS_LINK_NO_FRAME &&
+        (hint.trust = trust_in(image, callee)))
         hint.place.mode = callee->mode;
     return hint;
 }

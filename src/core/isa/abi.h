@@ -55,7 +55,9 @@ struct ts_linkage {
     bool traceback_tables; /* A table follows each function, and counts in its size. */
     bool stubs_among_code; /* Calls through the PLT go by way of stubs in .text. */
     bool cold_parts;       /* Compilers move unlikely blocks out of their functions. */
-    bool nop_after_call;   /* A call leaves room for the linker to restore the table pointer. */
+    /* In the narrow mode, compilers jump far by a call: Thumb-1's b reaches only 2 KB. */
+    bool jumps_far_by_call;
+    bool nop_after_call; /* A call leaves room for the linker to restore the table pointer. */
     /* A routine that pops the link that its caller pushed: `push {lr}; bl NAME`. May be NULL. */
     const char *link_popping_routine;
 };

@@ -41,7 +41,7 @@ struct ts_code {
     struct ts_tables *tables;          /* The index of the unwind tables. */
     struct ts_rule_buffer *latest_row; /* Of the tables. */
     struct ts_extents *extents;        /* Private to the search for functions. */
-    struct ts_map learnt[TS_LEARNT_KINDS], summaries, routines, rules, routes;
+    struct ts_map learnt[TS_LEARNT_KINDS], summaries, routines, link_uses, rules, routes;
     struct ts_map searched;               /* What the one-path check has cost in each function. */
     uint8_t search_nesting, walk_nesting; /* Callees under way: these bound the use of stack. */
 };

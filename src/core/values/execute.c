@@ -65,6 +65,19 @@ static bool is_in_image(const struct ts_machine *machine, struct ts_value addres
             is_in_image(machine, term->operand));
 }
 
+/* Whether a number is the absolute address of a table of code pointers. */
+static bool is_table_address(const struct ts_machine *machine, struct ts_value value)
+{
+    const struct ts_image *image = machine->terms.image;
+    uint64_t first;
+    if (value.term != TS_TERM_CONSTANT || !value.offset || image->position_independent ||
+        !ts_image_read(image, ts_address_of(&machine->terms, value), machine->abi->word_size,
+                       &first))
+        return false;
+    const struct ts_segment *segment = ts_image_segment(image, first);
+    return segment && segment->executable;
+}
+
 /* Slots are for what a frame saves, and for jump tables and their entries. */
 static bool is_worth_a_slot(const struct ts_machine *machine, const struct ts_state *state,
                             struct ts_value value)
@@ -73,7 +86,7 @@ static bool is_worth_a_slot(const struct ts_machine *machine, const struct ts_st
         return true;
     const struct ts_term *term = ts_compound(&machine->terms, value.term);
     return state->slot_count < TS_MAX_SLOTS / 2 + machine->abi->register_count / 2U &&
-           (value.term == TS_TERM_ADDRESS ||
+           (value.term == TS_TERM_ADDRESS || is_table_address(machine, value) ||
             (term && term->kind == TS_OP_LOAD && is_in_image(machine, term->operand)));
 }
 

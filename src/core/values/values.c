@@ -45,12 +45,25 @@ static int64_t times(int64_t a, int64_t b)
     return (int64_t)((uint64_t)a * (uint64_t)b);
 }
 
-/* Whether adding this constant to an index may be the start of a table lookup. */
-static bool may_be_table(const struct ts_terms *terms, struct ts_value constant)
+static bool is_scaled(const struct ts_terms *terms, struct ts_value value)
 {
-    return constant.term == TS_TERM_ADDRESS ||
-           (!terms->image->position_independent && constant.offset >= MAX_BOUND &&
-            ts_image_segment(terms->image, ts_address_of(terms, constant)));
+    const struct ts_term *term = ts_compound(terms, value.term);
+    return term && term->kind == TS_OP_ADD && term->base == TS_TERM_CONSTANT;
+}
+
+/* Whether adding this constant to `index` may be the start of a table lookup. Firmware lies at
+ * addresses that are also ordinary numbers, so there the index has to look like one. */
+static bool may_be_table(const struct ts_terms *terms, struct ts_value constant,
+                         struct ts_value index)
+{
+    const struct ts_image *image = terms->image;
+    if (constant.term == TS_TERM_ADDRESS)
+        return true;
+    uint64_t address = ts_address_of(terms, constant);
+    return !image->position_independent && address &&
+           index.term != ts_initial(image->abi->sp).term &&
+           (address >= MAX_BOUND || index.bound || is_scaled(terms, index)) &&
+           ts_image_segment(image, address);
 }
 
 struct ts_value ts_sum(struct ts_terms *terms, struct ts_value a, struct ts_value b, int64_t scale,
@@ -63,7 +76,7 @@ struct ts_value ts_sum(struct ts_terms *terms, struct ts_value a, struct ts_valu
     }
     if (ts_is_constant(b))
         return ts_plus(terms, a, times(b.offset, scale));
-    if (scale == 1 && ts_is_constant(a) && !may_be_table(terms, a))
+    if (scale == 1 && ts_is_constant(a) && !may_be_table(terms, a, b))
         return ts_plus(terms, b, a.offset);
     if (scale == -1 && a.term == b.term)
         return ts_plus(terms, ts_constant(a.offset), times(b.offset, -1));
@@ -114,9 +127,7 @@ static struct ts_value mask(struct ts_terms *terms, struct ts_term term, struct 
         return ts_constant(0);
     if (bound && bound - 1 <= bits && !(bits & (bits + 1)))
         return term.operand;
-    const struct ts_term *scaled = ts_compound(terms, term.operand.term);
-    if (scaled && scaled->kind == TS_OP_ADD && scaled->base == TS_TERM_CONSTANT &&
-        bits >= MAX_BOUND)
+    if (is_scaled(terms, term.operand) && bits >= MAX_BOUND)
         return intern(terms, term, 0, otherwise); /* The second half of `rldic r9, r3, 2, 30`. */
     if (bits >= MAX_BOUND)
         return otherwise;
@@ -177,11 +188,11 @@ struct ts_value ts_apply(struct ts_terms *terms, struct ts_term term, struct ts_
         return mask(terms, term, otherwise);
     if (term.kind == TS_OP_EXTEND)
         return extend(terms, term, otherwise);
-    const struct ts_term *scaled = ts_compound(terms, term.operand.term);
     if (term.kind == TS_OP_OR) /* `orr r3, r3, #1; bx r3` */
-        return scaled && term.scale == TS_MODE_POINTER_BIT ? intern(terms, term, 0, otherwise)
-                                                           : otherwise;
-    if (scaled && scaled->kind == TS_OP_ADD && scaled->base == TS_TERM_CONSTANT)
+        return ts_compound(terms, term.operand.term) && term.scale == TS_MODE_POINTER_BIT
+                   ? intern(terms, term, 0, otherwise)
+                   : otherwise;
+    if (is_scaled(terms, term.operand))
         return intern(terms, term, 0, otherwise); /* `slli a0, a0, 32; srli a0, a0, 30` */
     unsigned bits_left = terms->word_bits - term.scale % terms->word_bits;
     return term.is_signed || bits_left == 64 ? otherwise
