@@ -72,6 +72,7 @@ struct ts_image {
     bool position_independent;
 
     struct ts_table eh_frame_hdr, eh_frame, debug_frame, exidx;
+    struct ts_table orc_ip, orc; /* The kernel's .orc_unwind_ip and .orc_unwind. */
 
     /* By address. Optional: with none, any executable segment may be code throughout. */
     const struct ts_code_range *code_ranges;

@@ -7,6 +7,7 @@
 #include "core/image/notes.h"
 #include "core/image/relocations.h"
 #include "core/image/symbols.h"
+#include "core/isa/bare_metal.h"
 #include "core/isa/linkage.h"
 
 #include <elf.h>
@@ -336,6 +337,8 @@ bool ts_image_of_file(const struct ts_elf *elf, struct ts_arena *arena, struct t
     if (!out->abi)
         return false;
     out->environment = ts_elf_environment(elf);
+    if (out->environment == &ts_bare_metal)
+        out->abi = ts_bare_metal_abi(out->abi);
     read_program_headers(out, elf, &dynamic);
     out->build_id = ts_elf_build_id(elf, &out->build_id_size);
     out->dynamic_symbols = ts_elf_symbol_table(elf, SHT_DYNSYM);
@@ -350,6 +353,8 @@ bool ts_image_of_file(const struct ts_elf *elf, struct ts_arena *arena, struct t
         (struct ts_range){descriptors.address, descriptors.address + descriptors.size};
     out->eh_frame = section_table(elf, ".eh_frame");
     out->debug_frame = section_table(elf, ".debug_frame");
+    out->orc_ip = section_table(elf, ".orc_unwind_ip");
+    out->orc = section_table(elf, ".orc_unwind");
     /* Removing a section leaves its program header behind, empty or not. */
     if (elf->section_count && !out->eh_frame.size)
         out->eh_frame_hdr = section_table(elf, ".eh_frame_hdr");

@@ -60,6 +60,7 @@ static bool decode_m_profile(const struct ts_abi *abi, const uint8_t *bytes, siz
                 .irelative = R_ARM_IRELATIVE,                                                      \
                 .mode_in_symbols = true,                                                           \
                 .mapping_symbols = true,                                                           \
+                .jumps_far_by_call = true,                                                         \
                 .link_popping_routine = "__gnu_mcount_nc"},                                        \
     .relocations = ts_relocations_arm, .assembler = &ts_assembler_arm
 

@@ -95,17 +95,29 @@ void ts_ppc_find_branches(const struct ts_abi *abi, const struct ts_branch_searc
     }
 }
 
+static int64_t compressed_jump_distance(uint32_t half)
+{
+    static const uint8_t places[] = {5, 1, 2, 3, 7, 6, 10, 8, 9, 4, 11}; /* Of bits 2 to 12. */
+    uint32_t distance = 0;
+    for (unsigned i = 0; i < TS_COUNT(places); i++)
+        distance |= ts_field(half, i + 2, i + 2) << places[i];
+    return ts_sign_extend(distance, TS_COUNT(places) + 1);
+}
+
 void ts_riscv_find_branches(const struct ts_abi *abi, const struct ts_branch_search *search)
 {
     const struct finder *finder = &(struct finder){abi, search};
-    enum { JAL = 0x6f, AUIPC = 0x17, JALR = 0x67, RA = 1 };
+    enum { JAL = 0x6f, AUIPC = 0x17, JALR = 0x67, RA = 1, T0 = 5 };
+    enum { COMPRESSED_MASK = 0xe003, COMPRESSED_JAL = 0x2001 };
     EACH_OFFSET (at, finder->search, 2, 4) {
         uint32_t word = word_at(finder, at), opcode = ts_field(word, 6, 0);
         unsigned target = ts_field(word, 11, 7);
-        if (opcode == JAL && target <= RA) {
+        if (opcode == JAL && (target <= RA || target == T0)) {
             uint32_t distance = word >> 31 << 20 | ts_field(word, 19, 12) << 12 |
                                 ts_field(word, 20, 20) << 11 | ts_field(word, 30, 21) << 1;
             report(finder, at, (struct ts_branch){.is_call = target}, ts_sign_extend(distance, 21));
+        } else if (abi->word_size == 4 && (word & COMPRESSED_MASK) == COMPRESSED_JAL) {
+            report(finder, at, (struct ts_branch){.is_call = true}, compressed_jump_distance(word));
         } else if (opcode == AUIPC && at + 8 <= finder->search->readable) {
             uint32_t next = word_at(finder, at + 4);
             if (ts_field(next, 6, 0) == JALR && ts_field(next, 19, 15) == target &&
