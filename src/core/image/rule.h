@@ -22,6 +22,7 @@ enum ts_rule_source {
     TS_FROM_RETURNS,
     TS_FROM_CFI,
     TS_FROM_EXIDX,
+    TS_FROM_ORC,
     TS_FROM_RUNTIME, /* A language runtime's own tables. */
     TS_FROM_FRAME_POINTER,
 };
