@@ -49,8 +49,12 @@ char *ts_rule_text(const struct ts_abi *abi, const struct ts_rule *rule)
     if (rule->kind != TS_RULE_ROOT && rule->kind != TS_RULE_COROUTINE) {
         append_part(text, abi, "cfa", &rule->cfa);
         append_part(text, abi, "ra", &rule->return_address);
-        for (unsigned i = 0; i < rule->saved_count; i++)
-            append_part(text, abi, abi->register_names[rule->saved[i].target], &rule->saved[i]);
+        for (unsigned i = 0; i < rule->saved_count; i++) {
+            unsigned target = rule->saved[i].target;
+            append_part(text, abi,
+                        target == TS_SLOT_STATUS ? "status" : abi->register_names[target],
+                        &rule->saved[i]);
+        }
     }
     return g_string_free(text, FALSE);
 }
@@ -61,6 +65,7 @@ const char *ts_rule_source_name(enum ts_rule_source source)
         [TS_FROM_ENTRY] = "way in",    [TS_FROM_RETURNS] = "way out",
         [TS_FROM_CFI] = "CFI",         [TS_FROM_EXIDX] = "exidx",
         [TS_FROM_RUNTIME] = "runtime", [TS_FROM_FRAME_POINTER] = "frame pointer",
+        [TS_FROM_ORC] = "ORC",
     };
     return names[source];
 }

@@ -319,15 +319,13 @@ static void load_sections(struct ts_object *object, struct ts_image *image)
         ts_object_relocate(object, i, bytes_at(object, address), section.size);
         if (!strcmp(section.name, ".eh_frame"))
             image->eh_frame = table_of(object, range);
+        if (!strcmp(section.name, ".orc_unwind_ip"))
+            image->orc_ip = table_of(object, range);
+        if (!strcmp(section.name, ".orc_unwind"))
+            image->orc = table_of(object, range);
         if (!strcmp(section.name, ".opd"))
             image->descriptors = object->descriptors = range;
     }
-}
-
-static int compare_relocations(const void *left, const void *right)
-{
-    const struct ts_relocation *a = left, *b = right;
-    return (a->address > b->address) - (a->address < b->address);
 }
 
 bool ts_object_load(struct ts_elf_file *file, struct ts_image *image, GError **error)
@@ -344,7 +342,7 @@ bool ts_object_load(struct ts_elf_file *file, struct ts_image *image, GError **e
     object->bindings = g_array_new(FALSE, FALSE, sizeof(struct ts_binding));
     object->relocations = g_array_new(FALSE, FALSE, sizeof(struct ts_relocation));
 
-    *image = (struct ts_image){.abi = object->abi};
+    *image = (struct ts_image){.abi = object->abi, .environment = image->environment};
     if (!lay_out(object, image))
         return ts_fail(error,
                        "%s: its sections are over the limit of %d MiB, or the memory that is free",
@@ -352,7 +350,7 @@ bool ts_object_load(struct ts_elf_file *file, struct ts_image *image, GError **e
     index_sections(object);
     place_symbols(object);
     load_sections(object, image);
-    g_array_sort(object->relocations, compare_relocations);
+    ts_sort_array(object->relocations);
     image->code_ranges = (const void *)object->code_ranges->data;
     image->code_range_count = object->code_ranges->len;
     image->bindings = (const void *)object->bindings->data;

@@ -3,6 +3,7 @@
 #include "core/base/sort.h"
 #include "core/image/cfi.h"
 #include "core/image/exidx.h"
+#include "core/image/orc.h"
 
 struct indexed_fde {
     uint64_t start, offset;
@@ -20,6 +21,7 @@ struct index {
 struct ts_tables {
     const struct ts_image *image;
     struct index indexes[2];
+    struct ts_orc orc;
 };
 
 static uint64_t pair_field(const struct index *index, size_t number, unsigned field)
@@ -123,36 +125,67 @@ bool ts_tables_open(const struct ts_image *image, struct ts_arena *cache, struct
     } else if (!build_index(image, cache, scratch, eh)) {
         return false;
     }
-    if (!build_index(image, cache, scratch, debug))
+    if (!build_index(image, cache, scratch, debug) ||
+        !ts_orc_open(image, cache, scratch, &opened->orc))
         return false;
     *tables = opened;
     return true;
 }
 
-bool ts_tables_rule(const struct ts_tables *tables, uint64_t address, struct ts_rule_buffer *out)
+/* ORC comes first: objtool works it out from the final code, inline assembly included. */
+static const uint8_t rule_order[] = {TS_FROM_ORC, TS_FROM_CFI, TS_FROM_EXIDX};
+
+bool ts_tables_rule_from(const struct ts_tables *tables, enum ts_rule_source table,
+                         uint64_t address, struct ts_rule_buffer *out)
 {
+    if (table == TS_FROM_ORC)
+        return tables->orc.count && ts_orc_rule(&tables->orc, address, out);
+    size_t entry;
+    if (table == TS_FROM_EXIDX)
+        return ts_exidx_find(tables->image, address, &entry) &&
+               ts_exidx_rule(tables->image, entry, out);
     struct ts_fde fde;
     const struct index *index = find_fde(tables, address, &fde);
-    if (index)
-        return ts_cfi_rule(&index->section, &fde, address, out);
-    size_t entry;
-    return ts_exidx_find(tables->image, address, &entry) &&
-           ts_exidx_rule(tables->image, entry, out);
+    return index && ts_cfi_rule(&index->section, &fde, address, out);
+}
+
+bool ts_tables_rule(const struct ts_tables *tables, uint64_t address, struct ts_rule_buffer *out)
+{
+    for (unsigned i = 0; i < TS_COUNT(rule_order); i++)
+        if (ts_tables_rule_from(tables, rule_order[i], address, out))
+            return true;
+    return false;
+}
+
+bool ts_tables_range_from(const struct ts_tables *tables, enum ts_rule_source table,
+                          uint64_t address, struct ts_range *out)
+{
+    if (table == TS_FROM_ORC)
+        return ts_orc_range(&tables->orc, address, out);
+    if (table == TS_FROM_CFI) {
+        struct ts_fde fde;
+        if (!find_fde(tables, address, &fde))
+            return false;
+        *out = fde.range;
+        return true;
+    }
+    size_t index;
+    if (!ts_exidx_find(tables->image, address, &index))
+        return false;
+    struct ts_exidx_entry entry = ts_exidx_entry(tables->image, index);
+    *out = entry.range;
+    return entry.can_unwind;
 }
 
 bool ts_tables_entry(const struct ts_tables *tables, uint64_t address, struct ts_table_entry *out)
 {
-    struct ts_fde fde;
-    size_t index;
-    if (find_fde(tables, address, &fde)) {
-        *out = (struct ts_table_entry){fde.range, TS_FROM_CFI};
-        return true;
+    static const uint8_t order[] = {TS_FROM_CFI, TS_FROM_EXIDX, TS_FROM_ORC};
+    for (unsigned i = 0; i < TS_COUNT(order); i++) {
+        out->source = order[i];
+        if (ts_tables_range_from(tables, order[i], address, &out->range))
+            return true;
     }
-    if (!ts_exidx_find(tables->image, address, &index))
-        return false;
-    struct ts_exidx_entry entry = ts_exidx_entry(tables->image, index);
-    *out = (struct ts_table_entry){entry.range, TS_FROM_EXIDX};
-    return entry.can_unwind;
+    return false;
 }
 
 /* Records are not linked backwards, so this looks for a length that leads to the later one. */

@@ -1,4 +1,4 @@
-/* One lookup over an image's unwind tables: .eh_frame, then .debug_frame, then .ARM.exidx. */
+/* One lookup over an image's unwind tables: ORC, .eh_frame, .debug_frame, then .ARM.exidx. */
 #pragma once
 
 #include "core/base/arena.h"
@@ -14,14 +14,22 @@ bool ts_tables_open(const struct ts_image *image, struct ts_arena *cache, struct
 /* False if no entry covers `address`, or if its CFA is beyond what a rule can express. */
 bool ts_tables_rule(const struct ts_tables *tables, uint64_t address, struct ts_rule_buffer *out);
 
+/* The same from one kind of table: TS_FROM_CFI, TS_FROM_EXIDX or TS_FROM_ORC. */
+bool ts_tables_rule_from(const struct ts_tables *tables, enum ts_rule_source table,
+                         uint64_t address, struct ts_rule_buffer *out);
+
+/* The code that the entry for `address` in one kind of table is for. */
+bool ts_tables_range_from(const struct ts_tables *tables, enum ts_rule_source table,
+                          uint64_t address, struct ts_range *out);
+
 /* The code that one entry of a table is for. */
 struct ts_table_entry {
     struct ts_range range;
     uint8_t source; /* enum ts_rule_source */
 };
 
-/* The entry that covers `address`. An exidx entry has no length, and linkers merge equal ones, so
- * it may cover several functions. */
+/* The entry that covers `address`, an FDE if there is one. Only an FDE tells of a function's
+ * extent: equal neighbours among the others are merged. */
 bool ts_tables_entry(const struct ts_tables *tables, uint64_t address, struct ts_table_entry *out);
 
 /* The FDE that lies just before that of `address` in its section. For a cold part, that is its

@@ -93,18 +93,24 @@ const struct ts_assembler ts_assembler_ppc64le = {
     .epilogue = "addi 1, 1, 32\nld 0, 16(1)\nmtlr 0\nblr",
 };
 
+#define RISCV                                                                                      \
+    .comment = "#", .register_prefix = "", .function_type = "@function",                           \
+    .save_routines = "__riscv_save_", .preserved_vectors = TS_BITS(8, 9) | TS_BITS(18, 27),        \
+    .first_vector_column = 32, .vector_letter = 'f', .widest_vector_store = 8,                     \
+    .frame_pointer_caveat =                                                                        \
+        "perf skips the caller of a function that it samples before s0 is set "                    \
+        "or after it is loaded."
+
+const struct ts_assembler ts_assembler_riscv32 = {
+    RISCV,
+    .objdump_machine = "riscv:rv32",
+    .prologue = "addi sp, sp, -16\nsw ra, 12(sp)\nsw s0, 8(sp)\naddi s0, sp, 16",
+    .epilogue = "lw ra, 12(sp)\nlw s0, 8(sp)\naddi sp, sp, 16\nret",
+};
+
 const struct ts_assembler ts_assembler_riscv64 = {
+    RISCV,
     .objdump_machine = "riscv:rv64",
-    .save_routines = "__riscv_save_",
-    .preserved_vectors = TS_BITS(8, 9) | TS_BITS(18, 27),
-    .first_vector_column = 32,
-    .vector_letter = 'f',
-    .widest_vector_store = 8,
-    .comment = "#",
-    .register_prefix = "",
-    .function_type = "@function",
     .prologue = "addi sp, sp, -16\nsd ra, 8(sp)\nsd s0, 0(sp)\naddi s0, sp, 16",
     .epilogue = "ld ra, 8(sp)\nld s0, 0(sp)\naddi sp, sp, 16\nret",
-    .frame_pointer_caveat = "perf skips the caller of a function that it samples before s0 is set "
-                            "or after it is loaded.",
 };

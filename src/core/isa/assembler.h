@@ -36,4 +36,4 @@ struct ts_assembler {
 
 extern const struct ts_assembler ts_assembler_x86_64, ts_assembler_i386, ts_assembler_aarch64,
     ts_assembler_arm, ts_assembler_ppc, ts_assembler_ppc64, ts_assembler_ppc64le,
-    ts_assembler_riscv64;
+    ts_assembler_riscv32, ts_assembler_riscv64;
