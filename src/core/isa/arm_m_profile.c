@@ -27,9 +27,10 @@ static bool read_process_stack(struct arm_decoder *decoder)
 }
 
 /* tst lr, #16, with which handlers ask about EXC_RETURN. The bits are left in TS_TEMP1. */
-static bool test_link(struct arm_decoder *decoder)
+static bool test_bits(struct arm_decoder *decoder)
 {
-    ts_emit(decoder->out, TS_OP_AND, TS_TEMP1, ARM_LR, TS_NO_REGISTER, 0, arm_field(decoder, 7, 0));
+    ts_emit(decoder->out, TS_OP_AND, TS_TEMP1, arm_register(decoder, 16), TS_NO_REGISTER, 0,
+            arm_field(decoder, 7, 0));
     arm_spoil_flags(decoder);
     return true;
 }
@@ -166,7 +167,7 @@ static const struct arm_form forms_f0[] = {
     {0xff80d001, 0xf000c001, ts_arm_refuse, 0, 0},
     {0xf800d001, 0xf000c001, NULL, 0, 0},                       /* bf: the real branch follows */
     {0xf800d001, 0xf000c000, ts_arm_refuse, 0, 0},              /* blx to ARM code */
-    {0xffffff00, 0xf01e0f00, test_link, 0, 0},
+    {0xfff0ff00, 0xf0100f00, test_bits, RN, 0},
     {0xfff0f300, 0xf3808000, write_special, RN, 0},             /* msr */
     {0xfffff0ff, 0xf3ef8000 | PSP, read_process_stack, RD, 0},
     {0xffffffef, 0xf3af800d, sign_return_address, 0, 0},

@@ -9,3 +9,22 @@ extern const struct ts_abi *const ts_microcontroller_abis[];
 /* The ABI for firmware whose ELF header says `abi`. The header does not tell Arm's profiles apart.
  */
 const struct ts_abi *ts_bare_metal_abi(const struct ts_abi *abi);
+
+/* The bits of a Cortex-M's EXC_RETURN. Before Armv8-M, the secure ones and the default are set. */
+enum {
+    TS_EXC_TAKEN_SECURE = 1 << 0,
+    TS_EXC_PROCESS_STACK = 1 << 2,
+    TS_EXC_THREAD = 1 << 3,
+    TS_EXC_NO_FLOATS = 1 << 4,
+    TS_EXC_DEFAULT_STACKING = 1 << 5,
+    TS_EXC_SECURE_STACK = 1 << 6,
+};
+
+enum { TS_XPSR_EXCEPTION = 0x1ff };
+
+/* A Cortex-M's ts_space.system_registers. */
+struct ts_cortex_m_state {
+    /* Called at most once, where a handler returns to the process stack. */
+    bool (*read_psp)(struct ts_cortex_m_state *state, uint32_t *out);
+    uint32_t xpsr; /* Set from each frame that is unstacked. */
+};
