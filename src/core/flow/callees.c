@@ -179,7 +179,9 @@ static void classify_straight(struct ts_code *code, struct ts_place place,
         return;
     }
     if (ts_same(destination, machine.return_address)) {
-        if (bends_convention(&machine, state, ~written))
+        /* A kernel's __fentry__ only returns, and is called before any frame is built. */
+        if (bends_convention(&machine, state, ~written) ||
+            (length == 1 && ts_environment_of(code->image)->patches_itself))
             routine->kind = TS_ROUTINE_INLINE;
     } else if (returns_to_a_case(&machine, state, destination)) {
         routine->kind = TS_ROUTINE_SWITCH;

@@ -63,18 +63,39 @@ static struct callee *add_callee(struct ts_code *code, struct ts_place place)
     return callee;
 }
 
+static void note_entry(struct ts_code *code, struct ts_place place)
+{
+    struct callee *callee = add_callee(code, place);
+    if (callee) {
+        callee->is_described = true;
+        callee->trust = TS_TRUST_SURE;
+    }
+}
+
+/* A kernel lists the start of nearly every function, or the place just after its `endbr64`. */
+static void note_traced_entries(struct ts_code *code)
+{
+    enum { LANDING = 4 };
+    const struct ts_image *image = code->image;
+    struct ts_instruction before;
+    for (uint64_t at = image->traced_entries.start, entry;
+         at < image->traced_entries.end && ts_image_pointer(image, at, &entry);
+         at += image->abi->word_size) {
+        bool has_landing = ts_image_decode(image, (struct ts_place){entry - LANDING, 0}, &before) &&
+                           before.flags & TS_LANDING;
+        note_entry(code, (struct ts_place){entry - (has_landing ? LANDING : 0), 0});
+    }
+}
+
 /* Where functions have descriptors, each one has. */
 static void note_descriptors(struct ts_code *code)
 {
     const struct ts_image *image = code->image;
     struct ts_place place;
-    struct callee *callee;
     for (uint64_t at = image->descriptors.start;
          at < image->descriptors.end && ts_image_segment(image, at); at += image->abi->word_size) {
-        if (ts_image_function_pointer(image, at, &place) && (callee = add_callee(code, place))) {
-            callee->is_described = true;
-            callee->trust = TS_TRUST_SURE;
-        }
+        if (ts_image_function_pointer(image, at, &place))
+            note_entry(code, place);
     }
 }
 
@@ -105,8 +126,10 @@ uint64_t ts_pointer_to(const struct ts_code *code, uint64_t address)
 static void search_chunks(struct ts_code *code, uint64_t first, uint64_t last)
 {
     struct ts_map *searched = &code->extents->searched;
-    if (!searched->count)
+    if (!searched->count) {
         note_descriptors(code);
+        note_traced_entries(code);
+    }
     for (uint64_t chunk = first >> CHUNK_BITS; chunk <= last >> CHUNK_BITS; chunk++) {
         if (ts_map_get(searched, chunk) || !ts_map_put(searched, code->cache, chunk, true))
             continue;

@@ -270,7 +270,10 @@ static void judge_transfer(struct surveyor *surveyor, const struct ts_step *step
     bool is_relative = instruction->transfer == TS_TRANSFER_JUMP ||
                        instruction->transfer == TS_TRANSFER_CALL ||
                        surveyor->far_transfer == step->address;
-    if (is_relative && step->kind != TS_STEP_PLAIN && !in_body(surveyor, step->destination))
+    if (!is_relative && instruction->destination)
+        block(surveyor, step->address, ts_is_call(instruction) ? TS_BLOCKER_CALL : TS_BLOCKER_JUMP,
+              instruction->destination);
+    else if (is_relative && step->kind != TS_STEP_PLAIN && !in_body(surveyor, step->destination))
         block(surveyor, step->address,
               step->kind == TS_STEP_CALL ? TS_BLOCKER_CALL : TS_BLOCKER_JUMP, step->destination);
     else if (step->kind == TS_STEP_LOST_JUMP ||

@@ -13,6 +13,44 @@ struct ts_table ts_image_bytes_from(const struct ts_image *image, uint64_t addre
     return (struct ts_table){address, segment->size - offset, segment->bytes + offset};
 }
 
+static void add_side_exit(const struct ts_image *image, uint64_t address,
+                          struct ts_instruction *out)
+{
+    size_t count = ts_count_up_to(image->side_exits, image->side_exit_count,
+                                  sizeof *image->side_exits, address);
+    if (!count || image->side_exits[count - 1].address != address)
+        return;
+    uint64_t destination = image->side_exits[count - 1].destination;
+    if (out->transfer == TS_TRANSFER_JUMP) {
+        out->condition = out->condition == TS_ALWAYS ? TS_OPAQUE : out->condition;
+    } else if (out->transfer == TS_TRANSFER_TRAP && !destination) {
+        out->transfer = TS_TRANSFER_NONE;
+    } else if (out->transfer == TS_TRANSFER_NONE && out->condition == TS_ALWAYS && destination) {
+        out->transfer = TS_TRANSFER_JUMP;
+        out->condition = TS_OPAQUE;
+        out->destination = destination;
+        out->flags &= (uint8_t)~TS_PADDING;
+    }
+}
+
+static void apply_patches(const struct ts_image *image, const struct ts_segment *segment,
+                          uint64_t address, struct ts_instruction *out)
+{
+    if (out->transfer && image->abi->in_kernel) {
+        size_t offset = (size_t)(address - segment->address);
+        struct ts_table target = ts_image_bytes_from(image, out->destination);
+        struct ts_kernel_instruction at = {
+            out,
+            address,
+            segment->bytes + offset,
+            offset,
+            {target.bytes, (size_t)target.size,
+             target.bytes ? NULL : ts_image_import(image, out->destination)}};
+        image->abi->in_kernel(image->abi, &at);
+    }
+    add_side_exit(image, address, out);
+}
+
 bool ts_image_decode(const struct ts_image *image, struct ts_place place,
                      struct ts_instruction *out)
 {
@@ -21,7 +59,11 @@ bool ts_image_decode(const struct ts_image *image, struct ts_place place,
     if (!segment || !segment->executable || !abi->decode)
         return false;
     uint64_t offset = place.address - segment->address;
-    return abi->decode(abi, segment->bytes + offset, (size_t)(segment->size - offset), place, out);
+    if (!abi->decode(abi, segment->bytes + offset, (size_t)(segment->size - offset), place, out))
+        return false;
+    if (ts_environment_of(image)->patches_itself)
+        apply_patches(image, segment, place.address, out);
+    return true;
 }
 
 bool ts_image_read(const struct ts_image *image, uint64_t address, unsigned size, uint64_t *out)

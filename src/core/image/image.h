@@ -60,6 +60,13 @@ struct ts_code_range {
     bool stubs; /* It is a PLT. */
 };
 
+/* An instruction in a kernel from which control may go where its bytes do not say: a static key, an
+ * alternative, an access with an exception fixup, or a WARN. */
+struct ts_side_exit {
+    uint64_t address;
+    uint64_t destination; /* 0 for the next instruction. */
+};
+
 enum { TS_MAX_SEGMENTS = 16 };
 
 struct ts_image {
@@ -73,6 +80,10 @@ struct ts_image {
 
     struct ts_table eh_frame_hdr, eh_frame, debug_frame, exidx;
     struct ts_table orc_ip, orc; /* The kernel's .orc_unwind_ip and .orc_unwind. */
+
+    const struct ts_side_exit *side_exits; /* By address. */
+    size_t side_exit_count;
+    struct ts_range traced_entries; /* Pointers to each function's place for ftrace to patch. */
 
     /* By address. Optional: with none, any executable segment may be code throughout. */
     const struct ts_code_range *code_ranges;
@@ -115,7 +126,8 @@ static inline const struct ts_segment *ts_image_segment(const struct ts_image *i
     return NULL;
 }
 
-/* False outside executable segments, and for what the decoder does not understand. */
+/* What an instruction may do at run time. False outside executable segments, and for what the
+ * decoder does not understand. */
 bool ts_image_decode(const struct ts_image *image, struct ts_place place,
                      struct ts_instruction *out);
 

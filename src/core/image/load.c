@@ -4,6 +4,7 @@
 #include "core/image/cfi.h"
 #include "core/image/elf.h"
 #include "core/image/elf_environment.h"
+#include "core/image/kernel_tables.h"
 #include "core/image/notes.h"
 #include "core/image/relocations.h"
 #include "core/image/symbols.h"
@@ -227,7 +228,7 @@ static bool find_code_ranges(struct ts_image *image, const struct ts_elf *elf,
     return ts_sort(ranges.items, ranges.count, sizeof *ranges.items, arena);
 }
 
-static struct ts_table section_table(const struct ts_elf *elf, const char *name)
+static struct ts_table section_table(const void *elf, const char *name)
 {
     struct ts_elf_section section;
     if (!ts_elf_section_named(elf, name, &section) || section.flags & SHF_COMPRESSED)
@@ -359,7 +360,8 @@ bool ts_image_of_file(const struct ts_elf *elf, struct ts_arena *arena, struct t
     if (elf->section_count && !out->eh_frame.size)
         out->eh_frame_hdr = section_table(elf, ".eh_frame_hdr");
     find_entry_and_tables(out, elf, &dynamic);
-    return true;
+    return !out->environment->patches_itself ||
+           ts_image_read_kernel_tables(out, section_table, elf, arena);
 }
 
 void ts_image_of_module(const void *program_headers, unsigned count, uintptr_t bias,

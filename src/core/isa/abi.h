@@ -62,6 +62,19 @@ struct ts_linkage {
     const char *link_popping_routine;
 };
 
+/* A transfer in a kernel's code, with what lies around it and at its destination. */
+struct ts_kernel_instruction {
+    struct ts_instruction *decoded;
+    uint64_t address;
+    const uint8_t *bytes;
+    size_t bytes_before;
+    struct ts_branch_target {
+        const uint8_t *bytes;
+        size_t size;
+        const char *import; /* In place of the bytes, in a module. */
+    } target;
+};
+
 struct ts_assembler;
 struct ts_branch_search;
 struct ts_relocation_type;
@@ -79,6 +92,8 @@ struct ts_abi {
     /* False for bytes that are cut short, or are not an instruction that it understands. */
     bool (*decode)(const struct ts_abi *abi, const uint8_t *bytes, size_t size,
                    struct ts_place place, struct ts_instruction *out);
+    /* Optional: changes a transfer to what it does once Linux has booted. */
+    void (*in_kernel)(const struct ts_abi *abi, const struct ts_kernel_instruction *at);
     /* Optional, where decoding is slow: see skim.h. */
     bool (*skim)(const uint8_t *bytes, uint64_t address, struct ts_skimmed *out);
     void (*find_branches)(const struct ts_abi *abi, const struct ts_branch_search *search);

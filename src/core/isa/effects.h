@@ -106,7 +106,7 @@ enum { TS_MAX_OPS = 36 };
  * every store through a general register. Signing and authenticating a pointer leave it as it is:
  * the unwinder strips signatures. */
 struct ts_instruction {
-    uint64_t destination;      /* Of a direct transfer, without a mode bit. */
+    uint64_t destination;      /* Of a direct transfer, or a kernel's thunk. No mode bit. */
     uint16_t destination_mode; /* The mode there. */
     uint16_t next_mode;        /* The mode of the instruction that follows. */
     uint16_t spoiled_flags;    /* A bit for each flag set changed other than by TS_OP_COMPARE. */

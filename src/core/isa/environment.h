@@ -26,6 +26,8 @@ struct ts_environment {
     bool linux_system_calls;
     /* The code may halt until an interrupt, and return from one. */
     bool privileged;
+    /* The code is changed as it runs, at thunks and at the places that its tables list. */
+    bool patches_itself;
 
     /* Optional: what a return to `pointer` does. Without it, every return is to code. */
     enum ts_return_kind (*return_kind)(const struct ts_abi *abi, uint64_t pointer);

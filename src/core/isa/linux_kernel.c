@@ -3,4 +3,5 @@
 const struct ts_environment ts_linux_kernel = {
     .name = "Linux kernel",
     .privileged = true,
+    .patches_itself = true,
 };

@@ -26,3 +26,5 @@ extern const struct ts_abi ts_abi_x86_64, ts_abi_i386;
 
 bool ts_x86_decode(const struct ts_abi *abi, const uint8_t *bytes, size_t size,
                    struct ts_place place, struct ts_instruction *out);
+
+void ts_x86_64_in_kernel(const struct ts_abi *abi, const struct ts_kernel_instruction *at);

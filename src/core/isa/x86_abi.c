@@ -26,6 +26,7 @@ const struct ts_abi ts_abi_x86_64 = {
     .word_size = 8,
 
     .decode = ts_x86_decode,
+    .in_kernel = ts_x86_64_in_kernel,
     .skim = ts_x86_64_skim,
     .find_branches = ts_x86_find_branches,
     .instruction_alignment = 1,

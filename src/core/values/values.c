@@ -60,10 +60,11 @@ static bool may_be_table(const struct ts_terms *terms, struct ts_value constant,
     if (constant.term == TS_TERM_ADDRESS)
         return true;
     uint64_t address = ts_address_of(terms, constant);
-    return !image->position_independent && address &&
-           index.term != ts_initial(image->abi->sp).term &&
-           (address >= MAX_BOUND || index.bound || is_scaled(terms, index)) &&
-           ts_image_segment(image, address);
+    const struct ts_segment *segment =
+        image->position_independent || !address ? NULL : ts_image_segment(image, address);
+    return segment && index.term != ts_initial(image->abi->sp).term &&
+           (address >= MAX_BOUND ||
+            (segment->executable && (index.bound || is_scaled(terms, index))));
 }
 
 struct ts_value ts_sum(struct ts_terms *terms, struct ts_value a, struct ts_value b, int64_t scale,
