@@ -30,7 +30,7 @@ endif()
 find_package(PkgConfig REQUIRED)
 
 # Each folder depends only on those before it.
-set(folders core base symbols process runtimes space profile samples stack firmware formats record
+set(folders core base process runtimes symbols space profile samples stack firmware formats record
     trace audit depth lib cli)
 if(TRUESTACK_STATIC)
   list(REMOVE_ITEM folders trace lib)

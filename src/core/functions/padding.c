@@ -14,6 +14,18 @@ static unsigned zeroes_at(const struct ts_image *image, uint64_t address)
     return ts_image_read(image, address, size, &value) && !value ? size : 0;
 }
 
+/* A kernel aligns some of its code to megabytes, with a trap of one byte. */
+static uint64_t end_of_repeats(const struct ts_image *image, uint64_t address, uint64_t limit)
+{
+    struct ts_table rest = ts_image_bytes_from(image, address);
+    uint64_t size = rest.size < limit - address ? rest.size : limit - address, count = 1, next;
+    ts_symbol_exactly_at(image, address, &next);
+    size = size < next - address ? size : next - address;
+    while (count < size && rest.bytes[count] == rest.bytes[0])
+        count++;
+    return address + count;
+}
+
 /* At least as well, that is. Less than 8 bytes counts for nothing, and more than 16 as 16. */
 static bool is_better_aligned(uint64_t address, uint64_t other)
 {
@@ -40,6 +52,8 @@ static uint64_t skip_nops(struct ts_code *code, struct ts_place place, uint64_t 
             aligned = is_better_aligned(place.address, aligned) ? place.address : aligned;
             aligned = instruction->transfer ? 0 : aligned;
             next += instruction->length;
+            if (instruction->transfer && instruction->length == 1)
+                next = end_of_repeats(code->image, place.address, limit);
         } else {
             return aligned && !is_better_aligned(place.address, aligned) ? aligned : place.address;
         }

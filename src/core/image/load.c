@@ -201,10 +201,12 @@ static bool index_relocations(struct ts_image *image, const struct ts_elf *elf,
     return index_bindings(image, tables, count, arena);
 }
 
+/* A kernel's replacement instructions never run where they lie. */
 static bool is_code(const struct ts_elf_section *section)
 {
-    return section->flags & SHF_EXECINSTR && section->flags & SHF_ALLOC && section->bytes &&
-           section->address + section->size > section->address;
+    return section->flags & SHF_EXECINSTR &&
+           !ts_text_equal(section->name, ".altinstr_replacement") && section->flags & SHF_ALLOC &&
+           section->bytes && section->address + section->size > section->address;
 }
 
 static bool find_code_ranges(struct ts_image *image, const struct ts_elf *elf,

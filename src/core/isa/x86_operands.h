@@ -15,11 +15,15 @@ struct decoding {
     struct ts_instruction *out;
     uint64_t next; /* The address of the following instruction. */
     unsigned word_size;
+    bool has_operands, changes_flags;
     ZydisDecoder decoder;
     ZydisDecoderContext context;
     ZydisDecodedInstruction instruction;
     ZydisDecodedOperand operands[ZYDIS_MAX_OPERAND_COUNT];
 };
+
+/* Fills in what the decoder reads of `d`, from TS_SKIM_ROOM bytes. False if Zydis has to. */
+bool ts_x86_parse_common(const uint8_t *bytes, struct decoding *d);
 
 /* For an instruction that neither uses the stack nor changes the flow of control. */
 void ts_x86_decode_data(struct decoding *d);
@@ -38,8 +42,9 @@ static inline enum ts_condition condition_of(const struct decoding *d)
 /* Operands are about half of Zydis's work, so each case asks for only those that it needs. */
 static inline void decode_operands(struct decoding *d, unsigned count)
 {
-    ZydisDecoderDecodeOperands(&d->decoder, &d->context, &d->instruction, d->operands,
-                               (ZyanU8)count);
+    if (!d->has_operands)
+        ZydisDecoderDecodeOperands(&d->decoder, &d->context, &d->instruction, d->operands,
+                                   (ZyanU8)count);
 }
 
 /* The general register that `name` is a part of, or TS_NO_REGISTER. */

@@ -1,5 +1,6 @@
 /* Zydis finds the instruction and its operands. This file has those that use the stack or
  * change the flow of control. */
+#include "core/isa/skim.h"
 #include "core/isa/x86_operands.h"
 
 enum { LINUX_INTERRUPT = 0x80 };
@@ -237,22 +238,31 @@ static bool decode_by_mnemonic(struct decoding *d)
     return true;
 }
 
+static bool parse_with_zydis(const uint8_t *bytes, size_t size, struct decoding *d)
+{
+    bool is_wide = d->word_size == 8;
+    ZydisDecoderInit(&d->decoder,
+                     is_wide ? ZYDIS_MACHINE_MODE_LONG_64 : ZYDIS_MACHINE_MODE_LEGACY_32,
+                     is_wide ? ZYDIS_STACK_WIDTH_64 : ZYDIS_STACK_WIDTH_32);
+    if (ZYAN_FAILED(
+            ZydisDecoderDecodeInstruction(&d->decoder, &d->context, bytes, size, &d->instruction)))
+        return false;
+    d->has_operands = false;
+    d->changes_flags = changes_flags(&d->instruction);
+    return d->instruction.encoding != ZYDIS_INSTRUCTION_ENCODING_MVEX; /* Xeon Phi only. */
+}
+
 bool ts_x86_decode(const struct ts_abi *abi, const uint8_t *bytes, size_t size,
                    struct ts_place place, struct ts_instruction *out)
 {
     struct decoding d;
-    bool is_wide = abi->word_size == 8;
-    ZydisDecoderInit(&d.decoder,
-                     is_wide ? ZYDIS_MACHINE_MODE_LONG_64 : ZYDIS_MACHINE_MODE_LEGACY_32,
-                     is_wide ? ZYDIS_STACK_WIDTH_64 : ZYDIS_STACK_WIDTH_32);
-    if (ZYAN_FAILED(
-            ZydisDecoderDecodeInstruction(&d.decoder, &d.context, bytes, size, &d.instruction)) ||
-        d.instruction.encoding == ZYDIS_INSTRUCTION_ENCODING_MVEX) /* Xeon Phi only. */
-        return false;
     d.out = out;
     d.word_size = abi->word_size;
+    bool is_common = abi->word_size == 8 && size >= TS_SKIM_ROOM && ts_x86_parse_common(bytes, &d);
+    if (!is_common && !parse_with_zydis(bytes, size, &d))
+        return false;
     d.next = (place.address + d.instruction.length) & abi->address_mask;
     ts_emit_begin(out, d.instruction.length);
-    out->spoiled_flags = changes_flags(&d.instruction);
+    out->spoiled_flags = d.changes_flags;
     return decode_by_mnemonic(&d);
 }
