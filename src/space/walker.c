@@ -194,8 +194,8 @@ static inline void push(struct ts_walked_stack *stack, struct ts_pc pc,
 {
     ts_walked_stack_reserve(stack, 1);
     uint32_t mapping = module ? ((const struct ts_walker_module *)module)->mapping : TS_NO_MAPPING;
-    stack->frames[stack->count++] =
-        (struct ts_walked_frame){pc.address, mapping, (uint16_t)kind, pc.is_return};
+    stack->frames[stack->count++] = (struct ts_walked_frame){
+        pc.address, mapping, (uint16_t)kind, pc.is_return && kind != TS_FRAME_SIGNAL};
 }
 
 static inline bool has_own_ways(const struct ts_walker *walker, const struct ts_module *module)

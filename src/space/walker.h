@@ -9,10 +9,10 @@
 
 /* A frame as a stack keeps it. Equal frames have equal bytes. */
 struct ts_walked_frame {
-    uint64_t address; /* A running address. */
-    uint32_t mapping; /* Its index, or TS_NO_MAPPING. */
-    uint16_t kind;    /* enum ts_frame_kind */
-    uint16_t is_return;
+    uint64_t address;   /* A running address. */
+    uint32_t mapping;   /* Its index, or TS_NO_MAPPING. */
+    uint16_t kind;      /* enum ts_frame_kind */
+    uint16_t is_return; /* False at a signal trampoline, which no call comes before. */
 };
 #define TS_NO_MAPPING UINT32_MAX
 

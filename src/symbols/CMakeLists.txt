@@ -1,1 +1,1 @@
-ts_layer(symbols USES ts_base iberty PACKAGES libdw libdeflate liblzma libzstd)
+ts_layer(symbols USES ts_base iberty PACKAGES libdw libelf libdeflate liblzma libzstd)

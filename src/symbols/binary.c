@@ -5,27 +5,7 @@
 
 #include <elf.h>
 
-enum { PERF_BUILD_ID_SIZE = 20, FIRST_ARENA_SIZE = 1 << 18, HIDDEN_VERSION = 0x8000 };
-
-char *ts_build_id_text(const struct ts_build_id *id)
-{
-    GString *text = g_string_new(NULL);
-    for (unsigned i = 0; i < id->size; i++)
-        g_string_append_printf(text, "%02x", id->bytes[i]);
-    return g_string_free(text, FALSE);
-}
-
-bool ts_build_id_equal(const struct ts_build_id *a, const struct ts_build_id *b)
-{
-    if (a->size == b->size)
-        return memcmp(a->bytes, b->bytes, a->size) == 0;
-    if (!a->size || !b->size || (a->size != PERF_BUILD_ID_SIZE && b->size != PERF_BUILD_ID_SIZE))
-        return false;
-    for (unsigned i = 0; i < PERF_BUILD_ID_SIZE; i++)
-        if ((i < a->size ? a->bytes[i] : 0) != (i < b->size ? b->bytes[i] : 0))
-            return false;
-    return true;
-}
+enum { FIRST_ARENA_SIZE = 1 << 18 };
 
 static bool check_whole(const struct ts_elf_file *file, GError **error)
 {
@@ -39,6 +19,10 @@ static bool check_whole(const struct ts_elf_file *file, GError **error)
         if (header.type == PT_LOAD && header.file_size)
             whole &= header.offset <= elf->size && header.file_size <= elf->size - header.offset;
     }
+    if (whole && ts_elf_file_lacks_tail(file))
+        ts_warn(
+            "%s: is cut short, so its symbols and source lines are missing; copy or build it again",
+            file->path);
     return whole ||
            ts_fail(error, "%s: is cut short or damaged; copy or build it again", file->path);
 }
@@ -117,6 +101,12 @@ static void load_debug_frame(struct ts_binary *binary, bool own_only)
             return;
 }
 
+static struct ts_search_options search_options(const struct ts_binary_options *options)
+{
+    return options ? (struct ts_search_options){options->sysroot, options->offline}
+                   : (struct ts_search_options){0};
+}
+
 struct ts_binary *ts_binary_create(struct ts_elf_file *file,
                                    const struct ts_binary_options *options, GError **error)
 {
@@ -127,7 +117,10 @@ struct ts_binary *ts_binary_create(struct ts_elf_file *file,
     g_autoptr(ts_binary) binary = g_new0(struct ts_binary, 1);
     struct ts_binary_parts *parts = binary->parts = g_new0(struct ts_binary_parts, 1);
     parts->file = file;
-    parts->sysroot = g_strdup(options->sysroot);
+    parts->search = search_options(options);
+    parts->search.sysroot = g_strdup(options->sysroot);
+    parts->options = *options;
+    parts->options.sysroot = parts->search.sysroot;
     parts->symbols = g_array_new(FALSE, FALSE, sizeof(struct ts_symbol));
     g_mutex_init(&parts->lock);
     binary->path = g_strdup(file->path);
@@ -145,38 +138,77 @@ struct ts_binary *ts_binary_create(struct ts_elf_file *file,
         return NULL;
     }
     if (!options->no_debug_files && !binary->relocatable)
-        parts->debug = ts_find_debug_file(file, options->sysroot);
+        parts->debug = ts_find_debug_file(file, &parts->search);
     if (!binary->relocatable)
         parts->debugdata = ts_elf_file_open_debugdata(file);
     if (!options->hide_symbols)
         load_symbols(binary);
     if (options->hide_tables)
-        image->eh_frame_hdr = image->eh_frame = image->debug_frame = image->exidx =
-            (struct ts_table){0};
+        image->orc_ip = image->orc = image->eh_frame_hdr = image->eh_frame = image->debug_frame =
+            image->exidx = (struct ts_table){0};
     else
         load_debug_frame(binary, options->no_debug_frames);
     return g_steal_pointer(&binary);
 }
 
+struct ts_binary *ts_binary_open_bytes(GBytes *bytes, const char *path,
+                                       const struct ts_binary_options *options, GError **error)
+{
+    return ts_binary_create(ts_elf_file_create(bytes, path, error), options, error);
+}
+
 struct ts_binary *ts_binary_open(const char *path, const struct ts_binary_options *options,
                                  GError **error)
 {
-    return ts_binary_create(ts_elf_file_create(ts_map_file(path, error), path, error), options,
-                            error);
+    return ts_binary_open_bytes(ts_map_file(path, error), path, options, error);
 }
 
 struct ts_binary *ts_binary_open_descriptor(int descriptor, const char *path,
                                             const struct ts_binary_options *options, GError **error)
 {
-    GBytes *bytes = ts_map_descriptor(descriptor, path, error);
-    return ts_binary_create(ts_elf_file_create(bytes, path, error), options, error);
+    return ts_binary_open_bytes(ts_map_descriptor(descriptor, path, error), path, options, error);
 }
 
 struct ts_binary *ts_binary_open_memory(const void *bytes, size_t size, const char *path,
                                         const struct ts_binary_options *options, GError **error)
 {
-    return ts_binary_create(ts_elf_file_create(g_bytes_new(bytes, size), path, error), options,
-                            error);
+    return ts_binary_open_bytes(g_bytes_new(bytes, size), path, options, error);
+}
+
+struct ts_binary *ts_binary_find(const char *path, const struct ts_build_id *build_id,
+                                 const struct ts_abi *abi, const struct ts_binary_options *options,
+                                 GError **error)
+{
+    struct ts_search_options search = search_options(options);
+    struct ts_binary *binary =
+        ts_binary_create(ts_find_file(path, build_id, abi, &search, error), options, error);
+    if (binary) {
+        g_free(binary->name);
+        binary->name = g_path_get_basename(path);
+    }
+    return binary;
+}
+
+static bool lacks_debug_files(const struct ts_binary_parts *parts)
+{
+    const struct ts_elf_file *file = parts->debug ?: parts->file;
+    return !ts_elf_file_has(file, ".debug_info") || !ts_elf_file_has(file, ".symtab") ||
+           ts_elf_file_has(file, ".gnu_debugaltlink");
+}
+
+const struct ts_binary *ts_binary_for_naming(const struct ts_binary *binary)
+{
+    struct ts_binary_parts *parts = binary->parts;
+    if (g_once_init_enter(&parts->online_tried)) {
+        struct ts_binary_options options = parts->options;
+        options.offline = false;
+        if (parts->options.offline && binary->build_id.size && ts_debuginfod_is_set() &&
+            lacks_debug_files(parts))
+            parts->online =
+                ts_binary_open_bytes(g_bytes_ref(parts->file->bytes), binary->path, &options, NULL);
+        g_once_init_leave(&parts->online_tried, 1);
+    }
+    return parts->online ?: binary;
 }
 
 void ts_binary_destroy(struct ts_binary *binary)
@@ -186,6 +218,8 @@ void ts_binary_destroy(struct ts_binary *binary)
     struct ts_binary_parts *parts = binary->parts;
     if (parts->loader)
         g_thread_join(parts->loader);
+    ts_binary_destroy(parts->online);
+    g_clear_pointer(&parts->names, ts_name_table_destroy);
     g_clear_pointer(&parts->dwarf, ts_dwarf_destroy);
     g_clear_pointer(&parts->exports, g_hash_table_unref);
     if (parts->runtime.destroy)
@@ -193,7 +227,7 @@ void ts_binary_destroy(struct ts_binary *binary)
     g_mutex_clear(&parts->lock);
     g_array_unref(parts->symbols);
     g_free(parts->arena.base);
-    g_free(parts->sysroot);
+    g_free((char *)parts->search.sysroot);
     ts_elf_file_destroy(parts->debugdata);
     ts_elf_file_destroy(parts->debug);
     ts_elf_file_destroy(parts->file);
@@ -268,8 +302,7 @@ static GHashTable *index_exports(const struct ts_binary *binary)
     ts_elf_file_section(binary->parts->file, ".gnu.version", &versions);
     for (size_t i = 1; i < image->dynamic_symbols.count; i++) {
         struct ts_elf_symbol symbol = ts_elf_symbol(image->abi, &image->dynamic_symbols, i);
-        bool hidden = i < versions.size / 2 &&
-                      ts_load(versions.bytes + 2 * i, 2, image->abi->big_endian) & HIDDEN_VERSION;
+        bool hidden = ts_is_old_version(versions, i, image->abi->big_endian);
         if (symbol.section != SHN_UNDEF && symbol.binding != STB_LOCAL &&
             !(hidden && g_hash_table_contains(exports, symbol.name)))
             g_hash_table_insert(exports, (char *)symbol.name, GSIZE_TO_POINTER(i));

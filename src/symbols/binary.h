@@ -4,19 +4,7 @@
 
 #include "base/error.h"
 #include "core/image/image.h"
-
-enum { TS_MAX_BUILD_ID = 64 };
-
-struct ts_build_id {
-    uint8_t size; /* 0 if there is none. */
-    uint8_t bytes[TS_MAX_BUILD_ID];
-};
-
-/* In lower-case hexadecimal. Empty if there is none. */
-char *ts_build_id_text(const struct ts_build_id *id);
-
-/* Old perf versions pad or cut an id to 20 bytes, so this takes such a pair as equal. */
-bool ts_build_id_equal(const struct ts_build_id *a, const struct ts_build_id *b);
+#include "symbols/build_id.h"
 
 /* NULL or all zeroes gives the defaults. */
 struct ts_binary_options {
@@ -25,6 +13,7 @@ struct ts_binary_options {
     bool hide_tables;     /* As if it had no .eh_frame, .debug_frame or .ARM.exidx. */
     bool no_debug_files;  /* Use only what the file itself holds. */
     bool no_debug_frames; /* Take names from a debug file, but not its .debug_frame. */
+    bool offline;         /* Leave debuginfod to ts_binary_for_naming. */
     bool any_machine;     /* Accept an unknown instruction set, whose ABI has no decoder. */
 };
 
@@ -47,6 +36,10 @@ struct ts_binary *ts_binary_open_descriptor(int descriptor, const char *path,
                                             const struct ts_binary_options *options,
                                             GError **error);
 
+/* It takes over `bytes`. If they are NULL it gives NULL and leaves `error` alone. */
+struct ts_binary *ts_binary_open_bytes(GBytes *bytes, const char *path,
+                                       const struct ts_binary_options *options, GError **error);
+
 /* Takes a copy of a whole file's bytes, such as the vDSO's. */
 struct ts_binary *ts_binary_open_memory(const void *bytes, size_t size, const char *path,
                                         const struct ts_binary_options *options, GError **error);
@@ -59,10 +52,16 @@ GPtrArray *ts_binary_open_all(const char *path, const struct ts_binary_options *
  * in perf's build-id cache, or from debuginfod if DEBUGINFOD_URLS is set. "[vdso]" is also looked
  * for as vdso.so in and beside the sysroot, and is this process's own if the ids match. Takes no
  * file whose id differs from `build_id`, or whose ABI differs from `abi`; either may be NULL. The
- * error lists each place tried, and what was wrong there. The name comes from `path`. */
+ * error lists each place tried, and what was wrong there. The name comes from `path`, which may be
+ * that of a member of a zip file (zip.h). */
 struct ts_binary *ts_binary_find(const char *path, const struct ts_build_id *build_id,
                                  const struct ts_abi *abi, const struct ts_binary_options *options,
                                  GError **error);
+
+/* The binary to take names from: this one or, if it was opened offline and debuginfod may know
+ * more, the same file opened again. That can take as long as the network does. It lasts as long as
+ * `binary`. */
+const struct ts_binary *ts_binary_for_naming(const struct ts_binary *binary);
 
 void ts_binary_destroy(struct ts_binary *binary);
 typedef struct ts_binary ts_binary;

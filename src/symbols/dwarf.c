@@ -1,7 +1,11 @@
-/* Source lines and inlined frames, through libdw. Each level is read when an address first needs
- * it: the ranges of the units, then one unit's functions, then one function's inlined calls. */
+/* Each level is read when an address first needs it: the ranges of the units, then one unit's
+ * functions, then one function's inlined calls. */
+#include "symbols/dwarf.h"
+
 #include "core/base/sort.h"
-#include "symbols/parts.h"
+#include "symbols/demangle.h"
+#include "symbols/made_elf.h"
+#include "symbols/split_dwarf.h"
 
 #include <dwarf.h>
 #include <elfutils/libdw.h>
@@ -22,7 +26,7 @@ struct inlined {
     struct ts_range range;
     unsigned depth;
     Dwarf_Die die;
-    struct ts_source_frame call; /* The callee's name and the call's place, once it is asked for. */
+    struct ts_inlined_call call; /* Once it is asked for. */
 };
 
 struct function {
@@ -38,8 +42,15 @@ struct unit {
     GHashTable *paths; /* libdw's name for a file -> its whole path. */
 };
 
+struct declared_function {
+    struct ts_declaration declaration;
+    Dwarf_Die die;
+    struct unit *unit;
+};
+
 struct dwarf_source {
     Elf *elf;
+    Elf_Data *strings;
     Dwarf *dwarf;
 };
 
@@ -47,9 +58,11 @@ struct ts_dwarf {
     const struct ts_image *image;
     struct dwarf_source own, shared;
     struct ts_elf_file *shared_file;
+    struct ts_split_dwarf *split; /* From the first skeleton unit on. */
+    const char *binary_path, *debug_path, *sysroot;
     GArray *spans;
     GPtrArray *units, *functions;
-    GHashTable *names; /* Where a function is declared -> its plain name. */
+    GHashTable *declared; /* struct declared_function, by where its DIE is. */
     GStringChunk *strings;
 };
 
@@ -59,47 +72,25 @@ static const char *const needed_sections[] = {
     ".debug_str_offsets", ".debug_addr",   ".debug_ranges", ".debug_rnglists",
 };
 
-static Elf_Data *add_section(Elf *elf, GElf_Word type, size_t name, struct ts_table table)
-{
-    Elf_Scn *section = elf_newscn(elf);
-    gelf_update_shdr(section,
-                     &(GElf_Shdr){.sh_name = name, .sh_type = type, .sh_size = table.size});
-    Elf_Data *data = elf_newdata(section);
-    data->d_buf = (void *)table.bytes;
-    data->d_size = table.size;
-    return data;
-}
-
 /* Shows libdw a file that has only the needed sections, already inflated and relocated. */
 static struct dwarf_source open_source(struct ts_elf_file *file)
 {
-    /* Nothing is read or written through this. It tells libdw where to look for .dwo files. */
+    /* Nothing is read or written through this. It tells libdw where to look for other files. */
     int descriptor = open(file->path, O_PATH | O_CLOEXEC);
     if (descriptor < 0)
         descriptor = open("/", O_PATH | O_CLOEXEC);
-    elf_version(EV_CURRENT);
-    Elf *elf = elf_begin(descriptor, ELF_C_WRITE, NULL);
-    struct dwarf_source source = {.elf = elf};
-    GElf_Ehdr header;
-    if (gelf_newehdr(elf, file->elf.word_size == 8 ? ELFCLASS64 : ELFCLASS32) &&
-        gelf_getehdr(elf, &header)) {
-        memcpy(header.e_ident, file->elf.bytes, EI_NIDENT);
-        header.e_machine = file->elf.machine;
-        header.e_shstrndx = 1;
-        gelf_update_ehdr(elf, &header);
-
-        char names[1 + TS_COUNT(needed_sections)][32] = {0};
-        add_section(elf, SHT_STRTAB, 0, (struct ts_table){0, sizeof names, (uint8_t *)names});
-        for (unsigned i = 1; i < TS_COUNT(names); i++) {
+    struct dwarf_source source = {.elf = ts_made_elf_begin(descriptor, &file->elf)};
+    if (source.elf) {
+        for (unsigned i = 0; i < TS_COUNT(needed_sections); i++) {
             struct ts_table table;
-            g_strlcpy(names[i], needed_sections[i - 1], sizeof names[i]);
-            if (ts_elf_file_section(file, names[i], &table))
-                add_section(elf, SHT_PROGBITS, i * sizeof names[i], table);
+            if (!ts_elf_file_section(file, needed_sections[i], &table))
+                continue;
+            Elf_Data *data = ts_made_elf_add(source.elf, needed_sections[i], table);
+            if (!strcmp(needed_sections[i], ".debug_str"))
+                source.strings = data;
         }
-        source.dwarf = dwarf_begin_elf(elf, DWARF_C_READ, NULL);
-        /* The names go out of scope, and a later look at them must find nothing. */
-        elf_getdata(elf_getscn(elf, 1), NULL)->d_size = 0;
-        elf_cntl(elf, ELF_C_FDDONE);
+        source.dwarf = dwarf_begin_elf(source.elf, DWARF_C_READ, NULL);
+        elf_cntl(source.elf, ELF_C_FDDONE);
     }
     close(descriptor);
     return source;
@@ -181,25 +172,26 @@ static void destroy_function(void *data)
     g_free(function);
 }
 
-struct ts_dwarf *ts_dwarf_create(const struct ts_binary *binary)
+struct ts_dwarf *ts_dwarf_create(const struct ts_image *image, struct ts_elf_file *file,
+                                 const char *binary_path, const struct ts_search_options *search)
 {
-    const struct ts_binary_parts *parts = binary->parts;
     struct ts_dwarf *dwarf = g_new0(struct ts_dwarf, 1);
-    dwarf->image = &binary->image;
+    dwarf->image = image;
+    dwarf->binary_path = binary_path;
+    dwarf->debug_path = file->path;
+    dwarf->sysroot = search->sysroot;
     dwarf->spans = g_array_new(FALSE, FALSE, sizeof(struct span));
     dwarf->units = g_ptr_array_new_with_free_func(destroy_unit);
     dwarf->functions = g_ptr_array_new_with_free_func(destroy_function);
-    dwarf->names = g_hash_table_new(NULL, NULL);
+    dwarf->declared = g_hash_table_new_full(NULL, NULL, NULL, g_free);
     dwarf->strings = g_string_chunk_new(1 << 12);
 
-    struct ts_elf_file *file =
-        parts->debug && ts_elf_file_has(parts->debug, ".debug_info") ? parts->debug : parts->file;
     if (!ts_elf_file_has(file, ".debug_info"))
         return dwarf;
     dwarf->own = open_source(file);
     if (!dwarf->own.dwarf)
         return dwarf;
-    dwarf->shared_file = ts_find_shared_debug_file(file, parts->sysroot);
+    dwarf->shared_file = ts_find_shared_debug_file(file, search);
     if (dwarf->shared_file) {
         dwarf->shared = open_source(dwarf->shared_file);
         dwarf_setalt(dwarf->own.dwarf, dwarf->shared.dwarf);
@@ -220,13 +212,14 @@ struct ts_dwarf *ts_dwarf_create(const struct ts_binary *binary)
 void ts_dwarf_destroy(struct ts_dwarf *dwarf)
 {
     g_string_chunk_free(dwarf->strings);
-    g_hash_table_unref(dwarf->names);
+    g_hash_table_unref(dwarf->declared);
     g_ptr_array_unref(dwarf->functions);
     g_ptr_array_unref(dwarf->units);
     g_array_unref(dwarf->spans);
     close_source(dwarf->own);
     close_source(dwarf->shared);
     ts_elf_file_destroy(dwarf->shared_file);
+    g_clear_pointer(&dwarf->split, ts_split_dwarf_destroy);
     g_free(dwarf);
 }
 
@@ -255,11 +248,21 @@ static void find_functions(struct ts_dwarf *dwarf, struct unit *unit, Dwarf_Die 
     }
 }
 
-static void open_unit(struct ts_dwarf *dwarf, struct unit *unit)
+static bool find_split_tree(struct ts_dwarf *dwarf, struct unit *unit)
 {
     uint8_t type;
-    if (dwarf_cu_info(unit->die.cu, NULL, &type, NULL, &unit->tree, NULL, NULL, NULL) != 0 ||
-        type != DW_UT_skeleton || !unit->tree.addr)
+    if (dwarf_cu_info(unit->die.cu, NULL, &type, NULL, NULL, NULL, NULL, NULL) != 0 ||
+        type != DW_UT_skeleton || !dwarf->own.strings)
+        return false;
+    if (!dwarf->split)
+        dwarf->split = ts_split_dwarf_create(dwarf->binary_path, dwarf->debug_path, dwarf->sysroot,
+                                             dwarf->own.strings);
+    return ts_split_unit(dwarf->split, &unit->die, &unit->tree);
+}
+
+static void open_unit(struct ts_dwarf *dwarf, struct unit *unit)
+{
+    if (!find_split_tree(dwarf, unit))
         unit->tree = unit->die;
     unit->paths = g_hash_table_new(NULL, NULL);
     unit->spans = g_array_new(FALSE, FALSE, sizeof(struct span));
@@ -354,9 +357,10 @@ static bool child_towards(Dwarf_Die *parent, const Dwarf_Die *wanted, Dwarf_Die 
     return found;
 }
 
-static bool is_c(int language)
+static bool has_scopes(int language)
 {
-    return language == DW_LANG_C89 || language == DW_LANG_C99 || language == DW_LANG_C11;
+    return language != DW_LANG_C89 && language != DW_LANG_C99 && language != DW_LANG_C11 &&
+           language != DW_LANG_Ada95;
 }
 
 /* gcc gives no linkage name to a C++ function that is local to its file, so this makes the name
@@ -365,7 +369,7 @@ static char *qualified_name(Dwarf_Die declaration, const char *name)
 {
     GString *text = g_string_new(NULL);
     Dwarf_Die scope, child;
-    if (dwarf_diecu(&declaration, &scope, NULL, NULL) && !is_c(dwarf_srclang(&scope))) {
+    if (dwarf_diecu(&declaration, &scope, NULL, NULL) && has_scopes(dwarf_srclang(&scope))) {
         for (; child_towards(&scope, &declaration, &child) && child.addr != declaration.addr;
              scope = child) {
             const char *part = dwarf_diename(&child);
@@ -381,39 +385,93 @@ static char *qualified_name(Dwarf_Die declaration, const char *name)
     return g_string_free(g_string_append(text, name), FALSE);
 }
 
-static const char *name_of(struct ts_dwarf *dwarf, Dwarf_Die *die)
+static struct ts_declaration *declared(struct ts_dwarf *dwarf, struct unit *unit, Dwarf_Die *die)
 {
     Dwarf_Die declaration = declaration_of(*die);
-    char *known = g_hash_table_lookup(dwarf->names, declaration.addr);
+    struct declared_function *known = g_hash_table_lookup(dwarf->declared, declaration.addr);
     if (known)
-        return known;
+        return &known->declaration;
     const char *symbol = string_of(die, DW_AT_linkage_name), *name = string_of(die, DW_AT_name);
     symbol = symbol ? symbol : string_of(die, DW_AT_MIPS_linkage_name);
     /* In C, a linkage name is only an assembler alias, such as glibc's __GI_NAME. */
-    bool is_mangled = symbol && ts_is_mangled(symbol);
+    symbol = symbol && ts_is_mangled(symbol) ? symbol : NULL;
     g_autofree char *plain =
-        is_mangled ? ts_plain_name(symbol) : qualified_name(declaration, name ? name : "[inlined]");
-    known = g_string_chunk_insert_const(dwarf->strings, plain);
-    g_hash_table_insert(dwarf->names, declaration.addr, known);
-    return known;
+        symbol ? ts_plain_name(symbol) : qualified_name(declaration, name ? name : "[inlined]");
+    known = g_new(struct declared_function, 1);
+    *known = (struct declared_function){
+        .declaration = {.name = g_string_chunk_insert_const(dwarf->strings, plain),
+                        .symbol = symbol,
+                        .external = dwarf_hasattr_integrate(die, DW_AT_external)},
+        .die = declaration,
+        .unit = unit};
+    g_hash_table_insert(dwarf->declared, declaration.addr, known);
+    return &known->declaration;
 }
 
-static struct ts_source_frame describe_call(struct ts_dwarf *dwarf, struct unit *unit,
-                                            Dwarf_Die *die)
+static const char *file_numbered(Dwarf_Die *unit, Dwarf_Word number)
 {
     Dwarf_Files *files;
-    const char *file = NULL;
-    if (dwarf_getsrcfiles(&unit->die, &files, NULL) == 0)
-        file = dwarf_filesrc(files, number_of(die, DW_AT_call_file, SIZE_MAX), NULL, NULL);
-    return (struct ts_source_frame){name_of(dwarf, die), whole_path(dwarf, unit, file),
+    return dwarf_getsrcfiles(unit, &files, NULL) == 0 ? dwarf_filesrc(files, number, NULL, NULL)
+                                                      : NULL;
+}
+
+/* A lambda's operator has no place of its own, but the class around it has. */
+static Dwarf_Die nearest_with_place(Dwarf_Die declaration)
+{
+    Dwarf_Die scope, child, placed = declaration;
+    if (dwarf_hasattr(&declaration, DW_AT_decl_line) ||
+        !dwarf_diecu(&declaration, &scope, NULL, NULL))
+        return placed;
+    for (; child_towards(&scope, &declaration, &child) && child.addr != declaration.addr;
+         scope = child)
+        if (dwarf_hasattr(&child, DW_AT_decl_line))
+            placed = child;
+    return placed;
+}
+
+struct ts_source_place ts_dwarf_place_of(struct ts_dwarf *dwarf, struct ts_declaration *declaration)
+{
+    struct declared_function *function = (struct declared_function *)declaration;
+    Dwarf_Die die = nearest_with_place(function->die), own_unit;
+    Dwarf_Die *unit = die.cu == function->unit->tree.cu ? &function->unit->die
+                                                        : dwarf_diecu(&die, &own_unit, NULL, NULL);
+    const char *file = file_numbered(unit, number_of(&die, DW_AT_decl_file, SIZE_MAX));
+    if (!file)
+        return (struct ts_source_place){0};
+    g_autofree char *path = g_canonicalize_filename(whole_path(dwarf, function->unit, file), "/");
+    return (struct ts_source_place){g_string_chunk_insert_const(dwarf->strings, path),
+                                    (unsigned)number_of(&die, DW_AT_decl_line, 0),
+                                    (unsigned)number_of(&die, DW_AT_decl_column, 0)};
+}
+
+static struct ts_inlined_call describe_call(struct ts_dwarf *dwarf, struct unit *unit,
+                                            Dwarf_Die *die)
+{
+    const char *file = file_numbered(&unit->die, number_of(die, DW_AT_call_file, SIZE_MAX));
+    return (struct ts_inlined_call){declared(dwarf, unit, die), whole_path(dwarf, unit, file),
                                     (unsigned)number_of(die, DW_AT_call_line, 0)};
 }
 
-/* The inlined calls that hold `address`, outermost first. */
-static unsigned calls_at(struct ts_dwarf *dwarf, struct unit *unit, uint64_t address,
-                         struct ts_source_frame *out)
+static struct unit *unit_at(struct ts_dwarf *dwarf, uint64_t address)
 {
-    struct function *function = function_at(dwarf, unit, address);
+    struct unit *unit = owner_at(dwarf->spans, address);
+    if (unit && !unit->spans)
+        open_unit(dwarf, unit);
+    return unit;
+}
+
+struct ts_declaration *ts_dwarf_function_at(struct ts_dwarf *dwarf, uint64_t address)
+{
+    struct unit *unit = unit_at(dwarf, address);
+    struct function *function = unit ? function_at(dwarf, unit, address) : NULL;
+    return function ? declared(dwarf, unit, &function->die) : NULL;
+}
+
+unsigned ts_dwarf_calls_at(struct ts_dwarf *dwarf, uint64_t address,
+                           struct ts_inlined_call out[TS_MAX_SOURCE_FRAMES - 1])
+{
+    struct unit *unit = unit_at(dwarf, address);
+    struct function *function = unit ? function_at(dwarf, unit, address) : NULL;
     if (!function)
         return 0;
     if (!function->inlined) {
@@ -425,33 +483,21 @@ static unsigned calls_at(struct ts_dwarf *dwarf, struct unit *unit, uint64_t add
         struct inlined *inlined = &g_array_index(function->inlined, struct inlined, i);
         if (inlined->depth != count || !ts_range_holds(inlined->range, address))
             continue;
-        if (!inlined->call.function)
+        if (!inlined->call.callee)
             inlined->call = describe_call(dwarf, unit, &inlined->die);
         out[count++] = inlined->call;
     }
     return count;
 }
 
-unsigned ts_dwarf_source_at(struct ts_dwarf *dwarf, uint64_t address,
-                            struct ts_source_frame out[TS_MAX_SOURCE_FRAMES])
+struct ts_source_place ts_dwarf_line_at(struct ts_dwarf *dwarf, uint64_t address)
 {
-    struct unit *unit = owner_at(dwarf->spans, address);
+    struct unit *unit = unit_at(dwarf, address);
     if (!unit)
-        return 0;
-    if (!unit->spans)
-        open_unit(dwarf, unit);
+        return (struct ts_source_place){0};
     Dwarf_Line *row = dwarf_getsrc_die(&unit->die, address);
     int line = 0;
     dwarf_lineno(row, &line);
-    out[0] = (struct ts_source_frame){
-        .file = whole_path(dwarf, unit, dwarf_linesrc(row, NULL, NULL)), .line = (unsigned)line};
-
-    struct ts_source_frame calls[TS_MAX_SOURCE_FRAMES];
-    unsigned count = calls_at(dwarf, unit, address, calls);
-    for (unsigned i = 0; i < count; i++) {
-        const struct ts_source_frame *call = &calls[count - 1 - i];
-        out[i].function = call->function;
-        out[i + 1] = (struct ts_source_frame){.file = call->file, .line = call->line};
-    }
-    return count + 1;
+    return (struct ts_source_place){.file = whole_path(dwarf, unit, dwarf_linesrc(row, NULL, NULL)),
+                                    .line = (unsigned)line};
 }

@@ -12,6 +12,7 @@
 enum {
     MAX_SECTION_MIB = 2047,
     MAX_DEBUGDATA_MIB = 256,
+    HIDDEN_VERSION = 0x8000,
     COMPRESSED_BY_ZSTD = 2, /* ELFCOMPRESS_ZSTD, which <elf.h> has only since glibc 2.37. */
 };
 
@@ -70,6 +71,32 @@ bool ts_elf_file_has(const struct ts_elf_file *file, const char *section)
 static bool is_compressed(const struct ts_elf_section *section)
 {
     return section->flags & SHF_COMPRESSED || g_str_has_prefix(section->name, ".zdebug");
+}
+
+bool ts_elf_file_is_compressed(const struct ts_elf_file *file)
+{
+    for (uint32_t index = 1; index < file->elf.section_count; index++) {
+        struct ts_elf_section section = ts_elf_section(&file->elf, index);
+        if (is_compressed(&section))
+            return true;
+    }
+    return false;
+}
+
+bool ts_elf_file_lacks_tail(const struct ts_elf_file *file)
+{
+    const struct ts_elf *elf = &file->elf;
+    bool wide = elf->word_size == 8;
+    size_t offset = wide ? offsetof(Elf64_Ehdr, e_shoff) : offsetof(Elf32_Ehdr, e_shoff);
+    size_t count = wide ? offsetof(Elf64_Ehdr, e_shnum) : offsetof(Elf32_Ehdr, e_shnum);
+    return !elf->section_count && ts_load(elf->bytes + offset, elf->word_size, elf->big_endian) &&
+           ts_load(elf->bytes + count, 2, elf->big_endian);
+}
+
+bool ts_is_old_version(struct ts_table versions, size_t index, bool big_endian)
+{
+    return index < versions.size / 2 &&
+           ts_load(versions.bytes + 2 * index, 2, big_endian) & HIDDEN_VERSION;
 }
 
 static bool inflate_into(uint32_t method, struct ts_reader packed, uint8_t *out, size_t size)

@@ -1,7 +1,8 @@
-/* Where binaries and their debug files are looked for. */
+#include "symbols/find.h"
+
 #include "base/mapped_file.h"
 #include "core/base/reader.h"
-#include "symbols/parts.h"
+#include "symbols/zip.h"
 
 #include <dlfcn.h>
 #include <elf.h>
@@ -19,6 +20,7 @@ struct file_search {
     const uint32_t *checksum;           /* What a file must have if it has no build-id; or NULL. */
     struct ts_elf_file *found;
     GString *tried; /* May be NULL. */
+    bool offline;
 };
 
 static uint32_t checksum_of(const struct ts_elf_file *file)
@@ -53,6 +55,17 @@ static bool consider(struct file_search *search, GBytes *bytes, const char *path
     return search->found != NULL;
 }
 
+static GBytes *map_file_or_member(const char *path, GError **error)
+{
+    const char *separator = strstr(path, TS_ZIP_SEPARATOR);
+    g_autofree char *archive_path = separator ? g_strndup(path, separator - path) : NULL;
+    g_autoptr(GBytes) archive = separator ? ts_map_file(archive_path, NULL) : NULL;
+    struct ts_zip_member member;
+    if (archive && ts_zip_member_named(archive, separator + strlen(TS_ZIP_SEPARATOR), &member))
+        return g_bytes_new_from_bytes(archive, member.offset, member.size);
+    return ts_map_file(path, error);
+}
+
 static G_GNUC_PRINTF(2, 3) bool try_path(struct file_search *search, const char *format, ...)
 {
     va_list arguments;
@@ -60,7 +73,7 @@ static G_GNUC_PRINTF(2, 3) bool try_path(struct file_search *search, const char 
     g_autofree char *path = g_strdup_vprintf(format, arguments);
     va_end(arguments);
     GError *error = NULL;
-    GBytes *bytes = ts_map_file(path, &error);
+    GBytes *bytes = map_file_or_member(path, &error);
     return consider(search, bytes, path, error);
 }
 
@@ -79,13 +92,18 @@ static bool try_perf_cache(struct file_search *search, const char *entry)
     return try_build_id(search, folder ? folder : g_get_home_dir(), folder ? "" : "/.debug", entry);
 }
 
+bool ts_debuginfod_is_set(void)
+{
+    const char *urls = g_getenv(DEBUGINFOD_URLS_ENV_VAR);
+    return urls && *urls;
+}
+
 #define LOOK_UP(library, function) ((__typeof__(function) *)dlsym(library, #function))
 
 /* The client is loaded only now, since it brings in curl and some thirty other libraries. */
 static bool try_debuginfod(struct file_search *search, bool executable)
 {
-    const char *urls = g_getenv(DEBUGINFOD_URLS_ENV_VAR);
-    if (!urls || !*urls || !search->build_id->size)
+    if (search->offline || !ts_debuginfod_is_set() || !search->build_id->size)
         return false;
     void *library = dlopen(DEBUGINFOD_SONAME, RTLD_NOW);
     debuginfod_client *client = library ? LOOK_UP(library, debuginfod_begin)() : NULL;
@@ -135,7 +153,8 @@ static bool try_debug_link(struct file_search *search, struct ts_elf_file *file,
     if (!name || reader.failed)
         return false;
 
-    struct file_search linked = {search->build_id, search->like, &checksum, NULL, NULL};
+    struct file_search linked = {
+        .build_id = search->build_id, .like = search->like, .checksum = &checksum};
     g_autofree char *folder = real_folder(file), *own_name = g_path_get_basename(file->path);
     g_autofree char *root = sysroot ? realpath(sysroot, NULL) : NULL;
     const char *inside =
@@ -149,9 +168,12 @@ static bool try_debug_link(struct file_search *search, struct ts_elf_file *file,
     return found;
 }
 
-struct ts_elf_file *ts_find_debug_file(struct ts_elf_file *file, const char *sysroot)
+struct ts_elf_file *ts_find_debug_file(struct ts_elf_file *file,
+                                       const struct ts_search_options *options)
 {
-    struct file_search search = {.build_id = &file->build_id, .like = &file->elf};
+    const char *sysroot = options->sysroot;
+    struct file_search search = {
+        .build_id = &file->build_id, .like = &file->elf, .offline = options->offline};
     if (ts_elf_file_has(file, ".debug_info") && ts_elf_file_has(file, ".symtab"))
         return NULL;
     bool found = try_installed_debug_file(&search, sysroot) ||
@@ -161,8 +183,10 @@ struct ts_elf_file *ts_find_debug_file(struct ts_elf_file *file, const char *sys
 }
 
 /* .gnu_debugaltlink holds a path and a build-id. */
-struct ts_elf_file *ts_find_shared_debug_file(struct ts_elf_file *file, const char *sysroot)
+struct ts_elf_file *ts_find_shared_debug_file(struct ts_elf_file *file,
+                                              const struct ts_search_options *options)
 {
+    const char *sysroot = options->sysroot;
     struct ts_table link;
     if (!ts_elf_file_section(file, ".gnu_debugaltlink", &link))
         return NULL;
@@ -173,7 +197,7 @@ struct ts_elf_file *ts_find_shared_debug_file(struct ts_elf_file *file, const ch
         return NULL;
     memcpy(id.bytes, reader.at, id.size);
 
-    struct file_search search = {.build_id = &id};
+    struct file_search search = {.build_id = &id, .offline = options->offline};
     g_autofree char *folder = path[0] == '/' ? g_strdup("") : real_folder(file);
     bool found = (sysroot && try_path(&search, "%s/%s", sysroot, path)) ||
                  try_path(&search, "%s/%s", folder, path) ||
@@ -241,13 +265,14 @@ static bool try_everywhere(struct file_search *search, const char *path, const c
            try_perf_cache(search, "/elf") || try_debuginfod(search, true);
 }
 
-struct ts_binary *ts_binary_find(const char *path, const struct ts_build_id *build_id,
-                                 const struct ts_abi *abi, const struct ts_binary_options *options,
+struct ts_elf_file *ts_find_file(const char *path, const struct ts_build_id *build_id,
+                                 const struct ts_abi *abi, const struct ts_search_options *options,
                                  GError **error)
 {
     static const struct ts_build_id any_build;
     g_autoptr(GString) tried = g_string_new(NULL);
-    struct file_search search = {.build_id = build_id ? build_id : &any_build, .tried = tried};
+    struct file_search search = {
+        .build_id = build_id ? build_id : &any_build, .tried = tried, .offline = options->offline};
     struct ts_elf like;
     if (abi) {
         like = (struct ts_elf){.machine = abi->elf_machine,
@@ -255,17 +280,11 @@ struct ts_binary *ts_binary_find(const char *path, const struct ts_build_id *bui
                                .big_endian = abi->big_endian};
         search.like = &like;
     }
-    if (!try_everywhere(&search, path, options ? options->sysroot : NULL)) {
+    if (!try_everywhere(&search, path, options->sysroot)) {
         g_autofree char *id = ts_build_id_text(search.build_id);
         (void)ts_fail(error, "cannot find %s%s%s (%s); name a folder that holds it with --sysroot",
                       path, *id ? " with build-id " : "", id,
                       tried->len ? tried->str : "it has no build-id to look for");
-        return NULL;
     }
-    struct ts_binary *binary = ts_binary_create(search.found, options, error);
-    if (binary) {
-        g_free(binary->name);
-        binary->name = g_path_get_basename(path);
-    }
-    return binary;
+    return search.found;
 }

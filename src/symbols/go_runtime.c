@@ -330,6 +330,7 @@ bool ts_go_runtime_open(const struct ts_binary *binary, GArray *symbols, struct 
         g_array_append_val(symbols, symbol);
         learn_from(go, &function);
     }
-    *out = (struct ts_runtime){go, g_free, rule_at, source_at};
+    *out = (struct ts_runtime){
+        go, g_free, rule_at, source_at, {(uintptr_t)table.names.at, (uintptr_t)table.units.at}};
     return true;
 }

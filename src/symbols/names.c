@@ -3,80 +3,74 @@
 #include "core/base/sort.h"
 #include "core/base/text.h"
 #include "core/flow/walk.h"
+#include "core/rules/trampolines.h"
 #include "symbols/object.h"
 #include "symbols/parts.h"
 
 #include <inttypes.h>
-#include <libiberty/demangle.h>
-#include <setjmp.h>
 
-/* Back references let a short symbol stand for a name of any length. */
-enum { MAX_NAME_LENGTH = 1 << 16 };
-
-struct demangling {
-    GString *text;
-    jmp_buf too_long;
-};
-
-static void append_piece(const char *piece, size_t size, void *context)
+static bool is_equal(const char *wanted, const char *name)
 {
-    struct demangling *demangling = context;
-    if (demangling->text->len + size > MAX_NAME_LENGTH)
-        longjmp(demangling->too_long, 1);
-    g_string_append_len(demangling->text, piece, (gssize)size);
+    return !strcmp(wanted, name);
 }
 
-static bool demangle(const char *symbol, GString *text)
+static bool fits_pattern(const char *pattern, const char *name)
 {
-    struct demangling demangling = {.text = text};
-    if (setjmp(demangling.too_long))
-        return false;
-    /* Rust's older symbols are also valid C++ ones, with a hash as their last part. */
-    if (rust_demangle_callback(symbol, DMGL_NO_OPTS, append_piece, &demangling))
-        return true;
-    g_string_truncate(text, 0);
-    return cplus_demangle_v3_callback(symbol, DMGL_NO_OPTS, append_piece, &demangling);
+    return g_pattern_match_simple(pattern, name);
 }
 
-/* Cuts off what compilers add to the name of a copy of a function, or of its cold part. NAME.part.0
- * stays: NAME calls it, which would otherwise read as recursion. */
-static void cut_suffixes(char *name)
+static bool some_form_fits(bool (*fits)(const char *wanted, const char *name), const char *wanted,
+                           const char *symbol)
 {
-    static const char *const suffixes[] = {".cold", ".isra",   ".constprop",  ".lto_priv",
-                                           ".llvm", ".__uniq", ".specialized"};
-    for (char *dot = name + (*name != '\0'); (dot = strchr(dot, '.'));) {
-        const char *rest = NULL;
-        for (unsigned i = 0; !rest && i < TS_COUNT(suffixes); i++)
-            rest = ts_text_after(dot, suffixes[i]);
-        while (rest && rest[0] == '.' && g_ascii_isdigit(rest[1]))
-            rest += 1 + strspn(rest + 1, G_CSET_DIGITS);
-        if (rest && (!*rest || *rest == '.'))
-            memmove(dot, rest, strlen(rest) + 1);
-        else
-            dot++;
-    }
-}
-
-bool ts_is_mangled(const char *symbol)
-{
-    return ts_text_after(symbol, "_Z") || ts_text_after(symbol, "_R");
-}
-
-char *ts_plain_name(const char *symbol)
-{
-    const char *version = *symbol ? strchr(symbol + 1, '@') : NULL;
-    g_autofree char *name = version ? g_strndup(symbol, version - symbol) : g_strdup(symbol);
-    cut_suffixes(name);
-    if (!ts_is_mangled(name))
-        return g_steal_pointer(&name);
-    g_autoptr(GString) text = g_string_new(NULL);
-    return demangle(name, text) ? g_strdup(text->str) : g_steal_pointer(&name);
+    g_autofree char *plain = ts_plain_name(symbol);
+    g_autofree char *full = strchr(wanted, '(') ? ts_full_name(symbol) : NULL;
+    return fits(wanted, symbol) || fits(wanted, plain) || (full && fits(wanted, full));
 }
 
 bool ts_symbol_is_called(const struct ts_symbol *symbol, const char *wanted)
 {
-    g_autofree char *plain = ts_plain_name(symbol->name);
-    return !strcmp(symbol->name, wanted) || !strcmp(plain, wanted);
+    return some_form_fits(is_equal, wanted, symbol->name);
+}
+
+bool ts_symbol_matches(const char *pattern, const char *symbol)
+{
+    return some_form_fits(fits_pattern, pattern, symbol);
+}
+
+static struct ts_dwarf *load_dwarf(void *context)
+{
+    const struct ts_binary *binary = context;
+    struct ts_binary_parts *parts = binary->parts;
+    if (g_once_init_enter(&parts->dwarf)) {
+        bool separate = parts->debug && ts_elf_file_has(parts->debug, ".debug_info");
+        g_once_init_leave(&parts->dwarf,
+                          ts_dwarf_create(&binary->image, separate ? parts->debug : parts->file,
+                                          binary->path, &parts->search));
+    }
+    return parts->dwarf;
+}
+
+/* Under the binary's lock. */
+static struct ts_name_table *names_of(const struct ts_binary *binary)
+{
+    struct ts_binary_parts *parts = binary->parts;
+    if (!parts->names)
+        parts->names = ts_name_table_create(
+            &(struct ts_name_sources){&binary->image,
+                                      {parts->file, parts->debug, parts->debugdata},
+                                      load_dwarf,
+                                      (void *)binary});
+    return parts->names;
+}
+
+static char *name_of_symbol(const struct ts_binary *binary, const struct ts_symbol *symbol)
+{
+    struct ts_binary_parts *parts = binary->parts;
+    /* A runtime's names are the source's own, even one that ends in .cold. */
+    if (ts_range_holds(parts->runtime.names, (uintptr_t)symbol->name))
+        return g_strdup(symbol->name);
+    G_GNUC_UNUSED g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&parts->lock);
+    return g_strdup(ts_name_table_symbol(names_of(binary), symbol));
 }
 
 const struct ts_symbol *ts_symbol_at(const struct ts_image *image, uint64_t address)
@@ -116,6 +110,20 @@ static const char *import_of(struct ts_code *code, const struct ts_function *fun
     return function->stub ? stub_destination(code, function->entry) : NULL;
 }
 
+/* The unwind tables of a signal trampoline start one instruction early, so that they hold the byte
+ * before a handler's return address. NULL if the function is none. */
+static const char *signal_trampoline_name(struct ts_code *code, struct ts_place entry)
+{
+    const struct ts_abi *abi = code->image->abi;
+    struct ts_place late = {entry.address + abi->instruction_alignment, entry.mode};
+    struct ts_rule_buffer unused;
+    if (!abi->decode || entry.mode == TS_MODE_UNKNOWN ||
+        !ts_signal_rule(code, entry, false, &unused))
+        return NULL;
+    const struct ts_symbol *symbol = ts_symbol_at(code->image, late.address);
+    return symbol ? symbol->name : "__restore_rt";
+}
+
 struct ts_name ts_name_of(const struct ts_binary *binary, struct ts_code *code,
                           const struct ts_function *function)
 {
@@ -127,12 +135,13 @@ struct ts_name ts_name_of(const struct ts_binary *binary, struct ts_code *code,
         g_autofree char *plain = ts_plain_name(import);
         name.text = g_strconcat(plain, "@plt", NULL);
     } else if (symbol) {
-        name.text = ts_plain_name(symbol->name);
+        name.text = name_of_symbol(binary, symbol);
     } else if (name.entry && name.entry == image->entry.address) {
         name.text = g_strdup("_start");
     } else {
-        name.text = g_strdup_printf("%s+0x%" PRIx64, binary->name,
-                                    ts_binary_shown_address(binary, name.entry, NULL));
+        name.text = g_strdup(signal_trampoline_name(code, function->entry))
+                        ?: g_strdup_printf("%s+0x%" PRIx64, binary->name,
+                                           ts_binary_shown_address(binary, name.entry, NULL));
     }
     return name;
 }
@@ -145,13 +154,9 @@ struct ts_name ts_name_at(const struct ts_binary *binary, struct ts_code *code, 
     return ts_name_of(binary, code, &function);
 }
 
-static void *load_sources(void *context)
+static void *load_sources(void *binary)
 {
-    const struct ts_binary *binary = context;
-    struct ts_binary_parts *parts = binary->parts;
-    if (g_once_init_enter(&parts->dwarf))
-        g_once_init_leave(&parts->dwarf, ts_dwarf_create(binary));
-    return parts->dwarf;
+    return load_dwarf(binary);
 }
 
 void ts_source_prepare(struct ts_binary *binary)
@@ -162,18 +167,59 @@ void ts_source_prepare(struct ts_binary *binary)
         parts->loader = g_thread_try_new("dwarf", load_sources, binary, NULL);
 }
 
+/* The DWARF of folded code is that of just one of its functions. */
+static bool is_folded(const struct ts_binary *binary, uint64_t address)
+{
+    const struct ts_image *image = &binary->image;
+    size_t end =
+        ts_count_up_to(image->symbols, image->symbol_count, sizeof *image->symbols, address);
+    const struct ts_symbol *symbol =
+        end ? ts_symbol_at(image, image->symbols[end - 1].address) : NULL;
+    return symbol && symbol + 1 < image->symbols + end &&
+           address - symbol->address < symbol->size &&
+           ts_name_table_is_folded(names_of(binary), symbol);
+}
+
+void ts_source_expect(const struct ts_binary *binary, uint64_t address)
+{
+    struct ts_binary_parts *parts = binary->parts;
+    struct ts_inlined_call calls[TS_MAX_SOURCE_FRAMES];
+    if (parts->runtime.source_at)
+        return;
+    g_mutex_lock(&parts->lock);
+    for (unsigned i = ts_dwarf_calls_at(load_dwarf((void *)binary), address, calls); i--;)
+        if (!calls[i].callee->user)
+            ts_name_table_inlined(names_of(binary), calls[i].callee);
+    g_mutex_unlock(&parts->lock);
+}
+
+static unsigned dwarf_source_at(const struct ts_binary *binary, uint64_t address,
+                                struct ts_source_frame out[TS_MAX_SOURCE_FRAMES])
+{
+    struct ts_dwarf *dwarf = load_dwarf((void *)binary);
+    struct ts_inlined_call calls[TS_MAX_SOURCE_FRAMES];
+    struct ts_source_place place = ts_dwarf_line_at(dwarf, address);
+    unsigned count = ts_dwarf_calls_at(dwarf, address, calls);
+    out[0] = (struct ts_source_frame){.file = place.file, .line = place.line};
+    if (count && is_folded(binary, address)) {
+        out[0] = (struct ts_source_frame){.file = calls[0].file, .line = calls[0].line};
+        return 1;
+    }
+    for (unsigned i = 0; i < count; i++) {
+        const struct ts_inlined_call *call = &calls[count - 1 - i];
+        out[i].function = ts_name_table_inlined(names_of(binary), call->callee);
+        out[i + 1] = (struct ts_source_frame){.file = call->file, .line = call->line};
+    }
+    return count + 1;
+}
+
 unsigned ts_source_at(const struct ts_binary *binary, uint64_t address,
                       struct ts_source_frame out[TS_MAX_SOURCE_FRAMES])
 {
     struct ts_binary_parts *parts = binary->parts;
-    g_mutex_lock(&parts->lock);
+    G_GNUC_UNUSED g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&parts->lock);
     /* A runtime's own tables are there in a stripped file too, and cost far less to read. */
     const struct ts_runtime *runtime = &parts->runtime;
     unsigned count = runtime->source_at ? runtime->source_at(runtime->state, address, out) : 0;
-    if (!count)
-        count = ts_dwarf_source_at(load_sources((void *)binary), address, out);
-    g_mutex_unlock(&parts->lock);
-    if (!count)
-        out[count++] = (struct ts_source_frame){0};
-    return count;
+    return count ?: dwarf_source_at(binary, address, out);
 }

@@ -1,7 +1,8 @@
 /* What a language runtime's own tables add to a binary while it is being opened. */
 #pragma once
 
-#include "symbols/names.h"
+#include "runtimes/source_frame.h"
+#include "symbols/binary.h"
 
 struct ts_runtime {
     void *state; /* Passed to each function, and never changed once the binary is open. */
@@ -10,6 +11,7 @@ struct ts_runtime {
     /* Optional. As ts_source_at, but 0 where it knows nothing. It is asked before the DWARF. */
     unsigned (*source_at)(const void *state, uint64_t address,
                           struct ts_source_frame out[TS_MAX_SOURCE_FRAMES]);
+    struct ts_range names; /* Where in our memory the names of its symbols are. */
 };
 
 /* False if `binary` is no Go program. Its segments and ts_binary_section are ready, its symbols are
