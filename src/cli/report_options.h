@@ -2,12 +2,15 @@
 #pragma once
 
 #include "formats/formats.h"
+#include "formats/read.h"
 #include "profile/filter.h"
+#include "profile/simplify.h"
 
 extern struct ts_report_options {
     char *format, *output;
     struct ts_read_options read;
     struct ts_filters filters;
+    struct ts_simplifications simplifications;
     struct ts_write_options write;
 } ts_report_options;
 
@@ -22,15 +25,20 @@ extern struct ts_report_options {
     {"ignore", 0, 0, G_OPTION_ARG_FILENAME_ARRAY, &ts_report_options.filters.ignore, \
      "Drop stacks with this function", "FUNCTION"}, \
     {"thread", 0, 0, G_OPTION_ARG_FILENAME_ARRAY, &ts_report_options.filters.threads, \
-     "Keep only the threads with this id or name", "THREAD"}, \
+     "Keep only the threads with this id or name, or that match it", "THREAD"}, \
     {"process", 0, 0, G_OPTION_ARG_FILENAME_ARRAY, &ts_report_options.filters.processes, \
-     "Keep only the processes with this id or name", "PROCESS"}, \
+     "Keep only the processes with this id or name, or whose command line matches it", "PROCESS"}, \
+    {"time", 0, G_OPTION_FLAG_FILENAME, G_OPTION_ARG_CALLBACK, ts_parse_time_range, \
+     "Keep only these seconds since the run began. Either may be left out", "FROM,TO"}, \
     {"min-percent", 0, 0, G_OPTION_ARG_CALLBACK, ts_parse_min_percent, \
      "Leave out functions that cost less", "PERCENT"}, \
-    {"collapse-recursion", 0, 0, G_OPTION_ARG_NONE, &ts_report_options.filters.collapse_recursion, \
+    {"collapse-recursion", 0, 0, G_OPTION_ARG_NONE, \
+     &ts_report_options.simplifications.collapse_recursion, \
      "Show each function once in a stack", NULL}, \
+    {"no-inline", 0, 0, G_OPTION_ARG_NONE, &ts_report_options.simplifications.no_inline, \
+     "Count inlined code for the function that holds it", NULL}, \
     {"event", 0, 0, G_OPTION_ARG_FILENAME, &ts_report_options.read.event, \
-     "Count this one of a file's events or sample types", "NAME"}, \
+     "Show this one of the profile's events, and not the first", "NAME"}, \
     {"sysroot", 0, 0, G_OPTION_ARG_FILENAME, &ts_report_options.read.sysroot, \
      "Look for binaries and debug files under DIR", "DIR"}, \
     {"kallsyms", 0, 0, G_OPTION_ARG_FILENAME, &ts_report_options.read.kallsyms, \
@@ -41,6 +49,8 @@ extern struct ts_report_options {
 bool ts_parse_percent(const char *option, const char *text, double *out, GError **error);
 
 gboolean ts_parse_min_percent(const char *option, const char *text, void *data, GError **error);
+
+gboolean ts_parse_time_range(const char *option, const char *text, void *data, GError **error);
 
 /* Opens the output, which must not be one of `inputs`, and checks the options that name paths. */
 struct ts_output *ts_open_report(char *const *inputs, GError **error);

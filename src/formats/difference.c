@@ -16,7 +16,8 @@ char *ts_describe_change(const struct ts_comparison *comparison)
     uint64_t old = comparison->totals[TS_OLD], new = comparison->totals[TS_NEW];
     g_autofree char *change = signed_change(old, new);
     return g_strdup_printf("%s -> %s %s (%s, %+.2f%%)", ts_grouped(old).text, ts_grouped(new).text,
-                           comparison->both->run.unit, change, ts_growth_percent(old, new));
+                           ts_describe_unit(ts_shown_metric(comparison->both)), change,
+                           ts_growth_percent(old, new));
 }
 
 /* The greater of its changes in self and inclusive cost, as a share of the greater total. */
@@ -56,7 +57,7 @@ static void print_row(const struct ts_printer *printer, const struct ts_comparis
     print_change(printer, old->inclusive, new->inclusive);
     if (comparison->has_calls)
         print_change(printer, old->calls, new->calls);
-    ts_print_text(printer, change->name);
+    ts_print_name(printer, change->name);
     fputc('\n', printer->out);
 }
 
@@ -64,6 +65,7 @@ void ts_write_text_difference(const struct ts_comparison *comparison, double min
 {
     static const char widest_heading[] = "Inclusive";
     struct ts_printer printer = ts_printer_of(comparison->both, out);
+
     uint64_t greater = MAX(comparison->totals[TS_OLD], comparison->totals[TS_NEW]);
     int width = printer.count_width =
         (int)MAX(strlen(ts_grouped(greater).text) + 1, strlen(widest_heading));
@@ -97,6 +99,11 @@ static json_t *measure_json(const struct ts_measure *measure, bool has_calls)
                      has_calls ? json_integer((json_int_t)measure->calls) : json_null());
 }
 
+static json_t *whole_json(struct ts_whole_share share)
+{
+    return share.known ? json_integer((json_int_t)share.whole) : json_null();
+}
+
 json_t *ts_json_comparison(const struct ts_comparison *comparison, double min_percent)
 {
     json_t *functions = json_array();
@@ -110,11 +117,15 @@ json_t *ts_json_comparison(const struct ts_comparison *comparison, double min_pe
                           measure_json(&change->sides[TS_OLD], comparison->has_calls), "new",
                           measure_json(&change->sides[TS_NEW], comparison->has_calls)));
     }
+    const struct ts_metric *metric = ts_shown_metric(comparison->both);
     g_autoptr(GPtrArray) caveats = ts_caveats(comparison->both);
-    return json_pack("{so sI sI so so}", "unit", ts_json_text(comparison->both->run.unit),
-                     "old_total", (json_int_t)comparison->totals[TS_OLD], "new_total",
-                     (json_int_t)comparison->totals[TS_NEW], "notes", ts_json_texts(caveats),
-                     "functions", functions);
+    return json_pack(
+        "{so so sI so so sI sI so so}", "unit", ts_json_text(metric->unit), "metric",
+        ts_json_text(metric->name), "period_ns", (json_int_t)ts_metric_period_ns(metric),
+        "old_whole", whole_json(comparison->wholeness[TS_OLD]), "new_whole",
+        whole_json(comparison->wholeness[TS_NEW]), "old_total",
+        (json_int_t)comparison->totals[TS_OLD], "new_total", (json_int_t)comparison->totals[TS_NEW],
+        "notes", ts_json_texts(caveats), "functions", functions);
 }
 
 void ts_write_json_difference(const struct ts_comparison *comparison, double min_percent, FILE *out)

@@ -1,6 +1,7 @@
 /* The call graph, for Graphviz. */
 #include "base/progress.h"
 #include "formats/print.h"
+#include "formats/rows.h"
 #include "formats/writers.h"
 
 #include <math.h>
@@ -55,14 +56,12 @@ static void put_edge(const struct ts_graph *graph, const struct ts_edge *edge, F
         put_cost(out, "", edge->inclusive, graph->total);
     if (graph->has_calls)
         fprintf(out, "%s×\\n", ts_grouped(edge->calls).text);
-    fprintf(out, "%s\", penwidth=%.2f, style=%s%s];\n",
-            edge->is_tail      ? "tail call"
-            : edge->is_inlined ? "inlined"
-                               : "",
+    g_autofree char *kind = ts_describe_edge(graph, edge);
+    fprintf(out, "%s\", penwidth=%.2f, style=%s%s];\n", kind ? kind : "",
             1 + ts_percent(edge->inclusive, graph->total) / 25,
-            edge->is_tail      ? "dashed"
-            : edge->is_inlined ? "dotted"
-                               : "solid",
+            edge->is_plain  ? "solid"
+            : edge->is_tail ? "dashed"
+                            : "dotted",
             ts_edge_is_in_cycle(graph, edge) ? ", color=\"#b0359a\"" : "");
 }
 
@@ -72,7 +71,7 @@ bool ts_write_dot(const struct ts_profile *profile, const struct ts_write_option
     g_auto(ts_graph) graph = ts_graph_of(profile, TS_WITH_EDGES);
     g_autofree char *total = ts_describe_total(profile);
     g_autofree bool *shown = g_new0(bool, profile->functions.count);
-    ts_graph_rank_by_inclusive(&graph);
+    uint32_t count = ts_choose_functions(&graph, options, TS_SORT_INCLUSIVE);
     ts_progress_clear();
     fputs("digraph truestack {\n  graph [fontname=\"sans-serif\", labelloc=t, label=\"", out);
     if (*profile->run.command)
@@ -82,12 +81,9 @@ bool ts_write_dot(const struct ts_profile *profile, const struct ts_write_option
           "style=\"filled,rounded\", color=gray50];\n"
           "  edge [fontname=\"sans-serif\", fontsize=10, color=gray40];\n",
           out);
-    for (uint32_t i = 0; i < graph.count; i++) {
-        uint32_t index = graph.ranking[i];
-        shown[index] =
-            ts_percent(graph.functions[index].inclusive, graph.total) >= options->min_percent;
-        if (shown[index])
-            put_node(&graph, index, out);
+    for (uint32_t i = 0; i < count; i++) {
+        shown[graph.ranking[i]] = true;
+        put_node(&graph, graph.ranking[i], out);
     }
     /* A recursive edge stays: in an exact graph it has calls but no cost of its own. */
     for (uint32_t i = 0; i < graph.edge_count; i++) {

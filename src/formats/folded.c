@@ -1,10 +1,12 @@
 /* Folded stacks: "main;work 42", a line for each stack. */
 #include "base/progress.h"
-#include "formats/input.h"
+#include "formats/readers.h"
 #include "formats/writers.h"
 #include "profile/outline.h"
+#include "profile/units.h"
 
 #include <inttypes.h>
+#include <math.h>
 
 static const char *const marks[TS_LABEL_THREAD + 1] = {
     [TS_LOCATION_KERNEL] = "_[k]",
@@ -18,6 +20,16 @@ static char *folded_name(const char *name)
     return g_strdelimit(ts_printable(*name ? name : "[unknown]"), ";", ':');
 }
 
+/* Weights that were read with fractions are written so again. */
+static void put_count(FILE *out, uint64_t count, uint64_t scale)
+{
+    fprintf(out, " %" PRIu64, count / scale);
+    if (count % scale)
+        fputc('.', out);
+    while (count %= scale)
+        fputc((int)('0' + count / (scale /= 10)), out);
+}
+
 static void write_stacks(const struct ts_profile *profile, struct ts_outline_options options,
                          FILE *out)
 {
@@ -28,6 +40,7 @@ static void write_stacks(const struct ts_profile *profile, struct ts_outline_opt
         g_ptr_array_add(names, g_strconcat(name, marks[outline.labels.items[i].kind], NULL));
     }
     ts_progress_clear();
+    uint64_t scale = ts_fraction_scale(ts_shown_metric(profile));
     g_autoptr(GString) line = g_string_new(NULL);
     g_autofree size_t *lengths = g_new0(size_t, outline.max_depth + 2);
     for (const struct ts_row *row = outline.rows; row < outline.rows + outline.count; row++) {
@@ -41,8 +54,9 @@ static void write_stacks(const struct ts_profile *profile, struct ts_outline_opt
         uint64_t old = outline.baseline ? outline.baseline[row - outline.rows].self : 0;
         fwrite(line->str, 1, line->len, out);
         if (outline.baseline)
-            fprintf(out, " %" PRIu64, old);
-        fprintf(out, " %" PRIu64 "\n", row->self - old);
+            put_count(out, old, scale);
+        put_count(out, row->self - old, scale);
+        fputc('\n', out);
     }
 }
 
@@ -64,63 +78,31 @@ void ts_write_folded_difference(const struct ts_comparison *comparison,
     write_stacks(comparison->both, (struct ts_outline_options){.baseline = true}, out);
 }
 
-/* A frame's text. Texts whose hashes collide take the next free hash. */
-struct known_frame {
-    uint64_t hash;
-
-    const char *text;
-    uint32_t length, location;
-};
-
 struct folded_reader {
     struct ts_input *input;
     struct ts_profile *profile;
-    TS_INTERNED(struct known_frame) frames;
+    struct ts_frame_texts frames;
     GArray *stack;
-    size_t name_bytes;
+    uint64_t scale;  /* What the file's counts are multiplied by. 0 until a fraction is met. */
     double fraction; /* What rounding has left over. */
 };
 
-static uint32_t new_location(struct folded_reader *reader, const char *text)
+struct folded_count {
+    uint64_t whole;
+    double fraction;
+};
+
+static uint32_t new_location(struct folded_reader *reader, const char *text, size_t length)
 {
-    g_autofree char *name = g_strstrip(g_strdup(text));
+    g_autofree char *name = g_strstrip(g_strndup(text, length));
     enum ts_location_kind kind = TS_LOCATION_NATIVE;
     for (enum ts_location_kind marked = 0; marked < TS_LOCATION_KINDS; marked++)
         if (marks[marked] && g_str_has_suffix(name, marks[marked]))
             kind = marked;
     if (marks[kind])
         name[strlen(name) - strlen(marks[kind])] = '\0';
-    reader->name_bytes += strlen(text);
-    if (reader->name_bytes > TS_MAX_NAME_BYTES ||
-        reader->profile->locations.count > TS_MAX_LOCATIONS / 2)
-        ts_input_fail(reader->input, "there are more names than the limit of 4 million or 512 MiB");
     return ts_profile_named_location(reader->profile, TS_NONE, 0, ts_kind_of_name(name, kind),
                                      name);
-}
-
-/* Most of a file is names that were seen before, so they are hashed a word at a time. */
-static uint32_t location_of(struct folded_reader *reader, const char *text, size_t length)
-{
-    struct known_frame wanted = {.hash = length};
-    uint64_t word = 0;
-    size_t at = 0;
-    for (; at + sizeof word <= length; at += sizeof word) {
-        memcpy(&word, text + at, sizeof word);
-        wanted.hash = ts_hash(wanted.hash, word);
-    }
-    for (; at < length; at++)
-        word = word << 8 | (uint8_t)text[at];
-    for (wanted.hash = ts_hash(wanted.hash, word);; wanted.hash++) {
-        uint32_t index = ts_intern(&reader->frames, &wanted, hash);
-        struct known_frame *known = &reader->frames.items[index];
-        if (!known->text) {
-            g_autofree char *copy = g_strndup(text, length);
-            *known = (struct known_frame){wanted.hash, ts_profile_string(reader->profile, copy),
-                                          length, new_location(reader, copy)};
-        }
-        if (known->length == length && !memcmp(known->text, text, length))
-            return known->location;
-    }
 }
 
 static bool parse_frames(struct folded_reader *reader, const char *text)
@@ -130,31 +112,30 @@ static bool parse_frames(struct folded_reader *reader, const char *text)
         end = strchrnul(text, ';');
         if (end == text)
             continue;
-        uint32_t location = location_of(reader, text, (size_t)(end - text));
-        g_array_append_val(reader->stack, location);
-        if (reader->stack->len > TS_MAX_TREE_FRAMES)
-            ts_input_fail(reader->input, "the stack has more than the limit of 30 million frames");
+        size_t length = (size_t)(end - text);
+        uint32_t *location = ts_frame_of_text(&reader->frames, reader->input, text, length);
+        if (*location == TS_NONE)
+            *location = new_location(reader, text, length);
+        ts_input_push_frame(reader->input, reader->stack, *location);
     }
     return !reader->input->error;
 }
 
-/* Some tools write times with a fraction. */
-static bool parse_weight(struct folded_reader *reader, const char *text, uint64_t *out)
+/* Some tools write times, such as 0.25 or 2.5e-05. */
+static bool parse_count(const char *text, struct folded_count *out)
 {
-    if (!ts_parse_count(&text, out))
-        return false;
-    if (*text == '.' && !text[1 + strspn(text + 1, "0123456789")]) {
-        double fraction = g_ascii_strtod(text, NULL);
-        if (fraction > 0)
-            ts_profile_note(reader->profile, "Counts with a fraction were rounded.");
-        reader->fraction += fraction;
-        if (reader->fraction >= 0.5) {
-            reader->fraction--;
-            ++*out;
-        }
+    const char *at = text;
+    *out = (struct folded_count){0};
+    if (ts_parse_count(&at, &out->whole) && !*at)
         return true;
-    }
-    return !*text;
+    char *end;
+    double whole, value = g_ascii_strtod(text, &end);
+    if (!strchr(G_CSET_DIGITS ".", *text) || text[strspn(text, G_CSET_DIGITS ".eE+-")] ||
+        end == text || *end || value >= (double)TS_MAX_TOTAL)
+        return false;
+    out->fraction = modf(value, &whole);
+    out->whole = (uint64_t)whole;
+    return true;
 }
 
 static char *last_word(char *line)
@@ -165,31 +146,112 @@ static char *last_word(char *line)
     return word;
 }
 
-static void read_folded(struct ts_input *input, struct ts_profile *profile)
+/* Cuts a count from the end of a line. */
+static bool cut_count(struct ts_input *input, char *line, struct folded_count *out)
 {
+    char *word = last_word(line);
+    if (input->options->column && !parse_count(word, out))
+        return ts_input_fail(
+            input, "diff takes two profiles, or one file of folded stacks with two counts");
+    if (!parse_count(word, out))
+        return ts_input_fail(
+            input, "\"%.40s\" is no count; a folded stack is like \"main;work 42\"", word);
+    while (word > line && g_ascii_isspace(word[-1]))
+        word--;
+    *word = '\0';
+    return true;
+}
 
-    g_autoptr(GArray) stack = g_array_new(FALSE, FALSE, sizeof(uint32_t));
-    struct folded_reader reader = {input, profile, .stack = stack};
+/* The next line's frames, or NULL. */
+static char *next_stack(struct ts_input *input, struct folded_count *chosen)
+{
+    char *line = ts_input_line(input);
+    while (line && line[0] == '#' && (!line[1] || g_ascii_isspace(line[1])))
+        line = ts_input_line(input);
+    unsigned column = input->options->column;
+    struct folded_count other;
+    return line && cut_count(input, line, column == 1 ? &other : chosen) &&
+                   (!column || cut_count(input, line, column == 1 ? chosen : &other))
+               ? line
+               : NULL;
+}
+
+/* The first unit in which all counts are whole, or in which the total is a billion or more. */
+static unsigned choose_unit(struct ts_input *input)
+{
+    static const double enough = 1e9, tolerance = 1e-4;
+    double total = 0;
+    unsigned needed = 0, unit = 0;
+    for (struct folded_count count; next_stack(input, &count);) {
+        total += (double)count.whole + count.fraction;
+        for (double scaled = count.fraction * pow(1000, needed);
+             needed + 1 < TS_FRACTION_UNITS &&
+             fabs(scaled - round(scaled)) > MIN(tolerance, scaled * tolerance);
+             scaled *= 1000)
+            needed++;
+    }
+    while (unit < needed && total * pow(1000, unit) < enough)
+        unit++;
+    return unit;
+}
+
+static uint64_t scale_count(struct folded_reader *reader, struct folded_count count)
+{
+    uint64_t scale = MAX(reader->scale, 1);
+    if (count.whole > TS_MAX_TOTAL / scale)
+        return UINT64_MAX;
+    double exact = reader->fraction + count.fraction * (double)scale,
+           rounded = MAX(round(exact), 0);
+    reader->fraction = exact - rounded;
+    return count.whole * scale + (uint64_t)rounded;
+}
+
+/* Returns false at the first fraction, if there is no scale yet. */
+static bool read_stacks(struct folded_reader *reader)
+{
+    struct ts_input *input = reader->input;
     struct ts_stack_adder adder;
-    ts_stack_adder_init(&adder, profile, input);
-    profile->run.foreign = true;
-    uint32_t thread = ts_profile_add_thread(profile, 0, 0, NULL, NULL);
-    for (char *line; (line = ts_input_line(input));) {
-        char *count = last_word(line);
-        uint64_t weight;
-        if (line[0] == '#' && (!line[1] || g_ascii_isspace(line[1])))
-            continue;
-        if (!parse_weight(&reader, count, &weight)) {
-            ts_input_fail(input, "\"%.40s\" is no count; a folded stack is like \"main;work 42\"",
-                          count);
-            break;
-        }
-        *count = '\0';
-        if (parse_frames(&reader, g_strchomp(line)))
-            ts_add_stack(&adder, thread, (uint32_t *)stack->data, stack->len, weight);
+    ts_stack_adder_init(&adder, reader->profile, input);
+    struct folded_count count, other;
+    bool has_stacks = false, all_have_two = !input->options->column;
+    char *line;
+    while ((line = next_stack(input, &count)) && (reader->scale || count.fraction <= 0)) {
+        has_stacks = true;
+        all_have_two =
+            all_have_two && last_word(line) != line && parse_count(last_word(line), &other);
+        uint64_t weight = scale_count(reader, count);
+        uint32_t node =
+            parse_frames(reader, line) && ts_count_amount(&adder, 0, weight)
+                ? ts_add_stack(&adder, 0, (uint32_t *)reader->stack->data, reader->stack->len)
+                : TS_NONE;
+        if (node != TS_NONE)
+            ts_column_add(&reader->profile->metrics.items->weights, node, weight);
     }
     ts_stack_adder_deinit(&adder);
-    ts_intern_deinit(&reader.frames.table);
+    input->line = 0;
+    if (!line && has_stacks && all_have_two)
+        ts_input_fail(
+            input,
+            "each line has two counts, so it is a comparison; \"truestack diff FILE\" shows it");
+    return !line;
+}
+
+static void read_folded(struct ts_input *input, struct ts_profile *profile)
+{
+    g_autoptr(GArray) stack = g_array_new(FALSE, FALSE, sizeof(uint32_t));
+    struct folded_reader reader = {input, profile, .stack = stack};
+    profile->run.foreign = true;
+    ts_profile_add_thread(profile, 0, 0, NULL, NULL);
+    ts_profile_metric(profile, TS_SAMPLES, NULL, 0);
+    if (!read_stacks(&reader)) {
+        ts_input_rewind(input);
+        profile->metrics.items->unit = ts_fraction_units[choose_unit(input)];
+        reader.scale = ts_fraction_scale(profile->metrics.items);
+        ts_input_rewind(input);
+        ts_profile_clear_stacks(profile);
+        read_stacks(&reader);
+    }
+    ts_frame_texts_deinit(&reader.frames);
 }
 
 /* Some line ends in a count, or the first is too long to tell. Reading says what else is wrong. */
@@ -198,7 +260,7 @@ static bool recognize(const char *head, size_t size)
     if (memchr(head, '\0', size))
         return false;
     g_autofree char *text = g_strndup(head, size);
-    return g_regex_match_simple("\\S[ \\t]+[0-9][0-9.]*[ \\t\\r]*$", text,
+    return g_regex_match_simple("\\S[ \\t]+[0-9.][0-9.eE+-]*[ \\t\\r]*$", text,
                                 G_REGEX_RAW | G_REGEX_MULTILINE | G_REGEX_NEWLINE_ANYCRLF, 0) ||
            (!strchr(g_strchug(text), '\n') && strchr(text, ';'));
 }

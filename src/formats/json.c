@@ -2,7 +2,9 @@
 
 #include "base/progress.h"
 #include "formats/print.h"
+#include "formats/rows.h"
 #include "formats/writers.h"
+#include "profile/units.h"
 #include "profile/wholeness.h"
 
 #include <inttypes.h>
@@ -38,38 +40,56 @@ static void add_wholeness(const struct ts_profile *profile, json_t *overview)
 
 static json_t *threads_of(const struct ts_profile *profile)
 {
-    g_autofree uint32_t *thread_of = g_new(uint32_t, profile->nodes.count);
-    g_autofree uint64_t *totals = g_new0(uint64_t, profile->threads->len);
-    for (uint32_t i = 0; i < profile->nodes.count; i++) {
-        const struct ts_node *node = &profile->nodes.items[i];
-        thread_of[i] = node->parent == TS_NONE ? node->location : thread_of[node->parent];
-        totals[thread_of[i]] += node->weight;
-    }
+    g_autofree uint64_t *totals = ts_thread_totals(profile);
     json_t *threads = json_array();
     for (uint32_t i = 0; i < profile->threads->len; i++) {
         const struct ts_profile_thread *thread = ts_profile_thread(profile, i);
         if (totals[i])
-            json_array_append_new(threads,
-                                  json_pack("{sI sI sI so so sI}", "id", (json_int_t)i, "pid",
-                                            (json_int_t)thread->pid, "tid", (json_int_t)thread->tid,
-                                            "name", ts_json_text(thread->name), "process",
-                                            ts_json_text(thread->process_name), "total",
-                                            (json_int_t)totals[i]));
+            json_array_append_new(
+                threads, json_pack("{sI sI sI so so so sI}", "id", (json_int_t)i, "pid",
+                                   (json_int_t)thread->pid, "tid", (json_int_t)thread->tid, "name",
+                                   ts_json_text(thread->name), "process",
+                                   ts_json_text(thread->process_name), "command",
+                                   ts_json_text(thread->command), "total", (json_int_t)totals[i]));
     }
     return threads;
+}
+
+static json_t *metrics_of(const struct ts_profile *profile)
+{
+    json_t *metrics = json_array();
+    TS_EACH_METRIC (metric, profile)
+        json_array_append_new(metrics,
+                              json_pack("{so so sI sI}", "name", ts_json_text(metric->name), "unit",
+                                        ts_json_text(metric->unit), "total",
+                                        (json_int_t)ts_metric_total(profile, metric), "period_ns",
+                                        (json_int_t)ts_metric_period_ns(metric)));
+    return metrics;
+}
+
+/* What is sampled: "" for instructions, and for samples of which the file says no more. */
+static json_t *event_of(const struct ts_metric *metric)
+{
+    g_autofree char *event = ts_plain_event(metric->name);
+    if (g_str_equal(event, "Ir") || g_str_equal(event, TS_SAMPLES))
+        return json_string("");
+    return ts_json_text(g_str_equal(event, "cpu") ? event : metric->name);
 }
 
 json_t *ts_json_overview(const struct ts_profile *profile)
 {
     const struct ts_run *run = &profile->run;
+    const struct ts_metric *metric = ts_shown_metric(profile);
     g_autoptr(GPtrArray) caveats = ts_caveats(profile);
     json_t *overview = json_pack(
-        "{so sI so so so so sI sI sI sI sI so so}", "unit", ts_json_text(run->unit), "total",
-        (json_int_t)ts_profile_total(profile), "command", ts_json_text(run->command), "event",
-        ts_json_text(run->event), "capture", ts_json_text(run->capture), "architecture",
-        ts_json_text(run->architecture), "period_ns", (json_int_t)run->period_ns, "start_ns",
-        (json_int_t)run->start_ns, "duration_ns", (json_int_t)run->duration_ns, "lost_samples",
-        (json_int_t)run->lost_samples, "unsampled_ns", (json_int_t)run->unsampled_ns, "notes",
+        "{so sI sI so so so so so so sI sI sI sI sb so so}", "unit", ts_json_text(metric->unit),
+        "total", (json_int_t)ts_profile_total(profile), "period_ns",
+        (json_int_t)ts_metric_period_ns(metric), "metric", ts_json_text(metric->name), "metrics",
+        metrics_of(profile), "command", ts_json_text(run->command), "event", event_of(metric),
+        "capture", ts_json_text(run->capture), "architecture", ts_json_text(run->architecture),
+        "start_ns", (json_int_t)run->start_ns, "duration_ns", (json_int_t)run->duration_ns,
+        "lost_samples", (json_int_t)run->lost_samples, "unsampled_ns",
+        (json_int_t)run->unsampled_ns, "partial", *run->partial != '\0', "notes",
         ts_json_texts(caveats), "threads", threads_of(profile));
     add_wholeness(profile, overview);
     return overview;
@@ -77,14 +97,81 @@ json_t *ts_json_overview(const struct ts_profile *profile)
 
 static char *quoted(const char *text)
 {
+    const char *at = text;
+    while (g_ascii_isprint(*at) && *at != '"' && *at != '\\')
+        at++;
+    if (!*at)
+        return g_strconcat("\"", text, "\"", NULL);
     g_autoptr(json_t) string = ts_json_text(text);
     return json_dumps(string, JSON_ENCODE_ANY | JSON_ENSURE_ASCII);
 }
 
-static const char *calls_text(const struct ts_graph *graph, uint64_t calls, char buffer[static 24])
+static const char *count_text(bool is_known, uint64_t count, char buffer[static 24])
 {
-    snprintf(buffer, 24, "%" PRIu64, calls);
-    return graph->has_calls ? buffer : "null";
+    if (!is_known)
+        return "null";
+    snprintf(buffer, 24, "%" PRIu64, count);
+    return buffer;
+}
+
+static void put_groups(const struct ts_profile *profile, const struct ts_write_options *options,
+                       FILE *out)
+{
+    struct ts_groups groups = ts_groups_of(profile, options->by);
+    uint32_t shown = ts_choose_groups(&groups, ts_profile_total(profile), options);
+    fputs(",\n \"groups\": [", out);
+    for (uint32_t i = 0; i < shown; i++) {
+        const struct ts_group *group = &groups.items[i];
+        g_autofree char *label = ts_group_label(profile, options->by, group), *name = quoted(label);
+        char inclusive[24];
+        fprintf(out, "%s\n  {\"name\": %s, \"self\": %" PRIu64 ", \"inclusive\": %s}", i ? "," : "",
+                name, group->self, count_text(groups.has_inclusive, group->inclusive, inclusive));
+    }
+    fputs("\n ]", out);
+    g_free(groups.items);
+}
+
+/* Sets the quoted `names` of those that it writes. */
+static void put_functions(const struct ts_graph *graph, uint32_t count, char **names, FILE *out)
+{
+    const struct ts_profile *profile = graph->profile;
+    fputs(",\n \"functions\": [", out);
+    for (uint32_t i = 0; i < count; i++) {
+        uint32_t index = graph->ranking[i];
+        const struct ts_graph_function *function = &graph->functions[index];
+        g_autofree char *module = quoted(ts_function_module_name(profile, index));
+        g_autofree char *file = quoted(profile->functions.items[index].file);
+        names[index] = quoted(profile->functions.items[index].name);
+        char calls[24];
+        fprintf(out,
+                "%s\n  {\"name\": %s, \"module\": %s, \"self\": %" PRIu64
+                ", \"inclusive\": %" PRIu64 ", \"calls\": %s, \"file\": %s, \"kind\": \"%s\"}",
+                i ? "," : "", names[index], module, function->self, function->inclusive,
+                count_text(graph->has_calls, function->calls, calls), file,
+                ts_location_kind_names[function->kind]);
+    }
+    fputs("\n ]", out);
+}
+
+static void put_arcs(const struct ts_graph *graph, char *const *names, FILE *out)
+{
+    fputs(",\n \"arcs\": [", out);
+    const char *separator = "";
+    for (const struct ts_edge *edge = graph->edges; edge < graph->edges + graph->edge_count;
+         edge++) {
+        if (!names[edge->caller] || !names[edge->callee])
+            continue;
+        char calls[24], tail_calls[24];
+        fprintf(out,
+                "%s\n  {\"caller\": %s, \"callee\": %s, \"calls\": %s, \"inclusive\": %" PRIu64
+                ", \"tail\": %s, \"tail_calls\": %s}",
+                separator, names[edge->caller], names[edge->callee],
+                count_text(graph->has_calls, edge->calls, calls), edge->inclusive,
+                edge->is_tail ? "true" : "false",
+                count_text(graph->has_calls, edge->tail_calls, tail_calls));
+        separator = ",";
+    }
+    fputs("\n ]", out);
 }
 
 /* A million arcs would make a large tree of objects, so rows are printed from quoted names. */
@@ -98,39 +185,11 @@ bool ts_write_json(const struct ts_profile *profile, const struct ts_write_optio
     ts_progress_clear();
     fputc('{', out);
     json_dumpf(overview, out, JSON_EMBED | JSON_ENSURE_ASCII);
-    fputs(",\n \"functions\": [", out);
-    char calls[24];
-    const char *separator = "";
-    for (uint32_t i = 0; i < graph.count; i++) {
-        uint32_t index = graph.ranking[i];
-        const struct ts_graph_function *function = &graph.functions[index];
-        if (ts_percent(function->inclusive, graph.total) < options->min_percent)
-            continue;
-        g_autofree char *module = quoted(ts_function_module_name(profile, index));
-        g_autofree char *file = quoted(profile->functions.items[index].file);
-        char *name = names->pdata[index] = quoted(profile->functions.items[index].name);
-        fprintf(out,
-                "%s\n  {\"name\": %s, \"module\": %s, \"self\": %" PRIu64
-                ", \"inclusive\": %" PRIu64 ", \"calls\": %s, \"file\": %s, \"kind\": \"%s\"}",
-                separator, name, module, function->self, function->inclusive,
-                calls_text(&graph, function->calls, calls), file,
-                ts_location_kind_names[function->kind]);
-        separator = ",";
-    }
-    fputs("\n ],\n \"arcs\": [", out);
-    separator = "";
-    for (uint32_t i = 0; i < graph.edge_count; i++) {
-        const struct ts_edge *edge = &graph.edges[i];
-        const char *caller = names->pdata[edge->caller], *callee = names->pdata[edge->callee];
-        if (!caller || !callee)
-            continue;
-        fprintf(out,
-                "%s\n  {\"caller\": %s, \"callee\": %s, \"calls\": %s, \"inclusive\": %" PRIu64
-                ", \"tail\": %s}",
-                separator, caller, callee, calls_text(&graph, edge->calls, calls), edge->inclusive,
-                edge->is_tail ? "true" : "false");
-        separator = ",";
-    }
-    fputs("\n ]}\n", out);
+    if (options->by)
+        put_groups(profile, options, out);
+    put_functions(&graph, ts_choose_functions(&graph, options, TS_SORT_SELF), (char **)names->pdata,
+                  out);
+    put_arcs(&graph, (char **)names->pdata, out);
+    fputs("}\n", out);
     return true;
 }

@@ -1,10 +1,11 @@
 /* The tables of a pprof file may follow the samples that use them, and the samples are too many to
  * hold. So one pass gathers all that is not a sample, and a second takes a sample at a time. */
 #include "core/base/reader.h"
-#include "formats/input.h"
 #include "formats/metadata.h"
+#include "formats/readers.h"
 #include "pprof.pb-c.h"
 #include "profile/naming.h"
+#include "profile/time_log.h"
 #include "symbols/binary.h"
 
 #include <inttypes.h>
@@ -17,7 +18,7 @@ enum {
     MAX_FIELDS = 1 << 24,
     MAX_SAMPLE_BYTES = 1 << 25,
     MAX_INLINED = 1024,
-    MAX_THREADS = 1 << 20,
+
     SAMPLE_FIELD = 2,
 };
 
@@ -35,22 +36,19 @@ struct by_id {
 };
 typedef TS_INTERNED(struct by_id) id_table;
 
-struct known_thread {
-    const char *name, *process_name; /* In the string table. */
-    uint32_t pid, tid;
-
-    uint32_t index;
-};
-
 struct reader {
     struct ts_input *input;
     struct ts_profile *profile;
     struct ts_arena arena;
     ProtobufCAllocator allocator;
     const Pprof__Profile *tables;
-    size_t value_index;
+    struct ts_metadata metadata;
+    uint32_t metrics[2 * TS_MAX_METRICS]; /* By column. TS_NONE for one that is skipped. */
+    bool is_bad[TS_MAX_METRICS];          /* By metric. */
+    /* In another tool's file, the metrics of samples and of the time that they stand for. */
+    uint32_t samples, time;
     id_table mappings, functions, locations;
-    TS_INTERNED(struct known_thread) threads;
+    struct ts_thread_table threads;
     GArray *stack;
     struct ts_stack_adder adder;
 };
@@ -137,53 +135,98 @@ static const char *string_at(struct reader *reader, int64_t index)
     return "";
 }
 
-/* A count of samples if there is one, since a time can be had from that and the period. */
-static bool choose_value(struct reader *reader)
-{
-    const Pprof__Profile *tables = reader->tables;
-    const char *asked = reader->input->options->event;
-    const char *wanted[] = {asked, "samples", string_at(reader, tables->default_sample_type)};
-    for (size_t w = !asked; w < (asked ? 1 : G_N_ELEMENTS(wanted)); w++)
-        for (reader->value_index = 0; reader->value_index < tables->n_sample_type;
-             reader->value_index++)
-            if (g_str_equal(string_at(reader, tables->sample_type[reader->value_index]->type),
-                            wanted[w]))
-                return true;
-    reader->value_index = tables->n_sample_type - 1;
-    g_autoptr(GString) names = g_string_new(NULL);
-    for (size_t i = 0; asked && i < MIN(tables->n_sample_type, 20); i++)
-        g_string_append_printf(names, " %.40s", string_at(reader, tables->sample_type[i]->type));
-    return !asked ||
-           ts_input_fail(reader->input, "it has no event \"%s\", only:%s", asked, names->str);
-}
-
 static void read_run(struct reader *reader)
 {
+    enum { MAX_COMMENTS = 4096 };
     static const char prefix[] = "#truestack ";
     const Pprof__Profile *tables = reader->tables;
-    struct ts_profile *profile = reader->profile;
-    struct ts_run *run = &profile->run;
+    struct ts_run *run = &reader->profile->run;
     run->foreign = true;
-    run->start_ns = (uint64_t)MAX(tables->time_nanos, 0);
-    run->duration_ns = (uint64_t)MAX(tables->duration_nanos, 0);
-    if (tables->period_type &&
-        g_str_equal(string_at(reader, tables->period_type->unit), "nanoseconds")) {
-        run->event = ts_profile_string(profile, string_at(reader, tables->period_type->type));
-        run->period_ns = (uint64_t)MAX(tables->period, 0);
-    }
-    for (size_t i = 0; i < MIN(tables->n_comment, 2000); i++) {
+    run->start_ns = (uint64_t)CLAMP(tables->time_nanos, 0, (int64_t)TS_MAX_TOTAL);
+    run->duration_ns = (uint64_t)CLAMP(tables->duration_nanos, 0, (int64_t)TS_MAX_TOTAL);
+    for (size_t i = 0; i < MIN(tables->n_comment, MAX_COMMENTS); i++) {
         const char *comment = string_at(reader, tables->comment[i]);
         if (g_str_has_prefix(comment, prefix))
-            ts_metadata_parse(profile, comment + strlen(prefix));
+            ts_metadata_parse(&reader->metadata, reader->profile, comment + strlen(prefix));
     }
-    const Pprof__ValueType *type = tables->sample_type[reader->value_index];
+}
+
+static uint32_t add_metric(struct reader *reader, size_t column)
+{
+    const Pprof__ValueType *type = reader->tables->sample_type[column];
+    const struct ts_described_column *own = reader->metadata.columns;
+    if (reader->metadata.version)
+        return column < TS_MAX_METRICS && own[column].name
+                   ? ts_input_add_metric(reader->input, reader->profile, own[column].name,
+                                         own[column].unit, own[column].period)
+                   : TS_NONE;
     const char *name = string_at(reader, type->type), *unit = string_at(reader, type->unit);
     bool counted = g_str_equal(unit, "count") || !*unit;
-    run->unit = ts_profile_string(profile, counted ? name : unit);
-    if (!counted)
-        run->event = ts_profile_string(profile, name);
-    if (!g_str_equal(run->unit, "samples"))
-        run->period_ns = 0;
+    return ts_input_add_metric(reader->input, reader->profile, *name ? name : TS_SAMPLES,
+                               counted ? NULL : unit, 0);
+}
+
+/* Another tool's count of samples is shown first, as ours is. */
+static void find_samples(struct reader *reader)
+{
+    const Pprof__Profile *tables = reader->tables;
+    struct ts_profile *profile = reader->profile;
+    const char *event =
+        tables->period_type && tables->period > 0 &&
+                g_str_equal(string_at(reader, tables->period_type->unit), TS_NANOSECONDS)
+            ? string_at(reader, tables->period_type->type)
+            : NULL;
+    for (uint32_t i = 0; i < profile->metrics.count; i++) {
+        struct ts_metric *metric = &profile->metrics.items[i];
+        if (g_str_equal(metric->name, TS_SAMPLES) && g_str_equal(metric->unit, TS_SAMPLES)) {
+            profile->shown = reader->samples = i;
+            metric->period = event ? MIN((uint64_t)tables->period, TS_MAX_TOTAL) : 0;
+        } else if (event && g_str_equal(metric->name, event)) {
+            reader->time = i;
+        }
+    }
+    if (reader->samples != TS_NONE && reader->time == TS_NONE && event && *event)
+        profile->metrics.items[reader->samples].name = ts_profile_string(profile, event);
+}
+
+static bool read_metrics(struct reader *reader)
+{
+    const Pprof__Profile *tables = reader->tables;
+    struct ts_profile *profile = reader->profile;
+    if (tables->n_sample_type > G_N_ELEMENTS(reader->metrics))
+        return ts_input_fail(reader->input, "it has more than the limit of 1,024 events");
+    const char *usual = string_at(reader, tables->default_sample_type);
+    bool found = false;
+    for (size_t i = 0; i < tables->n_sample_type; i++) {
+        reader->metrics[i] = add_metric(reader, i);
+        if (reader->metrics[i] == TS_NONE || found)
+            continue;
+        profile->shown = reader->metrics[i];
+        found = g_str_equal(string_at(reader, tables->sample_type[i]->type), usual);
+    }
+    if (!reader->metadata.version)
+        find_samples(reader);
+    return !reader->input->error &&
+           (profile->metrics.count || fail_damaged(reader->input, "it describes no sample type"));
+}
+
+/* Samples and their time are one metric, if the one is always the other times the period. */
+static void join_samples_and_time(struct reader *reader)
+{
+    struct ts_profile *profile = reader->profile;
+    if (reader->samples == TS_NONE || reader->time == TS_NONE)
+        return;
+    struct ts_metric *samples = &profile->metrics.items[reader->samples];
+    const struct ts_metric *time = &profile->metrics.items[reader->time];
+    if (reader->is_bad[reader->time] || !g_str_equal(time->unit, TS_NANOSECONDS))
+        return;
+    for (uint32_t i = 0; i < profile->nodes.count; i++)
+        if (ts_column_at(&samples->weights, i) * samples->period != ts_column_at(&time->weights, i))
+            return;
+    samples->name = time->name;
+    ts_profile_remove_metric(profile, reader->time);
+    memmove(&reader->is_bad[reader->time], &reader->is_bad[reader->time + 1],
+            profile->metrics.count - reader->time);
 }
 
 static const struct by_id *find_id(struct reader *reader, id_table *table, uint64_t id,
@@ -304,7 +347,7 @@ static void read_locations(struct reader *reader)
 
 static uint32_t thread_of(struct reader *reader, const Pprof__Sample *sample)
 {
-    struct known_thread thread = {.index = TS_NONE};
+    struct ts_thread_key thread = {0};
     for (size_t i = 0; i < sample->n_label; i++) {
         const Pprof__Label *label = sample->label[i];
         const char *key = string_at(reader, label->key);
@@ -316,24 +359,59 @@ static uint32_t thread_of(struct reader *reader, const Pprof__Sample *sample)
             thread.name = string_at(reader, label->str);
         else if (g_str_equal(key, "process"))
             thread.process_name = string_at(reader, label->str);
+        else if (g_str_equal(key, "command"))
+            thread.command = string_at(reader, label->str);
     }
-    uint32_t index = ts_intern(&reader->threads, &thread, tid);
-    if (reader->threads.items[index].index == TS_NONE)
-        reader->threads.items[index].index = ts_profile_add_thread(
-            reader->profile, thread.pid, thread.tid, thread.name, thread.process_name);
-    if (index >= MAX_THREADS)
-        ts_input_fail(reader->input, "it has more than the limit of a million threads");
-    return reader->threads.items[index].index;
+    return ts_input_thread(reader->input, &reader->threads, reader->profile, thread);
+}
+
+static bool add_times(struct reader *reader, const Pprof__Sample *sample, uint32_t node)
+{
+    const uint64_t *times = sample->truestack_times, slot_ns = reader->tables->truestack_slot_nanos;
+    size_t count = sample->n_truestack_times, at = 0;
+    if (count && (!slot_ns || slot_ns > TS_MAX_TOTAL / TS_MAX_LOG_SLOTS))
+        return false;
+    for (uint64_t least_column = 0; at + 2 <= count;) {
+        uint64_t column = times[at++], entries = times[at++], slot = 0;
+        if (column < least_column || column >= sample->n_value || entries > (count - at) / 2 ||
+            reader->metrics[column] == TS_NONE || reader->is_bad[reader->metrics[column]])
+            return false;
+        least_column = column + 1;
+        ts_log_widen(reader->profile, slot_ns);
+        for (uint64_t left = (uint64_t)sample->value[column]; entries--; at += 2) {
+            if (times[at] >= TS_MAX_LOG_SLOTS - slot || times[at + 1] > left)
+                return false;
+            slot += times[at];
+            left -= times[at + 1];
+            ts_log_add(reader->profile, node, reader->metrics[column], slot * slot_ns,
+                       times[at + 1]);
+        }
+    }
+    return at == count;
+}
+
+static bool add_values(struct reader *reader, const Pprof__Sample *sample, uint32_t node)
+{
+    for (size_t i = 0; i < sample->n_value; i++) {
+        uint32_t metric = reader->metrics[i];
+        if (metric == TS_NONE)
+            continue;
+        reader->is_bad[metric] |= sample->value[i] < 0;
+        if (reader->is_bad[metric])
+            continue;
+        if (!ts_count_amount(&reader->adder, metric, (uint64_t)sample->value[i]))
+            return false;
+        ts_column_add(&reader->profile->metrics.items[metric].weights, node,
+                      (uint64_t)sample->value[i]);
+    }
+    return add_times(reader, sample, node) ||
+           fail_damaged(reader->input, "a sample's times are malformed");
 }
 
 static bool add_sample(struct reader *reader, const Pprof__Sample *sample)
 {
     if (!sample || sample->n_value != reader->tables->n_sample_type)
         return fail_damaged(reader->input, "a sample is malformed");
-    int64_t weight = sample->value[reader->value_index];
-    if (weight < 0)
-        return ts_input_fail(reader->input, "it has negative values, so it is a difference; give "
-                                            "the two profiles to \"truestack diff\"");
     size_t count = sample->n_location_id;
     uint32_t *stack = (uint32_t *)g_array_set_size(reader->stack, count)->data;
     for (size_t i = 0; i < count; i++) {
@@ -343,7 +421,8 @@ static bool add_sample(struct reader *reader, const Pprof__Sample *sample)
             return false;
         stack[count - 1 - i] = location->index;
     }
-    return ts_add_stack(&reader->adder, thread_of(reader, sample), stack, count, (uint64_t)weight);
+    uint32_t node = ts_add_stack(&reader->adder, thread_of(reader, sample), stack, count);
+    return node != TS_NONE && add_values(reader, sample, node);
 }
 
 static void read_samples(struct reader *reader)
@@ -364,18 +443,22 @@ static void read_samples(struct reader *reader)
 static void read_pprof(struct ts_input *input, struct ts_profile *profile)
 {
     g_autoptr(GArray) stack = g_array_new(FALSE, FALSE, sizeof(uint32_t));
-    struct reader reader = {input, profile, .stack = stack};
+    struct reader reader = {input, profile, .samples = TS_NONE, .time = TS_NONE, .stack = stack};
     ts_stack_adder_init(&reader.adder, profile, input);
-    if (read_tables(&reader) && choose_value(&reader)) {
+    if (read_tables(&reader))
         read_run(&reader);
+    if (!input->error && read_metrics(&reader)) {
         read_locations(&reader);
         read_samples(&reader);
+        join_samples_and_time(&reader);
+        ts_input_drop_metrics(input, profile, reader.is_bad);
+        ts_metadata_upgrade(&reader.metadata, profile);
     }
     ts_stack_adder_deinit(&reader.adder);
     ts_intern_deinit(&reader.mappings.table);
     ts_intern_deinit(&reader.functions.table);
     ts_intern_deinit(&reader.locations.table);
-    ts_intern_deinit(&reader.threads.table);
+    ts_intern_deinit(&reader.threads.known.table);
     g_free(reader.arena.base);
 }
 

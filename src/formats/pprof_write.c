@@ -10,7 +10,14 @@
 #include <unistd.h>
 #include <zlib.h>
 
-enum { LABELS = 4, BUFFER_BYTES = 1 << 17 };
+enum { LABELS = 5, BUFFER_BYTES = 1 << 17 };
+
+struct pprof_column {
+    const struct ts_metric *metric;
+    const char *type, *unit;
+    uint64_t factor;
+    bool is_copy; /* The time that the column before stands for, which we do not read back. */
+};
 
 struct writer {
     const struct ts_profile *profile;
@@ -18,7 +25,7 @@ struct writer {
     GByteArray *packed;
     GHashTable *string_indices;
     GPtrArray *strings;
-    size_t value_count;
+    GArray *columns; /* struct pprof_column */
 
     /* From our indices to the file's ids. Only what is used is written, and its ids count up from 1
      * with no gaps, which Parca demands. */
@@ -61,32 +68,91 @@ static Pprof__ValueType value_type(struct writer *writer, const char *type, cons
     return message;
 }
 
-static void put_header(struct writer *writer)
+/* Other tools expect a profile of time to have a column of samples and one of nanoseconds. */
+static void add_columns(struct writer *writer, const struct ts_metric *metric, bool *has_samples)
 {
-    const struct ts_run *run = &writer->profile->run;
-    bool measured = g_str_equal(run->unit, "nanoseconds") || g_str_equal(run->unit, "bytes");
-    Pprof__ValueType types[] = {
-        measured ? value_type(writer, run->event, run->unit)
-                 : value_type(writer, run->unit, "count"),
-        value_type(writer, g_str_equal(run->event, "wall") ? "wall" : "cpu", "nanoseconds"),
-    };
-    bool timed = run->period_ns && ts_profile_total(writer->profile) <= INT64_MAX / run->period_ns;
+    uint64_t period = ts_metric_period_ns(metric);
+    bool timed = period && !g_str_equal(metric->name, TS_SAMPLES) &&
+                 ts_column_sum(&metric->weights) <= TS_MAX_TOTAL / period;
+    bool counted =
+        g_str_has_prefix(metric->name, metric->unit) || g_str_equal(metric->unit, TS_SAMPLES);
+    struct pprof_column column = {metric, metric->name, counted ? "count" : metric->unit, 1, false};
+    if (g_str_equal(metric->name, "Ir"))
+        column = (struct pprof_column){metric, "instructions", "count", 1, false};
+    bool as_samples = timed && !*has_samples;
+    if (as_samples)
+        column.type = TS_SAMPLES;
+    if (as_samples || !timed)
+        g_array_append_val(writer->columns, column);
+    column = (struct pprof_column){metric, metric->name, TS_NANOSECONDS, period, as_samples};
+    if (timed)
+        g_array_append_val(writer->columns, column);
+    *has_samples |= as_samples;
+}
+
+static void choose_columns(struct writer *writer)
+{
+    const struct ts_profile *profile = writer->profile;
+    bool has_samples = false;
+    TS_EACH_METRIC (metric, profile)
+        has_samples |= g_str_equal(metric->name, TS_SAMPLES);
+    TS_EACH_METRIC (metric, profile)
+        if (!metric->is_derived)
+            add_columns(writer, metric, &has_samples);
+    if (!writer->columns->len)
+        add_columns(writer, ts_shown_metric(profile), &has_samples);
+}
+
+static const struct pprof_column *column_at(const struct writer *writer, unsigned index)
+{
+    return &g_array_index(writer->columns, struct pprof_column, index);
+}
+
+static void put_comments(struct writer *writer)
+{
     g_autoptr(GPtrArray) lines = ts_metadata_lines(writer->profile);
+    for (unsigned i = 0; i < writer->columns->len; i++) {
+        const struct pprof_column *column = column_at(writer, i);
+        if (!column->is_copy)
+            g_ptr_array_add(lines, ts_metadata_column(i, column->metric,
+                                                      column->factor > 1 ? column->unit
+                                                                         : column->metric->unit));
+    }
     g_autofree int64_t *comments = g_new(int64_t, lines->len);
     for (unsigned i = 0; i < lines->len; i++) {
         g_autofree char *comment = g_strconcat("#truestack ", lines->pdata[i], NULL);
         comments[i] = string_index(writer, comment);
     }
     Pprof__Profile part = PPROF__PROFILE__INIT;
-    part.n_sample_type = writer->value_count = timed ? 2 : 1;
-    part.sample_type = (Pprof__ValueType *[]){&types[0], &types[1]};
-    part.default_sample_type = types[0].type;
-    part.period_type = &types[timed];
-    part.period = timed ? (int64_t)run->period_ns : 1;
-    part.time_nanos = (int64_t)run->start_ns;
-    part.duration_nanos = (int64_t)run->duration_ns;
     part.n_comment = lines->len;
     part.comment = comments;
+    put(writer, &part);
+}
+
+static void put_header(struct writer *writer)
+{
+    const struct ts_profile *profile = writer->profile;
+    const struct pprof_column *first = NULL, *last = NULL; /* Of the shown metric. */
+    for (unsigned i = 0; i < writer->columns->len; i++) {
+        const struct pprof_column *column = column_at(writer, i);
+        Pprof__ValueType type = value_type(writer, column->type, column->unit);
+        PUT_ONE(writer, sample_type, type);
+        if (column->metric == ts_shown_metric(profile) || !i) {
+            last = column;
+            first = column->is_copy ? first : column;
+        }
+    }
+    g_assert(first && last);
+    bool is_timed = ts_metric_period_ns(last->metric);
+    Pprof__ValueType period_type =
+        value_type(writer, last->type, is_timed ? TS_NANOSECONDS : last->unit);
+    Pprof__Profile part = PPROF__PROFILE__INIT;
+    part.default_sample_type = string_index(writer, first->type);
+    part.period_type = &period_type;
+    part.period = (int64_t)MAX(last->metric->period, 1);
+    part.time_nanos = (int64_t)profile->run.start_ns;
+    part.duration_nanos = (int64_t)profile->run.duration_ns;
+    part.truestack_slot_nanos = profile->slot_ns;
     put(writer, &part);
 }
 
@@ -159,7 +225,8 @@ static size_t label_thread(struct writer *writer, const struct ts_profile_thread
     } all[LABELS] = {{"pid", "", thread->pid},
                      {"tid", "", thread->tid},
                      {"process", thread->process_name, 0},
-                     {"thread", thread->name, 0}};
+                     {"thread", thread->name, 0},
+                     {"command", thread->command, 0}};
     size_t count = 0;
     for (size_t i = 0; i < LABELS; i++) {
         if (!all[i].number && !*all[i].text)
@@ -172,16 +239,63 @@ static size_t label_thread(struct writer *writer, const struct ts_profile_thread
     return count;
 }
 
+/* The log is sorted by node. */
+static const struct ts_log_entry *first_entry(const struct ts_metric *metric, uint32_t node)
+{
+    uint32_t low = 0;
+    for (uint32_t high = metric->log.count; low < high;) {
+        uint32_t middle = low + (high - low) / 2;
+        if (metric->log.items[middle].node < node)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return &metric->log.items[low];
+}
+
+static void add_times(GArray *times, unsigned index, const struct pprof_column *column,
+                      uint32_t node)
+{
+    const struct ts_log_entry *end = column->metric->log.items + column->metric->log.count;
+    unsigned start = times->len;
+    g_array_append_vals(times, (uint64_t[]){index, 0}, 2);
+    uint32_t slot = 0;
+    for (const struct ts_log_entry *entry = first_entry(column->metric, node);
+         entry < end && entry->node == node; slot = entry++->slot) {
+        g_array_append_vals(times, (uint64_t[]){entry->slot - slot, entry->amount * column->factor},
+                            2);
+        g_array_index(times, uint64_t, start + 1)++;
+    }
+    if (times->len == start + 2)
+        g_array_set_size(times, start);
+}
+
+static void put_sample(struct writer *writer, Pprof__Sample sample, uint32_t node, GArray *times)
+{
+    g_array_set_size(times, 0);
+    for (unsigned i = 0; i < writer->columns->len; i++) {
+        const struct pprof_column *column = column_at(writer, i);
+        sample.value[i] = (int64_t)(ts_column_at(&column->metric->weights, node) * column->factor);
+        if (sample.value[i] && column->metric->log.count && !column->is_copy)
+            add_times(times, i, column, node);
+    }
+    sample.n_truestack_times = times->len;
+    sample.truestack_times = (uint64_t *)times->data;
+    PUT_ONE(writer, sample, sample);
+}
+
 static void put_samples(struct writer *writer)
 {
     const struct ts_profile *profile = writer->profile;
-    g_auto(ts_preorder) tree = ts_preorder_of(profile);
+    g_auto(ts_preorder) tree = ts_preorder_of_all(profile);
+    g_autofree int64_t *values = g_new(int64_t, writer->columns->len);
+    g_autoptr(GArray) times = g_array_new(FALSE, FALSE, sizeof(uint64_t));
     g_autofree uint64_t *ids = g_new(uint64_t, tree.max_depth + 1); /* The root is last. */
     Pprof__Label labels[LABELS];
     Pprof__Sample sample = PPROF__SAMPLE__INIT;
-    sample.label = (Pprof__Label *[]){&labels[0], &labels[1], &labels[2], &labels[3]};
-    sample.value = (int64_t[2]){0};
-    sample.n_value = writer->value_count;
+    sample.label = (Pprof__Label *[]){&labels[0], &labels[1], &labels[2], &labels[3], &labels[4]};
+    sample.value = values;
+    sample.n_value = writer->columns->len;
     for (uint32_t i = 0; i < tree.count; i++) {
         const struct ts_context *context = &tree.contexts[i];
         sample.location_id = &ids[tree.max_depth - context->depth];
@@ -196,9 +310,7 @@ static void put_samples(struct writer *writer)
         }
         if (!context->self)
             continue;
-        sample.value[0] = (int64_t)context->self;
-        sample.value[1] = (int64_t)(context->self * profile->run.period_ns);
-        PUT_ONE(writer, sample, sample);
+        put_sample(writer, sample, context->node, times);
         ts_progress("Writing stacks", i, tree.count);
     }
 }
@@ -227,17 +339,21 @@ bool ts_write_pprof(const struct ts_profile *profile,
     g_autofree Pprof__Mapping *mappings = g_new0(Pprof__Mapping, profile->modules.count);
     g_autofree uint32_t *function_ids = g_new0(uint32_t, profile->functions.count);
     g_autofree uint32_t *mapping_ids = g_new0(uint32_t, profile->modules.count);
+    g_autoptr(GArray) columns = g_array_new(FALSE, FALSE, sizeof(struct pprof_column));
     struct writer writer = {profile,
                             file,
                             packed,
                             indices,
                             strings,
+                            columns,
                             .location_ids = location_ids,
                             .function_ids = function_ids,
                             .mapping_ids = mapping_ids,
                             .mappings = mappings};
     string_index(&writer, "");
+    choose_columns(&writer);
     put_header(&writer);
+    put_comments(&writer);
     put_samples(&writer);
     put_mappings_and_strings(&writer);
     int status;

@@ -2,6 +2,7 @@
 
 #include "base/output.h"
 #include "base/progress.h"
+#include "profile/units.h"
 #include "profile/wholeness.h"
 
 #include <inttypes.h>
@@ -78,18 +79,23 @@ char *ts_brief_name(const char *name)
         g_once_init_leave(&arguments, g_regex_new("(?<=\\w)(?<!operator)(<(?:[^<>]++|(?1))*+>)",
                                                   G_REGEX_RAW, 0, NULL));
     size_t length = strlen(name);
-    char *brief = length > BRIEF_LENGTH && length < MAX_BRIEFED_LENGTH
+    char *brief = length > BRIEF_LENGTH && length < MAX_BRIEFED_LENGTH && strchr(name, '<')
                       ? g_regex_replace_literal(arguments, name, -1, 0, "<...>", 0, NULL)
                       : NULL;
     return brief ? brief : g_strdup(name);
+}
+
+void ts_print_name(const struct ts_printer *printer, const char *name)
+{
+    g_autofree char *brief = printer->full_names ? NULL : ts_brief_name(name);
+    ts_print_text(printer, brief ? brief : name);
 }
 
 void ts_print_function(const struct ts_printer *printer, uint32_t function)
 {
     const char *name = printer->profile->functions.items[function].name;
     const char *module = ts_function_module_name(printer->profile, function);
-    g_autofree char *brief = printer->brief ? ts_brief_name(name) : NULL;
-    ts_print_text(printer, brief ? brief : name);
+    ts_print_name(printer, name);
     if (!*module || (g_str_has_prefix(name, module) && name[strlen(module)] == '+'))
         return;
     fprintf(printer->out, "  %s%s", printer->colours->dim, *module == '[' ? "" : "(");
@@ -97,27 +103,58 @@ void ts_print_function(const struct ts_printer *printer, uint32_t function)
     fprintf(printer->out, "%s%s", *module == '[' ? "" : ")", printer->colours->plain);
 }
 
+const char *ts_describe_unit(const struct ts_metric *metric)
+{
+    return g_str_has_prefix(metric->name, metric->unit) ? metric->name : metric->unit;
+}
+
 char *ts_describe_total(const struct ts_profile *profile)
 {
-    const struct ts_run *run = &profile->run;
-    uint64_t total = ts_profile_total(profile);
+    const struct ts_metric *metric = ts_shown_metric(profile);
+    uint64_t total = ts_profile_total(profile), period_ns = ts_metric_period_ns(metric);
+    const char *unit = ts_describe_unit(metric);
+    g_autofree char *event = ts_plain_event(metric->name);
     GString *text = g_string_new(ts_grouped(total).text);
     g_string_append_printf(text, " %s",
-                           total == 1 && g_str_equal(run->unit, "samples") ? "sample" : run->unit);
-    if (run->period_ns)
+                           total == 1 && g_str_equal(unit, TS_SAMPLES) ? "sample" : unit);
+    if (period_ns) {
+        const char *clock = g_str_equal(event, "wall") ? "wall-clock"
+                            : g_str_equal(event, "cpu") || g_str_equal(event, TS_SAMPLES) ? "CPU"
+                                                                                          : event;
         g_string_append_printf(text, ", %.2f s of %s time at %.0f Hz",
-                               (double)total * (double)run->period_ns / nanoseconds,
-                               g_str_equal(run->event, "wall") ? "wall-clock" : "CPU",
-                               nanoseconds / (double)run->period_ns);
-    else if (*run->event)
-        g_string_append_printf(text, " of %s", run->event);
+                               (double)total * (double)period_ns / nanoseconds, clock,
+                               nanoseconds / (double)period_ns);
+    } else if (unit != metric->name && !g_str_equal(metric->name, "Ir") &&
+               !g_str_equal(metric->name, TS_SAMPLES)) {
+        g_string_append_printf(text, metric->is_derived ? " (%s)" : " of %s", metric->name);
+    }
+    if (!period_ns && metric->period > 1)
+        g_string_append_printf(text, ", sampled once in %s", ts_grouped(metric->period).text);
     return g_string_free(text, FALSE);
+}
+
+static void print_other_metrics(const struct ts_printer *printer)
+{
+    enum { MOST_LISTED = 20 };
+    const struct ts_profile *profile = printer->profile;
+    g_autoptr(GString) text = g_string_new(NULL);
+    unsigned count = 0;
+    TS_EACH_METRIC (metric, profile)
+        if (metric != ts_shown_metric(profile) && ++count <= MOST_LISTED)
+            g_string_append_printf(text, "%s%s %s", text->len ? "; " : "", metric->name,
+                                   ts_grouped(ts_metric_total(profile, metric)).text);
+    if (count > MOST_LISTED)
+        g_string_append_printf(text, "; and %u more", count - MOST_LISTED);
+    if (count)
+        ts_print_line(printer, "Other events (--event NAME): ", text->str);
 }
 
 GPtrArray *ts_caveats(const struct ts_profile *profile)
 {
     const struct ts_run *run = &profile->run;
     GPtrArray *caveats = g_ptr_array_new_with_free_func(g_free);
+    if (*run->partial)
+        g_ptr_array_add(caveats, g_strconcat("This profile is partial. ", run->partial, NULL));
     if (run->stacks_estimated)
         g_ptr_array_add(caveats,
                         g_strdup("These stacks are estimated from the arcs of a call graph. "
@@ -127,7 +164,8 @@ GPtrArray *ts_caveats(const struct ts_profile *profile)
                         g_strdup_printf("%s samples were lost. A lower rate (-F) loses fewer.",
                                         ts_grouped(run->lost_samples).text));
     /* Each thread leaves part of a period over, which is not worth a word. */
-    if (run->unsampled_ns > MAX(ts_profile_total(profile) / 50, 10) * run->period_ns)
+    if (run->unsampled_ns >
+        MAX(ts_profile_total(profile) / 50, 10) * ts_metric_period_ns(ts_shown_metric(profile)))
         g_ptr_array_add(caveats,
                         g_strdup_printf("No sample stands for %.2f s of the program's CPU time.",
                                         (double)run->unsampled_ns / nanoseconds));
@@ -168,6 +206,7 @@ void ts_print_overview(const struct ts_printer *printer)
         ts_print_line(printer, "Command: ", run->command);
     g_autofree char *total = ts_describe_total(printer->profile);
     ts_print_line(printer, "Total: ", total);
+    print_other_metrics(printer);
     if (*run->capture)
         ts_print_line(printer, "Capture: ", run->capture);
     print_wholeness(printer);
@@ -182,8 +221,8 @@ void ts_print_caveats(const struct ts_printer *printer)
     fputc('\n', printer->out);
 }
 
-uint32_t ts_print_functions(const struct ts_printer *printer, const struct ts_graph *graph,
-                            double min_percent, uint32_t limit)
+void ts_print_functions(const struct ts_printer *printer, const struct ts_graph *graph,
+                        uint32_t count)
 {
     FILE *out = printer->out;
     fputs(printer->colours->bold, out);
@@ -192,18 +231,40 @@ uint32_t ts_print_functions(const struct ts_printer *printer, const struct ts_gr
     if (graph->has_calls)
         fprintf(out, "%*s  ", printer->count_width, "Calls");
     fprintf(out, "Function%s\n", printer->colours->plain);
-    uint32_t shown = 0;
-    for (uint32_t i = 0; i < graph->count && shown < limit; i++) {
+    for (uint32_t i = 0; i < count; i++) {
         const struct ts_graph_function *function = &graph->functions[graph->ranking[i]];
-        if (ts_percent(function->inclusive, graph->total) < min_percent)
-            continue;
+
         ts_print_cost(printer, function->self);
         ts_print_cost(printer, function->inclusive);
         if (graph->has_calls)
             fprintf(out, "%*s  ", printer->count_width, ts_grouped(function->calls).text);
         ts_print_function(printer, graph->ranking[i]);
         fputc('\n', out);
-        shown++;
     }
-    return shown;
+}
+
+void ts_print_left_out(const struct ts_printer *printer, uint32_t count, uint32_t shown,
+                       const char *what, const struct ts_write_options *options)
+{
+    if (count == shown)
+        return;
+    fprintf(printer->out, "\n%s%s ", printer->colours->dim, ts_grouped(count - shown).text);
+    if (options->top && shown == options->top)
+        fprintf(printer->out, "more %s are left out by --top.", what);
+    else
+        fprintf(printer->out, "%s below %g%% are left out; --min-percent 0 shows them.", what,
+                options->min_percent);
+    fprintf(printer->out, "%s\n", printer->colours->plain);
+}
+
+char *ts_describe_edge(const struct ts_graph *graph, const struct ts_edge *edge)
+{
+    if (edge->is_tail && edge->is_plain && graph->has_calls)
+        return g_strdup_printf("%s of them tail call%s", ts_grouped(edge->tail_calls).text,
+                               edge->tail_calls == 1 ? "" : "s");
+    if (edge->is_tail && edge->is_inlined)
+        return g_strdup("partly tail calls, partly inlined");
+    if (edge->is_tail)
+        return g_strdup(edge->is_plain ? "partly tail calls" : "tail call");
+    return edge->is_inlined ? g_strdup(edge->is_plain ? "partly inlined" : "inlined") : NULL;
 }

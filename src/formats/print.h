@@ -1,6 +1,7 @@
 /* What the reports for a terminal share. */
 #pragma once
 
+#include "formats/options.h"
 #include "profile/compare.h"
 #include "profile/graph.h"
 
@@ -21,7 +22,7 @@ struct ts_printer {
     const struct ts_profile *profile;
     const struct ts_palette *colours;
     uint64_t total;
-    bool brief;      /* Long names lose their template arguments. */
+    bool full_names; /* Long names keep their template arguments. */
     int count_width; /* Enough for the total, and for a column's heading. */
 };
 
@@ -30,6 +31,9 @@ struct ts_printer ts_printer_of(const struct ts_profile *profile, FILE *out);
 
 /* Writes text from a profile, made printable. */
 void ts_print_text(const struct ts_printer *printer, const char *text);
+
+/* Writes a function's name, shortened if it is long. */
+void ts_print_name(const struct ts_printer *printer, const char *name);
 
 /* Writes a line. It is not wrapped, so that it can be searched for and its commands copied. */
 void ts_print_line(const struct ts_printer *printer, const char *before, const char *text);
@@ -64,6 +68,17 @@ char *ts_describe_total(const struct ts_profile *profile);
 /* The profile's notes, after those on lost samples and the like. The array frees them. */
 GPtrArray *ts_caveats(const struct ts_profile *profile);
 
-/* The table of the `text` format, up to `limit` rows. Returns how many it wrote. */
-uint32_t ts_print_functions(const struct ts_printer *printer, const struct ts_graph *graph,
-                            double min_percent, uint32_t limit);
+/* The table of the `text` format, for the first `count` of the ranking. */
+void ts_print_functions(const struct ts_printer *printer, const struct ts_graph *graph,
+                        uint32_t count);
+
+/* Says how many of `count` rows are not shown, and why. */
+void ts_print_left_out(const struct ts_printer *printer, uint32_t count, uint32_t shown,
+                       const char *what, const struct ts_write_options *options);
+
+/* What an amount of the metric is, for a sentence: "samples", "page-faults", "D1mr". */
+const char *ts_describe_unit(const struct ts_metric *metric);
+
+/* How an edge differs from plain calls, such as "10 of them tail calls", or NULL. The caller frees
+ * it. */
+char *ts_describe_edge(const struct ts_graph *graph, const struct ts_edge *edge);

@@ -1,10 +1,10 @@
 #include "formats/results.h"
 
 #include "formats/formats.h"
-#include "formats/print.h"
+#include "formats/summary.h"
 #include "profile/naming.h"
 
-enum { MAX_FILES = 3, SUMMARY_ROWS = 10 };
+enum { MAX_FILES = 3 };
 
 struct ts_results {
     struct result_file {
@@ -13,6 +13,8 @@ struct ts_results {
         struct ts_output *output;
     } files[MAX_FILES];
     unsigned count;
+    struct ts_write_options options;
+    FILE *log;
 };
 
 static bool add_file(struct ts_results *results, const char *path, const char *otherwise,
@@ -28,6 +30,8 @@ static bool add_file(struct ts_results *results, const char *path, const char *o
 struct ts_results *ts_results_create(const char *path, unsigned parts, GError **error)
 {
     g_autoptr(ts_results) results = g_new0(struct ts_results, 1);
+    results->options = TS_DEFAULT_WRITE_OPTIONS;
+    results->log = stderr;
     bool stacks = parts & TS_RESULT_STACKS, graph = parts & TS_RESULT_GRAPH;
     bool opened = path ? add_file(results, path, stacks ? "pprof" : "callgrind", error)
                        : (!graph || add_file(results, "truestack.callgrind", NULL, error)) &&
@@ -36,25 +40,32 @@ struct ts_results *ts_results_create(const char *path, unsigned parts, GError **
     return opened ? g_steal_pointer(&results) : NULL;
 }
 
-static char *summarize(const struct ts_profile *profile)
+struct ts_write_options *ts_results_options(struct ts_results *results)
 {
-    g_auto(ts_graph) graph = ts_graph_of(profile, TS_FUNCTIONS_ONLY);
-    struct ts_printer printer = ts_printer_of(profile, stderr);
-    char *text;
-    size_t size;
-    printer.out = open_memstream(&text, &size);
-    printer.brief = true;
-    uint32_t with_cost = 0;
-    while (with_cost < graph.count && graph.functions[graph.ranking[with_cost]].self)
-        with_cost++;
-    fputc('\n', printer.out);
-    ts_print_overview(&printer);
-    if (with_cost) {
-        ts_print_functions(&printer, &graph, 0, MIN(with_cost, SUMMARY_ROWS));
-        fputc('\n', printer.out);
-    }
-    fclose(printer.out);
-    return text;
+    return &results->options;
+}
+
+void ts_results_set_log(struct ts_results *results, FILE *log)
+{
+    results->log = log;
+}
+
+bool ts_check_not_program(const char *output, const char *program, GError **error)
+{
+    g_autofree char *path = g_find_program_in_path(program);
+    return !ts_output_would_replace(output, path ? path : program) ||
+           ts_fail(
+               error,
+               "%s is the program that is being profiled, and would be lost; give -o another name",
+               output);
+}
+
+bool ts_results_check_program(const struct ts_results *results, const char *program, GError **error)
+{
+    for (unsigned i = 0; i < results->count; i++)
+        if (!ts_check_not_program(results->files[i].path, program, error))
+            return false;
+    return true;
 }
 
 /* The summary is made first, since writing may convert the profile, and printed last, since a
@@ -62,33 +73,35 @@ static char *summarize(const struct ts_profile *profile)
 bool ts_results_write(struct ts_results *results, struct ts_profile *profile, const char *sysroot,
                       GError **error)
 {
-    struct ts_write_options options = TS_DEFAULT_WRITE_OPTIONS;
+    struct ts_write_options options = results->options;
     options.sysroot = sysroot;
     ts_profile_name(profile, sysroot);
-    g_autofree char *summary = summarize(profile);
+    g_autofree char *summary = results->log ? ts_summary_of(profile, results->log) : NULL;
     const struct result_file *files = results->files;
     unsigned written = 0;
     while (written < results->count &&
            ts_write_profile(profile, files[written].format, &options, files[written].output, error))
         written++;
-    fputs(summary, stderr);
-    for (unsigned i = 0; i < written; i++) {
+    if (summary)
+        fputs(summary, results->log);
+    for (unsigned i = 0; summary && i < written; i++) {
         g_autofree char *path = ts_printable(files[i].output->path);
-        fprintf(stderr, "Wrote %s\n", path);
+        fprintf(results->log, "Wrote %s\n", path);
     }
     return written == results->count;
 }
 
 bool ts_results_save(const struct ts_results *results, struct ts_profile *profile, GError **error)
 {
+    struct ts_write_options options = results->options;
+    options.no_source = true;
     for (const struct result_file *file = results->files; file < results->files + results->count;
          file++) {
         /* A pipe or a device cannot take back what it was given. */
         if (!file->output->target)
             continue;
         g_autoptr(ts_output) output = ts_output_create(file->path, error);
-        if (!output ||
-            !ts_write_profile(profile, file->format, &TS_DEFAULT_WRITE_OPTIONS, output, error))
+        if (!output || !ts_write_profile(profile, file->format, &options, output, error))
             return false;
     }
     return true;

@@ -1,7 +1,9 @@
 /* What `record` and `trace` leave behind: their files, and the summary on standard error. */
 #pragma once
 
-#include "profile/profile.h"
+#include "formats/options.h"
+
+#include <stdio.h>
 
 enum ts_result_parts {
     TS_RESULT_STACKS = 1, /* truestack.pb.gz */
@@ -16,14 +18,27 @@ struct ts_results;
  * Callgrind file if not. */
 struct ts_results *ts_results_create(const char *path, unsigned parts, GError **error);
 
-/* Names the profile (ts_profile_name), writes the files and prints the summary: the hottest
- * functions, the share of whole stacks, each reason for a cut with its remedy, lost samples, the
- * notes, and where the files are. `sysroot` may be NULL. */
+/* The options that the files are written with, which the caller may change. */
+struct ts_write_options *ts_results_options(struct ts_results *results);
+
+/* Where the summary goes: standard error unless this says otherwise. NULL is nowhere. */
+void ts_results_set_log(struct ts_results *results, FILE *log);
+
+/* Fails if `output` is the file that `program` runs, which is looked for in PATH as a shell does.
+ */
+bool ts_check_not_program(const char *output, const char *program, GError **error);
+
+/* The same, for each of the results' files. */
+bool ts_results_check_program(const struct ts_results *results, const char *program,
+                              GError **error);
+
+/* Names the profile (ts_profile_name), writes the files and prints the summary (summary.h) and
+ * where the files are. `sysroot` may be NULL. */
 bool ts_results_write(struct ts_results *results, struct ts_profile *profile, const char *sysroot,
                       GError **error);
 
-/* Writes a named profile to the files that are regular ones, with no summary. It may be repeated
- * while a run goes on. */
+/* Writes a named profile to the files that are regular ones, with no summary or source text. It may
+ * be repeated while a run goes on. */
 bool ts_results_save(const struct ts_results *results, struct ts_profile *profile, GError **error);
 
 /* Leaves no trace of files that were not written. Takes NULL. */

@@ -1,123 +1,70 @@
-/* The reports for a terminal: `text`, `tree` and `graph`. */
+/* The tables for a terminal: `text` and `graph`. */
 #include "formats/print.h"
+#include "formats/rows.h"
 #include "formats/writers.h"
-#include "profile/outline.h"
 
-static void print_left_out(const struct ts_printer *printer, uint32_t count, const char *what,
-                           double min_percent)
+/* What follows a group's label, or NULL. */
+static char *describe_group(const struct ts_printer *printer, enum ts_grouping by,
+                            const struct ts_group *group)
 {
-    if (count)
-        fprintf(printer->out, "\n%s%s %s below %g%% are left out; --min-percent 0 shows them.%s\n",
-                printer->colours->dim, ts_grouped(count).text, what, min_percent,
-                printer->colours->plain);
+    enum { MOST_COMMAND_BYTES = 100 };
+    if (by == TS_GROUP_LINE && *group->name && group->number) {
+        const char *name = printer->profile->functions.items[group->owner].name;
+        return printer->full_names ? g_strdup(name) : ts_brief_name(name);
+    }
+    if (by == TS_GROUP_PROGRAM && group->members > 1)
+        return g_strdup_printf("(%s processes)", ts_grouped(group->members).text);
+    if (by < TS_GROUP_PROCESS || !group->command)
+        return NULL;
+    return printer->full_names || strlen(group->command) <= MOST_COMMAND_BYTES
+               ? g_strdup(group->command)
+               : g_strdup_printf("%.*s ... %s", MOST_COMMAND_BYTES / 2, group->command,
+                                 group->command + strlen(group->command) - MOST_COMMAND_BYTES / 2);
+}
+
+static void print_groups(const struct ts_printer *printer, const struct ts_write_options *options)
+{
+    struct ts_groups groups = ts_groups_of(printer->profile, options->by);
+    uint32_t shown = ts_choose_groups(&groups, printer->total, options);
+    const char *heading = ts_grouping_names[options->by];
+    fputs(printer->colours->bold, printer->out);
+    ts_print_cost_heading(printer, "Self");
+    if (groups.has_inclusive)
+        ts_print_cost_heading(printer, "Inclusive");
+    fprintf(printer->out, "%c%s%s\n", g_ascii_toupper(*heading), heading + 1,
+            printer->colours->plain);
+    for (const struct ts_group *group = groups.items; group < groups.items + shown; group++) {
+        g_autofree char *label = ts_group_label(printer->profile, options->by, group);
+        g_autofree char *detail = describe_group(printer, options->by, group);
+        ts_print_cost(printer, group->self);
+        if (groups.has_inclusive)
+            ts_print_cost(printer, group->inclusive);
+        ts_print_name(printer, label);
+        if (detail) {
+            fprintf(printer->out, "  %s", printer->colours->dim);
+            ts_print_text(printer, detail);
+            fputs(printer->colours->plain, printer->out);
+        }
+        fputc('\n', printer->out);
+    }
+    ts_print_left_out(printer, groups.count, shown, "rows", options);
+    g_free(groups.items);
 }
 
 bool ts_write_text(const struct ts_profile *profile, const struct ts_write_options *options,
                    FILE *out, GError **error G_GNUC_UNUSED)
 {
+    struct ts_printer printer = ts_printer_of(profile, out);
+    printer.full_names = options->full_names;
+    ts_print_overview(&printer);
+    if (options->by) {
+        print_groups(&printer, options);
+        return true;
+    }
     g_auto(ts_graph) graph = ts_graph_of(profile, TS_FUNCTIONS_ONLY);
-    struct ts_printer printer = ts_printer_of(profile, out);
-    ts_print_overview(&printer);
-    uint32_t shown = ts_print_functions(&printer, &graph, options->min_percent, UINT32_MAX);
-    print_left_out(&printer, graph.count - shown, "functions", options->min_percent);
-    return true;
-}
-
-/* Deeper rows show their depth as a number, so that output grows only as the tree does. */
-enum { MAX_INDENT = 64 };
-
-struct tree_item {
-    uint32_t row;
-    bool is_last; /* Of its siblings. */
-};
-
-static int compare_tree_items(const void *left, const void *right, void *context)
-{
-    const struct ts_row *rows = context;
-    uint32_t a = ((const struct tree_item *)left)->row, b = ((const struct tree_item *)right)->row;
-    return rows[a].total != rows[b].total ? TS_FALLING(rows[b].total, rows[a].total)
-                                          : TS_FALLING(a, b);
-}
-
-static uint32_t *find_subtree_ends(const struct ts_outline *outline)
-{
-    uint32_t *ends = g_new(uint32_t, outline->count);
-    for (uint32_t i = outline->count; i--;) {
-        ends[i] = i + 1;
-        while (ends[i] < outline->count && outline->rows[ends[i]].depth > outline->rows[i].depth)
-            ends[i] = ends[ends[i]];
-    }
-    return ends;
-}
-
-/* Puts the siblings in a range of rows on the stack, the costliest on top. */
-static void push_siblings(const struct ts_outline *outline, const uint32_t *ends, uint32_t row,
-                          uint32_t end, double min_percent, GArray *stack)
-{
-    unsigned first = stack->len;
-    for (; row < end; row = ends[row])
-        if (ts_percent(outline->rows[row].total, outline->total) >= min_percent)
-            g_array_append_vals(stack, &(struct tree_item){.row = row}, 1);
-    if (stack->len == first)
-        return;
-    struct tree_item *items = &g_array_index(stack, struct tree_item, first);
-    g_qsort_with_data(items, (int)(stack->len - first), sizeof *items, compare_tree_items,
-                      outline->rows);
-    items->is_last = true;
-}
-
-static void print_tree_row(const struct ts_printer *printer, const struct ts_outline *outline,
-                           struct tree_item item, bool *is_open)
-{
-    static const char *const kinds[TS_LABEL_THREAD + 1] = {[TS_LOCATION_KERNEL] = "kernel",
-                                                           [TS_LOCATION_JIT] = "JIT",
-                                                           [TS_LOCATION_TAIL] = "tail-calls",
-                                                           [TS_LOCATION_INLINED] = "inlined",
-                                                           [TS_LABEL_THREAD] = "thread"};
-    const struct ts_row *row = &outline->rows[item.row];
-    const struct ts_label *label = &outline->labels.items[row->label];
-    const struct ts_palette *colours = printer->colours;
-    ts_print_cost(printer, row->total);
-    ts_print_cost(printer, row->self);
-    fputs(colours->dim, printer->out);
-    for (uint32_t depth = 1; depth < MIN(row->depth, MAX_INDENT); depth++)
-        fputs(is_open[depth] ? "│ " : "  ", printer->out);
-    if (row->depth > MAX_INDENT)
-        fprintf(printer->out, "%u ", row->depth);
-    else if (row->depth)
-        fputs(item.is_last ? "└ " : "├ ", printer->out);
-    if (row->depth < MAX_INDENT)
-        is_open[row->depth] = !item.is_last;
-    fputs(colours->plain, printer->out);
-    ts_print_text(printer, label->name);
-    if (kinds[label->kind])
-        fprintf(printer->out, "  %s(%s)%s", colours->dim, kinds[label->kind], colours->plain);
-    fputc('\n', printer->out);
-}
-
-bool ts_write_tree(const struct ts_profile *profile, const struct ts_write_options *options,
-                   FILE *out, GError **error G_GNUC_UNUSED)
-{
-    g_auto(ts_outline) outline =
-        ts_outline_of(profile, (struct ts_outline_options){.threads = options->threads});
-    g_autofree uint32_t *ends = find_subtree_ends(&outline);
-    struct ts_printer printer = ts_printer_of(profile, out);
-    ts_print_overview(&printer);
-    fputs(printer.colours->bold, out);
-    ts_print_cost_heading(&printer, "Inclusive");
-    ts_print_cost_heading(&printer, "Self");
-    fprintf(out, "Function%s\n", printer.colours->plain);
-    g_autoptr(GArray) stack = g_array_new(FALSE, FALSE, sizeof(struct tree_item));
-    bool is_open[MAX_INDENT] = {0};
-    uint32_t shown = 0;
-    for (push_siblings(&outline, ends, 0, outline.count, options->min_percent, stack); stack->len;
-         shown++) {
-        struct tree_item item = g_array_index(stack, struct tree_item, stack->len - 1);
-        g_array_set_size(stack, stack->len - 1);
-        print_tree_row(&printer, &outline, item, is_open);
-        push_siblings(&outline, ends, item.row + 1, ends[item.row], options->min_percent, stack);
-    }
-    print_left_out(&printer, outline.count - shown, "frames", options->min_percent);
+    uint32_t shown = ts_choose_functions(&graph, options, TS_SORT_SELF);
+    ts_print_functions(&printer, &graph, shown);
+    ts_print_left_out(&printer, graph.count, shown, "functions", options);
     return true;
 }
 
@@ -143,10 +90,12 @@ static void print_neighbour(const struct graph_report *report, const struct ts_e
     ts_print_cost_heading(printer, "");
     print_calls(report, edge->calls);
     fprintf(printer->out, "    %s ", arrow);
-    ts_print_text(printer, printer->profile->functions.items[function].name);
-    fprintf(printer->out, " %s[%u]%s%s%s%s\n", printer->colours->dim, report->numbers[function],
-            edge->is_tail ? " (tail call)" : "", edge->is_inlined ? " (inlined)" : "",
-            ts_edge_is_in_cycle(report->graph, edge) ? " (recursive)" : "",
+    ts_print_name(printer, printer->profile->functions.items[function].name);
+    fprintf(printer->out, " %s[%u]", printer->colours->dim, report->numbers[function]);
+    g_autofree char *kind = ts_describe_edge(report->graph, edge);
+    if (kind)
+        fprintf(printer->out, " (%s)", kind);
+    fprintf(printer->out, "%s%s\n", ts_edge_is_in_cycle(report->graph, edge) ? " (recursive)" : "",
             printer->colours->plain);
 }
 
@@ -190,18 +139,19 @@ bool ts_write_graph(const struct ts_profile *profile, const struct ts_write_opti
                     FILE *out, GError **error G_GNUC_UNUSED)
 {
     g_auto(ts_graph) graph = ts_graph_of(profile, TS_WITH_EDGES);
-    ts_graph_rank_by_inclusive(&graph);
+    uint32_t shown = ts_choose_functions(&graph, options, TS_SORT_INCLUSIVE);
+    /* --top chooses the entries, and each keeps its callers and callees. */
     g_autofree uint32_t *numbers = g_new0(uint32_t, profile->functions.count);
-    uint32_t shown = 0;
-    for (; shown < graph.count && ts_percent(graph.functions[graph.ranking[shown]].inclusive,
-                                             graph.total) >= options->min_percent;
-         shown++)
-        numbers[graph.ranking[shown]] = shown + 1;
+    for (uint32_t i = 0; i < graph.count; i++)
+        if (ts_percent(graph.functions[graph.ranking[i]].inclusive, graph.total) >=
+            options->min_percent)
+            numbers[graph.ranking[i]] = i + 1;
     g_autofree struct ts_edge *incoming =
         g_memdup2(graph.edges, graph.edge_count * sizeof *incoming);
     g_qsort_with_data(incoming, (int)graph.edge_count, sizeof *incoming, compare_incoming, numbers);
 
     struct graph_report report = {ts_printer_of(profile, out), &graph, numbers};
+    report.printer.full_names = options->full_names;
     ts_print_overview(&report.printer);
     print_graph_heading(&report);
     for (uint32_t i = 0, next = 0; i < shown; i++) {
@@ -216,6 +166,6 @@ bool ts_write_graph(const struct ts_profile *profile, const struct ts_write_opti
             print_neighbour(&report, edge, edge->callee, ">");
         }
     }
-    print_left_out(&report.printer, graph.count - shown, "functions", options->min_percent);
+    ts_print_left_out(&report.printer, graph.count, shown, "functions", options);
     return true;
 }

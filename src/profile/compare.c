@@ -2,23 +2,14 @@
 
 #include "profile/convert.h"
 #include "profile/graph.h"
-#include "profile/merge.h"
 #include "profile/outline.h"
+#include "profile/patterns.h"
+#include "profile/units.h"
+#include "profile/wholeness.h"
 
 #include <math.h>
 
-struct side {
-    struct ts_profile *profile;
-    struct ts_graph graph;
-    const char **names; /* By function, interned in `both`. NULL while it has no match. */
-};
-
-struct matcher {
-    struct ts_profile *both;
-    struct side sides[TS_SIDES];
-    GArray *pairs; /* uint32_t[TS_SIDES]: matched functions, whose callees are matched in turn. */
-    uint32_t by_place;
-};
+static const char *const side_names[TS_SIDES] = {"old", "new"};
 
 double ts_growth_percent(uint64_t before, uint64_t after)
 {
@@ -27,163 +18,101 @@ double ts_growth_percent(uint64_t before, uint64_t after)
     return (after < before ? -1 : 1) * ts_percent(ts_distance(before, after), before);
 }
 
-/* The address in FILE+0xADDRESS, or in Valgrind's 0xADDRESS. NULL in a real name. */
-static const char *address_in(const char *name)
+static bool fail_in(enum ts_side side, GError **error)
 {
-    const char *digits = g_strrstr(name, "0x");
-    bool found = digits && (digits == name || digits[-1] == '+') && digits[2] &&
-                 !digits[2 + strspn(digits + 2, "0123456789abcdefABCDEF")];
-    return found ? digits : NULL;
+    g_prefix_error(error, "in the %s profile, ", side_names[side]);
+    return false;
 }
 
-static void name_by_symbols(struct matcher *matcher, struct side *side)
+/* Makes both show the same event, in the same unit. */
+static bool choose_metric(struct ts_profile *const profiles[TS_SIDES], const char *event,
+                          GError **error)
 {
-    /* Other tools keep these suffixes, whose numbers and hashes change with each build. */
-    g_autoptr(GRegex) suffix =
-        g_regex_new("(?<=.)(\\.(isra|constprop|part|lto_priv|llvm|__uniq|cold)\\.[0-9]+|\\.cold$|"
-                    "::h[0-9a-f]{16}$| \\[clone [^]]*\\])",
-                    G_REGEX_RAW | G_REGEX_OPTIMIZE, 0, NULL);
-    side->names = g_new0(const char *, side->profile->functions.count + 1);
-    for (uint32_t i = 0; i < side->profile->functions.count; i++) {
-        const char *name = side->profile->functions.items[i].name;
-        g_autofree char *plain = g_regex_replace_literal(suffix, name, -1, 0, "", 0, NULL);
-        if (!address_in(name))
-            side->names[i] = ts_profile_string(matcher->both, plain ? plain : name);
+    struct ts_profile *old = profiles[TS_OLD], *new = profiles[TS_NEW];
+    for (enum ts_side i = 0; i < TS_SIDES; i++) {
+        ts_profile_derive_metrics(profiles[i]);
+        if (!ts_profile_show(profiles[i], event, error))
+            return fail_in(i, error);
     }
+    uint32_t wanted = old->shown, found = ts_counterpart(new, ts_shown_metric(old));
+    for (uint32_t i = 0; !event && found == TS_NONE && i < old->metrics.count; i++)
+        found = ts_counterpart(new, &old->metrics.items[wanted = i]);
+    if (found == TS_NONE)
+        return ts_fail_unlike(ts_shown_metric(old), ts_shown_metric(new), error);
+    old->shown = wanted;
+    new->shown = found;
+    if (!ts_unify_metrics(ts_shown_metric(old), ts_shown_metric(new), new, error))
+        return false;
+    ts_profile_count_in_samples(old);
+    ts_profile_count_in_samples(new);
+    return true;
 }
 
-static void add_pair(struct matcher *matcher, uint32_t old, uint32_t new)
+static char **plain_patterns(char **patterns)
 {
-    const char **names = matcher->sides[TS_NEW].names;
-    if (!names[new])
-        names[new] = ts_profile_string(matcher->both,
-                                       matcher->sides[TS_NEW].profile->functions.items[new].name);
-    matcher->sides[TS_OLD].names[old] = names[new];
-    g_array_append_vals(matcher->pairs, (uint32_t[TS_SIDES]){old, new}, 1);
+    char **plain = g_strdupv(patterns);
+    for (char **pattern = plain; pattern && *pattern; pattern++) {
+        g_autofree char *given = *pattern;
+        *pattern = ts_without_copy_suffixes(given);
+    }
+    return plain;
 }
 
-/* For a file with no build-id: whether most of the unnamed cost is where the other side has some.
- */
-static bool addresses_coincide(const struct side *side, const struct side *other)
+/* A pattern may stand for several functions. If one of them is inlined in the other build, its cost
+ * leaves the selection there, unless all its callers are selected too. */
+static bool check_selection(const struct ts_profile *profile, const struct ts_profile *other,
+                            char **patterns, GError **error)
 {
+    g_autofree bool *marks = g_new0(bool, profile->functions.count + 1);
+    if (!patterns || !ts_mark_functions_like(profile, other, patterns, marks, NULL))
+        return true; /* The filter says what is wrong. */
     g_autoptr(GHashTable) known = g_hash_table_new(g_str_hash, g_str_equal);
-    for (uint32_t i = 0; i < other->profile->functions.count; i++)
-        g_hash_table_add(known, (void *)other->profile->functions.items[i].name);
-    double balance = 0;
-    for (uint32_t i = 0; i < side->profile->functions.count; i++)
-        if (!side->names[i])
-            balance +=
-                (g_hash_table_contains(known, side->profile->functions.items[i].name) ? 1 : -1) *
-                (double)side->graph.functions[i].inclusive;
-    return balance > 0;
-}
-
-/* In a file that was not rebuilt, an address is as good as a name. */
-static void name_by_addresses(struct matcher *matcher, struct side *side, const struct side *other,
-                              bool coincide)
-{
-    g_autoptr(GHashTable) builds = g_hash_table_new(g_str_hash, g_str_equal);
-    for (uint32_t i = 0; i < other->profile->modules.count; i++)
-        if (*other->profile->modules.items[i].build_id)
-            g_hash_table_add(builds, (void *)other->profile->modules.items[i].build_id);
-    for (uint32_t i = 0; i < side->profile->functions.count; i++) {
-        const struct ts_profile_function *function = &side->profile->functions.items[i];
-        const char *build = function->module == TS_NONE
-                                ? ""
-                                : side->profile->modules.items[function->module].build_id;
-        bool is_known = *build && g_hash_table_size(builds);
-        if (!side->names[i] && (is_known ? g_hash_table_contains(builds, build) : coincide))
-            side->names[i] = ts_profile_string(matcher->both, function->name);
+    for (uint32_t i = 0; i < other->functions.count; i++)
+        g_hash_table_add(known, (void *)other->functions.items[i].name);
+    g_auto(ts_graph) graph = ts_graph_of(profile, TS_WITH_EDGES);
+    for (const struct ts_edge *edge = graph.edges; edge < graph.edges + graph.edge_count; edge++) {
+        const char *name = profile->functions.items[edge->callee].name;
+        if (marks[edge->callee] && !marks[edge->caller] && !g_hash_table_contains(known, name))
+            return ts_fail(
+                error,
+                "a filter selects \"%s\", which the other profile does not have. If that was "
+                "inlined, name its caller; if not, leave it out of the pattern",
+                name);
     }
+    return true;
 }
 
-static void pair_by_name(struct matcher *matcher)
+static bool select_parts(struct ts_profile *const profiles[TS_SIDES],
+                         const struct ts_compare_options *options, GError **error)
 {
-    const struct side *old = &matcher->sides[TS_OLD], *new = &matcher->sides[TS_NEW];
-    g_autoptr(GHashTable) known = g_hash_table_new(NULL, NULL);
-    for (uint32_t i = new->graph.count; i--;)
-        g_hash_table_insert(known, (void *)new->names[new->graph.ranking[i]],
-                            GUINT_TO_POINTER(new->graph.ranking[i] + 1));
-    for (uint32_t i = 0; i < old->graph.count; i++) {
-        uint32_t index = old->graph.ranking[i];
-        uint32_t match = GPOINTER_TO_UINT(g_hash_table_lookup(known, old->names[index])) - 1;
-        if (old->names[index] && match != TS_NONE)
-            add_pair(matcher, index, match);
+    struct ts_filters filters = options->filters;
+    g_auto(GStrv) focus = filters.focus = plain_patterns(filters.focus);
+    g_auto(GStrv) ignore = filters.ignore = plain_patterns(filters.ignore);
+    for (enum ts_side i = 0; options->is_gate && i < TS_SIDES; i++)
+        if (!check_selection(profiles[i], profiles[!i], focus, error) ||
+            !check_selection(profiles[i], profiles[!i], ignore, error))
+            return fail_in(i, error);
+    for (enum ts_side i = 0; i < TS_SIDES; i++) {
+        filters.peer = profiles[!i];
+        if (!ts_profile_filter(profiles[i], &filters, error))
+            return fail_in(i, error);
+        ts_profile_simplify(profiles[i], options->simplifications);
     }
+    return true;
 }
 
-static int compare_addresses(const void *left, const void *right, void *context)
+/* A run that measured little or nothing must not pass for an improvement. */
+static bool check_gate(const struct ts_profile *profile, GError **error)
 {
-    const struct ts_profile_function *functions = context;
-    const char *a = functions[*(const uint32_t *)left].name,
-               *b = functions[*(const uint32_t *)right].name;
-    return strlen(a) != strlen(b) ? TS_FALLING(strlen(b), strlen(a)) : strcmp(a, b);
-}
-
-/* The costliest first. */
-static GArray *unmatched_callees(const struct side *side, uint32_t caller)
-{
-    GArray *callees = g_array_new(FALSE, FALSE, sizeof(uint32_t));
-    const struct ts_graph_function *function = &side->graph.functions[caller];
-    for (uint32_t i = 0; i < function->edge_count; i++) {
-        uint32_t callee = side->graph.edges[function->first_edge + i].callee;
-        if (!side->names[callee])
-            g_array_append_val(callees, callee);
-    }
-    return callees;
-}
-
-/* A rebuild moves functions but seldom reorders them. If some have come or gone, only their costs
- * are left to go by. */
-static void pair_callees(struct matcher *matcher, uint32_t old_caller, uint32_t new_caller)
-{
-    const struct side *sides = matcher->sides;
-    g_autoptr(GArray) old = unmatched_callees(&sides[TS_OLD], old_caller);
-    g_autoptr(GArray) new = unmatched_callees(&sides[TS_NEW], new_caller);
-    if (old->len == new->len) {
-        g_array_sort_with_data(old, compare_addresses, sides[TS_OLD].profile->functions.items);
-        g_array_sort_with_data(new, compare_addresses, sides[TS_NEW].profile->functions.items);
-    }
-    for (unsigned i = 0; i < MIN(old->len, new->len); i++, matcher->by_place++)
-        add_pair(matcher, g_array_index(old, uint32_t, i), g_array_index(new, uint32_t, i));
-}
-
-static void match_functions(struct matcher *matcher)
-{
-    struct side *old = &matcher->sides[TS_OLD], *new = &matcher->sides[TS_NEW];
-    bool coincide = addresses_coincide(old, new);
-    name_by_addresses(matcher, old, new, coincide);
-    name_by_addresses(matcher, new, old, coincide);
-    pair_by_name(matcher);
-    for (unsigned i = 0; i < matcher->pairs->len; i++) {
-        const uint32_t *pair = &g_array_index(matcher->pairs, uint32_t, i * TS_SIDES);
-        pair_callees(matcher, pair[TS_OLD], pair[TS_NEW]);
-    }
-    if (matcher->by_place)
-        ts_profile_note(matcher->both,
-                        "%u functions with no symbol were matched by their place in the "
-                        "call graph, and go by their new addresses.",
-                        matcher->by_place);
-}
-
-/* Makes functions that go by one name one function, so that their costs are counted once. */
-static void apply_names(struct side *side, const char *unmatched_suffix)
-{
-    struct ts_profile *profile = side->profile;
-    g_autoptr(GHashTable) first = g_hash_table_new(NULL, NULL);
-    g_autofree uint32_t *map = g_new(uint32_t, profile->functions.count);
-    for (uint32_t i = 0; i < profile->functions.count; i++) {
-        struct ts_profile_function *function = &profile->functions.items[i];
-        g_autofree char *unmatched = g_strconcat(function->name, unmatched_suffix, NULL);
-        function->name = ts_profile_string(profile, side->names[i] ? side->names[i] : unmatched);
-        if (!g_hash_table_contains(first, function->name))
-            g_hash_table_insert(first, (void *)function->name, GUINT_TO_POINTER(i));
-        map[i] = GPOINTER_TO_UINT(g_hash_table_lookup(first, function->name));
-    }
-    for (uint32_t i = 0; i < profile->frames.count; i++)
-        profile->frames.items[i].function = map[profile->frames.items[i].function];
-    ts_intern_reindex(&profile->functions, module);
-    ts_intern_reindex(&profile->frames, outer);
+    if (*profile->run.partial)
+        return ts_fail(error, "part of the run is missing, so it cannot be judged: %s",
+                       profile->run.partial);
+    /* A rare event may truly not have happened, if the others show that there was a run. */
+    TS_EACH_METRIC (metric, profile)
+        if (ts_metric_total(profile, metric) &&
+            (metric == ts_shown_metric(profile) || ts_profile_has_graph(profile)))
+            return true;
+    return ts_fail(error, "there is no cost, so there is nothing to judge");
 }
 
 typedef TS_INTERNED(struct ts_change) change_set;
@@ -212,7 +141,7 @@ static void add_measures(struct ts_comparison *comparison, const struct ts_profi
 static void add_stacks(struct ts_profile *both, struct ts_profile *profile, enum ts_side side)
 {
     if (!ts_profile_has_stacks(profile) && ts_profile_has_graph(profile))
-        ts_profile_estimate_stacks(profile);
+        ts_profile_estimate_stacks(profile, TS_SHOWN_METRIC);
     both->run.stacks_estimated |= profile->run.stacks_estimated;
     g_auto(ts_outline) outline =
         ts_outline_of(profile, (struct ts_outline_options){.without_kinds = true});
@@ -224,7 +153,7 @@ static void add_stacks(struct ts_profile *both, struct ts_profile *profile, enum
     path[0] = ts_profile_thread(both, side)->root;
     for (const struct ts_row *row = outline.rows; row < outline.rows + outline.count; row++) {
         path[row->depth + 1] = ts_profile_child(both, path[row->depth], locations[row->label]);
-        ts_profile_add_weight(both, path[row->depth + 1], row->self);
+        ts_column_add(&ts_shown_metric(both)->weights, path[row->depth + 1], row->self);
     }
 }
 
@@ -239,8 +168,6 @@ static int compare_changes(const void *left, const void *right)
     return order ? order : strcmp(a->name, b->name);
 }
 
-static const char *const side_names[TS_SIDES] = {"old", "new"};
-
 static void describe_side(struct ts_profile *both, const struct ts_profile *profile,
                           enum ts_side side)
 {
@@ -253,38 +180,92 @@ static void describe_side(struct ts_profile *both, const struct ts_profile *prof
     if (*new)
         both->run.command =
             ts_profile_string(both, *old && !g_str_equal(old, new) ? commands : new);
+    if (*profile->run.partial) {
+        g_autofree char *partial =
+            g_strdup_printf("In the %s profile: %s", side_names[side], profile->run.partial);
+        both->run.partial = ts_profile_string(both, partial);
+    }
     both->run.lost_samples += profile->run.lost_samples;
     both->run.foreign = true;
 }
 
-bool ts_compare(struct ts_profile *const profiles[TS_SIDES], bool with_stacks,
-                struct ts_comparison *out, GError **error)
+/* A cut stack adds nothing to the functions near its root, which then seem to have got cheaper. */
+static void compare_wholeness(struct ts_profile *const profiles[TS_SIDES],
+                              struct ts_comparison *out)
 {
-    if (!ts_profiles_make_comparable(profiles[TS_OLD], profiles[TS_NEW], error))
-        return false;
-    *out = (struct ts_comparison){ts_profile_create(profiles[TS_NEW]->run.unit), .has_calls = true,
-                                  .changes = g_array_new(FALSE, FALSE, sizeof(struct ts_change))};
-    g_autoptr(GArray) pairs = g_array_new(FALSE, FALSE, sizeof(uint32_t[TS_SIDES]));
-    struct matcher matcher = {out->both, .pairs = pairs};
+    static const double notable_percent = 1;
+    double cut[TS_SIDES];
     for (enum ts_side i = 0; i < TS_SIDES; i++) {
-        matcher.sides[i] =
-            (struct side){profiles[i], ts_graph_of(profiles[i], TS_WITH_EDGES), NULL};
-        name_by_symbols(&matcher, &matcher.sides[i]);
-        describe_side(out->both, profiles[i], i);
+        g_auto(ts_wholeness) wholeness = ts_wholeness_of(profiles[i]);
+        out->wholeness[i] =
+            (struct ts_whole_share){wholeness.known, wholeness.whole, wholeness.total};
+        cut[i] = ts_percent(wholeness.total - wholeness.whole, wholeness.total);
     }
-    match_functions(&matcher);
+    if (fabs(cut[TS_OLD] - cut[TS_NEW]) >= notable_percent)
+        ts_profile_note(out->both,
+                        "%.1f%% of the old stacks and %.1f%% of the new are cut, so the inclusive "
+                        "costs of functions near the root differ for that reason too. \"truestack "
+                        "report\" on each gives the remedies.",
+                        cut[TS_OLD], cut[TS_NEW]);
+}
+
+static bool counts_repeats_once(const struct ts_profile *profile)
+{
+    return g_str_equal(profile->run.architecture, "x86-64") && !profile->run.repeats_counted &&
+           ts_find_metric(profile, "Ir") != TS_NONE;
+}
+
+static void compare_counting(struct ts_profile *const profiles[TS_SIDES], struct ts_profile *both)
+{
+    bool old = counts_repeats_once(profiles[TS_OLD]);
+    if (old != counts_repeats_once(profiles[TS_NEW]))
+        ts_profile_note(
+            both,
+            "The %s profile counts a rep instruction once, as truestack 0.1 did, and the other "
+            "counts its iterations, so memset and memcpy differ for that reason. Trace "
+            "the %s build again.",
+            side_names[!old], side_names[!old]);
+    const char *events[] = {ts_shown_metric(profiles[TS_OLD])->name,
+                            ts_shown_metric(profiles[TS_NEW])->name};
+    if (!g_str_equal(events[TS_OLD] + ts_event_length(events[TS_OLD]),
+                     events[TS_NEW] + ts_event_length(events[TS_NEW])))
+        ts_profile_note(both, "The old profile counts %s, and the new one %s.", events[TS_OLD],
+                        events[TS_NEW]);
+}
+
+bool ts_compare(struct ts_profile *const profiles[TS_SIDES],
+                const struct ts_compare_options *options, struct ts_comparison *out, GError **error)
+{
+    if (!choose_metric(profiles, options->event, error))
+        return false;
+    for (enum ts_side i = 0; options->is_gate && i < TS_SIDES; i++)
+        if (!check_gate(profiles[i], error))
+            return fail_in(i, error);
+    uint32_t by_place = ts_match_functions(profiles);
+    if (!select_parts(profiles, options, error))
+        return false;
+    *out = (struct ts_comparison){ts_profile_create(), .has_calls = true,
+                                  .changes = g_array_new(FALSE, FALSE, sizeof(struct ts_change))};
+    const struct ts_metric *metric = ts_shown_metric(profiles[TS_NEW]);
+    ts_profile_metric(out->both, metric->name, metric->unit, metric->period);
+    compare_wholeness(profiles, out);
+    compare_counting(profiles, out->both);
     change_set changes = {0};
     for (enum ts_side i = 0; i < TS_SIDES; i++) {
-        apply_names(&matcher.sides[i], i == TS_OLD ? " (old)" : "");
-        ts_graph_deinit(&matcher.sides[i].graph);
-        g_free(matcher.sides[i].names);
+        describe_side(out->both, profiles[i], i);
         add_measures(out, profiles[i], i, &changes);
-        if (with_stacks)
+        if (options->with_stacks)
             add_stacks(out->both, profiles[i], i);
     }
+    if (by_place)
+        ts_profile_note(out->both,
+                        "%u functions with no symbol were matched by their place in the "
+                        "call graph, and go by their new addresses.",
+                        by_place);
     g_array_append_vals(out->changes, changes.items, changes.count);
     ts_intern_deinit(&changes.table);
     g_array_sort(out->changes, compare_changes);
+    ts_profile_fill_old_forms(out->both);
     return true;
 }
 

@@ -1,9 +1,9 @@
 /* Two profiles of different builds or runs, function by function. */
 #pragma once
 
-#include "profile/profile.h"
-
-enum ts_side { TS_OLD, TS_NEW, TS_SIDES };
+#include "profile/filter.h"
+#include "profile/matching.h"
+#include "profile/simplify.h"
 
 struct ts_change {
     const char *name;
@@ -20,15 +20,28 @@ struct ts_comparison {
      * TS_NEW the new, over the same functions. */
     struct ts_profile *both;
     uint64_t totals[TS_SIDES];
+    struct ts_whole_share {
+        bool known;
+        uint64_t whole, total; /* The weight of the stacks that reached their root, and of all. */
+    } wholeness[TS_SIDES];
     bool has_calls;
     GArray *changes; /* struct ts_change: the greatest change of self cost first. */
 };
 
-/* Functions are matched by name, whatever their module and address, and without the suffixes that
- * compilers give to copies. One that has no name is matched by its place in the call graph. Both
- * profiles are changed. Fails if they count different things. */
-bool ts_compare(struct ts_profile *const profiles[TS_SIDES], bool with_stacks,
-                struct ts_comparison *out, GError **error);
+struct ts_compare_options {
+    const char *event; /* The metric's name. NULL for the first that both have. */
+    struct ts_filters filters;
+    struct ts_simplifications simplifications;
+    bool with_stacks;
+    bool is_gate; /* Refuse whatever could let a rise in cost go unseen. */
+};
+
+/* Compares one metric, in the event's own unit, between the functions that ts_match_functions
+ * pairs. Both profiles are changed. Fails if they count different things, or a filter does not mean
+ * the same in both. */
+bool ts_compare(struct ts_profile *const profiles[TS_SIDES],
+                const struct ts_compare_options *options, struct ts_comparison *out,
+                GError **error);
 void ts_comparison_deinit(struct ts_comparison *comparison);
 
 typedef struct ts_comparison ts_comparison;

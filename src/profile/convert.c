@@ -4,7 +4,7 @@
 #include "profile/preorder.h"
 
 /* Paths through a graph are exponentially many. Those below this share of the total are [other]. */
-enum { FINEST_SHARE = 20000 };
+enum { FINEST_SHARE = 20000, FINEST_SHARE_OF_THREAD = 200 };
 
 struct pending {
     uint32_t parent, function;
@@ -14,12 +14,14 @@ struct pending {
 
 struct estimate {
     struct ts_profile *profile;
+    struct ts_column *weights;
     const struct ts_graph *graph;
     double *function_flows; /* Its self cost, and its part of all that it calls. */
     double *edge_flows;     /* 0 for an edge that closes a cycle. */
     double *root_flows;     /* What no caller accounts for. */
     uint64_t finest;
-    GArray *work; /* struct pending */
+    uint32_t other; /* The location of [other]. */
+    GArray *work;   /* struct pending */
 };
 
 uint32_t ts_profile_function_location(struct ts_profile *profile, uint32_t function,
@@ -89,10 +91,8 @@ static void give_part(struct estimate *estimate, struct division *division, uint
     if (child.weight > estimate->finest)
         g_array_append_val(estimate->work, child);
     else if (child.weight)
-        ts_profile_add_weight(
-            profile,
-            ts_profile_child(profile, division->node, ts_profile_marker(profile, "[other]")),
-            child.weight);
+        ts_column_add(estimate->weights, ts_profile_child(profile, division->node, estimate->other),
+                      child.weight);
 }
 
 static void expand(struct estimate *estimate, struct pending pending)
@@ -104,21 +104,29 @@ static void expand(struct estimate *estimate, struct pending pending)
                                 pending.flow};
     for (uint32_t e = function->first_edge; e < function->first_edge + function->edge_count; e++)
         give_part(estimate, &division, estimate->graph->edges[e].callee, estimate->edge_flows[e]);
-    ts_profile_add_weight(profile, division.node, division.weight_left);
+    ts_column_add(estimate->weights, division.node, division.weight_left);
 }
 
-void ts_profile_estimate_stacks(struct ts_profile *profile)
+static void estimate_thread(struct ts_profile *profile, struct ts_metric *metric, uint32_t thread,
+                            const struct ts_graph_rows *rows, uint64_t finest)
 {
-    g_auto(ts_graph) graph = ts_graph_of(profile, TS_WITH_EDGES);
+    uint32_t other = ts_profile_marker(profile, TS_OTHER);
+    g_auto(ts_graph) graph = ts_graph_of_rows(profile, metric, rows);
     g_autofree double *function_flows = g_new0(double, profile->functions.count);
     g_autofree double *root_flows = g_new0(double, profile->functions.count);
     g_autofree double *edge_flows = g_new0(double, graph.edge_count);
     g_autoptr(GArray) work = g_array_new(FALSE, FALSE, sizeof(struct pending));
-    struct estimate estimate = {
-        profile, &graph, function_flows, edge_flows, root_flows, graph.total / FINEST_SHARE, work};
+    struct estimate estimate = {profile,
+                                &metric->weights,
+                                &graph,
+                                function_flows,
+                                edge_flows,
+                                root_flows,
+                                MIN(finest, graph.total / FINEST_SHARE_OF_THREAD),
+                                other,
+                                work};
     find_flows(&estimate);
 
-    uint32_t thread = ts_profile_add_thread(profile, 0, 0, NULL, NULL);
     struct division roots = {ts_profile_thread(profile, thread)->root, graph.total, 0};
     uint32_t largest = graph.count ? graph.ranking[0] : 0;
     for (uint32_t i = 0; i < graph.count; i++) {
@@ -136,6 +144,43 @@ void ts_profile_estimate_stacks(struct ts_profile *profile)
         g_array_set_size(work, work->len - 1);
         expand(&estimate, pending);
     }
+}
+
+static uint32_t leading_rows(const struct ts_keyed *rows, uint32_t count, uint64_t thread)
+{
+    uint32_t leading = 0;
+    while (leading < count && rows[leading].key == thread)
+        leading++;
+    return leading;
+}
+
+void ts_profile_estimate_stacks(struct ts_profile *profile, enum ts_metric_choice choice)
+{
+    uint32_t cost_count = profile->costs.count, arc_count = profile->arcs.count;
+    g_autofree struct ts_keyed *costs = g_new(struct ts_keyed, cost_count + 1);
+    g_autofree struct ts_keyed *arcs = g_new(struct ts_keyed, arc_count + 1);
+    for (uint32_t i = 0; i < cost_count; i++)
+        costs[i] = (struct ts_keyed){profile->costs.items[i].thread, i};
+    for (uint32_t i = 0; i < arc_count; i++)
+        arcs[i] = (struct ts_keyed){profile->arcs.items[i].thread, i};
+    ts_radix_sort(costs, cost_count);
+    ts_radix_sort(arcs, arc_count);
+    uint32_t unknown = ts_profile_add_thread(profile, 0, 0, NULL, NULL);
+    TS_EACH_METRIC (metric, profile) {
+        if (choice == TS_SHOWN_METRIC && metric != ts_shown_metric(profile))
+            continue;
+        uint64_t finest = ts_metric_total(profile, metric) / FINEST_SHARE;
+        for (uint32_t cost = 0, arc = 0; cost < cost_count;) {
+            uint32_t thread = costs[cost].key;
+            while (arc < arc_count && arcs[arc].key < thread)
+                arc++;
+            struct ts_graph_rows rows = {costs + cost, arcs + arc,
+                                         leading_rows(costs + cost, cost_count - cost, thread),
+                                         leading_rows(arcs + arc, arc_count - arc, thread)};
+            estimate_thread(profile, metric, thread == TS_NONE ? unknown : thread, &rows, finest);
+            cost += rows.cost_count;
+        }
+    }
     profile->run.stacks_estimated = true;
 }
 
@@ -149,10 +194,16 @@ uint32_t ts_profile_isolate_frame(struct ts_profile *profile, uint32_t location,
     return ts_intern(&profile->locations, &alone, frame);
 }
 
+/* An arc has the cost of all that is under a node. */
+struct outermost_call {
+    uint32_t arc, node;
+};
+
 struct reduction {
     struct ts_profile *profile;
     struct ts_preorder tree;
     uint32_t *seen_until; /* By function. */
+    GArray *outermost;    /* struct outermost_call */
 };
 
 /* Adds the arcs from `site` to `frame`, through the frames outside it. Returns its location. */
@@ -170,28 +221,55 @@ static uint32_t add_arcs_to(struct reduction *reduction, uint32_t index, uint32_
     if (site != TS_NONE) {
         uint32_t target = ts_profile_function_location(profile, source.function,
                                                        profile->locations.items[location].kind);
-        ts_profile_add_arc(profile, site, target,
-                           profile->locations.items[site].kind == TS_LOCATION_TAIL, 0,
-                           outermost ? context->total : 0);
+        struct ts_arc arc = {.thread = TS_NONE,
+                             .site = site,
+                             .target = target,
+                             .is_tail = profile->locations.items[site].kind == TS_LOCATION_TAIL};
+        struct outermost_call call = {ts_profile_arc(profile, arc), context->node};
+        if (outermost)
+            g_array_append_val(reduction->outermost, call);
     }
     return location;
 }
 
+/* Uses up the metric's weights. `costs` is by node. */
+static void reduce_metric(const struct reduction *reduction, struct ts_metric *metric,
+                          const uint32_t *costs)
+{
+    const struct ts_node *nodes = reduction->profile->nodes.items;
+    struct ts_column *totals = &metric->weights;
+    ts_column_add_mapped(&metric->costs, totals, costs);
+    for (uint32_t i = MIN(totals->count, reduction->profile->nodes.count); i--;)
+        if (nodes[i].parent != TS_NONE)
+            totals->items[nodes[i].parent] += totals->items[i];
+    for (unsigned i = 0; i < reduction->outermost->len; i++) {
+        struct outermost_call call = g_array_index(reduction->outermost, struct outermost_call, i);
+        ts_column_add(&metric->arcs, call.arc, ts_column_at(totals, call.node));
+    }
+}
+
 void ts_profile_reduce_to_graph(struct ts_profile *profile)
 {
-    g_auto(ts_preorder) tree = ts_preorder_take(profile);
+    uint32_t unknown = ts_profile_unknown(profile);
+    g_auto(ts_preorder) tree = ts_preorder_of_all(profile);
     g_autofree uint32_t *seen_until = g_new0(uint32_t, profile->functions.count);
     g_autofree uint32_t *sites = g_new(uint32_t, tree.max_depth + 1);
-    struct reduction reduction = {profile, tree, seen_until};
+    g_autofree uint32_t *costs = g_new(uint32_t, profile->nodes.count);
+    g_autoptr(GArray) outermost = g_array_new(FALSE, FALSE, sizeof(struct outermost_call));
+    struct reduction reduction = {profile, tree, seen_until, outermost};
     sites[0] = TS_NONE;
     for (uint32_t i = 0; i < tree.count; i++) {
         const struct ts_context *context = &tree.contexts[i];
-        if (!context->depth)
-            continue;
-        sites[context->depth] = add_arcs_to(&reduction, i, sites[context->depth - 1],
-                                            profile->locations.items[context->location].frame);
+        uint32_t depth = context->depth;
+        if (depth)
+            sites[depth] = add_arcs_to(&reduction, i, sites[depth - 1],
+                                       profile->locations.items[context->location].frame);
         if (context->self)
-            ts_profile_add_cost(profile, sites[context->depth], context->self);
+            costs[context->node] =
+                ts_profile_cost(profile, TS_NONE, depth ? sites[depth] : unknown);
     }
+    TS_EACH_METRIC (metric, profile)
+        reduce_metric(&reduction, metric, costs);
+    ts_profile_clear_stacks(profile);
     profile->run.calls_unknown = true;
 }

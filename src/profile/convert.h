@@ -5,7 +5,8 @@
 
 /* Adds stacks to a call graph, by sharing each function's cost among its callers in proportion to
  * their arcs. Self costs and the total are kept; recursion is collapsed. Sets stacks_estimated. */
-void ts_profile_estimate_stacks(struct ts_profile *profile);
+enum ts_metric_choice { TS_SHOWN_METRIC, TS_ALL_METRICS };
+void ts_profile_estimate_stacks(struct ts_profile *profile, enum ts_metric_choice choice);
 
 /* Replaces stacks by a call graph in which inlined frames are calls. Sets calls_unknown. */
 void ts_profile_reduce_to_graph(struct ts_profile *profile);

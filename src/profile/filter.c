@@ -1,42 +1,16 @@
 #include "profile/filter.h"
 
-#include "profile/convert.h"
 #include "profile/graph.h"
-#include "profile/preorder.h"
+#include "profile/patterns.h"
+#include "profile/rebuild.h"
+#include "profile/time_log.h"
 
 enum { IN_FOCUS = 1, IGNORED = 2 };
 
-static bool mark_pattern(const struct ts_profile *profile, const char *pattern, uint8_t mark,
-                         uint8_t *marks, GError **error)
-{
-    bool is_name = false;
-    for (uint32_t i = 0; i < profile->functions.count; i++)
-        if (g_str_equal(profile->functions.items[i].name, pattern)) {
-            marks[i] |= mark;
-            is_name = true;
-        }
-    if (is_name)
-        return true;
-    g_autoptr(GRegex) regex = g_regex_new(pattern, G_REGEX_RAW, 0, error);
-    if (!regex) {
-        g_prefix_error(error,
-                       "no function is called \"%s\", and it is no regular expression: ", pattern);
-        return false;
-    }
-    for (uint32_t i = 0; i < profile->functions.count; i++)
-        if (g_regex_match(regex, profile->functions.items[i].name, 0, NULL))
-            marks[i] |= mark;
-    return true;
-}
-
-static bool mark_functions(const struct ts_profile *profile, char **patterns, uint8_t mark,
-                           uint8_t *marks, GError **error)
-{
-    for (; patterns && *patterns; patterns++)
-        if (!mark_pattern(profile, *patterns, mark, marks, error))
-            return false;
-    return true;
-}
+struct selection {
+    uint8_t *marks; /* By function. */
+    bool *threads;  /* Those that are kept. */
+};
 
 static uint8_t marks_at(const struct ts_profile *profile, const uint8_t *marks, uint32_t location)
 {
@@ -47,31 +21,22 @@ static uint8_t marks_at(const struct ts_profile *profile, const uint8_t *marks, 
     return found;
 }
 
-static bool is_listed(char **list, uint32_t id, const char *name)
-{
-    g_autofree char *number = g_strdup_printf("%u", id);
-    return !list || g_strv_contains((const char *const *)list, name) ||
-           g_strv_contains((const char *const *)list, number);
-}
-
 /* Parents come first, so each node can inherit what was found below it. */
-static void filter_stacks(struct ts_profile *profile, const struct ts_filters *filters,
-                          const uint8_t *marks)
+static void filter_stacks(struct ts_profile *profile, const struct selection *selection,
+                          bool has_focus)
 {
     g_autofree uint8_t *found = g_new(uint8_t, profile->nodes.count);
+    g_autofree uint32_t *kept = g_new(uint32_t, profile->nodes.count);
     for (uint32_t i = 0; i < profile->nodes.count; i++) {
-        struct ts_node *node = &profile->nodes.items[i];
-        if (node->parent == TS_NONE) {
-            const struct ts_profile_thread *thread = ts_profile_thread(profile, node->location);
-            bool wanted = is_listed(filters->threads, thread->tid, thread->name) &&
-                          is_listed(filters->processes, thread->pid, thread->process_name);
-            found[i] = (wanted ? 0 : IGNORED) | (filters->focus ? 0 : IN_FOCUS);
-        } else {
-            found[i] = found[node->parent] | marks_at(profile, marks, node->location);
-        }
-        if (found[i] != IN_FOCUS)
-            node->weight = 0;
+        const struct ts_node *node = &profile->nodes.items[i];
+        if (node->parent == TS_NONE)
+            found[i] =
+                (selection->threads[node->location] ? 0 : IGNORED) | (has_focus ? 0 : IN_FOCUS);
+        else
+            found[i] = found[node->parent] | marks_at(profile, selection->marks, node->location);
+        kept[i] = found[i] == IN_FOCUS ? i : TS_NONE;
     }
+    ts_profile_move_weights(profile, kept);
 }
 
 /* Of each function's cost, the shares that have a marked function below it or in or above it. */
@@ -114,106 +79,80 @@ static uint64_t part_of(uint64_t whole, double share)
     return share >= 1 ? whole : (uint64_t)((double)whole * MAX(share, 0) + 0.5);
 }
 
-/* Keeps the cost that passes through a marked function, or for IGNORED the rest. */
-static void filter_graph(struct ts_profile *profile, const uint8_t *marks, uint8_t mark)
+/* Returns whether a cost was split. */
+static bool scale_metric(const struct ts_profile *profile, struct ts_metric *metric,
+                         const struct reach *reach, bool keep)
 {
-    g_auto(ts_graph) graph = ts_graph_of(profile, TS_WITH_EDGES);
-    g_autofree struct reach *reach = find_reach(&graph, marks, mark);
-    __auto_type costs = profile->costs;
-    __auto_type arcs = profile->arcs;
-    profile->costs.table = profile->arcs.table = (struct ts_intern_table){0};
-    bool keep = mark == IN_FOCUS, estimated = false;
-    for (uint32_t i = 0; i < costs.count; i++) {
-        double share = reach[ts_location_function(profile, costs.items[i].location)].from_callers;
-        uint64_t self = part_of(costs.items[i].self, keep ? share : 1 - share);
-        estimated |= self && self != costs.items[i].self;
-        if (self)
-            ts_profile_add_cost(profile, costs.items[i].location, self);
+    bool split = false;
+    for (uint32_t i = 0; i < MIN(profile->costs.count, metric->costs.count); i++) {
+        double share =
+            reach[ts_location_function(profile, profile->costs.items[i].location)].from_callers;
+        uint64_t self = part_of(metric->costs.items[i], keep ? share : 1 - share);
+        split |= self && self != metric->costs.items[i];
+        metric->costs.items[i] = self;
     }
-    for (uint32_t i = 0; i < arcs.count; i++) {
-        const struct ts_arc *arc = &arcs.items[i];
+    for (uint32_t i = 0; i < MIN(profile->arcs.count, metric->arcs.count); i++) {
+        const struct ts_arc *arc = &profile->arcs.items[i];
         double above = reach[ts_location_function(profile, arc->site)].from_callers;
         double below = reach[ts_location_function(profile, arc->target)].in_callees;
         double share = above + (1 - above) * below;
-        double calls = keep ? (below > 0 ? 1 : above) : (below < 1 ? 1 - above : 0);
-        if (calls > 0)
-            ts_profile_add_arc(profile, arc->site, arc->target, arc->is_tail,
-                               part_of(arc->calls, calls),
-                               part_of(arc->inclusive, keep ? share : 1 - share));
+        metric->arcs.items[i] = part_of(metric->arcs.items[i], keep ? share : 1 - share);
     }
-    if (estimated)
-        ts_profile_note(profile, "A call graph has no stacks, so what a filter keeps of a function "
-                                 "with several callers is an estimate.");
-    ts_intern_deinit(&costs.table);
-    ts_intern_deinit(&arcs.table);
+    return split;
 }
 
-struct collapse {
-    struct ts_profile *profile;
-    struct ts_preorder tree;
-    uint32_t *seen_until; /* By function. */
-};
-
-static uint32_t add_collapsed(struct collapse *collapse, uint32_t index, uint32_t node,
-                              uint32_t frame)
+static void scale_counts(struct ts_profile *profile, const struct reach *reach, bool keep)
 {
-    struct ts_profile *profile = collapse->profile;
-    struct ts_profile_frame source = profile->frames.items[frame];
-    if (source.depth)
-        node = add_collapsed(collapse, index, node, source.outer);
-    uint32_t location =
-        ts_profile_isolate_frame(profile, collapse->tree.contexts[index].location, frame);
-    if (ts_is_outermost(&collapse->tree, index, &collapse->seen_until[source.function]))
-        return ts_profile_child(profile, node, location);
-    for (struct ts_node old = profile->nodes.items[node]; old.parent != TS_NONE;
-         old = profile->nodes.items[old.parent]) {
-        if (ts_location_frame(profile, old.location)->function != source.function)
-            continue;
-        struct ts_location merged = profile->locations.items[location];
-        merged.kind = profile->locations.items[old.location].kind;
-        return ts_profile_child(profile, old.parent,
-                                ts_intern(&profile->locations, &merged, frame));
+    for (uint32_t i = 0; i < profile->arcs.count; i++) {
+        struct ts_arc *arc = &profile->arcs.items[i];
+        double above = reach[ts_location_function(profile, arc->site)].from_callers;
+        double below = reach[ts_location_function(profile, arc->target)].in_callees;
+        arc->calls =
+            part_of(arc->calls, keep ? (below > 0 ? 1 : above) : (below < 1 ? 1 - above : 0));
     }
-    return ts_profile_child(profile, node, location);
-}
-
-static void collapse_stacks(struct ts_profile *profile)
-{
-    g_auto(ts_preorder) tree = ts_preorder_take(profile);
-    g_autofree uint32_t *seen_until = g_new0(uint32_t, profile->functions.count);
-    g_autofree uint32_t *path = g_new(uint32_t, tree.max_depth + 1);
-    struct collapse collapse = {profile, tree, seen_until};
-    for (uint32_t i = 0; i < tree.count; i++) {
-        const struct ts_context *context = &tree.contexts[i];
-        uint32_t depth = context->depth;
-        path[depth] = depth ? add_collapsed(&collapse, i, path[depth - 1],
-                                            profile->locations.items[context->location].frame)
-                            : ts_profile_thread(profile, context->location)->root;
-        ts_profile_add_weight(profile, path[depth], context->self);
+    for (uint32_t i = 0; i < profile->jumps.count; i++) {
+        struct ts_jump *jump = &profile->jumps.items[i];
+        double share = reach[ts_location_function(profile, jump->site)].from_callers;
+        jump->executed = part_of(jump->executed, keep ? share : 1 - share);
+        jump->taken = part_of(jump->taken, keep ? share : 1 - share);
     }
 }
 
-/* Moves costs and arcs to other locations, if there is a `map`, and drops arcs within a function.
- */
-static void rewrite_graph(struct ts_profile *profile, const uint32_t *map, uint32_t only_function)
+/* Keeps the cost that passes through a marked function, or for IGNORED the rest. */
+static void filter_graph(struct ts_profile *profile, const uint8_t *marks, uint8_t mark)
 {
-    __auto_type costs = profile->costs;
-    __auto_type arcs = profile->arcs;
-    profile->costs.table = profile->arcs.table = (struct ts_intern_table){0};
-    for (uint32_t i = 0; i < costs.count; i++) {
-        const struct ts_cost *cost = &costs.items[i];
-        ts_profile_add_cost(profile, map ? map[cost->location] : cost->location, cost->self);
+    TS_EACH_METRIC (metric, profile) {
+        g_auto(ts_graph) graph = ts_graph_of_rows(profile, metric, NULL);
+        g_autofree struct reach *reach = find_reach(&graph, marks, mark);
+        if (scale_metric(profile, metric, reach, mark == IN_FOCUS) &&
+            metric == ts_shown_metric(profile))
+            ts_profile_note(profile,
+                            "A call graph has no stacks, so what a filter keeps of a function "
+                            "with several callers is an estimate.");
+        if (metric == profile->metrics.items)
+            scale_counts(profile, reach, mark == IN_FOCUS);
     }
-    for (uint32_t i = 0; i < arcs.count; i++) {
-        const struct ts_arc *arc = &arcs.items[i];
-        uint32_t site = map ? map[arc->site] : arc->site;
-        uint32_t target = map ? map[arc->target] : arc->target;
-        uint32_t caller = ts_location_function(profile, site);
-        if (caller != ts_location_function(profile, target) || (map && caller != only_function))
-            ts_profile_add_arc(profile, site, target, arc->is_tail, arc->calls, arc->inclusive);
+    ts_profile_drop_empty_rows(profile);
+}
+
+static bool is_kept(const bool *threads, uint32_t thread)
+{
+    return thread != TS_NONE && threads[thread];
+}
+
+static void filter_graph_threads(struct ts_profile *profile, const bool *threads)
+{
+    TS_EACH_METRIC (metric, profile) {
+        for (uint32_t i = 0; i < MIN(profile->costs.count, metric->costs.count); i++)
+            metric->costs.items[i] *= is_kept(threads, profile->costs.items[i].thread);
+        for (uint32_t i = 0; i < MIN(profile->arcs.count, metric->arcs.count); i++)
+            metric->arcs.items[i] *= is_kept(threads, profile->arcs.items[i].thread);
     }
-    ts_intern_deinit(&costs.table);
-    ts_intern_deinit(&arcs.table);
+    for (uint32_t i = 0; i < profile->arcs.count; i++)
+        profile->arcs.items[i].calls *= is_kept(threads, profile->arcs.items[i].thread);
+    for (uint32_t i = 0; i < profile->jumps.count; i++)
+        profile->jumps.items[i].executed *= is_kept(threads, profile->jumps.items[i].thread);
+    ts_profile_drop_empty_rows(profile);
 }
 
 static char *describe(const struct ts_filters *filters)
@@ -224,7 +163,8 @@ static char *describe(const struct ts_filters *filters)
     } lists[] = {{"focus", filters->focus},
                  {"ignore", filters->ignore},
                  {"thread", filters->threads},
-                 {"process", filters->processes}};
+                 {"process", filters->processes},
+                 {"time", (char *[]){filters->time.text, NULL}}};
     GString *text = g_string_new(NULL);
     for (size_t i = 0; i < G_N_ELEMENTS(lists); i++)
         for (char **value = lists[i].values; value && *value; value++)
@@ -233,91 +173,73 @@ static char *describe(const struct ts_filters *filters)
     return g_string_free(text, FALSE);
 }
 
-static bool select_part(struct ts_profile *profile, const struct ts_filters *filters,
-                        GError **error)
+/* A trace has one thread for each process, unless it was made with --separate-threads. */
+static bool check_graph_threads(const struct ts_profile *profile, const struct ts_filters *filters,
+                                GError **error)
 {
-    g_autofree char *description = describe(filters);
-    if (!*description)
-        return true;
-    g_autofree uint8_t *marks = g_new0(uint8_t, profile->functions.count);
-    if (!mark_functions(profile, filters->focus, IN_FOCUS, marks, error) ||
-        !mark_functions(profile, filters->ignore, IGNORED, marks, error))
+    bool known = ts_graph_has_threads(profile);
+    for (uint32_t i = 0; filters->threads && i < profile->threads->len; i++)
+        known &= ts_profile_thread(profile, i)->tid &&
+                 ts_profile_thread(profile, i)->tid != ts_profile_thread(profile, i)->pid;
+    return known || !(filters->threads || filters->processes) ||
+           ts_fail(error, "this call graph does not tell threads apart; \"truestack trace "
+                          "--stacks\" saves a profile that does");
+}
+
+static bool select_all(const struct ts_profile *profile, const struct ts_filters *filters,
+                       const struct selection *selection, GError **error)
+{
+    g_autofree bool *focus = g_new0(bool, profile->functions.count + 1);
+    g_autofree bool *ignored = g_new0(bool, profile->functions.count + 1);
+    g_autofree bool *processes = g_new0(bool, profile->threads->len + 1);
+    if (filters->time.text && !ts_log_end_ns(profile))
+        return ts_fail(error, "--time needs times, and this profile has none; \"truestack record\" "
+                              "and perf.data files have them");
+    if ((ts_profile_has_graph(profile) && !check_graph_threads(profile, filters, error)) ||
+        !ts_mark_functions_like(profile, filters->peer, filters->focus, focus, error) ||
+        !ts_mark_functions_like(profile, filters->peer, filters->ignore, ignored, error) ||
+        !ts_mark_threads(profile, TS_THREADS, filters->threads, selection->threads, error) ||
+        !ts_mark_threads(profile, TS_PROCESSES, filters->processes, processes, error))
         return false;
-    uint64_t before = ts_profile_total(profile);
-    if (ts_profile_has_graph(profile)) {
-        if (filters->threads || filters->processes)
-            return ts_fail(error, "a call graph does not tell threads apart; \"truestack trace "
-                                  "--stacks\" saves a profile that does");
-        if (filters->focus)
-            filter_graph(profile, marks, IN_FOCUS);
-        if (filters->ignore)
-            filter_graph(profile, marks, IGNORED);
-    }
-    filter_stacks(profile, filters, marks);
-    uint64_t after = ts_profile_total(profile);
-    if (before && !after)
-        return ts_fail(error,
-                       "nothing is left after %s; a report without it lists the functions, "
-                       "and \"-f tree --threads\" the threads",
-                       description);
-    ts_profile_note(profile, "%s keeps %.1f%% of the profile. Shares are of that part.",
-                    description, ts_percent(after, before));
+    for (uint32_t i = 0; i < profile->functions.count; i++)
+        selection->marks[i] = (focus[i] ? IN_FOCUS : 0) | (ignored[i] ? IGNORED : 0);
+    for (uint32_t i = 0; i < profile->threads->len; i++)
+        selection->threads[i] =
+            (!filters->threads || selection->threads[i]) && (!filters->processes || processes[i]);
     return true;
 }
 
 bool ts_profile_filter(struct ts_profile *profile, const struct ts_filters *filters, GError **error)
 {
-    if (!select_part(profile, filters, error))
+    g_autofree char *description = describe(filters);
+    if (!*description)
+        return true;
+    g_autofree uint8_t *marks = g_new0(uint8_t, profile->functions.count + 1);
+    g_autofree bool *threads = g_new0(bool, profile->threads->len + 1);
+    struct selection selection = {marks, threads};
+    if (!select_all(profile, filters, &selection, error))
         return false;
-    if (filters->collapse_recursion) {
-        collapse_stacks(profile);
-        rewrite_graph(profile, NULL, TS_NONE);
+    uint64_t before = ts_profile_total(profile), end_ns = ts_log_end_ns(profile);
+    if (ts_profile_has_graph(profile)) {
+        if (filters->threads || filters->processes)
+            filter_graph_threads(profile, threads);
+        if (filters->focus)
+            filter_graph(profile, marks, IN_FOCUS);
+        if (filters->ignore)
+            filter_graph(profile, marks, IGNORED);
     }
+    filter_stacks(profile, &selection, filters->focus);
+    if (filters->time.text)
+        ts_profile_keep_times(profile, filters->time.from_ns, filters->time.to_ns);
+    uint64_t after = ts_profile_total(profile);
+    if (before && !after && filters->time.text)
+        return ts_fail(
+            error, "nothing is left after %s; the profile has times up to %.3f s, in steps of %g s",
+            description, (double)end_ns / 1e9, (double)profile->slot_ns / 1e9);
+    if (before && !after)
+        return ts_fail(error, "nothing is left after %s", description);
+
+    ts_profile_note(profile, "%s keeps %.1f%% of the profile. Shares are of that part.",
+                    description, ts_percent(after, before));
     return true;
-}
-
-/* The innermost frame at `location` that is large enough, or TS_NONE. */
-static uint32_t large_frame(const struct ts_graph *graph, uint32_t location, double percent)
-{
-    const struct ts_profile *profile = graph->profile;
-    bool exact = ts_profile_has_graph(profile);
-    uint32_t kept = profile->locations.items[location].frame;
-    for (uint32_t at = kept; at != TS_NONE; at = profile->frames.items[at].outer) {
-        const struct ts_profile_frame *frame = &profile->frames.items[at];
-        if (!(exact && frame->depth) &&
-            ts_percent(graph->functions[frame->function].inclusive, graph->total) < percent)
-            kept = frame->outer;
-    }
-    return kept;
-}
-
-void ts_profile_hide_small(struct ts_profile *profile, double percent)
-{
-    uint32_t other = ts_profile_marker(profile, "[other]"), count = profile->locations.count;
-    g_auto(ts_graph) graph = ts_graph_of(profile, TS_FUNCTIONS_ONLY);
-    g_autofree uint32_t *map = g_new(uint32_t, count);
-    for (uint32_t i = 0; i < count; i++) {
-        struct ts_location location = profile->locations.items[i];
-        location.frame = large_frame(&graph, i, percent);
-        if (location.kind == TS_LOCATION_CUT || location.frame == profile->locations.items[i].frame)
-            map[i] = i;
-        else
-            map[i] = location.frame == TS_NONE ? other
-                                               : ts_intern(&profile->locations, &location, frame);
-    }
-    rewrite_graph(profile, map, ts_location_function(profile, other));
-    g_auto(ts_preorder) tree = ts_preorder_take(profile);
-    g_autofree uint32_t *path = g_new(uint32_t, tree.max_depth + 1);
-    for (uint32_t i = 0; i < tree.count; i++) {
-        const struct ts_context *context = &tree.contexts[i];
-        uint32_t depth = context->depth, location = context->location;
-        uint32_t node = depth ? path[depth - 1] : ts_profile_thread(profile, location)->root;
-        if (depth && map[location] != other)
-            node = ts_profile_child(profile, node, map[location]);
-        bool is_hidden = depth && (map[location] != location || location == other);
-        bool after_other = depth > 1 && profile->nodes.items[node].location == other;
-        if (is_hidden && !after_other)
-            node = ts_profile_child(profile, node, other);
-        ts_profile_add_weight(profile, path[depth] = node, context->self);
-    }
 }

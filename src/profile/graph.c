@@ -40,6 +40,7 @@ static void add_context_edge(const struct ts_profile *profile, const struct ts_p
     struct ts_edge *edge = edge_between(edges, caller->function, frame->function);
     edge->is_inlined |= is_inlined;
     edge->is_tail |= is_tail;
+    edge->is_plain |= !is_tail && !is_inlined;
     if (ts_is_outermost(tree, index, &edge->seen_until))
         edge->inclusive += context->total;
 }
@@ -79,40 +80,54 @@ static uint64_t add_up_to(uint64_t limit, uint64_t a, uint64_t b)
     return MIN(limit, a + MIN(limit, b));
 }
 
-static void add_arcs(struct ts_graph *graph, edge_set *edges)
+static void add_arc(struct ts_graph *graph, const struct ts_arc *arc, uint64_t inclusive,
+                    edge_set *edges)
 {
-    const struct ts_profile *profile = graph->profile;
-    for (uint32_t i = 0; i < profile->costs.count; i++)
-        graph->functions[meet_at(graph, profile->costs.items[i].location)].self +=
-            profile->costs.items[i].self;
-    for (uint32_t i = 0; i < profile->arcs.count; i++) {
-        const struct ts_arc *arc = &profile->arcs.items[i];
-        struct ts_edge *edge =
-            edge_between(edges, meet_at(graph, arc->site), meet_at(graph, arc->target));
-        struct ts_graph_function *callee = &graph->functions[edge->callee];
-        edge->is_tail |= arc->is_tail;
-        edge->calls = add_up_to(TS_MAX_TOTAL, edge->calls, arc->calls);
-        callee->calls = add_up_to(TS_MAX_TOTAL, callee->calls, arc->calls);
-        if (edge->caller != edge->callee)
-            edge->inclusive = add_up_to(graph->total, edge->inclusive, arc->inclusive);
-    }
+    struct ts_edge *edge =
+        edge_between(edges, meet_at(graph, arc->site), meet_at(graph, arc->target));
+    struct ts_graph_function *callee = &graph->functions[edge->callee];
+    edge->is_tail |= arc->is_tail;
+    edge->is_plain |= !arc->is_tail;
+    edge->calls = add_up_to(TS_MAX_TOTAL, edge->calls, arc->calls);
+    edge->tail_calls = add_up_to(TS_MAX_TOTAL, edge->tail_calls, arc->is_tail ? arc->calls : 0);
+    callee->calls = add_up_to(TS_MAX_TOTAL, callee->calls, arc->calls);
+    if (edge->caller != edge->callee)
+        edge->inclusive = add_up_to(graph->total, edge->inclusive, inclusive);
 }
 
-static int compare_edges(const void *left, const void *right)
+static void add_rows(struct ts_graph *graph, const struct ts_metric *metric,
+                     const struct ts_graph_rows *rows, edge_set *edges)
 {
-    const struct ts_edge *a = left, *b = right;
-    if (a->caller != b->caller)
-        return TS_FALLING(b->caller, a->caller);
-    if (a->inclusive != b->inclusive)
-        return TS_FALLING(a->inclusive, b->inclusive);
-    return TS_FALLING(b->callee, a->callee);
+    const struct ts_profile *profile = graph->profile;
+    for (uint32_t i = 0; i < (rows ? rows->cost_count : profile->costs.count); i++) {
+        uint32_t row = rows ? rows->costs[i].index : i;
+        uint64_t self = ts_column_at(&metric->costs, row);
+        graph->functions[meet_at(graph, profile->costs.items[row].location)].self += self;
+        graph->total += self;
+    }
+    for (uint32_t i = 0; i < (rows ? rows->arc_count : profile->arcs.count); i++) {
+        uint32_t row = rows ? rows->arcs[i].index : i;
+        add_arc(graph, &profile->arcs.items[row], ts_column_at(&metric->arcs, row), edges);
+    }
 }
 
 static void adopt_edges(struct ts_graph *graph, edge_set *edges)
 {
     graph->edge_count = edges->count;
-    graph->edges = edges->count ? g_steal_pointer(&edges->items) : g_new(struct ts_edge, 1);
-    qsort(graph->edges, graph->edge_count, sizeof *graph->edges, compare_edges);
+    graph->edges = g_new(struct ts_edge, edges->count + 1);
+    g_autofree struct ts_keyed *order = g_new(struct ts_keyed, edges->count + 1);
+    for (uint32_t i = 0; i < edges->count; i++)
+        order[i] = (struct ts_keyed){edges->items[i].callee, i};
+    ts_radix_sort(order, edges->count);
+    for (uint32_t i = 0; i < edges->count; i++)
+        order[i].key = ~edges->items[order[i].index].inclusive;
+    ts_radix_sort(order, edges->count);
+    for (uint32_t i = 0; i < edges->count; i++)
+        order[i].key = edges->items[order[i].index].caller;
+    ts_radix_sort(order, edges->count);
+    for (uint32_t i = 0; i < edges->count; i++)
+        graph->edges[i] = edges->items[order[i].index];
+    ts_intern_deinit(&edges->table);
     for (uint32_t i = graph->edge_count; i--;) {
         struct ts_graph_function *caller = &graph->functions[graph->edges[i].caller];
         caller->first_edge = i;
@@ -291,30 +306,61 @@ void ts_graph_rank_by_inclusive(struct ts_graph *graph)
     qsort_r(graph->ranking, graph->count, sizeof *graph->ranking, compare_by_inclusive, graph);
 }
 
-struct ts_graph ts_graph_of(const struct ts_profile *profile, enum ts_graph_parts parts)
+static int compare_by_calls(const void *left, const void *right, void *context)
 {
-    bool exact = ts_profile_has_graph(profile);
-    struct ts_graph graph = {
+    const struct ts_graph *graph = context;
+    int order = TS_FALLING(graph->functions[*(const uint32_t *)left].calls,
+                           graph->functions[*(const uint32_t *)right].calls);
+    return order ? order : compare_by_self(left, right, context);
+}
+
+void ts_graph_rank_by_calls(struct ts_graph *graph)
+{
+    qsort_r(graph->ranking, graph->count, sizeof *graph->ranking, compare_by_calls, graph);
+}
+
+static struct ts_graph empty_graph(const struct ts_profile *profile)
+{
+    return (struct ts_graph){
         .profile = profile,
-        .total = ts_profile_total(profile),
-        .has_calls = exact && !profile->run.calls_unknown,
         .functions = g_new0(struct ts_graph_function, profile->functions.count + 1),
         .ranking = g_new(uint32_t, profile->functions.count + 1),
     };
+}
+
+static void rank_by_self(struct ts_graph *graph)
+{
+    for (uint32_t i = 0; i < graph->profile->functions.count; i++)
+        if (graph->functions[i].present)
+            graph->ranking[graph->count++] = i;
+    qsort_r(graph->ranking, graph->count, sizeof *graph->ranking, compare_by_self, graph);
+}
+
+struct ts_graph ts_graph_of_rows(const struct ts_profile *profile, const struct ts_metric *metric,
+                                 const struct ts_graph_rows *rows)
+{
+    struct ts_graph graph = empty_graph(profile);
+    graph.has_calls = !profile->run.calls_unknown;
     edge_set edges = {0};
-    if (exact)
-        add_arcs(&graph, &edges);
-    else
-        add_stacks(&graph, parts == TS_WITH_EDGES ? &edges : NULL);
+    add_rows(&graph, metric, rows, &edges);
     adopt_edges(&graph, &edges);
-    ts_intern_deinit(&edges.table);
-    uint32_t cycle_count = number_cycles(&graph);
-    if (exact)
-        sum_inclusive_costs(&graph, cycle_count);
-    for (uint32_t i = 0; i < profile->functions.count; i++)
-        if (graph.functions[i].present)
-            graph.ranking[graph.count++] = i;
-    qsort_r(graph.ranking, graph.count, sizeof *graph.ranking, compare_by_self, &graph);
+    sum_inclusive_costs(&graph, number_cycles(&graph));
+    rank_by_self(&graph);
+    return graph;
+}
+
+struct ts_graph ts_graph_of(const struct ts_profile *profile, enum ts_graph_parts parts)
+{
+    if (ts_profile_has_graph(profile))
+        return ts_graph_of_rows(profile, ts_shown_metric(profile), NULL);
+    struct ts_graph graph = empty_graph(profile);
+    graph.total = ts_profile_total(profile);
+    edge_set edges = {0};
+    add_stacks(&graph, parts == TS_WITH_EDGES ? &edges : NULL);
+    adopt_edges(&graph, &edges);
+    if (graph.edge_count)
+        number_cycles(&graph);
+    rank_by_self(&graph);
     return graph;
 }
 

@@ -2,6 +2,7 @@
  * one, and otherwise from its stacks. No inclusive cost exceeds the total. */
 #pragma once
 
+#include "base/radix.h"
 #include "profile/profile.h"
 
 struct ts_graph_function {
@@ -15,12 +16,12 @@ struct ts_graph_function {
 struct ts_edge {
     uint32_t caller, callee;
 
-    uint64_t calls;
+    uint64_t calls, tail_calls; /* The second are among the first. */
     /* In stacks, the weight of those that have this edge. In an exact graph, the cost of the calls
      * that were the callee's outermost. */
     uint64_t inclusive;
-    bool is_tail, is_inlined; /* Some of it is. */
-    uint32_t seen_until;      /* Private. */
+    bool is_tail, is_inlined, is_plain; /* Some of it is. */
+    uint32_t seen_until;                /* Private. */
 };
 
 struct ts_graph {
@@ -40,6 +41,16 @@ enum ts_graph_parts { TS_FUNCTIONS_ONLY, TS_WITH_EDGES };
 
 /* From stacks, cycles are known only with the edges. */
 struct ts_graph ts_graph_of(const struct ts_profile *profile, enum ts_graph_parts parts);
+/* Some rows of an exact call graph. */
+struct ts_graph_rows {
+    const struct ts_keyed *costs, *arcs;
+    uint32_t cost_count, arc_count;
+};
+
+/* Of the exact call graph, in any metric. `rows` may be NULL for all. */
+struct ts_graph ts_graph_of_rows(const struct ts_profile *profile, const struct ts_metric *metric,
+                                 const struct ts_graph_rows *rows);
+
 void ts_graph_deinit(struct ts_graph *graph);
 
 typedef struct ts_graph ts_graph;
@@ -47,6 +58,9 @@ G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(ts_graph, ts_graph_deinit)
 
 /* Sorts `ranking` by falling inclusive cost. */
 void ts_graph_rank_by_inclusive(struct ts_graph *graph);
+
+/* Sorts `ranking` by falling calls. */
+void ts_graph_rank_by_calls(struct ts_graph *graph);
 
 /* The `count` present functions, callers first: an edge with a cost goes backwards in this order
  * only where it closes a cycle. The caller frees it. */

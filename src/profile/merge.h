@@ -6,9 +6,6 @@
 /* Its locations may be raw, and its modules then borrow the same binaries. */
 struct ts_profile *ts_profile_copy(const struct ts_profile *profile);
 
-/* Fails if the two count different things. */
+/* Adds each metric to its counterpart, in the event's own unit, and sets the time logs side by side
+ * by when the runs began. Both are changed. Fails if they have no metric in common. */
 bool ts_profile_merge(struct ts_profile *into, struct ts_profile *from, GError **error);
-
-/* Makes a weight mean the same in both, or fails. Of two profiles sampled at different rates, the
- * coarser has its weights scaled up, and gets a note that says so. */
-bool ts_profiles_make_comparable(struct ts_profile *a, struct ts_profile *b, GError **error);

@@ -3,7 +3,7 @@
 #include "base/progress.h"
 #include "base/radix.h"
 #include "base/reserve.h"
-#include "profile/preorder.h"
+#include "profile/rebuild.h"
 #include "symbols/names.h"
 
 #include <inttypes.h>
@@ -154,16 +154,18 @@ static bool has_inner_stub(const struct ts_profile *profile, const bool *is_stub
 /* What a stub leads to is shown as called by the stub's caller. */
 static void drop_inner_stubs(struct ts_profile *profile, const bool *is_stub)
 {
-    g_auto(ts_preorder) tree = ts_preorder_take(profile);
-    g_autofree uint32_t *path = g_new(uint32_t, tree.max_depth + 1);
-    for (uint32_t i = 0; i < tree.count; i++) {
-        const struct ts_context *context = &tree.contexts[i];
-        uint32_t depth = context->depth;
-        uint32_t node = depth ? ts_profile_child(profile, path[depth - 1], context->location)
-                              : ts_profile_thread(profile, context->location)->root;
-        ts_profile_add_weight(profile, node, context->self);
-        path[depth] = depth && is_stub[context->location] ? path[depth - 1] : node;
+    struct ts_rebuild rebuild = ts_rebuild_begin(profile);
+    for (uint32_t i = 0; i < rebuild.count; i++) {
+        const struct ts_node *node = &rebuild.nodes[i];
+        if (node->parent == TS_NONE)
+            continue;
+        uint32_t parent = rebuild.map[node->parent];
+        struct ts_node caller = profile->nodes.items[parent];
+        if (caller.parent != TS_NONE && is_stub[caller.location])
+            parent = caller.parent;
+        rebuild.map[i] = ts_profile_child(profile, parent, node->location);
     }
+    ts_rebuild_end(profile, &rebuild);
 }
 
 static bool is_raw(const struct ts_profile *profile, const struct ts_location *location)
@@ -211,6 +213,7 @@ static void name_locations(struct namer *namer,
 
 void ts_profile_name(struct ts_profile *profile, const char *sysroot)
 {
+    ts_profile_adopt_old_forms(profile);
     name_locations(&(struct namer){.profile = profile, .sysroot = sysroot}, is_raw);
     for (uint32_t i = 0; i < profile->modules.count; i++)
         profile->modules.items[i].binary = NULL;

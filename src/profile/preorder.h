@@ -8,6 +8,7 @@ struct ts_context {
     uint32_t parent;   /* TS_NONE at a thread's root. */
     uint32_t end;      /* Its descendants are the contexts after it and before this one. */
     uint32_t depth;    /* 0 at a thread's root. */
+    uint32_t node;
     uint64_t self, total;
 };
 
@@ -18,10 +19,14 @@ struct ts_preorder {
     uint32_t max_depth;
 };
 
+struct ts_preorder ts_preorder_by(const struct ts_profile *profile,
+                                  const struct ts_column *weights);
+
+/* By the shown metric. */
 struct ts_preorder ts_preorder_of(const struct ts_profile *profile);
 
-/* As ts_preorder_of, and leaves the profile with only its threads' roots, to be filled again. */
-struct ts_preorder ts_preorder_take(struct ts_profile *profile);
+/* The stacks of all metrics, each with a weight of 1. */
+struct ts_preorder ts_preorder_of_all(const struct ts_profile *profile);
 
 void ts_preorder_deinit(struct ts_preorder *tree);
 

@@ -26,9 +26,11 @@ const char *const ts_location_kind_names[TS_LOCATION_KINDS] = {
     [TS_LOCATION_CUT] = "cut",
 };
 
+enum { NODE_BUDGET = 2000 * 1000 };
+
 static const char cut_prefix[] = "[cut: ";
 
-struct ts_profile *ts_profile_create(const char *unit)
+struct ts_profile *ts_profile_create_old(const char *unit)
 {
     struct ts_profile *profile = g_new0(struct ts_profile, 1);
     profile->strings = g_string_chunk_new(1 << 16);
@@ -36,6 +38,10 @@ struct ts_profile *ts_profile_create(const char *unit)
     profile->threads = g_array_new(FALSE, FALSE, sizeof(struct ts_profile_thread));
     struct ts_run *run = &profile->run;
     run->command = run->event = run->capture = run->architecture = ts_profile_string(profile, "");
+    run->partial = run->trigger = run->descriptions = run->unit = run->command;
+    profile->node_budget = NODE_BUDGET;
+    ts_profile_metric(profile, TS_SAMPLES, NULL, 0); /* For ts_shown_metric. */
+    profile->metrics.count = 0;
     run->unit = ts_profile_string(profile, unit);
     return profile;
 }
@@ -53,6 +59,12 @@ void ts_profile_destroy(struct ts_profile *profile)
     ts_intern_deinit(&profile->branches.table);
     ts_intern_deinit(&profile->costs.table);
     ts_intern_deinit(&profile->arcs.table);
+    ts_intern_deinit(&profile->jumps.table);
+    TS_EACH_METRIC (metric, profile)
+        ts_metric_deinit(metric);
+    g_free(profile->metrics.items);
+    g_free(profile->held.items);
+    g_free(profile->released.items);
     g_array_unref(profile->threads);
     g_ptr_array_unref(profile->notes);
     g_string_chunk_free(profile->strings);
@@ -92,6 +104,46 @@ const char *ts_profile_remedy(const struct ts_profile *profile, const char *reas
         if (usual_remedies[end] && g_str_equal(ts_stack_end_name(end), reason))
             return usual_remedies[end];
     return "";
+}
+
+size_t ts_event_length(const char *name)
+{
+    const char *colon = strrchr(name, ':');
+    bool has_modifiers = colon && !colon[1 + strspn(colon + 1, "ukhIGHpPSDWeb")];
+    return has_modifiers ? (size_t)(colon - name) : strlen(name);
+}
+
+uint32_t ts_profile_metric(struct ts_profile *profile, const char *name, const char *unit,
+                           uint64_t period)
+{
+    __auto_type metrics = &profile->metrics;
+    name = ts_profile_string(profile, name);
+    for (uint32_t i = 0; i < metrics->count; i++)
+        if (metrics->items[i].name == name)
+            return i;
+    g_autofree char *event = g_strndup(name, ts_event_length(name));
+    if (!unit)
+        unit = g_str_equal(event, "Ir") ? "instructions" : event;
+    if (metrics->count == metrics->capacity)
+        metrics->items =
+            ts_double_array(metrics->items, &metrics->capacity, sizeof *metrics->items);
+    metrics->items[metrics->count] =
+        (struct ts_metric){name, ts_profile_string(profile, unit), .period = period};
+    return metrics->count++;
+}
+
+void ts_profile_remove_metric(struct ts_profile *profile, uint32_t metric)
+{
+    struct ts_metric *gone = &profile->metrics.items[metric];
+    ts_metric_deinit(gone);
+    *gone = (struct ts_metric){.name = TS_SAMPLES, .unit = TS_SAMPLES};
+    memmove(gone, gone + 1, (--profile->metrics.count - metric) * sizeof *gone);
+    profile->shown = profile->shown == metric ? 0 : profile->shown - (profile->shown > metric);
+}
+
+uint64_t ts_metric_total(const struct ts_profile *profile, const struct ts_metric *metric)
+{
+    return ts_column_sum(ts_profile_has_graph(profile) ? &metric->costs : &metric->weights);
 }
 
 uint32_t ts_profile_module(struct ts_profile *profile, const char *path, const char *build_id_hex)
@@ -134,6 +186,16 @@ uint32_t ts_profile_marker(struct ts_profile *profile, const char *name)
     return ts_profile_named_location(profile, TS_NONE, 0, TS_LOCATION_MARKER, name);
 }
 
+uint32_t ts_find_marker(const struct ts_profile *profile, const char *name)
+{
+    for (uint32_t i = 0; i < profile->locations.count; i++)
+        if (profile->locations.items[i].kind == TS_LOCATION_MARKER &&
+            profile->locations.items[i].frame != TS_NONE &&
+            g_str_equal(profile->functions.items[ts_location_function(profile, i)].name, name))
+            return i;
+    return TS_NONE;
+}
+
 char *ts_cut_reason(const char *name)
 {
     if (!g_str_has_prefix(name, cut_prefix) || !g_str_has_suffix(name, "]"))
@@ -153,7 +215,7 @@ static uint32_t add_node(struct ts_profile *profile, uint32_t parent, uint32_t l
     if (profile->nodes.count == profile->nodes.capacity)
         profile->nodes.items =
             ts_double_array(profile->nodes.items, &profile->nodes.capacity, sizeof(struct ts_node));
-    profile->nodes.items[profile->nodes.count] = (struct ts_node){parent, location, 0};
+    profile->nodes.items[profile->nodes.count] = (struct ts_node){parent, location};
     return profile->nodes.count++;
 }
 
@@ -169,7 +231,7 @@ uint32_t ts_profile_other_child(struct ts_profile *profile, uint32_t parent, uin
     return add_node(profile, parent, location);
 }
 
-void ts_profile_clear_stacks(struct ts_profile *profile)
+void ts_profile_reset_nodes(struct ts_profile *profile)
 {
     profile->nodes.count = 0;
     ts_intern_deinit(&profile->branches.table);
@@ -177,12 +239,26 @@ void ts_profile_clear_stacks(struct ts_profile *profile)
         ts_profile_thread(profile, i)->root = add_node(profile, TS_NONE, i);
 }
 
+void ts_profile_clear_stacks(struct ts_profile *profile)
+{
+    ts_profile_reset_nodes(profile);
+    profile->held.count = profile->released.count = 0;
+    TS_EACH_METRIC (metric, profile) {
+        ts_column_clear(&metric->weights);
+        metric->log.count = 0;
+    }
+    profile->slot_ns = profile->log_count = profile->log_limit = 0;
+}
+
 uint32_t ts_profile_add_thread(struct ts_profile *profile, uint32_t pid, uint32_t tid,
                                const char *name, const char *process_name)
 {
     uint32_t index = profile->threads->len;
-    struct ts_profile_thread thread = {pid, tid, ts_profile_string(profile, name),
+    struct ts_profile_thread thread = {pid,
+                                       tid,
+                                       ts_profile_string(profile, name),
                                        ts_profile_string(profile, process_name),
+                                       ts_profile_string(profile, ""),
                                        add_node(profile, TS_NONE, index)};
     g_array_append_val(profile->threads, thread);
     return index;
@@ -197,6 +273,14 @@ void ts_profile_rename_thread(struct ts_profile *profile, uint32_t thread, const
         ts_profile_thread(profile, thread)->process_name = ts_profile_string(profile, process_name);
 }
 
+void ts_profile_set_command(struct ts_profile *profile, uint32_t thread, const char *command)
+{
+    enum { MAX_COMMAND_BYTES = 1024 };
+    g_autofree char *head =
+        command ? g_strndup(command, strnlen(command, MAX_COMMAND_BYTES)) : NULL;
+    ts_profile_thread(profile, thread)->command = ts_profile_string(profile, head);
+}
+
 uint32_t ts_profile_stack_base(struct ts_profile *profile, uint32_t thread, enum ts_stack_end end)
 {
     uint32_t root = ts_profile_thread(profile, thread)->root;
@@ -204,24 +288,52 @@ uint32_t ts_profile_stack_base(struct ts_profile *profile, uint32_t thread, enum
         return root;
     return ts_profile_child(profile, root,
                             end == TS_END_COROUTINE
-                                ? ts_profile_marker(profile, "[coroutine]")
+                                ? ts_profile_marker(profile, TS_COROUTINE)
                                 : ts_profile_cut(profile, ts_stack_end_name(end)));
 }
 
-void ts_profile_add_cost(struct ts_profile *profile, uint32_t location, uint64_t self)
+void ts_profile_add_weights(struct ts_profile *profile, uint32_t node, const uint64_t *amounts)
 {
-    struct ts_cost cost = {.location = location};
-    uint32_t index = ts_intern(&profile->costs, &cost, location);
-    profile->costs.items[index].self += self;
+    TS_EACH_METRIC (metric, profile)
+        ts_column_add(&metric->weights, node, *amounts++);
 }
 
-void ts_profile_add_arc(struct ts_profile *profile, uint32_t site, uint32_t target, bool is_tail,
-                        uint64_t calls, uint64_t inclusive)
+uint32_t ts_profile_cost(struct ts_profile *profile, uint32_t thread, uint32_t location)
 {
-    struct ts_arc arc = {.site = site, .target = target, .is_tail = is_tail};
-    uint32_t index = ts_intern(&profile->arcs, &arc, is_tail);
-    profile->arcs.items[index].calls += calls;
-    profile->arcs.items[index].inclusive += inclusive;
+    struct ts_cost cost = {.thread = thread, .location = location};
+    return ts_intern(&profile->costs, &cost, location);
+}
+
+uint32_t ts_profile_arc(struct ts_profile *profile, struct ts_arc arc)
+{
+    uint32_t known = profile->arcs.count, row = ts_intern(&profile->arcs, &arc, is_tail);
+    if (row < known)
+        profile->arcs.items[row].calls += arc.calls;
+    return row;
+}
+
+void ts_profile_add_costs(struct ts_profile *profile, uint32_t thread, uint32_t location,
+                          const uint64_t *amounts)
+{
+    uint32_t row = ts_profile_cost(profile, thread, location);
+    TS_EACH_METRIC (metric, profile)
+        ts_column_add(&metric->costs, row, *amounts++);
+}
+
+void ts_profile_add_calls(struct ts_profile *profile, struct ts_arc arc, const uint64_t *amounts)
+{
+    uint32_t row = ts_profile_arc(profile, arc);
+    TS_EACH_METRIC (metric, profile)
+        ts_column_add(&metric->arcs, row, *amounts++);
+}
+
+void ts_profile_add_jump(struct ts_profile *profile, struct ts_jump jump)
+{
+    uint32_t known = profile->jumps.count, row = ts_intern(&profile->jumps, &jump, is_conditional);
+    if (row < known) {
+        profile->jumps.items[row].executed += jump.executed;
+        profile->jumps.items[row].taken += jump.taken;
+    }
 }
 
 uint32_t ts_location_function(const struct ts_profile *profile, uint32_t location)
@@ -238,13 +350,84 @@ const char *ts_function_module_name(const struct ts_profile *profile, uint32_t f
     return module == TS_NONE ? "" : profile->modules.items[module].name;
 }
 
-uint64_t ts_profile_total(const struct ts_profile *profile)
+uint32_t *ts_node_threads(const struct ts_profile *profile)
 {
-    uint64_t total = 0;
+    uint32_t *threads = g_new(uint32_t, profile->nodes.count);
+    for (uint32_t i = 0; i < profile->nodes.count; i++) {
+        const struct ts_node *node = &profile->nodes.items[i];
+        threads[i] = node->parent == TS_NONE ? node->location : threads[node->parent];
+    }
+    return threads;
+}
+
+uint64_t *ts_thread_totals(const struct ts_profile *profile)
+{
+    const struct ts_metric *metric = ts_shown_metric(profile);
+    uint64_t *totals = g_new0(uint64_t, profile->threads->len + 1);
+    if (ts_graph_has_threads(profile)) {
+        for (uint32_t i = 0; i < profile->costs.count; i++)
+            if (profile->costs.items[i].thread != TS_NONE)
+                totals[profile->costs.items[i].thread] += ts_column_at(&metric->costs, i);
+        return totals;
+    }
+    g_autofree uint32_t *threads = ts_node_threads(profile);
+    for (uint32_t i = 0; i < profile->nodes.count; i++)
+        totals[threads[i]] += ts_column_at(&metric->weights, i);
+    return totals;
+}
+
+struct ts_column ts_stack_ends(const struct ts_profile *profile)
+{
+    struct ts_column ends = {g_new0(uint64_t, profile->nodes.count), profile->nodes.count};
+    TS_EACH_METRIC (metric, profile)
+        for (uint32_t i = 0; i < MIN(metric->weights.count, ends.count); i++)
+            ends.items[i] |= metric->weights.items[i] != 0;
+    return ends;
+}
+
+/* OLD FORMS */
+
+static struct ts_metric *old_metric(struct ts_profile *profile)
+{
+    if (!profile->metrics.count)
+        ts_profile_metric(
+            profile, g_str_equal(profile->run.unit, "instructions") ? "Ir" : TS_SAMPLES, NULL, 0);
+    return profile->metrics.items;
+}
+
+void ts_profile_add_weight(struct ts_profile *profile, uint32_t node, uint64_t weight)
+{
+    ts_column_add(&old_metric(profile)->weights, node, weight);
+}
+
+void ts_profile_add_cost(struct ts_profile *profile, uint32_t location, uint64_t self)
+{
+    ts_column_add(&old_metric(profile)->costs, ts_profile_cost(profile, TS_NONE, location), self);
+}
+
+void ts_profile_add_arc(struct ts_profile *profile, uint32_t site, uint32_t target, bool is_tail,
+                        uint64_t calls, uint64_t inclusive)
+{
+    ts_column_add(
+        &old_metric(profile)->arcs,
+        ts_profile_arc(profile, (struct ts_arc){TS_NONE, site, target, is_tail, calls, 0}),
+        inclusive);
+}
+
+void ts_profile_adopt_old_forms(struct ts_profile *profile)
+{
+    struct ts_metric *metric = old_metric(profile);
+    if (g_str_equal(metric->name, TS_SAMPLES) && *profile->run.event) {
+        metric->name = profile->run.event;
+        metric->period = profile->run.period_ns;
+    }
+}
+
+void ts_profile_fill_old_forms(struct ts_profile *profile)
+{
+    profile->run.unit = ts_shown_metric(profile)->unit;
     for (uint32_t i = 0; i < profile->costs.count; i++)
-        total += profile->costs.items[i].self;
-    if (!ts_profile_has_graph(profile))
-        for (uint32_t i = 0; i < profile->nodes.count; i++)
-            total += profile->nodes.items[i].weight;
-    return total;
+        profile->costs.items[i].self = ts_column_at(&ts_shown_metric(profile)->costs, i);
+    for (uint32_t i = 0; i < profile->arcs.count; i++)
+        profile->arcs.items[i].inclusive = ts_column_at(&ts_shown_metric(profile)->arcs, i);
 }

@@ -9,17 +9,29 @@
  *     uint32_t node = ts_profile_stack_base(profile, thread, unwinder.end);
  *     for (each frame, root first)
  *         node = ts_profile_child(profile, node, ts_profile_location(profile, module, pc, kind));
- *     ts_profile_add_weight(profile, node, 1);
+ *     ts_profile_add_sample(profile, node, metric, time_ns, amount);     (time_log.h)
+ *     ts_profile_keep_budget(profile);                                   (budget.h)
+ *
+ * Nodes, costs and arcs hold no amounts: each metric has a column for each of the three. A view
+ * shows the metric `shown`.
  */
 #pragma once
 
 #include "base/error.h"
 #include "base/intern.h"
 #include "core/unwind/unwind.h"
+#include "profile/metric.h"
 
 struct ts_binary;
 
-#define TS_MAX_TOTAL (UINT64_C(1) << 62) /* Of weights, costs or calls. Readers refuse more. */
+/* The names of frames that are no code. */
+#define TS_COROUTINE "[coroutine]"     /* The root of a stack that is not a thread's. */
+#define TS_TAIL_CALL "[tail call]"     /* Tail callers that cannot be named. */
+#define TS_WAITING "[waiting]"         /* A leaf: the thread slept. */
+#define TS_RUNNABLE "[runnable]"       /* A leaf: the thread waited for a CPU. */
+#define TS_NOT_SAMPLED "[not sampled]" /* A whole stack: CPU time that no sample stands for. */
+#define TS_FOLDED "[folded]"           /* The middle of a stack, which was given up for memory. */
+#define TS_OTHER "[other]"             /* Functions that are too small to show. */
 
 /* The ELF file, kernel or JIT area that code belongs to. */
 struct ts_profile_module {
@@ -73,15 +85,14 @@ struct ts_location {
 struct ts_profile_thread {
     uint32_t pid, tid;
     const char *name, *process_name;
-    uint32_t root; /* Its node. */
+    const char *command; /* Its process's command line. */
+    uint32_t root;       /* Its node. */
 };
 
 /* A calling context. A parent comes before its children. */
 struct ts_node {
     uint32_t parent;   /* TS_NONE at a thread's root. */
     uint32_t location; /* At a thread's root, the thread. */
-
-    uint64_t weight; /* Of the stacks that end here. */
 };
 
 struct ts_child_link {
@@ -90,19 +101,30 @@ struct ts_child_link {
     uint32_t node;
 };
 
-/* The cost of one instruction in the exact call graph. */
+/* An instruction in the exact call graph. In all of that, `thread` may be TS_NONE, or one thread
+ * that stands for its process. */
 struct ts_cost {
-    uint32_t location;
+    uint32_t thread, location;
 
-    uint64_t self;
+    uint64_t self; /* OLD FORM */
 };
 
 struct ts_arc {
+    uint32_t thread;
     uint32_t site, target; /* Locations: the call or jump, and the callee's entry. */
     uint32_t is_tail;
 
     uint64_t calls;
-    uint64_t inclusive; /* Of the calls that opened the callee's outermost activation. */
+    uint64_t inclusive; /* OLD FORM */
+};
+
+/* A jump that is no call. */
+struct ts_jump {
+    uint32_t thread;
+    uint32_t site, target; /* Locations. */
+    uint32_t is_conditional;
+
+    uint64_t executed, taken;
 };
 
 /* Advice for the stacks that start with one [cut: REASON]. */
@@ -115,15 +137,20 @@ struct ts_remedy {
 /* What is known of the run. Set strings through ts_profile_string. Zero is "not known". */
 struct ts_run {
     const char *command;
-    const char *unit;    /* Of weights and costs: "samples", "instructions", or a file's own. */
-    const char *event;   /* What a sample is of: "cpu", "wall", or a perf event's name. */
-    const char *capture; /* A few words, such as "stack copies, and stops for 2 threads". */
-    const char *architecture; /* A ts_abi's name. */
-    uint64_t period_ns;       /* The time that a weight of 1 stands for. */
-    uint64_t start_ns;        /* Since 1970. */
+    const char *unit, *event;   /* OLD FORM */
+    const char *capture;        /* A few words, such as "stack copies, and stops for 2 threads". */
+    const char *architecture;   /* A ts_abi's name. */
+    const char *partial;        /* A sentence on why some of the run is missing. */
+    const char *trigger;        /* Why this part of a trace was written. */
+    const char *descriptions;   /* Callgrind's other "desc:" lines, each with its newline. */
+    uint64_t pid, thread, part; /* Callgrind's lines of these names. */
+    uint64_t repeats_counted;   /* Not 0 if a `rep` instruction counts once for each iteration. */
+    uint64_t bare_names;        /* Not 0 if overloads share a name, as in format version 1. */
+    uint64_t period_ns;         /* OLD FORM */
+    uint64_t start_ns;          /* Since 1970. */
     uint64_t duration_ns;
     uint64_t lost_samples;
-    uint64_t unsampled_ns;     /* CPU time that the program used and no sample stands for. */
+    uint64_t unsampled_ns;     /* CPU time that no stack stands for, not even [not sampled]. */
     uint64_t calls_unknown;    /* Not 0 if the call graph was made from samples. */
     uint64_t stacks_estimated; /* Not 0 if the stacks were made from a call graph. */
     uint64_t foreign; /* Not 0 if another tool, which does not mark cut stacks, unwound it. */
@@ -146,12 +173,27 @@ struct ts_profile {
 
     TS_INTERNED(struct ts_cost) costs;
     TS_INTERNED(struct ts_arc) arcs;
+    TS_INTERNED(struct ts_jump) jumps;
+
+    TS_LIST(struct ts_metric) metrics;
+    uint32_t shown;
+
+    uint64_t slot_ns;              /* Of the time log. 0 while there is none. */
+    uint32_t log_count, log_limit; /* Private to time_log.c. */
+    /* See budget.h. A producer may change the budget. */
+    uint32_t node_budget;
+    TS_LIST(uint32_t) held;     /* Nodes by handle. TS_NONE where the handle is free. */
+    TS_LIST(uint32_t) released; /* The free handles. */
 
     GStringChunk *strings;
 };
 
-/* `unit` is "samples" or "instructions". */
-struct ts_profile *ts_profile_create(const char *unit);
+#define TS_EACH_METRIC(metric, profile)                                                            \
+    for (struct ts_metric * (metric) = (profile)->metrics.items;                                   \
+         (metric) < (profile)->metrics.items + (profile)->metrics.count; (metric)++)
+
+struct ts_profile *ts_profile_create_old(const char *unit);
+#define ts_profile_create(...) ts_profile_create_old("" __VA_ARGS__) /* OLD FORM with a unit */
 void ts_profile_destroy(struct ts_profile *profile);
 
 typedef struct ts_profile ts_profile;
@@ -165,6 +207,34 @@ void ts_profile_note(struct ts_profile *profile, const char *format, ...) G_GNUC
 /* Sets the advice for a reason. Each ts_stack_end has some already, which this replaces. */
 void ts_profile_set_remedy(struct ts_profile *profile, const char *reason, const char *advice);
 const char *ts_profile_remedy(const struct ts_profile *profile, const char *reason);
+
+/* Metrics. */
+
+/* The metric of this name, which is added if there is none. Amounts are in the event's own unit,
+ * and time is in TS_NANOSECONDS. A `unit` of NULL is the name's own: "instructions" for Ir, and
+ * "cycles" for cycles:u. `period` is what a sample usually stands for, or 0. */
+uint32_t ts_profile_metric(struct ts_profile *profile, const char *name, const char *unit,
+                           uint64_t period);
+
+/* The length of a perf event's name without modifiers such as ":u". */
+size_t ts_event_length(const char *name);
+
+/* The later ones move down. */
+void ts_profile_remove_metric(struct ts_profile *profile, uint32_t metric);
+
+/* In a profile with no metrics, one that has no amounts. */
+static inline struct ts_metric *ts_shown_metric(const struct ts_profile *profile)
+{
+    return &profile->metrics.items[profile->shown];
+}
+
+/* Of the call graph if there is one, and otherwise of the stacks. */
+uint64_t ts_metric_total(const struct ts_profile *profile, const struct ts_metric *metric);
+
+static inline uint64_t ts_profile_total(const struct ts_profile *profile)
+{
+    return ts_metric_total(profile, ts_shown_metric(profile));
+}
 
 /* Locations. Each call gives the same index for the same arguments. */
 
@@ -183,8 +253,17 @@ static inline uint32_t ts_profile_location(struct ts_profile *profile, uint32_t 
 uint32_t ts_profile_named_location(struct ts_profile *profile, uint32_t module, uint64_t address,
                                    enum ts_location_kind kind, const char *name);
 
-/* A frame that is no code, such as "[coroutine]" or "[tail call]". */
+/* The frame of a stack that has none. */
+static inline uint32_t ts_profile_unknown(struct ts_profile *profile)
+{
+    return ts_profile_named_location(profile, TS_NONE, 0, TS_LOCATION_NATIVE, "[unknown]");
+}
+
+/* A frame that is no code, such as TS_COROUTINE. */
 uint32_t ts_profile_marker(struct ts_profile *profile, const char *name);
+
+/* The location of a marker, or TS_NONE if the profile has none of that name. */
+uint32_t ts_find_marker(const struct ts_profile *profile, const char *name);
 
 /* The REASON of a name of the form [cut: REASON], which the caller frees, or NULL. */
 char *ts_cut_reason(const char *name);
@@ -208,6 +287,8 @@ uint32_t ts_profile_add_thread(struct ts_profile *profile, uint32_t pid, uint32_
 /* NULL leaves a name as it is. */
 void ts_profile_rename_thread(struct ts_profile *profile, uint32_t thread, const char *name,
                               const char *process_name);
+
+void ts_profile_set_command(struct ts_profile *profile, uint32_t thread, const char *command);
 
 static inline struct ts_profile_thread *ts_profile_thread(const struct ts_profile *profile,
                                                           uint32_t thread)
@@ -233,22 +314,39 @@ static inline uint32_t ts_profile_child(struct ts_profile *profile, uint32_t par
     return ts_profile_other_child(profile, parent, location);
 }
 
-/* Leaves only the threads' roots. */
+/* Leaves only the threads' roots, with no weight, no time log and no held nodes. */
 void ts_profile_clear_stacks(struct ts_profile *profile);
 
-static inline void ts_profile_add_weight(struct ts_profile *profile, uint32_t node, uint64_t weight)
-{
-    profile->nodes.items[node].weight += weight;
-}
+/* For rebuild.c: leaves only the threads' roots, and the metrics as they are. */
+void ts_profile_reset_nodes(struct ts_profile *profile);
 
-/* The exact call graph. Both calls add to what is there. A function's inclusive cost is the sum of
+/* Adds a weight of no known time to each metric. */
+void ts_profile_add_weights(struct ts_profile *profile, uint32_t node, const uint64_t *amounts);
+
+/* The exact call graph. Each call adds to what is there. A function's inclusive cost is the sum of
  * the arcs into it, so give an arc to whatever starts running other than at a root: from
- * ts_profile_marker(profile, "[coroutine]") to a coroutine's entry, say. An arc through a PLT stub
- * should go to the real callee. */
+ * TS_COROUTINE to a coroutine's entry, say. An arc through a PLT stub should go to the real callee.
+ */
 
+/* These two give the row in the metrics' columns. */
+uint32_t ts_profile_cost(struct ts_profile *profile, uint32_t thread, uint32_t location);
+uint32_t ts_profile_arc(struct ts_profile *profile, struct ts_arc arc);
+
+/* There is an amount for each metric. */
+void ts_profile_add_costs(struct ts_profile *profile, uint32_t thread, uint32_t location,
+                          const uint64_t *amounts);
+void ts_profile_add_calls(struct ts_profile *profile, struct ts_arc arc, const uint64_t *amounts);
+
+void ts_profile_add_jump(struct ts_profile *profile, struct ts_jump jump);
+
+/* OLD FORMS */
+void ts_profile_add_weight(struct ts_profile *profile, uint32_t node, uint64_t weight);
 void ts_profile_add_cost(struct ts_profile *profile, uint32_t location, uint64_t self);
 void ts_profile_add_arc(struct ts_profile *profile, uint32_t site, uint32_t target, bool is_tail,
                         uint64_t calls, uint64_t inclusive);
+void ts_profile_adopt_old_forms(struct ts_profile *profile);
+void ts_profile_fill_old_forms(struct ts_profile *profile);
+/* END OF OLD FORMS */
 
 /* The innermost source frame of a named location. */
 static inline const struct ts_profile_frame *ts_location_frame(const struct ts_profile *profile,
@@ -270,8 +368,14 @@ uint32_t ts_location_function(const struct ts_profile *profile, uint32_t locatio
 /* The name of a function's module, or "". */
 const char *ts_function_module_name(const struct ts_profile *profile, uint32_t function);
 
-/* Of the call graph if there is one, and otherwise of the stacks. */
-uint64_t ts_profile_total(const struct ts_profile *profile);
+/* The shown metric's total for each thread. The caller frees it. */
+uint64_t *ts_thread_totals(const struct ts_profile *profile);
+
+/* A column that is 1 at each node with weight in some metric. */
+struct ts_column ts_stack_ends(const struct ts_profile *profile);
+
+/* The thread of each node. The caller frees it. */
+uint32_t *ts_node_threads(const struct ts_profile *profile);
 
 /* "native", "kernel", "jit", "tail", "inlined", "marker" and "cut". */
 extern const char *const ts_location_kind_names[TS_LOCATION_KINDS];
@@ -279,6 +383,12 @@ extern const char *const ts_location_kind_names[TS_LOCATION_KINDS];
 static inline bool ts_profile_has_graph(const struct ts_profile *profile)
 {
     return profile->costs.count || profile->arcs.count;
+}
+
+/* Whether the call graph tells its processes apart. */
+static inline bool ts_graph_has_threads(const struct ts_profile *profile)
+{
+    return profile->costs.count && profile->costs.items[0].thread != TS_NONE;
 }
 
 static inline bool ts_profile_has_stacks(const struct ts_profile *profile)

@@ -19,14 +19,19 @@ struct ts_wholeness ts_wholeness_of(const struct ts_profile *profile)
     g_array_set_clear_func(result.cuts, clear_cut);
     g_autofree uint32_t *cut_of = g_new(uint32_t, profile->nodes.count);
     g_autofree uint64_t *weights = g_new0(uint64_t, profile->functions.count);
+    uint32_t not_sampled = ts_find_marker(profile, TS_NOT_SAMPLED);
     for (uint32_t i = 0; i < profile->nodes.count; i++) {
         const struct ts_node *node = &profile->nodes.items[i];
         cut_of[i] = node->parent == TS_NONE ? TS_NONE : cut_of[node->parent];
         if (node->parent != TS_NONE && cut_of[i] == TS_NONE &&
             profile->locations.items[node->location].kind == TS_LOCATION_CUT)
             cut_of[i] = ts_location_function(profile, node->location);
-        result.total += node->weight;
-        *(cut_of[i] == TS_NONE ? &result.whole : &weights[cut_of[i]]) += node->weight;
+        /* Time that was not sampled has no stack, whole or cut. */
+        if (node->parent != TS_NONE && node->location == not_sampled)
+            continue;
+        uint64_t weight = ts_column_at(&ts_shown_metric(profile)->weights, i);
+        result.total += weight;
+        *(cut_of[i] == TS_NONE ? &result.whole : &weights[cut_of[i]]) += weight;
     }
     for (uint32_t i = 0; i < profile->functions.count; i++) {
         char *reason = weights[i] ? ts_cut_reason(profile->functions.items[i].name) : NULL;

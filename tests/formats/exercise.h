@@ -1,7 +1,7 @@
 /* What the fuzzers of the three readers share. */
 #pragma once
 
-#include "formats/input.h"
+#include "formats/readers.h"
 
 /* Reads the bytes as `format`. If they are a profile, checks its sums, and filters, compares and
  * writes it in a way that their size chooses. */

@@ -87,7 +87,7 @@ class Filters(ReportCase):
         self.assertEqual(self.json(profile, "--focus", "a.so+0x10")["total"], 1)
         self.assertEqual(self.json(profile, "--focus", "operator(")["total"], 2)
         self.assert_refused("no regular expression", "report", profile, "--focus", "other(")
-        self.assert_refused("nothing is left after --focus absent", "report", profile, "--focus", "absent")
+        self.assert_refused('no function matches "absent"', "report", profile, "--focus", "absent")
 
     def test_filters_on_a_call_graph_are_exact_where_each_function_has_one_caller(self):
         graph, stacks = self.file(callgrind_of(SIMPLE), "graph"), self.file(SIMPLE)

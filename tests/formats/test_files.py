@@ -80,7 +80,7 @@ class Reading(ReportCase):
             (whole[:-20], "cut short"),
             (gzip.decompress(whole)[:-3], "cut short"),
             (graph[: graph.index("totals:")], "cut short"),
-            ("events: Ir\nfn=(4)\n", "(4) was never given a name"),
+            ("events: Ir\nfn=a\n1 -4\n", "negative"),
             (pprof([([b"a"], -1, 1, b"t")]), "negative"),
             (gzip.decompress(whole) + message((2, message((1, 99), (2, 1)))), "a location is missing"),
         ):
@@ -103,7 +103,7 @@ class Reading(ReportCase):
     def test_files_saved_by_the_first_version_open_whole(self):
         for name in ("first.pb.gz", "first.callgrind"):
             report, then = self.json(SAVED / name), json.loads((SAVED / f"{name}.json").read_text())
-            for key in ("functions", "arcs"):
+            for key in ("functions", "arcs", "threads"):
                 self.assertCountEqual([{k: row[k] for k in then[key][0]} for row in report[key]], then.pop(key))
             self.assertEqual({key: report[key] for key in then}, then)
         stacks = folded((SAVED / "first.folded").read_text())

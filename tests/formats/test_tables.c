@@ -32,7 +32,8 @@ TEST(radix_sort_is_stable_whichever_bits_vary)
 TEST(a_context_is_added_once_whether_or_not_it_follows_its_parent)
 {
     g_autoptr(GRand) chance = g_rand_new_with_seed(2);
-    g_autoptr(ts_profile) profile = ts_profile_create("samples");
+    g_autoptr(ts_profile) profile = ts_profile_create();
+    ts_profile_metric(profile, TS_SAMPLES, NULL, 0);
     for (unsigned i = 0; i < COUNT; i++) {
         if (i % 1000 == 0)
             ts_profile_add_thread(profile, 1, i, NULL, NULL);
@@ -43,7 +44,7 @@ TEST(a_context_is_added_once_whether_or_not_it_follows_its_parent)
                                     profile->nodes.items[expected].location != location))
             expected++;
         assert_int_equal(ts_profile_child(profile, parent, location), expected);
-        ts_profile_add_weight(profile, expected, 1);
+        ts_profile_add_weights(profile, expected, (uint64_t[]){1});
     }
     g_auto(ts_preorder) tree = ts_preorder_of(profile);
     uint64_t total = 0;

@@ -18,21 +18,12 @@ static const GOptionEntry options[] = {
     {0},
 };
 
-static struct ts_profile *read_side(const char *path, GError **error)
+/* One file holds both sides as folded stacks with two counts. */
+static struct ts_profile *read_side(char **paths, enum ts_side side, GError **error)
 {
-    g_autoptr(ts_profile) profile = ts_read_profile(path, &ts_report_options.read, error);
-    if (!profile)
-        return NULL;
-    if (!ts_profile_filter(profile, &ts_report_options.filters, error)) {
-        g_prefix_error(error, "%s: ", path);
-        return NULL;
-    }
-    /* A run that measured nothing must not pass for an improvement. */
-    if (isfinite(limit_percent) && !ts_profile_total(profile)) {
-        (void)ts_fail(error, "%s has no cost in it, so there is nothing to judge", path);
-        return NULL;
-    }
-    return g_steal_pointer(&profile);
+    struct ts_read_options how = ts_report_options.read;
+    how.column = paths[TS_NEW] ? 0 : side + 1;
+    return ts_read_profile(paths[how.column ? 0 : side], &how, error);
 }
 
 static bool compare(char **paths, struct ts_comparison *comparison, GError **error)
@@ -44,13 +35,16 @@ static bool compare(char **paths, struct ts_comparison *comparison, GError **err
         return ts_fail(error, "diff cannot write %s; use text, json, folded, html or svg",
                        format->name);
     g_autoptr(ts_output) output = format ? ts_open_report(paths, error) : NULL;
-    g_autoptr(ts_profile) old = output ? read_side(paths[TS_OLD], error) : NULL;
-    g_autoptr(ts_profile) new = old ? read_side(paths[TS_NEW], error) : NULL;
+    g_autoptr(ts_profile) old = output ? read_side(paths, TS_OLD, error) : NULL;
+    g_autoptr(ts_profile) new = old ? read_side(paths, TS_NEW, error) : NULL;
     if (!new)
         return false;
-    if (!ts_compare((struct ts_profile *[]){old, new}, format->traits & TS_FORMAT_NEEDS_STACKS,
-                    comparison, error)) {
-        g_prefix_error(error, "cannot compare %s and %s: ", paths[TS_OLD], paths[TS_NEW]);
+    struct ts_compare_options how = {chosen->read.event, chosen->filters, chosen->simplifications,
+                                     .with_stacks = format->traits & TS_FORMAT_NEEDS_STACKS,
+                                     .is_gate = isfinite(limit_percent)};
+    if (!ts_compare((struct ts_profile *[]){old, new}, &how, comparison, error)) {
+        g_prefix_error(error, "cannot compare %s and %s: ", paths[TS_OLD],
+                       paths[paths[TS_NEW] ? TS_NEW : TS_OLD]);
         return false;
     }
     format->write_difference(comparison, MAX(chosen->write.min_percent, 0), output->stream);
@@ -62,9 +56,11 @@ static bool compare(char **paths, struct ts_comparison *comparison, GError **err
 static int run(int count, char **arguments, GError **error)
 {
     g_auto(ts_comparison) comparison = {0};
-    if (count != TS_SIDES)
+    bool has_both =
+        count == TS_SIDES || (count == 1 && g_file_test(*arguments, G_FILE_TEST_IS_REGULAR));
+    if (!has_both)
         (void)ts_fail(error, "diff takes two profiles, the old and then the new");
-    if (count != TS_SIDES || !compare(arguments, &comparison, error))
+    if (!has_both || !compare(arguments, &comparison, error))
         return TS_EXIT_BAD_INPUT;
     double growth = ts_growth_percent(comparison.totals[TS_OLD], comparison.totals[TS_NEW]);
     if (growth <= limit_percent)
@@ -79,7 +75,8 @@ const struct ts_command ts_command_diff = {
     .summary = "Compare two profiles",
     .arguments = "OLD NEW",
     .description =
-        "Shows which functions cost more or less, matching them by name across rebuilds.",
+        "Shows which functions cost more or less, matching them by name across rebuilds.\n"
+        "One file of folded stacks with two counts a line may stand for both.",
     .examples = "  # What changed, as a flame graph in red and blue\n"
                 "  truestack diff before.pb.gz after.pb.gz -o change.html\n"
                 "  # In CI: fail if the parser runs over 2% more instructions\n"

@@ -1,0 +1,157 @@
+#include "profile/budget.h"
+
+#include "profile/rebuild.h"
+
+/* How many frames a folded stack keeps at each end: at first, and before threads are joined. */
+enum { MOST_KEPT = 128, FEWEST_KEPT_APART = 8 };
+
+struct folding {
+    struct ts_profile *profile;
+    struct ts_rebuild old;
+    uint32_t *depths;
+    const uint64_t *is_end; /* Of some stack. */
+    uint32_t marker;
+    uint32_t *joined; /* By thread, the one that stands for it. NULL while each is itself. */
+    uint32_t kept;
+};
+
+static struct ts_column find_ends(const struct ts_profile *profile)
+{
+    struct ts_column ends = ts_stack_ends(profile);
+    for (uint32_t i = 0; i < profile->held.count; i++)
+        if (profile->held.items[i] != TS_NONE)
+            ts_column_add(&ends, profile->held.items[i], 1);
+    return ends;
+}
+
+/* Adds the last `count` frames of the old node to the new node `base`. */
+static uint32_t add_last_frames(struct folding *folding, uint32_t base, uint32_t node,
+                                uint32_t count)
+{
+    uint32_t locations[MOST_KEPT + 1];
+    for (uint32_t i = 0; i < count; i++, node = folding->old.nodes[node].parent)
+        locations[i] = folding->old.nodes[node].location;
+    while (count--)
+        base = ts_profile_child(folding->profile, base, locations[count]);
+    return base;
+}
+
+/* False as soon as there are more than `max_nodes`. */
+static bool try_folding(struct folding *folding, uint32_t max_nodes)
+{
+    struct ts_profile *profile = folding->profile;
+    uint32_t kept = folding->kept, *map = folding->old.map;
+    g_autofree uint32_t *heads = g_new(uint32_t, folding->old.count); /* The first frames. */
+    ts_rebuild_restart(profile, &folding->old);
+    for (uint32_t i = 0; i < folding->old.count && profile->nodes.count <= max_nodes; i++) {
+        struct ts_node node = folding->old.nodes[i];
+        uint32_t depth = folding->depths[i];
+        if (!depth) {
+            uint32_t thread = folding->joined ? folding->joined[node.location] : node.location;
+            map[i] = heads[i] = ts_profile_thread(profile, thread)->root;
+        } else if (depth <= kept) {
+            map[i] = heads[i] = ts_profile_child(profile, heads[node.parent], node.location);
+        } else {
+            uint32_t base = heads[i] = heads[node.parent];
+            bool folds = depth > 2 * kept + 1;
+            if (folding->is_end[i] && folds)
+                base = ts_profile_child(profile, base, folding->marker);
+            if (folding->is_end[i])
+                map[i] = add_last_frames(folding, base, i, folds ? kept : depth - kept);
+        }
+    }
+    return profile->nodes.count <= max_nodes;
+}
+
+struct joined_thread {
+    const char *name, *process_name;
+
+    uint32_t thread;
+    bool is_shared; /* It has no ids, and stands for several. */
+};
+
+/* Threads that share their names go to one with no ids. */
+static uint32_t *join_threads(struct ts_profile *profile)
+{
+    TS_INTERNED(struct joined_thread) groups = {0};
+    uint32_t count = profile->threads->len, *joined = g_new(uint32_t, count);
+    for (uint32_t i = 0; i < count; i++) {
+        struct ts_profile_thread thread = *ts_profile_thread(profile, i);
+        struct joined_thread key = {thread.name, thread.process_name, i, !thread.tid};
+        joined[i] = ts_intern(&groups, &key, process_name);
+        struct joined_thread *group = &groups.items[joined[i]];
+        if (!thread.tid)
+            *group = key;
+        else if (group->thread != i && !group->is_shared)
+            group->thread = TS_NONE;
+    }
+    for (uint32_t i = 0; i < count; i++) {
+        struct joined_thread *group = &groups.items[joined[i]];
+        if (group->thread == TS_NONE)
+            group->thread = ts_profile_add_thread(profile, 0, 0, group->name, group->process_name);
+        joined[i] = group->thread;
+    }
+    ts_intern_deinit(&groups.table);
+    return joined;
+}
+
+void ts_profile_fold(struct ts_profile *profile, uint32_t max_nodes)
+{
+    g_autofree uint64_t *is_end = find_ends(profile).items;
+    g_autofree uint32_t *depths = g_new(uint32_t, profile->nodes.count);
+    for (uint32_t i = 0; i < profile->nodes.count; i++) {
+        uint32_t parent = profile->nodes.items[i].parent;
+        depths[i] = parent == TS_NONE ? 0 : depths[parent] + 1;
+    }
+    g_autofree uint32_t *joined = NULL;
+    struct folding folding = {profile,
+                              ts_rebuild_begin(profile),
+                              depths,
+                              is_end,
+                              ts_profile_marker(profile, TS_FOLDED),
+                              .kept = MOST_KEPT};
+    max_nodes += profile->threads->len;
+    while (!try_folding(&folding, folding.kept > 1 ? max_nodes : UINT32_MAX)) {
+        if (folding.kept == FEWEST_KEPT_APART && !joined)
+            folding.joined = joined = join_threads(profile);
+        else
+            folding.kept /= 2;
+    }
+    ts_rebuild_end(profile, &folding.old);
+    ts_profile_note(profile,
+                    "There were too many distinct stacks to keep, so " TS_FOLDED " stands for the "
+                    "middles of the deepest. Self costs and the total are exact, and inclusive "
+                    "costs may be too low. A shorter run or a lower -F keeps more.");
+    if (joined)
+        ts_profile_note(profile, "To save memory, threads of one name were joined.");
+}
+
+bool ts_profile_keep_budget(struct ts_profile *profile)
+{
+    if (profile->nodes.count - profile->threads->len <= profile->node_budget)
+        return false;
+    ts_profile_fold(profile, profile->node_budget / 2);
+    /* Roots and leaves alone may be more than half, and must not be folded over and over. */
+    uint32_t left = profile->nodes.count - profile->threads->len;
+    profile->node_budget = MAX(profile->node_budget, left + left / 2);
+    return true;
+}
+
+uint32_t ts_profile_hold(struct ts_profile *profile, uint32_t node)
+{
+    __auto_type held = &profile->held;
+    if (held->count == held->capacity) {
+        held->items = ts_double_array(held->items, &held->capacity, sizeof *held->items);
+        profile->released.items = g_renew(uint32_t, profile->released.items, held->capacity);
+    }
+    uint32_t handle = profile->released.count ? profile->released.items[--profile->released.count]
+                                              : held->count++;
+    held->items[handle] = node;
+    return handle;
+}
+
+void ts_profile_release(struct ts_profile *profile, uint32_t handle)
+{
+    profile->held.items[handle] = TS_NONE;
+    profile->released.items[profile->released.count++] = handle;
+}

@@ -1,0 +1,156 @@
+#include "profile/time_log.h"
+
+enum { DIGIT_BITS = 11, DIGITS = 1 << DIGIT_BITS };
+
+static uint64_t key_of(const struct ts_log_entry *entry)
+{
+    return (uint64_t)entry->node * TS_MAX_LOG_SLOTS + entry->slot;
+}
+
+static bool is_sorted(const struct ts_metric *metric)
+{
+    for (uint32_t i = 1; i < metric->log.count; i++)
+        if (key_of(&metric->log.items[i - 1]) > key_of(&metric->log.items[i]))
+            return false;
+    return true;
+}
+
+/* A radix sort of the entries themselves: keys beside them would double the recorder's peak. */
+static void sort_entries(struct ts_metric *metric, uint64_t key_limit)
+{
+    uint32_t count = metric->log.count;
+    struct ts_log_entry *from = metric->log.items;
+    struct ts_log_entry *to = g_new(struct ts_log_entry, metric->log.capacity);
+    for (unsigned shift = 0; key_limit >> shift; shift += DIGIT_BITS) {
+        uint32_t starts[DIGITS + 1] = {0};
+        for (uint32_t i = 0; i < count; i++)
+            starts[(key_of(&from[i]) >> shift) % DIGITS + 1]++;
+        for (uint32_t digit = 0; digit < DIGITS; digit++)
+            starts[digit + 1] += starts[digit];
+        for (uint32_t i = 0; i < count; i++)
+            to[starts[(key_of(&from[i]) >> shift) % DIGITS]++] = from[i];
+        metric->log.items = to;
+        to = from;
+        from = metric->log.items;
+    }
+    g_free(to);
+}
+
+static void join_equal_entries(struct ts_metric *metric)
+{
+    struct ts_log_entry *entries = metric->log.items;
+    uint32_t kept = 0;
+    for (uint32_t i = 0; i < metric->log.count; i++) {
+        if (kept && key_of(&entries[kept - 1]) == key_of(&entries[i]))
+            entries[kept - 1].amount += entries[i].amount;
+        else if (entries[i].amount)
+            entries[kept++] = entries[i];
+    }
+    metric->log.count = kept;
+}
+
+void ts_log_sort(struct ts_profile *profile)
+{
+    profile->log_count = 0;
+    TS_EACH_METRIC (metric, profile) {
+        if (!is_sorted(metric))
+            sort_entries(metric, (uint64_t)profile->nodes.count * TS_MAX_LOG_SLOTS);
+        join_equal_entries(metric);
+        profile->log_count += metric->log.count;
+    }
+}
+
+void ts_log_widen(struct ts_profile *profile, uint64_t slot_ns)
+{
+    profile->slot_ns = MAX(profile->slot_ns, TS_NARROWEST_SLOT_NS);
+    unsigned doublings = 0;
+    for (; profile->slot_ns < MIN(slot_ns, TS_MAX_TOTAL); profile->slot_ns *= 2)
+        doublings++;
+    TS_EACH_METRIC (metric, profile)
+        for (uint32_t i = 0; doublings && i < metric->log.count; i++)
+            metric->log.items[i].slot = (uint64_t)metric->log.items[i].slot >> doublings;
+}
+
+uint64_t ts_log_end_ns(const struct ts_profile *profile)
+{
+    uint64_t slots = 0;
+    TS_EACH_METRIC (metric, profile)
+        for (uint32_t i = 0; i < metric->log.count; i++)
+            slots = MAX(slots, (uint64_t)metric->log.items[i].slot + 1);
+    return slots * profile->slot_ns;
+}
+
+/* With very many distinct stacks, wider slots gain nothing. The log then has about an entry for
+ * each stack, and is bounded as they are. */
+static void make_room(struct ts_profile *profile)
+{
+    enum { FEWEST_SLOTS = 16 };
+    ts_log_sort(profile);
+    while (profile->log_count > TS_MAX_LOG_ENTRIES / 4 * 3 &&
+           ts_log_end_ns(profile) / profile->slot_ns > FEWEST_SLOTS) {
+        ts_log_widen(profile, profile->slot_ns * 2);
+        ts_log_sort(profile);
+    }
+    profile->log_limit = profile->log_count + profile->log_count / 4;
+}
+
+static void prepare_for(struct ts_profile *profile, uint64_t time_ns)
+{
+    if (profile->log_count >= MAX(profile->log_limit, TS_MAX_LOG_ENTRIES))
+        make_room(profile);
+    if (time_ns / TS_MAX_LOG_SLOTS >= profile->slot_ns)
+        ts_log_widen(profile, time_ns / TS_MAX_LOG_SLOTS + 1);
+}
+
+void ts_log_add(struct ts_profile *profile, uint32_t node, uint32_t metric, uint64_t time_ns,
+                uint64_t amount)
+{
+    prepare_for(profile, time_ns);
+    __auto_type log = &profile->metrics.items[metric].log;
+    struct ts_log_entry entry = {time_ns / profile->slot_ns, node, amount};
+    if (log->count && key_of(&log->items[log->count - 1]) == key_of(&entry)) {
+        log->items[log->count - 1].amount += amount;
+    } else if (amount) {
+        if (log->count == log->capacity)
+            log->items = ts_double_array(log->items, &log->capacity, sizeof entry);
+        log->items[log->count++] = entry;
+        profile->log_count++;
+    }
+}
+
+void ts_profile_add_sample(struct ts_profile *profile, uint32_t node, uint32_t metric,
+                           uint64_t time_ns, uint64_t amount)
+{
+    struct ts_metric *counted = &profile->metrics.items[metric];
+    ts_column_add(&counted->weights, node, amount);
+    if (time_ns > TS_MAX_TOTAL || !amount)
+        return;
+    bool is_time = g_str_equal(counted->unit, TS_NANOSECONDS);
+    if (is_time && counted->period > profile->slot_ns)
+        ts_log_widen(profile, counted->period);
+    prepare_for(profile, time_ns);
+    if (is_time && amount > profile->slot_ns) {
+        for (uint64_t at = time_ns - MIN(amount, time_ns), end;
+             (end = at - at % profile->slot_ns + profile->slot_ns) < time_ns; at = end) {
+            ts_log_add(profile, node, metric, at, end - at);
+            amount -= end - at;
+        }
+        time_ns -= time_ns > 0;
+    }
+    ts_log_add(profile, node, metric, time_ns, amount);
+}
+
+void ts_profile_keep_times(struct ts_profile *profile, uint64_t from_ns, uint64_t to_ns)
+{
+    TS_EACH_METRIC (metric, profile) {
+        ts_column_clear(&metric->weights);
+        for (uint32_t i = 0; i < metric->log.count; i++) {
+            struct ts_log_entry *entry = &metric->log.items[i];
+            uint64_t time_ns = entry->slot * profile->slot_ns;
+            if (time_ns < from_ns || time_ns >= to_ns)
+                entry->amount = 0;
+            ts_column_add(&metric->weights, entry->node, entry->amount);
+        }
+    }
+    ts_log_sort(profile);
+}

@@ -1,0 +1,16 @@
+/* Which of the program's own functions wait, and in what. */
+#pragma once
+
+#include "profile/profile.h"
+
+struct ts_wait {
+    uint32_t function; /* The last one that is not the kernel's or a standard library's. */
+    uint32_t callee;   /* What it called, or TS_NONE. */
+    uint32_t is_runnable;
+
+    uint64_t weight;
+};
+
+/* An array of struct ts_wait, the longest first, from the stacks that end in [waiting] or
+ * [runnable]. */
+GArray *ts_waits_of(const struct ts_profile *profile);
