@@ -3,6 +3,7 @@
 #include <bpf/bpf.h>
 #include <bpf/libbpf.h>
 #include <elf.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 struct bpf_object *ts_bpf_open(const struct ts_bpf_image *image, GError **error)
@@ -13,7 +14,6 @@ struct bpf_object *ts_bpf_open(const struct ts_bpf_image *image, GError **error)
     }
     if (!g_getenv("TRUESTACK_BPF_LOG"))
         libbpf_set_print(NULL);
-    libbpf_set_memlock_rlim(0); /* A command would inherit the raised limit. */
     LIBBPF_OPTS(bpf_object_open_opts, options, .object_name = "truestack");
     struct bpf_object *object = bpf_object__open_mem(image->bytes, image->size, &options);
     if (!object)
@@ -23,7 +23,10 @@ struct bpf_object *ts_bpf_open(const struct ts_bpf_image *image, GError **error)
 
 bool ts_bpf_load(struct bpf_object *object, GError **error)
 {
+    struct rlimit lockable; /* libbpf may raise it, and a command would inherit that. */
+    getrlimit(RLIMIT_MEMLOCK, &lockable);
     int cause = -bpf_object__load(object);
+    setrlimit(RLIMIT_MEMLOCK, &lockable);
     if (!cause)
         return true;
     if (cause == EPERM)
