@@ -148,32 +148,42 @@ static void write_blockers_json(const struct ts_listed_function *listed, GHashTa
 
 static json_t *function_json(const struct ts_listed_function *listed)
 {
-    json_t *ranges = json_array(), *kinds = json_array();
-    for (unsigned i = 0; i < listed->parts->len; i++) {
-        struct ts_range range = part_of(listed, i)->range;
-        uint64_t start = shown(listed, range.start);
-        json_array_append_new(ranges, json_pack("[II]", (json_int_t)start,
-                                                (json_int_t)(start + range.end - range.start)));
+    json_t *kinds = json_array();
+    for (unsigned i = 0; i < listed->parts->len; i++)
         json_array_append_new(kinds, json_string(part_names[part_of(listed, i)->kind]));
-    }
 
     const char *section;
-    uint64_t address =
-        ts_binary_shown_address(listed->binary, listed->function.body.start, &section);
+    ts_binary_shown_address(listed->binary, listed->function.body.start, &section);
     const struct ts_symbol *symbol =
         ts_symbol_at(&listed->binary->image, listed->function.body.start);
     return json_pack(
-        "{so sI sI so so so so sb so ss so* so* so* so*}", "name", ts_json_text(listed->name),
-        "address", (json_int_t)address, "size", (json_int_t)ts_listed_size(listed), "ranges",
-        ranges, "frame", listed->has_frame_size ? json_integer(listed->frame_size) : json_null(),
-        "movable", listed->blockers ? json_boolean(ts_listed_is_movable(listed)) : json_null(),
-        "alignment", listed->blockers ? json_integer(listed->alignment) : json_null(),
-        "dynamic_frame", listed->dynamic_frame, "parts", kinds, "source",
-        source_names[listed->function.source], "symbol", symbol ? ts_json_text(symbol->name) : NULL,
-        "thumb",
+        "{so so so sb so ss so* so* so* so* so}", "frame",
+        listed->has_frame_size ? json_integer(listed->frame_size) : json_null(), "movable",
+        listed->blockers ? json_boolean(ts_listed_is_movable(listed)) : json_null(), "alignment",
+        listed->blockers ? json_integer(listed->alignment) : json_null(), "dynamic_frame",
+        listed->dynamic_frame, "parts", kinds, "source", source_names[listed->function.source],
+        "symbol", symbol ? ts_json_text(symbol->name) : NULL, "thumb",
         listed->binary->image.abi->has_modes ? json_boolean(listed->function.entry.mode) : NULL,
         "file", section ? ts_json_text(listed->binary->path) : NULL, "section",
-        section ? ts_json_text(section) : NULL);
+        section ? ts_json_text(section) : NULL, "callees",
+        listed->callee_names ? ts_json_texts(listed->callee_names) : json_null());
+}
+
+/* Jansson has no unsigned integers, which a kernel's addresses need. */
+static void write_place_json(const struct ts_listed_function *listed, FILE *out)
+{
+    g_autoptr(json_t) name = ts_json_text(listed->name);
+    fputs("\"name\": ", out);
+    json_dumpf(name, out, JSON_ENCODE_ANY);
+    fprintf(out, ", \"address\": %" PRIu64 ", \"size\": %" PRIu64 ", \"ranges\": [",
+            shown(listed, listed->function.body.start), ts_listed_size(listed));
+    for (unsigned i = 0; i < listed->parts->len; i++) {
+        struct ts_range range = part_of(listed, i)->range;
+        uint64_t start = shown(listed, range.start);
+        fprintf(out, "%s[%" PRIu64 ", %" PRIu64 "]", i ? ", " : "", start,
+                start + range.end - range.start);
+    }
+    fputc(']', out);
 }
 
 /* A function at a time, since all of a large program's would not fit in memory as JSON values. */
@@ -185,7 +195,9 @@ void ts_functions_write_json(const struct ts_function_list *list, FILE *out)
     for (unsigned i = 0; i < list->functions->len; i++) {
         g_autoptr(json_t) object = function_json(ts_listed(list, i));
         char *members = json_dumps(object, JSON_EMBED);
-        fprintf(out, "%s\n{%s, \"blockers\": [", i ? "," : "", members);
+        fputs(i ? ",\n{" : "\n{", out);
+        write_place_json(ts_listed(list, i), out);
+        fprintf(out, ", %s, \"blockers\": [", members);
         write_blockers_json(ts_listed(list, i), encoded, out);
         fputs("]}", out);
         free(members);

@@ -30,6 +30,8 @@ static void clear_listed(void *item)
     g_free(listed->name);
     g_array_unref(listed->parts);
     g_clear_pointer(&listed->blockers, g_array_unref);
+    g_clear_pointer(&listed->callees, g_array_unref);
+    g_clear_pointer(&listed->callee_names, g_ptr_array_unref);
     g_clear_pointer(&listed->targets, g_ptr_array_unref);
 }
 
@@ -180,11 +182,22 @@ static void add_relocations(struct ts_listed_function *listed)
     }
 }
 
+static void keep_callees(struct ts_listed_function *listed, struct ts_survey *found,
+                         struct ts_arena *scratch)
+{
+    const uint64_t *callees = found->callees.items;
+    ts_sort(found->callees.items, found->callees.count, sizeof *callees, scratch);
+    for (uint32_t i = 0; i < found->callees.count; i++)
+        if (!i || callees[i] != callees[i - 1])
+            g_array_append_vals(listed->callees, &callees[i], 1);
+}
+
 static void survey(struct ts_code *code, struct ts_listed_function *listed, bool in_bulk)
 {
     size_t mark = code->scratch->used;
     struct ts_survey found;
     listed->blockers = g_array_new(false, false, sizeof(struct ts_blocker));
+    listed->callees = g_array_new(false, false, sizeof(uint64_t));
     if ((in_bulk && ts_survey_quickly(code, &listed->function, &found)) ||
         ts_survey_function(code, &listed->function, &found)) {
         unsigned own = listed->parts->len;
@@ -196,6 +209,7 @@ static void survey(struct ts_code *code, struct ts_listed_function *listed, bool
         g_array_append_vals(listed->blockers, found.blockers.items, found.blockers.count);
         if (!found.blockers.count)
             add_relocations(listed);
+        keep_callees(listed, &found, code->scratch);
         listed->alignment = found.alignment;
         listed->frame_size = found.frame_size;
         listed->has_frame_size = found.has_frame_size;
@@ -270,23 +284,55 @@ static char *name_of_target(struct ts_subject *subject, uint64_t target)
     return offset ? g_strdup_printf("%s+0x%" PRIx64, name, offset) : g_steal_pointer(&name);
 }
 
+/* A call of a local entry or of a PLT stub is one of the function itself. */
+static char *name_of_callee(struct ts_subject *subject, uint64_t callee)
+{
+    struct ts_function function;
+    if (ts_image_import(subject->image, callee) ||
+        !ts_function_at(&subject->code, callee, &function))
+        return name_of_target(subject, callee);
+    char *name = ts_subject_name(subject, &function);
+    if (function.stub && g_str_has_suffix(name, "@plt"))
+        name[strlen(name) - strlen("@plt")] = '\0';
+    return name;
+}
+
+/* Makes each name once. */
+struct name_cache {
+    struct ts_subject *subject;
+    GStringChunk *chunk;
+    char *(*make)(struct ts_subject *subject, uint64_t address);
+    struct ts_map known;
+};
+
+static char *cached_name(struct name_cache *cache, uint64_t address)
+{
+    char *name = (char *)ts_map_get(&cache->known, address);
+    if (!name) {
+        g_autofree char *made = cache->make(cache->subject, address);
+        name = g_string_chunk_insert(cache->chunk, made);
+        ts_map_put(&cache->known, &cache->subject->arenas.cache, address, (uintptr_t)name);
+    }
+    return name;
+}
+
 static void name_targets(struct ts_function_list *list, struct ts_subject *subject, unsigned first)
 {
-    struct ts_map known = {0};
+    struct name_cache targets = {subject, list->names, name_of_target, {0}};
+    struct name_cache callees = {subject, list->names, name_of_callee, {0}};
     for (unsigned i = first; i < list->functions->len; i++) {
         struct ts_listed_function *listed =
             &g_array_index(list->functions, struct ts_listed_function, i);
         listed->targets = g_ptr_array_sized_new(listed->blockers->len);
-        for (unsigned j = 0; j < listed->blockers->len; j++) {
-            uint64_t target = g_array_index(listed->blockers, struct ts_blocker, j).target;
-            char *name = (char *)ts_map_get(&known, target);
-            if (!name) {
-                g_autofree char *made = name_of_target(subject, target);
-                name = g_string_chunk_insert(list->names, made);
-                ts_map_put(&known, &subject->arenas.cache, target, (uintptr_t)name);
-            }
-            g_ptr_array_add(listed->targets, name);
-        }
+        for (unsigned j = 0; j < listed->blockers->len; j++)
+            g_ptr_array_add(
+                listed->targets,
+                cached_name(&targets,
+                            g_array_index(listed->blockers, struct ts_blocker, j).target));
+        listed->callee_names = g_ptr_array_sized_new(listed->callees->len);
+        for (unsigned j = 0; j < listed->callees->len; j++)
+            g_ptr_array_add(listed->callee_names,
+                            cached_name(&callees, g_array_index(listed->callees, uint64_t, j)));
     }
 }
 
@@ -314,17 +360,15 @@ static bool add_binary(struct ts_function_list *list, const struct ts_binary *bi
     return ts_subject_check_whole(subject, error);
 }
 
-struct ts_function_list *ts_function_list_create(const char *path, char **names, bool with_reasons,
-                                                 GError **error)
+struct ts_function_list *ts_function_list_create(const char *path, GPtrArray *binaries,
+                                                 char **names, bool with_reasons, GError **error)
 {
     g_autoptr(ts_function_list) list = g_new0(struct ts_function_list, 1);
     g_autofree bool *matched = g_new0(bool, g_strv_length(names) + 1);
     list->functions = g_array_new(false, false, sizeof(struct ts_listed_function));
     g_array_set_clear_func(list->functions, clear_listed);
     list->names = with_reasons ? g_string_chunk_new(BUFSIZ) : NULL;
-    if (!(list->binaries =
-              ts_binary_open_all(path, &(struct ts_binary_options){.any_machine = true}, error)))
-        return NULL;
+    list->binaries = g_ptr_array_ref(binaries);
     for (unsigned i = 0; i < list->binaries->len; i++) {
         const struct ts_binary *binary = list->binaries->pdata[i];
         list->is_archive |= strcmp(binary->path, path) != 0;

@@ -13,7 +13,9 @@ struct ts_listed_function {
     GArray *parts;    /* struct ts_part, the body first. */
     GArray *blockers; /* struct ts_blocker. NULL if the instruction set is not known. */
     GPtrArray
-        *targets; /* For each blocker, the name of its target. Only if the list has reasons. */
+        *targets;    /* For each blocker, the name of its target. Only if the list has reasons. */
+    GArray *callees; /* uint64_t, ascending. NULL if the instruction set is not known. */
+    GPtrArray *callee_names; /* Only if the list has reasons. */
     uint32_t alignment, frame_size;
     bool has_frame_size, dynamic_frame;
 };
@@ -25,11 +27,11 @@ struct ts_function_list {
     bool is_archive;
 };
 
-/* With `names`, which ends with NULL, lists only the functions that those match: each is a name, a
- * pattern with * and ?, or an address. It is an error if one matches none. Blockers can be
- * written only if it is made `with_reasons`. */
-struct ts_function_list *ts_function_list_create(const char *path, char **names, bool with_reasons,
-                                                 GError **error);
+/* `binaries` are those of the file at `path`. With `names`, which ends with NULL, lists only the
+ * functions that those match: each is a name, a pattern with * and ?, or an address. It is an error
+ * if one matches none. Blockers can be written only if it is made `with_reasons`. */
+struct ts_function_list *ts_function_list_create(const char *path, GPtrArray *binaries,
+                                                 char **names, bool with_reasons, GError **error);
 void ts_function_list_destroy(struct ts_function_list *list);
 typedef struct ts_function_list ts_function_list;
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(ts_function_list, ts_function_list_destroy)

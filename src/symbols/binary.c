@@ -1,6 +1,7 @@
 #include "symbols/binary.h"
 
 #include "base/mapped_file.h"
+#include "base/target_name.h"
 #include "symbols/parts.h"
 
 #include <elf.h>
@@ -132,9 +133,9 @@ struct ts_binary *ts_binary_create(struct ts_elf_file *file,
     if (!check_whole(file, error) || !build_image(binary, error))
         return NULL;
     if (!image->abi->decode && !options->any_machine) {
-        (void)ts_fail(error,
-                      "%s: is for an instruction set that truestack does not read (ELF machine %u)",
-                      file->path, file->elf.machine);
+        g_autofree char *target = ts_target_name(image->abi);
+        (void)ts_fail(error, "%s: is for %s, an instruction set that truestack does not read",
+                      file->path, target);
         return NULL;
     }
     if (!options->no_debug_files && !binary->relocatable)

@@ -1,5 +1,7 @@
 #include "audit/functions.h"
 #include "base/output.h"
+#include "base/target_name.h"
+#include "cli/code_options.h"
 #include "cli/command.h"
 
 static gboolean as_json, as_header, require_movable, details;
@@ -10,9 +12,9 @@ static void warn_of_unknown_code(const struct ts_function_list *list)
     for (unsigned i = 0; i < list->binaries->len; i++) {
         const struct ts_binary *binary = list->binaries->pdata[i];
         if (!binary->image.abi->decode) {
-            ts_warn("%s: its instruction set (ELF machine %u) is not one that truestack reads, so "
-                    "sizes come from the symbols alone",
-                    binary->path, binary->image.abi->elf_machine);
+            g_autofree char *target = ts_target_name(binary->image.abi);
+            ts_warn("%s: truestack does not read %s code, so sizes come from the symbols alone",
+                    binary->path, target);
             return;
         }
     }
@@ -32,9 +34,12 @@ static int run(int count, char **arguments, GError **error)
     GCompareFunc order;
     details |= count > 1;
     g_autoptr(ts_output) output = NULL;
+    g_autoptr(GPtrArray) binaries = NULL;
     g_autoptr(ts_function_list) list = NULL;
     if (!check_usage(count, &order, error) || !(output = ts_output_create(output_path, error)) ||
-        !(list = ts_function_list_create(arguments[0], arguments + 1,
+        !(binaries = ts_open_code(arguments[0], &(struct ts_binary_options){.any_machine = true},
+                                  error)) ||
+        !(list = ts_function_list_create(arguments[0], binaries, arguments + 1,
                                          details || as_json || require_movable, error)))
         return TS_EXIT_BAD_INPUT;
     warn_of_unknown_code(list);
@@ -79,6 +84,7 @@ const struct ts_command ts_command_functions = {
             {"require-movable", 0, 0, G_OPTION_ARG_NONE, &require_movable,
              "Exit 1, saying why, unless each function listed can be moved", NULL},
             {"output", 'o', 0, G_OPTION_ARG_FILENAME, &output_path, "Write to FILE", "FILE"},
+            TS_CODE_OPTIONS,
             {0}},
     .run = run,
 };

@@ -1,4 +1,5 @@
 #include "audit/rule_listing.h"
+#include "cli/code_options.h"
 #include "cli/command.h"
 
 static struct ts_binary_options options;
@@ -12,7 +13,7 @@ static int run(int count, char **arguments, GError **error)
     }
     options.hide_tables = no_tables;
     options.hide_symbols = no_symbols;
-    g_autoptr(GPtrArray) binaries = ts_binary_open_all(arguments[0], &options, error);
+    g_autoptr(GPtrArray) binaries = ts_open_code(arguments[0], &options, error);
     if (!binaries)
         return TS_EXIT_BAD_INPUT;
     size_t listed = 0;
@@ -49,6 +50,7 @@ const struct ts_command ts_command_rules = {
             {"no-symbols", 0, 0, G_OPTION_ARG_NONE, &no_symbols, "Ignore the symbols", NULL},
             {"sysroot", 0, 0, G_OPTION_ARG_FILENAME, &options.sysroot,
              "Look for debug files under DIR first", "DIR"},
+            TS_CODE_OPTIONS,
             {0},
         },
     .run = run,

@@ -5,6 +5,7 @@
 #include "core/functions/linear.h"
 #include "core/functions/symbol_lookup.h"
 #include "core/image/exidx.h"
+#include "core/image/vectors.h"
 #include "core/isa/linkage.h"
 
 enum {
@@ -72,6 +73,11 @@ static void note_entry(struct ts_code *code, struct ts_place place)
     }
 }
 
+static void note_vector(void *code, const struct ts_vector *vector)
+{
+    note_entry(code, vector->handler);
+}
+
 /* A kernel lists the start of nearly every function, or the place just after its `endbr64`. */
 static void note_traced_entries(struct ts_code *code)
 {
@@ -129,6 +135,8 @@ static void search_chunks(struct ts_code *code, uint64_t first, uint64_t last)
     if (!searched->count) {
         note_descriptors(code);
         note_traced_entries(code);
+        if (ts_environment_of(code->image) == &ts_bare_metal)
+            ts_each_vector(code->image, note_vector, code);
     }
     for (uint64_t chunk = first >> CHUNK_BITS; chunk <= last >> CHUNK_BITS; chunk++) {
         if (ts_map_get(searched, chunk) || !ts_map_put(searched, code->cache, chunk, true))
@@ -225,8 +233,10 @@ static struct ts_entry_hint called_at(struct ts_code *code, uint64_t address)
     if (callee && !is_link_within_symbol(image, callee) &&
         ts_link_use_at(code, (struct ts_place){callee->address, callee->mode}) !=
             TS_LINK_NO_FRAME &&
-        (hint.trust = trust_in(image, callee)))
+        (hint.trust = trust_in(image, callee))) {
         hint.place.mode = callee->mode;
+        hint.first_caller = callee->is_described ? 0 : callee->callers[0];
+    }
     return hint;
 }
 
@@ -263,9 +273,11 @@ struct ts_entry_hint ts_hint_at(struct ts_code *code, uint64_t address)
         return (struct ts_entry_hint){{address, symbol->mode},
                                       TS_TRUST_SURE,
                                       TS_FROM_SYMBOL,
-                                      symbol->kind == TS_SYMBOL_COLD_PART};
+                                      symbol->kind == TS_SYMBOL_COLD_PART,
+                                      0};
     struct ts_entry_hint hint = called_at(code, address);
     if (is_named_by_headers(code, address, &hint.place)) {
+        hint.first_caller = 0;
         hint.trust = TS_TRUST_SURE;
     } else if (exidx_starts_at(image, address)) {
         hint.trust = TS_TRUST_SURE;

@@ -14,6 +14,7 @@ struct ts_entry_hint {
     uint8_t trust;  /* enum ts_trust */
     uint8_t source; /* enum ts_function_source */
     bool is_cold_part;
+    uint64_t first_caller; /* Where only calls suggest the entry. Otherwise 0. */
 };
 
 /* Looks at the calls in the code around `address`, as far away as its gap warrants. */

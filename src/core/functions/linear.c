@@ -54,10 +54,21 @@ bool ts_decodes_in_step(const struct ts_image *image, struct ts_place place, uin
     return at == place.address;
 }
 
+bool ts_is_in_string(const struct ts_image *image, uint64_t address)
+{
+    struct ts_table rest = ts_image_bytes_from(image, address - TS_STRING_RADIUS);
+    if (!ts_environment_of(image)->constants_among_code || rest.size < 2 * TS_STRING_RADIUS)
+        return false;
+    for (const uint8_t *byte = rest.bytes; byte < rest.bytes + 2 * TS_STRING_RADIUS; byte++)
+        if (*byte > '~' || (*byte < ' ' && *byte && *byte != '\n'))
+            return false;
+    return true;
+}
+
 bool ts_is_instruction(const struct ts_image *image, struct ts_place place)
 {
     uint8_t last;
-    return ts_decodes_in_step(image, place, &last) &&
+    return ts_decodes_in_step(image, place, &last) && !ts_is_in_string(image, place.address) &&
            ts_declared_data_end(image, place.address) == place.address;
 }
 

@@ -30,3 +30,8 @@ static inline unsigned ts_local_entry_offset(const struct ts_image *image, uint6
     struct ts_table rest = ts_image_bytes_from(image, address);
     return ts_linkage_global_entry_size(image->abi, rest.bytes, (size_t)rest.size);
 }
+
+enum { TS_STRING_RADIUS = 6 };
+
+/* Whether constants may lie among the code, and the bytes around `address` are text. */
+bool ts_is_in_string(const struct ts_image *image, uint64_t address);

@@ -268,6 +268,19 @@ static bool starts_cold_part(const struct outliner *outliner, uint32_t index, ui
            outliner->steps[last].kind == TS_STEP_CALL && ts_jump_from_anywhere(trial->code, &query);
 }
 
+/* __riscv_restore_10 pops some registers and runs on into __riscv_restore_4. Functions jump to
+ * each. */
+static bool starts_shared_epilogue(const struct outliner *outliner, uint32_t index)
+{
+    const struct ts_trial *trial = outliner->trial;
+    const struct ts_step *step = &outliner->steps[index];
+    struct ts_jump_query query = {.into = {step->address, step->address + 1},
+                                  .except = {trial->start.address, trial->limit}};
+    return ts_has_second_link(trial->code->image->abi) && trial->shape == TS_SHAPE_FRAGMENT &&
+           !trial->rejoins && step->depth < step[-1].depth && step->depth < 0 &&
+           ts_jump_from_anywhere(trial->code, &query);
+}
+
 /* `last` is the latest step before `index` that is no padding. */
 static bool starts_another(const struct outliner *outliner, uint32_t index, uint32_t last)
 {
@@ -285,7 +298,7 @@ static bool starts_another(const struct outliner *outliner, uint32_t index, uint
                (ts_step_end(step - 1) < step->address && hole_holds_function(outliner, step));
     if (joint->ties || step->address == trial->local_entry)
         return false;
-    if (starts_cold_part(outliner, index, last))
+    if (starts_cold_part(outliner, index, last) || starts_shared_epilogue(outliner, index))
         return true;
     uint32_t size;
     if (ts_hint_at(trial->code, step->address).trust)

@@ -78,12 +78,25 @@ static bool read_step(struct pass *pass, const struct ts_table *bytes, uint64_t 
     return true;
 }
 
+/* Of a call, or of any transfer through the slot of an import. */
+static bool note_callee(struct pass *pass, const struct ts_skimmed *step)
+{
+    const struct ts_op *load = pass->instruction.ops;
+    uint64_t callee = step->transfer == TS_TRANSFER_CALL ? step->destination : 0;
+    if (step->transfer && pass->instruction.op_count && load->kind == TS_OP_LOAD &&
+        load->flags & TS_OP_PC_RELATIVE &&
+        ts_image_import(pass->code->image, (uint64_t)load->immediate))
+        callee = (uint64_t)load->immediate;
+    return !callee || ts_survey_add_callee(pass->code, pass->out, callee);
+}
+
 static bool pushes_nothing(struct pass *pass, struct ts_range part)
 {
     struct ts_table bytes = ts_image_bytes_from(pass->code->image, part.start);
     struct step step;
     for (uint64_t at = part.start; at < part.end; at += step.skimmed.length)
-        if (!read_step(pass, &bytes, at, &step) || (step.pushed > 0 && !step.leaves))
+        if (!read_step(pass, &bytes, at, &step) || (step.pushed > 0 && !step.leaves) ||
+            !note_callee(pass, &step.skimmed))
             return false;
     pass->cold = part;
     return true;
@@ -93,7 +106,8 @@ static bool jump_out(struct pass *pass, uint64_t from, uint64_t to)
 {
     struct ts_function other;
     bool is_tail_call = pass->depth <= DEPTH && ts_function_starts_at(pass->code, to);
-    return (is_tail_call || ts_range_holds(pass->cold, to) ||
+    return ((is_tail_call && ts_survey_add_callee(pass->code, pass->out, to)) ||
+            ts_range_holds(pass->cold, to) ||
             (ts_function_at(pass->code, to, &other) &&
              other.entry.address == pass->function->entry.address &&
              pushes_nothing(pass, other.part))) &&
@@ -204,7 +218,8 @@ static bool run(struct pass *pass)
     uint64_t at = body.start;
     for (; at < body.end; at += step.skimmed.length)
         if (!arrive(pass, at - body.start) || !read_step(pass, &bytes, at, &step) ||
-            !refer(pass, at) || !transfer(pass, at, &step.skimmed) || !advance(pass, &step))
+            !refer(pass, at) || !note_callee(pass, &step.skimmed) ||
+            !transfer(pass, at, &step.skimmed) || !advance(pass, &step))
             return false;
     pass->out->frame_size = pass->deepest - DEPTH + ts_abi_pushed_by_call(pass->code->image->abi);
     return at == body.end && pass->may_be_dead &&
@@ -225,8 +240,10 @@ bool ts_survey_quickly(struct ts_code *code, const struct ts_function *function,
                         .body_depth = DEPTH,
                         .deepest = DEPTH};
     *out = (struct ts_survey){.alignment = abi->instruction_alignment, .has_frame_size = true};
-    if (pass.skim && function->certain && size < MAX_BODY &&
-        (pass.places = TS_NEW(code->scratch, uint32_t, (size_t)size)) && run(&pass))
+    /* A kernel's jumps are not what their bytes say. */
+    if (pass.skim && !ts_environment_of(code->image)->patches_itself && function->certain &&
+        size < MAX_BODY && (pass.places = TS_NEW(code->scratch, uint32_t, (size_t)size)) &&
+        run(&pass))
         return true;
     code->scratch->used = mark;
     return false;

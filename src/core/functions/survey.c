@@ -303,6 +303,23 @@ static void judge_step(struct surveyor *surveyor, const struct ts_step *step)
         judge_reference(surveyor, &walk->references[i]);
 }
 
+static void find_callees(struct surveyor *surveyor)
+{
+    const struct ts_walk *walk = &surveyor->walk;
+    struct ts_code *code = surveyor->code;
+    for (const struct ts_step *step = walk->steps; step < walk->steps + walk->step_count; step++) {
+        uint64_t callee = step->flags & TS_STEP_FALLS_OUT ? step->address + step->length
+                          : step->kind == TS_STEP_CALL || step->kind == TS_STEP_TAIL_CALL
+                              ? step->destination
+                              : 0;
+        surveyor->failed |= callee && !ts_survey_add_callee(code, surveyor->out, callee);
+    }
+    for (const struct ts_reference *slot = walk->references;
+         slot < walk->references + walk->reference_count; slot++)
+        if (slot->kind == TS_REFERENCE_SLOT && ts_image_import(code->image, slot->address))
+            surveyor->failed |= !ts_survey_add_callee(code, surveyor->out, slot->address);
+}
+
 bool ts_survey_function(struct ts_code *code, const struct ts_function *function,
                         struct ts_survey *out)
 {
@@ -328,5 +345,6 @@ bool ts_survey_function(struct ts_code *code, const struct ts_function *function
     if (walk->undecodable && !out->blockers.count)
         block(&surveyor, function->entry.address, TS_BLOCKER_UNKNOWN, 0);
     find_parts(&surveyor);
+    find_callees(&surveyor);
     return !surveyor.failed;
 }

@@ -47,10 +47,22 @@ struct ts_survey {
     TS_LIST(struct ts_part) parts;       /* Those that its entry reaches, the body first. */
     TS_LIST(struct ts_blocker) blockers; /* By address. With none, a copy of the body runs, */
     uint32_t alignment;                  /* at a multiple of this from the original. */
+    TS_LIST(uint64_t)
+    callees; /* Of direct calls and tail calls, and the slots of imports. Some repeat. */
     uint32_t frame_size; /* Stack that it uses, with the return address that a call pushes. */
     bool dynamic_frame;  /* It uses more, by an amount that is not constant. */
     bool has_frame_size; /* False if the walk failed. */
 };
+
+/* False if an arena is full. */
+static inline bool ts_survey_add_callee(struct ts_code *code, struct ts_survey *survey,
+                                        uint64_t callee)
+{
+    uint64_t *added = TS_APPEND(code->scratch, survey->callees);
+    if (added)
+        *added = callee;
+    return added;
+}
 
 /* False if an arena is full. */
 bool ts_survey_function(struct ts_code *code, const struct ts_function *function,

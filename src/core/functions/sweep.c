@@ -37,12 +37,14 @@ struct sweep {
     uint64_t limit; /* The next place that is known to start a piece. */
     uint16_t mode;  /* Of the latest code. */
     bool after_data, among_data;
+    uint64_t data_start; /* Of data that nothing but doubtful code has followed. Or 0. */
     struct candidate
         next; /* If its place is `at`, past any padding, it need not be walked again. */
 };
 
 static void go_past(struct sweep *sweep, const struct ts_piece *piece)
 {
+    sweep->data_start = piece->since_data ? piece->range.end - piece->since_data : 0;
     sweep->at = piece->range.end;
     sweep->mode = piece->mode;
     sweep->after_data = piece->kind == TS_PIECE_DATA;
@@ -51,6 +53,9 @@ static void go_past(struct sweep *sweep, const struct ts_piece *piece)
 
 static struct ts_piece *add_piece(struct sweep *sweep, struct ts_piece made)
 {
+    if (made.kind == TS_PIECE_DATA && !sweep->data_start)
+        sweep->data_start = made.range.start;
+    made.since_data = sweep->data_start ? (uint32_t)(made.range.end - sweep->data_start) : 0;
     struct ts_piece *piece = ts_swept_add(sweep->code, made);
     if (piece)
         go_past(sweep, piece);
@@ -134,6 +139,15 @@ static bool is_dead_return(const struct candidate *function, const struct candid
                       outline->is_system_call_stub);
 }
 
+/* Zeroes are a trap in RISC-V. */
+static bool ends_like_constants(const struct sweep *sweep, const struct ts_function_bounds *outline)
+{
+    return ts_environment_of(sweep->code->image)->constants_among_code &&
+           (outline->shape == TS_SHAPE_JUNK ||
+            (outline->shape < TS_SHAPE_RETURNS && !outline->rejoins && outline->instructions > 1 &&
+             outline->last_kind == TS_STEP_STOP));
+}
+
 /* Whether code that follows a function, and that its walk did not reach, is part of it: a landing
  * pad, a case of a table that was not understood, or what follows a call that never returns. */
 static bool is_unreached_part(struct sweep *sweep, const struct candidate *next,
@@ -142,7 +156,7 @@ static bool is_unreached_part(struct sweep *sweep, const struct candidate *next,
     const struct ts_function_bounds *outline = &next->outline;
     uint64_t address = next->place.address, pointer = ts_pointer_to(sweep->code, address);
     if (outline->shape == TS_SHAPE_JUNK || outline->shape == TS_SHAPE_FRAMED ||
-        outline->has_leading_nop ||
+        outline->has_leading_nop || ends_like_constants(sweep, outline) ||
         (pointer && !ts_range_holds((struct ts_range){body.start, outline->end}, pointer)))
         return false;
     bool is_less_aligned = address % FUNCTION_ALIGNMENT && body.start % FUNCTION_ALIGNMENT == 0 &&
@@ -235,9 +249,28 @@ static bool is_convincing(const struct candidate *found, uint64_t data_size)
     /* A function that never returns has only its frame and its length to show. */
     bool builds_frame = outline->shape == TS_SHAPE_FRAMED && data_size <= SMALL_POOL &&
                         outline->instructions >= FEWEST_AFTER_TABLE;
-    return found->hint.trust || builds_frame ||
-           (outline->shape >= TS_SHAPE_RETURNS && outline->confirmed &&
-            outline->instructions >= fewest);
+    return builds_frame || (outline->shape >= TS_SHAPE_RETURNS && outline->confirmed &&
+                            outline->instructions >= fewest);
+}
+
+/* Where constants follow the code, they hold what look like calls and short functions, above all if
+ * a call can be two bytes long. So only a call from before them counts. */
+static bool is_constants(struct sweep *sweep, const struct candidate *found)
+{
+    const struct ts_entry_hint *hint = &found->hint;
+    const struct ts_function_bounds *outline = &found->outline;
+    uint64_t start = sweep->data_start ? sweep->data_start : sweep->at;
+    if (!ts_environment_of(sweep->code->image)->constants_among_code ||
+        (hint->trust && (hint->source != TS_FROM_CODE || hint->first_caller < start)) ||
+        (outline->shape == TS_SHAPE_FRAMED && is_convincing(found, 0) &&
+         (outline->last_kind == TS_STEP_RETURN || outline->instructions >= FEWEST_AFTER_TABLE))) {
+        sweep->data_start = 0;
+        return false;
+    }
+    return ends_like_constants(sweep, outline) ||
+           ts_is_in_string(sweep->code->image, found->place.address + TS_STRING_RADIUS) ||
+           (sweep->at - start > SMALL_POOL &&
+            (outline->last_kind != TS_STEP_RETURN || !is_convincing(found, sweep->at - start)));
 }
 
 /* Where the next function starts after something that is not code, or else the limit. */
@@ -250,7 +283,8 @@ static uint64_t skip_junk(struct sweep *sweep, uint64_t at)
         struct candidate found = examine(sweep, at, (struct ts_range){0});
         if (found.data_end)
             return found.data_end;
-        if (is_convincing(&found, at - sweep->at) || sweep->code->cache->exhausted)
+        if (found.hint.trust || is_convincing(&found, at - sweep->at) ||
+            sweep->code->cache->exhausted)
             break;
         at += found.outline.instructions / STEPS_PER_BYTE;
         /* A walk that gives up has cost the most of all. */
@@ -339,6 +373,8 @@ static struct ts_piece *next_piece(struct sweep *sweep)
         return add_piece(sweep, stub_at(sweep, start));
 
     struct candidate found = examine(sweep, start, (struct ts_range){0});
+    if (is_constants(sweep, &found))
+        found = (struct candidate){.outline.end = start};
     bool is_shown = found.hint.trust;
     if (found.outline.end == start && is_shown)
         found.outline.end = sweep->limit; /* It is too much for a walk, or is not understood. */

@@ -83,6 +83,7 @@ static bool unstack(const struct ts_stopped_machine *machine, uint64_t exc_retur
 const struct ts_environment ts_bare_metal = {
     .name = "bare metal",
     .privileged = true,
+    .constants_among_code = true,
     .return_kind = return_kind,
     .unstack = unstack,
 };

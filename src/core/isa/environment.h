@@ -28,6 +28,8 @@ struct ts_environment {
     bool privileged;
     /* The code is changed as it runs, at thunks and at the places that its tables list. */
     bool patches_itself;
+    /* Linker scripts put constants in the section of the code. */
+    bool constants_among_code;
 
     /* Optional: what a return to `pointer` does. Without it, every return is to code. */
     enum ts_return_kind (*return_kind)(const struct ts_abi *abi, uint64_t pointer);
