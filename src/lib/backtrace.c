@@ -38,11 +38,9 @@ static bool unwind(struct ts_analyser *analyser, void *context)
     struct ts_trail *trail = request->trail;
     struct ts_unwinder unwinder;
     struct ts_frame frame;
-    uintptr_t stray;
     uint64_t callee = 0;
     trail->count = 0;
-    if (ts_begin_at(analyser, request->origin, &unwinder, &stray))
-        ts_trail_add(trail, stray);
+    ts_begin_at(analyser, request->origin, &unwinder);
     for (bool is_ours = request->origin.capture; ts_unwind_next(&unwinder, &frame);
          is_ours = false) {
         bool follows_call = frame.pc.is_return && frame.kind == TS_FRAME_PHYSICAL;

@@ -111,9 +111,7 @@ static bool print(struct ts_analyser *analyser, void *context)
                               .namer.arena = &analyser->scratch};
     struct ts_unwinder unwinder;
     struct ts_frame frame;
-    uintptr_t stray;
-    if (ts_begin_at(analyser, request->origin, &unwinder, &stray))
-        add_frame(&printer, &(struct ts_frame){.pc.address = stray}, 0);
+    ts_begin_at(analyser, request->origin, &unwinder);
     if (request->origin.capture)
         ts_unwind_next(&unwinder, &frame);
     while (ts_unwind_next(&unwinder, &frame))

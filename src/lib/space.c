@@ -138,6 +138,12 @@ static bool bound_to(void *context, const struct ts_module *module, uint64_t slo
     return false;
 }
 
+/* Readable memory may be code that was made at run time. */
+static bool holds_no_code(void *analyser, uint64_t address)
+{
+    return !is_readable(analyser, address);
+}
+
 void ts_space_of_process(struct ts_analyser *analyser)
 {
     analyser->readable = (struct ts_range){0};
@@ -145,28 +151,11 @@ void ts_space_of_process(struct ts_analyser *analyser)
                                         .context = analyser,
                                         .module_at = module_at,
                                         .read = read_memory,
-                                        .bound_to = bound_to};
+                                        .bound_to = bound_to,
+                                        .holds_no_code = holds_no_code};
 }
 
-/* Takes back a call that has only just been made. */
-static bool undo_call(struct ts_analyser *analyser, struct ts_registers *registers)
-{
-    const struct ts_abi *abi = analyser->space.abi;
-    uintptr_t pointer;
-    if (ts_has_link_register(abi))
-        pointer = (uintptr_t)registers->values[abi->link];
-    else if (!read_memory(analyser, registers->values[abi->sp], &pointer, sizeof pointer))
-        return false;
-    struct ts_place place = ts_place_of_pointer(abi, pointer);
-    registers->pc = place.address;
-    registers->mode = place.mode;
-    registers->values[abi->sp] += ts_abi_pushed_by_call(abi);
-    registers->known &= abi->preserved | TS_BIT(abi->sp);
-    return true;
-}
-
-bool ts_begin_at(struct ts_analyser *analyser, struct ts_origin origin, struct ts_unwinder *out,
-                 uintptr_t *stray)
+void ts_begin_at(struct ts_analyser *analyser, struct ts_origin origin, struct ts_unwinder *out)
 {
     const struct ts_abi *abi = analyser->space.abi;
     struct ts_registers registers;
@@ -178,15 +167,4 @@ bool ts_begin_at(struct ts_analyser *analyser, struct ts_origin origin, struct t
     if (abi->vector_length != TS_NO_REGISTER)
         ts_registers_add_vector_length(&registers, getauxval(AT_HWCAP));
     ts_unwinder_init(out, &analyser->space, &registers, false, false);
-
-    /* Readable memory may be code that was made at run time, which can have a frame. */
-    *stray = (uintptr_t)registers.pc;
-    if (out->module || is_readable(analyser, registers.pc) || !undo_call(analyser, &registers))
-        return false;
-    struct ts_unwinder caller;
-    ts_unwinder_init(&caller, &analyser->space, &registers, true, false);
-    if (!caller.site || !caller.site->follows_call || caller.site->callee)
-        return false;
-    *out = caller;
-    return true;
 }

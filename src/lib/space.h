@@ -15,8 +15,4 @@ struct ts_origin {
     const ucontext_t *context;
 };
 
-/* Starts an unwinder at the origin. After a call through a bad pointer the interrupted pc is in no
- * code: then that pc is put in *stray, the unwinder starts at the caller, and the result is true.
- */
-bool ts_begin_at(struct ts_analyser *analyser, struct ts_origin origin, struct ts_unwinder *out,
-                 uintptr_t *stray);
+void ts_begin_at(struct ts_analyser *analyser, struct ts_origin origin, struct ts_unwinder *out);

@@ -111,7 +111,7 @@ void ts_steps_learn(const struct ts_unwinder *unwinder, uint64_t callee)
     if (!site || !site->rule || site->needs_proof)
         return;
     struct ts_compact_rule compact;
-    struct packed_rule rule = {.form = site->rule->source == TS_FROM_ENTRY ? TS_FORM_SURE : 0,
+    struct packed_rule rule = {.form = site->sure ? TS_FORM_SURE : 0,
                                .function = tag_of(site->function + unwinder->module->bias),
                                .callee = site->callee ? tag_of(callee) : ANY_TAG};
     if (ts_rule_compact(unwinder->space->abi, site->rule, TS_NATIVE_FRAME, &compact) &&

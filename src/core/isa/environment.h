@@ -31,6 +31,14 @@ struct ts_environment {
     /* Linker scripts put constants in the section of the code. */
     bool constants_among_code;
 
+    /* Optional: the symbols that stacks begin under. Ends with NULL. */
+    const char *const *roots;
+    /* Optional: the symbols around the code that saves all registers, as abi->core lays them out,
+     * and calls a handler. */
+    const char *entry_code_start, *entry_code_end;
+    /* Optional: whether registers that were saved so are a user program's, which ends the stack. */
+    bool (*came_from_user)(uint64_t pc, uint64_t sp);
+
     /* Optional: what a return to `pointer` does. Without it, every return is to code. */
     enum ts_return_kind (*return_kind)(const struct ts_abi *abi, uint64_t pointer);
     /* For TS_RETURN_FROM_EXCEPTION. `registers` come as the handler's return leaves them, and

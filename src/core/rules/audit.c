@@ -1,12 +1,15 @@
-/* Judges a table's rules by the values that the entry analysis tracks. */
+#include "core/rules/audit.h"
+
 #include "core/flow/entry_flow.h"
-#include "core/rules/rules.h"
 #include "core/values/derive.h"
 
 struct auditor {
     const struct ts_audit *audit;
     struct ts_machine *machine;
     struct ts_rule_buffer claim;
+    /* The latest verdict, which holds until the row, our rule or the frame changes. */
+    struct ts_verdict verdict;
+    const struct ts_rule *ours;
 };
 
 static bool is_lost(const struct ts_machine *machine, struct ts_value value)
@@ -25,14 +28,10 @@ static enum ts_agreement compare(const struct ts_machine *machine, struct ts_val
     return truth_is_placed && !is_lost(machine, claimed) ? TS_DISAGREE : TS_INCOMPARABLE;
 }
 
-static void judge(void *context, struct ts_flow_node *node, const struct ts_state *state)
+static struct ts_verdict evaluate(struct ts_machine *machine, const struct ts_state *state,
+                                  const struct ts_rule *claim, const struct ts_rule *ours)
 {
-    struct auditor *auditor = context;
-    struct ts_machine *machine = auditor->machine;
     const struct ts_abi *abi = machine->abi;
-    const struct ts_rule *claim = &auditor->claim.rule, *ours = node->step.rule;
-    if (!auditor->audit->claim(auditor->audit->context, node->step.address, &auditor->claim))
-        return;
     struct ts_verdict verdict = {TS_INCOMPARABLE, TS_INCOMPARABLE, 0};
     struct ts_value cfa = ts_plus(&machine->terms, ts_initial(abi->sp), ts_abi_pushed_by_call(abi));
     if (claim->kind == TS_RULE_CALLED) {
@@ -51,7 +50,40 @@ static void judge(void *context, struct ts_flow_node *node, const struct ts_stat
                     ours->same & TS_BIT(reg) || ts_rule_saved(ours, reg)) == TS_DISAGREE)
             verdict.wrong_registers |= TS_BIT(reg);
     }
-    auditor->audit->judged(auditor->audit->context, &node->step, claim, verdict);
+    return verdict;
+}
+
+static void judge(void *context, struct ts_flow_node *node, const struct ts_state *state)
+{
+    struct auditor *auditor = context;
+    struct ts_machine *machine = auditor->machine;
+    struct ts_rule_buffer *claim = &auditor->claim;
+    uint64_t address = node->step.address;
+    if (!ts_range_holds(claim->row, address)) {
+        claim->row = (struct ts_range){0};
+        machine->frame_changed = true;
+        if (!auditor->audit->claim(auditor->audit->context, address, claim)) {
+            claim->row = (struct ts_range){0};
+            return;
+        }
+        machine->watched = ts_rule_inputs(&claim->rule) | claim->rule.same;
+    }
+    if (machine->frame_changed || auditor->ours != node->step.rule)
+        auditor->verdict = evaluate(machine, state, &claim->rule, node->step.rule);
+    auditor->ours = node->step.rule;
+    machine->frame_changed = false;
+    auditor->audit->judged(auditor->audit->context, &node->step, &claim->rule, auditor->verdict);
+}
+
+bool ts_audit_flow(struct ts_flow *flow, const struct ts_audit *audit)
+{
+    struct auditor *auditor = TS_NEW(flow->code->scratch, struct auditor, 1);
+    if (!auditor)
+        return false;
+    auditor->audit = audit;
+    auditor->machine = &flow->machine;
+    ts_flow_replay(flow, &(struct ts_observer){.context = auditor, .before = judge});
+    return true;
 }
 
 bool ts_audit_function(struct ts_code *code, const struct ts_function *function,
@@ -59,17 +91,11 @@ bool ts_audit_function(struct ts_code *code, const struct ts_function *function,
 {
     size_t mark = code->scratch->used;
     struct ts_walk_request request = ts_request_for(code, function->entry, function->body);
-    struct auditor *auditor = TS_NEW(code->scratch, struct auditor, 1);
     struct ts_walk walk;
     struct ts_flow *flow;
     request.want_rules = request.check_callees = true;
-    bool proved =
-        auditor && ts_walk_keeping_flow(code, &request, &walk, &flow) && !walk.contradicted;
-    if (proved) {
-        auditor->audit = audit;
-        auditor->machine = &flow->machine;
-        ts_flow_replay(flow, &(struct ts_observer){.context = auditor, .before = judge});
-    }
+    bool proved = ts_walk_keeping_flow(code, &request, &walk, &flow) && !walk.contradicted &&
+                  ts_audit_flow(flow, audit);
     code->scratch->used = mark;
     return proved;
 }

@@ -2,6 +2,7 @@
 
 #include "core/flow/entry_flow.h"
 #include "core/functions/extents.h"
+#include "core/rules/entry_frames.h"
 
 enum { MAX_SIGNAL_INSTRUCTIONS = 4, MAX_SIGNAL_BYTES = 8, MAX_COROUTINE_INSTRUCTIONS = 24 };
 
@@ -66,25 +67,7 @@ static void describe_signal_frame(const struct ts_abi *abi, const struct ts_sign
 {
     struct ts_expression base = ts_expression_sum(abi->sp, sp_offset + frame->offset);
     base.loads = frame->indirect;
-    ts_rule_begin(out, TS_RULE_INTERRUPTED, TS_FROM_RETURNS);
-    for (unsigned i = 0; i < TS_MAX_REGISTERS + 2U; i++) {
-        unsigned wanted = i < TS_MAX_REGISTERS    ? i
-                          : i == TS_MAX_REGISTERS ? TS_SLOT_PC
-                                                  : TS_SLOT_STATUS;
-        unsigned slot = 0;
-        while (slot < abi->signal.count && abi->signal.slots[slot] != wanted)
-            slot++;
-        if (slot == abi->signal.count)
-            continue;
-        struct ts_expression where = base;
-        where.offsets[where.loads++] += (int32_t)(slot * abi->word_size);
-        if (wanted == TS_SLOT_PC)
-            out->rule.return_address = where;
-        else if (wanted == abi->sp)
-            out->rule.cfa = where;
-        else if (wanted != TS_SLOT_STATUS || abi->has_modes)
-            ts_rule_save(out, wanted, where);
-    }
+    ts_saved_registers_rule(abi, &abi->signal, base, out);
 }
 
 /* Whether the instruction two before a system call changes sp. */
@@ -155,26 +138,65 @@ bool ts_signal_rule(struct ts_code *code, struct ts_place place, bool inside,
     return found;
 }
 
-/* Either a function's entry, or a few instructions that pass on to another context or exit, and do
- * not use the stack as a function would: glibc's __start_context. */
-bool ts_ends_coroutine(struct ts_code *code, struct ts_place place)
+bool ts_signal_rule_past_end(struct ts_code *code, struct ts_place place,
+                             struct ts_rule_buffer *out)
 {
-    if (ts_function_starts_at(code, place.address))
-        return true;
+    enum { LONGEST_SYSTEM_CALL = 4 };
+    size_t mark = code->scratch->used;
+    struct ts_instruction *instruction = ts_arena_take(code->scratch, 1, sizeof *instruction);
+    bool found = false;
+    for (unsigned length = 2; instruction && !found && length <= LONGEST_SYSTEM_CALL; length += 2)
+        found = decode_before(code->image, place, length, instruction) &&
+                instruction->transfer == TS_TRANSFER_SYSTEM_CALL &&
+                ts_signal_rule(code, (struct ts_place){place.address - length, place.mode}, true,
+                               out);
+    code->scratch->used = mark;
+    return found;
+}
+
+/* What a few instructions do, if that is all the code that a place leads to. */
+struct short_code {
+    bool returns, jumps_away, calls;
+    unsigned branches;
+};
+
+static bool read_short_code(struct ts_code *code, struct ts_place place,
+                            enum ts_calls_policy policy, struct short_code *out)
+{
     size_t mark = code->scratch->used;
     struct ts_walk_request request = ts_request_for(code, place, (struct ts_range){0});
     struct ts_flow *flow = ts_flow_create(code, &request, false, MAX_COROUTINE_INSTRUCTIONS);
-    bool leaves = false,
-         fits = flow && ts_flow_solve(flow, TS_CALLS_END_PATHS) && !flow->over_limit;
-    unsigned ways = 0;
-    for (uint32_t i = 0; fits && i < flow->nodes.count; i++) {
+    bool is_short = flow && ts_flow_solve(flow, policy) && !flow->over_limit;
+    *out = (struct short_code){0};
+    for (uint32_t i = 0; is_short && i < flow->nodes.count; i++) {
         const struct ts_flow_node *node = flow->nodes.items[i];
+        enum ts_step_kind kind = node->step.kind;
         if (!node->visit.leader)
             continue;
-        fits = node->instruction && node->step.kind != TS_STEP_RETURN;
-        leaves |= node->step.kind == TS_STEP_CALL || node->step.kind == TS_STEP_TAIL_CALL;
-        ways += !!(node->step.flags & TS_STEP_CONDITIONAL);
+        is_short = node->instruction;
+        out->returns |= kind == TS_STEP_RETURN;
+        out->jumps_away |= kind == TS_STEP_TAIL_CALL || kind == TS_STEP_LOST_JUMP ||
+                           kind == TS_STEP_SWITCH || node->step.flags & TS_STEP_FALLS_OUT;
+        out->calls |= kind == TS_STEP_CALL || kind == TS_STEP_TAIL_CALL;
+        out->branches += !!(node->step.flags & TS_STEP_CONDITIONAL);
     }
     code->scratch->used = mark;
-    return fits && leaves && ways == 1;
+    return is_short;
+}
+
+/* A function's entry, or a few instructions that do not use the stack as a function would:
+ *
+ *     mov (%rbx), %rdi; test %rdi, %rdi; je 1f; call setcontext; 1: call exit    glibc
+ *     xor %rdi, %rdi; call _exit; hlt                                            Boost.Context
+ */
+bool ts_ends_coroutine(struct ts_code *code, struct ts_place place)
+{
+    struct short_code seen;
+    if (ts_function_starts_at(code, place.address))
+        return true;
+    if (!read_short_code(code, place, TS_CALLS_END_PATHS, &seen) || seen.returns)
+        return false;
+    return (seen.calls && seen.branches == 1) ||
+           (read_short_code(code, place, TS_CALLS_SEARCHED, &seen) && !seen.returns &&
+            !seen.jumps_away && !seen.branches);
 }

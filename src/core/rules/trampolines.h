@@ -11,5 +11,9 @@ bool ts_call_before(struct ts_code *code, struct ts_place place, struct ts_place
 bool ts_signal_rule(struct ts_code *code, struct ts_place place, bool inside,
                     struct ts_rule_buffer *out);
 
+/* While the kernel runs the trampoline's system call, the thread's pc is just past that. */
+bool ts_signal_rule_past_end(struct ts_code *code, struct ts_place place,
+                             struct ts_rule_buffer *out);
+
 /* Whether `place`, which follows no call, is where a coroutine's body would return to. */
 bool ts_ends_coroutine(struct ts_code *code, struct ts_place place);

@@ -2,7 +2,6 @@
 
 #include "core/base/sort.h"
 #include "core/flow/entry_flow.h"
-#include "core/rules/rules.h"
 #include "core/values/derive.h"
 
 enum { ROW_FLAGS = TS_STEP_AFTER_CLONE | TS_STEP_OVERWRITTEN | TS_STEP_EXPOSED };
@@ -101,21 +100,30 @@ const struct ts_walked *ts_walked_already(struct ts_code *code, const struct ts_
     return (void *)ts_recall(code, TS_LEARNT_WALK, ts_place_key(function->entry));
 }
 
-const struct ts_walked *ts_walked(struct ts_code *code, const struct ts_function *function)
+const struct ts_walked *ts_walked_keep(struct ts_code *code, const struct ts_function *function,
+                                       const struct ts_walk *walk)
 {
-    const struct ts_walked *known = ts_walked_already(code, function);
-    if (known)
-        return known;
     size_t mark = code->scratch->used;
-    struct ts_walk walk;
     struct ts_walked *walked = ts_arena_take(code->cache, 1, sizeof *walked);
     if (!walked)
         return NULL;
-    if (!ts_walk_function(code, function, &walk) || !digest(code, &walk, walked))
+    if (!walk || !digest(code, walk, walked))
         *walked = (struct ts_walked){.jumps_away = true};
     code->scratch->used = mark;
     return ts_note(code, TS_LEARNT_WALK, ts_place_key(function->entry), (uintptr_t)walked) ? walked
                                                                                            : NULL;
+}
+
+const struct ts_walked *ts_walked(struct ts_code *code, const struct ts_function *function)
+{
+    const struct ts_walked *walked = ts_walked_already(code, function);
+    if (walked)
+        return walked;
+    size_t mark = code->scratch->used;
+    struct ts_walk walk;
+    walked = ts_walked_keep(code, function, ts_walk_function(code, function, &walk) ? &walk : NULL);
+    code->scratch->used = mark;
+    return walked;
 }
 
 const struct ts_rule_row *ts_walked_row(const struct ts_walked *walked, uint64_t address)

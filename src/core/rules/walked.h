@@ -1,6 +1,7 @@
-/* What is kept of the walk of a function: its rules and its ways out. */
+/* What is kept of the walk of a function: its rules and its exits. */
 #pragma once
 
+#include "core/flow/walk.h"
 #include "core/functions/extents.h"
 
 /* Consecutive instructions with one rule. */
@@ -30,8 +31,17 @@ struct ts_walked {
     bool starts_thread; /* After `clone`, it calls through a pointer. */
 };
 
+/* Walks a function, with rules, as ts_site_at does. The caller releases code->scratch. */
+bool ts_walk_function(struct ts_code *code, const struct ts_function *function,
+                      struct ts_walk *out);
+
 /* Walks the function once. NULL if an arena is full. */
 const struct ts_walked *ts_walked(struct ts_code *code, const struct ts_function *function);
+
+/* As ts_walked, for a caller that has run ts_walk_function itself. `walk` is NULL if that failed.
+ */
+const struct ts_walked *ts_walked_keep(struct ts_code *code, const struct ts_function *function,
+                                       const struct ts_walk *walk);
 
 /* NULL unless it has been walked. */
 const struct ts_walked *ts_walked_already(struct ts_code *code, const struct ts_function *function);

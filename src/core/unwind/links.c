@@ -1,6 +1,7 @@
 #include "core/unwind/links.h"
 
 #include "core/rules/routes.h"
+#include "core/unwind/indirect_call.h"
 
 _Static_assert(TS_MAX_HOPS + 1 <= TS_MAX_TAIL_CALLERS, "a route and its unnamed hops must fit");
 
@@ -81,6 +82,55 @@ enum ts_proof ts_link_check(struct ts_space *space, const struct ts_end_of_link 
     if (!ts_stub_slot(caller->module->code, called, &slot))
         add_tail_callers(caller->module, route, tails, tail_count);
     return route->found ? TS_PROVED : TS_UNKNOWN;
+}
+
+static bool is_in_a_register(const struct ts_abi *abi, const struct ts_registers *registers,
+                             uint64_t address)
+{
+    TS_EACH_BIT (reg, registers->known & (TS_BIT(abi->register_count) - 1))
+        if (ts_place_of_pointer(abi, registers->values[reg]).address == address)
+            return true;
+    return false;
+}
+
+/* Code that we know nothing of may have built a frame, and `pop {pc}` from a smashed one leaves a
+ * stale link. Otherwise nothing has run since the jump that went astray. */
+static bool came_by_a_jump(struct ts_space *space, uint64_t stray,
+                           const struct ts_registers *registers)
+{
+    enum { NULL_PAGE = 4096 };
+    const struct ts_abi *abi = space->abi;
+    uint64_t popped;
+    if (stray && is_in_a_register(abi, registers, stray))
+        return true;
+    if (stray && ts_has_link_register(abi) &&
+        ts_space_word(space, registers->values[abi->sp] - abi->word_size, &popped) &&
+        ts_place_of_pointer(abi, popped).address == stray)
+        return false;
+    return stray < NULL_PAGE ||
+           (space->holds_no_code && space->holds_no_code(space->context, stray));
+}
+
+enum ts_proof ts_link_check_stray(struct ts_space *space, uint64_t stray,
+                                  const struct ts_end_of_link *caller,
+                                  const struct ts_registers *registers, struct ts_frame *tails,
+                                  unsigned *tail_count)
+{
+    if (!caller->site || !caller->site->follows_call)
+        return TS_DISPROVED;
+    struct ts_place called = {caller->site->callee, caller->site->callee_mode};
+    if (!called.address && ts_indirect_call_leads_to(space, caller->module, registers, stray))
+        return TS_PROVED;
+    if (!came_by_a_jump(space, stray, registers))
+        return TS_UNKNOWN;
+    uint64_t slot;
+    if (!called.address || ts_stub_slot(caller->module->code, called, &slot))
+        return TS_PROVED;
+    const struct ts_route *route = ts_route(caller->module->code, called, 0, 0);
+    if (!route || !route->possible)
+        return TS_DISPROVED;
+    add_tail_callers(caller->module, route, tails, tail_count);
+    return TS_PROVED;
 }
 
 static struct ts_end_of_link end_at(struct ts_space *space, struct ts_pc pc, uint16_t mode)

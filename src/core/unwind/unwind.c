@@ -1,4 +1,4 @@
-#include "core/unwind/links.h"
+#include "core/unwind/unwind.h"
 
 /* A stack may go down, onto another stack, or stand still, in functions that keep their return
  * addresses in registers, only this often. A loop of false frames would do one or the other. */
@@ -24,17 +24,10 @@ const char *ts_stack_end_name(enum ts_stack_end end)
 
 static bool read_word(struct ts_unwinder *unwinder, uint64_t address, uint64_t *out)
 {
-    struct ts_space *space = unwinder->space;
-    unsigned size = space->abi->word_size;
-    uint8_t word[sizeof *out];
-    if (ts_window_word(space, address, out))
+    if (ts_space_word(unwinder->space, address, out))
         return true;
-    if (!space->read || !space->read(space->context, address, word, size)) {
-        unwinder->unreadable = address;
-        return false;
-    }
-    *out = ts_load(word, size, space->abi->big_endian);
-    return true;
+    unwinder->unreadable = address;
+    return false;
 }
 
 /* TS_END_NOT_YET if it has a value. */
@@ -114,6 +107,7 @@ static enum ts_stack_end locate(struct ts_unwinder *unwinder)
     unwinder->site = NULL;
     if (!module || !module->code)
         return TS_END_NOT_YET;
+    unwinder->environment = ts_environment_of(module->code->image);
     pc.address -= module->bias;
     unwinder->site = ts_site_at(module->code, pc, unwinder->registers.mode);
     return unwinder->site ? TS_END_NOT_YET : TS_CUT_ARENA;
@@ -127,6 +121,7 @@ void ts_unwinder_init(struct ts_unwinder *unwinder, struct ts_space *space,
     unwinder->pc = (struct ts_pc){registers->pc, is_return};
     unwinder->space = space;
     unwinder->want_tail_callers = want_tail_callers;
+    unwinder->environment = &ts_linux_process;
     unwinder->frame_due = true;
     unwinder->end = locate(unwinder);
 }
@@ -154,24 +149,48 @@ static bool makes_progress(struct ts_unwinder *unwinder, uint64_t old_sp, uint64
 /* Whether the callee's rule is beyond doubt, so that even a strange return address is its own. */
 static bool is_sure(const struct ts_site *site, const struct ts_rule *rule)
 {
-    return site && site->rule == rule && !site->needs_proof && rule->source != TS_FROM_RETURNS &&
-           (rule->source == TS_FROM_ENTRY || !site->switches);
+    return site && site->rule == rule && site->sure;
 }
 
-/* Whether the frame just arrived at really is the caller of `callee`. */
-static enum ts_stack_end check_call(struct ts_unwinder *unwinder,
-                                    const struct ts_end_of_link *callee, const struct ts_rule *rule)
+/* What coroutine libraries put where the first function of a stack would return to. */
+static bool is_end_marker(const struct ts_abi *abi, uint64_t pointer)
 {
+    static const uint64_t markers[] = {0,          UINT64_MAX,         0xdeadbeef,
+                                       0xdeaddead, 0xdeadbeefdeadbeef, 0xdeaddeaddeaddead};
+    for (size_t i = 0; i < TS_COUNT(markers); i++)
+        if (pointer == ts_zero_extend(markers[i], abi->word_size * 8U))
+            return true;
+    return false;
+}
+
+/* Whether the frame just arrived at, by a return to `pointer`, really is the caller of `callee`. */
+static enum ts_stack_end check_call(struct ts_unwinder *unwinder,
+                                    const struct ts_end_of_link *callee, const struct ts_rule *rule,
+                                    uint64_t pointer)
+{
+    const struct ts_abi *abi = unwinder->space->abi;
     const struct ts_site *site = unwinder->site;
     bool needs_proof = callee->site && callee->site->rule == rule && callee->site->needs_proof;
-    enum ts_stack_end refusal = needs_proof ? TS_CUT_NO_RULE : TS_CUT_BAD_RETURN;
-    /* A link register is cleared to mark the root. A pushed 0 is a coroutine's. */
-    if (!unwinder->pc.address && is_sure(callee->site, rule))
-        return ts_call_pushes_return(unwinder->space->abi) ? TS_END_COROUTINE : TS_END_ROOT;
+    bool sure = is_sure(callee->site, rule);
+    enum ts_stack_end refusal =
+        needs_proof || rule->source == TS_FROM_FRAME_POINTER ? TS_CUT_NO_RULE : TS_CUT_BAD_RETURN;
+    if ((!pointer || !unwinder->module) && is_end_marker(abi, pointer)) {
+        /* A link register is cleared to mark the root. A pushed 0 is a coroutine's. */
+        bool is_root = !pointer && ts_has_link_register(abi);
+        return !sure ? TS_CUT_NO_RULE : is_root ? TS_END_ROOT : TS_END_COROUTINE;
+    }
     if (!unwinder->module)
         return refusal;
+    /* A function that never returns may read the pc without saving its link: PowerPC's _exit. */
     if (site && site->starts_coroutine)
-        return is_sure(callee->site, rule) ? TS_END_COROUTINE : refusal;
+        return sure && (unwinder->module != callee->module ||
+                        site->function != callee->site->function)
+                   ? TS_END_COROUTINE
+                   : refusal;
+    /* A kernel's boot code pushes a return address and jumps. */
+    if (sure && site && site->rule && site->rule->kind == TS_RULE_ROOT && !site->follows_call &&
+        unwinder->environment->roots)
+        return TS_END_NOT_YET;
     if (ts_site_is_signal(site) ||
         (site && site->rule && site->rule->source == TS_FROM_RUNTIME && !site->follows_call))
         return needs_proof ? refusal : TS_END_NOT_YET;
@@ -192,13 +211,24 @@ static enum ts_stack_end leave_exception(struct ts_unwinder *unwinder)
     struct ts_space *space = unwinder->space;
     struct ts_stopped_machine machine = {space->abi, space->system_registers, read_machine_word,
                                          unwinder};
-    const struct ts_environment *environment = unwinder->unstacking;
-    unwinder->unstacking = NULL;
+    unwinder->at_exception = false;
     unwinder->unreadable = 0;
-    if (!environment->unstack(&machine, unwinder->pc.address, &unwinder->registers))
+    if (!unwinder->environment->unstack(&machine, unwinder->pc.address, &unwinder->registers))
         return unwinder->unreadable ? TS_CUT_MEMORY : TS_CUT_REGISTER;
     unwinder->pc = (struct ts_pc){unwinder->registers.pc, false};
     return locate(unwinder);
+}
+
+/* Code that uses the frame pointer for something else leaves it pointing anywhere. A longer copy of
+ * the stack would not help then. */
+static bool has_no_frame_record(const struct ts_unwinder *unwinder, const struct ts_rule *rule)
+{
+    enum { LARGEST_GENERATED_FRAME = 1 << 20 };
+    const struct ts_abi *abi = unwinder->space->abi;
+    const struct ts_registers *registers = &unwinder->registers;
+    uint64_t frame = registers->values[abi->frame_pointer];
+    return rule->source == TS_FROM_FRAME_POINTER && registers->known & TS_BIT(abi->frame_pointer) &&
+           (frame % abi->word_size || frame - registers->values[abi->sp] > LARGEST_GENERATED_FRAME);
 }
 
 static enum ts_stack_end apply(struct ts_unwinder *unwinder, const struct ts_rule *rule)
@@ -213,18 +243,20 @@ static enum ts_stack_end apply(struct ts_unwinder *unwinder, const struct ts_rul
         unwinder->pc.is_return && read_word(unwinder, old_sp, &cfa))
         failure = TS_END_NOT_YET;
     if (failure || (failure = evaluate(unwinder, &rule->return_address, cfa, &pointer)))
-        return failure;
+        return has_no_frame_record(unwinder, rule) ? TS_CUT_NO_RULE : failure;
     restore(unwinder, rule, cfa);
     if (!makes_progress(unwinder, old_sp, registers->values[abi->sp]))
         return TS_CUT_BAD_RETURN;
 
-    const struct ts_environment *environment =
-        callee.site ? ts_environment_of(callee.module->code->image) : &ts_linux_process;
+    const struct ts_environment *environment = unwinder->environment;
+    if (rule->kind == TS_RULE_INTERRUPTED && environment->came_from_user &&
+        environment->came_from_user(pointer, cfa))
+        return TS_END_ROOT;
     switch (environment->return_kind ? environment->return_kind(abi, pointer) : TS_RETURN_TO_CODE) {
     case TS_RETURN_TO_NOTHING:
         return is_sure(callee.site, rule) ? TS_END_ROOT : TS_CUT_BAD_RETURN;
     case TS_RETURN_FROM_EXCEPTION:
-        unwinder->unstacking = environment;
+        unwinder->at_exception = true;
         unwinder->pc = (struct ts_pc){pointer, false};
         unwinder->module = NULL;
         unwinder->site = NULL;
@@ -243,7 +275,7 @@ static enum ts_stack_end apply(struct ts_unwinder *unwinder, const struct ts_rul
     if (!recurses && (failure = locate(unwinder)))
         return failure;
     if (rule->kind == TS_RULE_CALLED && rule->source != TS_FROM_RUNTIME)
-        return check_call(unwinder, &callee, rule);
+        return check_call(unwinder, &callee, rule, pointer);
     return unwinder->module || rule->kind == TS_RULE_INTERRUPTED ? TS_END_NOT_YET
                                                                  : TS_CUT_BAD_RETURN;
 }
@@ -255,6 +287,40 @@ __attribute__((noinline)) static enum ts_stack_end step_through_jit(struct ts_un
     return apply(unwinder, ts_frame_pointer_rule(unwinder->space->abi, &buffer));
 }
 
+/* Whether the thread was stopped at an address that holds no code that we know of. */
+static bool is_astray(const struct ts_unwinder *unwinder)
+{
+    const struct ts_module *module = unwinder->module;
+    if (unwinder->pc.is_return || (module && (module->jit || !module->code)))
+        return false;
+    const struct ts_segment *segment =
+        module ? ts_image_segment(module->code->image, unwinder->pc.address - module->bias) : NULL;
+    return !segment || !segment->executable;
+}
+
+/* A call through a bad pointer faults before anything runs, so it can simply be taken back. */
+static enum ts_stack_end step_from_stray(struct ts_unwinder *unwinder)
+{
+    const struct ts_abi *abi = unwinder->space->abi;
+    uint64_t stray = unwinder->pc.address;
+    struct ts_rule rule = {.cfa = ts_expression_sum(abi->sp, (int32_t)ts_abi_pushed_by_call(abi)),
+                           .return_address = ts_expression_load(abi->sp, 0),
+                           .same = (TS_BIT(abi->register_count) - 1) & ~TS_BIT(abi->sp),
+                           .kind = TS_RULE_SWITCHED};
+    if (ts_has_link_register(abi)) {
+        rule.return_address = ts_expression_sum(abi->link, 0);
+        rule.same &= ~TS_BIT(abi->link);
+    }
+    if (apply(unwinder, &rule) || unwinder->at_exception)
+        return TS_CUT_NO_CODE;
+    struct ts_end_of_link caller = {unwinder->module, unwinder->site, unwinder->pc};
+    return ts_link_check_stray(unwinder->space, stray, &caller, &unwinder->registers,
+                               unwinder->want_tail_callers ? unwinder->tails : NULL,
+                               &unwinder->tail_count) == TS_PROVED
+               ? TS_END_NOT_YET
+               : TS_CUT_NO_CODE;
+}
+
 static enum ts_stack_end step(struct ts_unwinder *unwinder)
 {
     const struct ts_site *site = unwinder->site;
@@ -262,8 +328,10 @@ static enum ts_stack_end step(struct ts_unwinder *unwinder)
     unsigned result = unwinder->space->abi->system_calls.result_register;
     if (++unwinder->depth >= TS_MAX_FRAMES)
         return TS_CUT_DEPTH;
-    if (unwinder->unstacking)
+    if (unwinder->at_exception)
         return leave_exception(unwinder);
+    if ((!site || !site->rule) && is_astray(unwinder))
+        return step_from_stray(unwinder);
     if (unwinder->module && unwinder->module->jit && (!site || !site->rule || site->needs_proof))
         return step_through_jit(unwinder);
     if (!site)
@@ -321,9 +389,10 @@ bool ts_unwind_next(struct ts_unwinder *unwinder, struct ts_frame *out)
         .sp = sp,
         .kind = ts_site_is_signal(unwinder->site) ? TS_FRAME_SIGNAL : TS_FRAME_PHYSICAL,
     };
-    if (unwinder->unstacking)
+    if (unwinder->at_exception)
         out->kind = TS_FRAME_EXCEPTION;
     /* A trampoline is returned to, but no call stands before it. */
     out->pc.is_return &= out->kind != TS_FRAME_SIGNAL || unwinder->site->follows_call;
+    out->pc.is_return |= unwinder->site && unwinder->site->past_end;
     return true;
 }
