@@ -16,17 +16,23 @@ enum {
     ARGUMENTS_SIZE = 80,
 };
 
-static void read_thread(struct ts_core *core, struct ts_reader note)
+struct ts_core_thread ts_core_thread_of(const struct ts_abi *abi, const void *status, size_t size)
 {
-    unsigned word = core->abi->word_size;
+    unsigned word = abi->word_size;
+    struct ts_reader note = ts_reader_of(status, size, abi->big_endian);
     struct ts_core_thread thread;
     ts_read_bytes(&note, SIGNAL_INFO_SIZE);
     thread.signal = (int)ts_read(&note, 2);
     ts_read_bytes(&note, 2 + 2 * word); /* Padding, and the pending and the blocked signals. */
     thread.tid = (int32_t)ts_read(&note, 4);
     ts_read_bytes(&note, 3 * 4 + 8 * word); /* Three more ids, and four times. */
-    ts_registers_load(&thread.registers, core->abi, &core->abi->core, note.at,
-                      ts_reader_left(&note));
+    ts_registers_load(&thread.registers, abi, &abi->core, note.at, ts_reader_left(&note));
+    return thread;
+}
+
+static void read_thread(struct ts_core *core, struct ts_reader note)
+{
+    struct ts_core_thread thread = ts_core_thread_of(core->abi, note.at, ts_reader_left(&note));
     if (thread.registers.known & TS_BIT(core->abi->sp))
         g_array_append_val(core->threads, thread);
 }
@@ -73,7 +79,9 @@ static void read_notes(struct ts_core *core, struct ts_reader notes)
         uint64_t name_size = ts_read(&notes, 4), size = ts_read(&notes, 4);
         uint64_t type = ts_read(&notes, 4);
         struct ts_reader name = read_padded(&notes, name_size), note = read_padded(&notes, size);
-        if (note.failed || g_strcmp0(ts_read_string(&name), "CORE") != 0)
+        const char *owner = ts_read_string(&name);
+        core->is_machine_dump |= !g_strcmp0(owner, "VMCOREINFO") || !g_strcmp0(owner, "QEMU");
+        if (note.failed || g_strcmp0(owner, "CORE") != 0)
             continue;
         if (type == NT_PRSTATUS)
             read_thread(core, note);
@@ -86,10 +94,11 @@ static void read_notes(struct ts_core *core, struct ts_reader notes)
     }
 }
 
-static int compare_segments(const void *a, const void *b)
+/* Segments and mappings both begin with their start. */
+static int compare_starts(const void *a, const void *b)
 {
-    const struct ts_core_segment *x = a, *y = b;
-    return (x->start > y->start) - (x->start < y->start);
+    const uint64_t *x = a, *y = b;
+    return (*x > *y) - (*x < *y);
 }
 
 static void read_segments(struct ts_core *core, const struct ts_elf *elf)
@@ -112,7 +121,9 @@ static void read_segments(struct ts_core *core, const struct ts_elf *elf)
             g_array_append_val(core->segments, segment);
         }
     }
-    g_array_sort(core->segments, compare_segments);
+    /* Linux may write both by size. */
+    g_array_sort(core->segments, compare_starts);
+    g_array_sort(core->mappings, compare_starts);
 }
 
 static bool check_header(GBytes *bytes, const char *path, struct ts_elf *elf, GError **error)
@@ -147,6 +158,9 @@ struct ts_core *ts_core_open(GBytes *bytes, const char *path, GError **error)
     core->segments = g_array_new(false, false, sizeof(struct ts_core_segment));
     core->mappings = g_array_new(false, false, sizeof(struct ts_core_mapping));
     read_segments(core, &elf);
+    /* A process's core always says what the process was. */
+    core->is_machine_dump |= !core->name && !core->auxiliary.size && !core->mappings->len &&
+                             !core->truncated && elf.word_size == sizeof(uint64_t);
     core->name = core->name ?: g_strdup("");
     if (!core->threads->len) {
         (void)ts_fail(error,

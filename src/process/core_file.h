@@ -26,14 +26,18 @@ struct ts_core {
     char *name; /* Of the program, or "". */
     int32_t pid;
     bool truncated;
-    GArray *threads;  /* struct ts_core_thread, the one that was killed first */
-    GArray *segments; /* struct ts_core_segment, by address */
-    GArray *mappings; /* struct ts_core_mapping. qemu-user lists none. */
+    bool is_machine_dump; /* A vmcore: its threads are CPUs, and its memory is physical. */
+    GArray *threads;      /* struct ts_core_thread, the one that was killed first */
+    GArray *segments;     /* struct ts_core_segment, by address */
+    GArray *mappings;     /* struct ts_core_mapping, by address. qemu-user lists none. */
 
     /* Private. */
     GBytes *bytes;
     struct ts_table auxiliary;
 };
+
+/* From the bytes of an NT_PRSTATUS note. */
+struct ts_core_thread ts_core_thread_of(const struct ts_abi *abi, const void *status, size_t size);
 
 /* It keeps a reference to `bytes`. `path` is for messages. */
 struct ts_core *ts_core_open(GBytes *bytes, const char *path, GError **error);

@@ -144,7 +144,7 @@ static bool open_executable(struct mapping_search *search, GError **error)
     return true;
 }
 
-/* The kernel lists each file's mappings in order, the one with its header first. */
+/* A file's mapping that has its header comes before the others. */
 static void add_listed_files(struct mapping_search *search)
 {
     const struct ts_core *core = search->core;

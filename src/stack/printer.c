@@ -35,19 +35,26 @@ void ts_stack_printer_init(struct ts_stack_printer *printer, const struct ts_abi
 void ts_stack_printer_deinit(struct ts_stack_printer *printer)
 {
     ts_walker_destroy(printer->walker);
-    ts_jit_names_release(printer->jit_names);
+    if (printer->jit_names)
+        ts_jit_names_release(printer->jit_names);
     g_hash_table_unref(printer->descriptions);
     g_hash_table_unref(printer->missing);
     g_free(printer->stack.frames);
 }
 
+void ts_print_heading(struct ts_stack_printer *printer, const char *text)
+{
+    g_autofree char *printable = ts_printable(text);
+    fprintf(printer->out, "%s%s\n", printer->has_printed ? "\n" : "", printable);
+    printer->has_printed = true;
+}
+
 void ts_print_thread_heading(struct ts_stack_printer *printer, int tid, const char *name,
                              const char *state)
 {
-    g_autofree char *printable = ts_printable(name);
-    fprintf(printer->out, "%sThread %d \"%s\"%s%s\n", printer->has_printed ? "\n" : "", tid,
-            printable, state ? ", " : "", state ?: "");
-    printer->has_printed = true;
+    g_autofree char *text =
+        g_strdup_printf("Thread %d \"%s\"%s%s", tid, name, state ? ", " : "", state ?: "");
+    ts_print_heading(printer, text);
 }
 
 static void add_line(GPtrArray *lines, const char *name, const char *remark, const char *module,
@@ -62,10 +69,10 @@ static void add_line(GPtrArray *lines, const char *name, const char *remark, con
     g_ptr_array_add(lines, ts_printable(line->str));
 }
 
-static void describe_in_binary(GPtrArray *lines, const struct ts_module *module,
-                               const struct ts_walked_frame *frame)
+void ts_describe_in_binary(GPtrArray *lines, const struct ts_binary *binary,
+                           const struct ts_module *module, const struct ts_walked_frame *frame,
+                           const char *remark)
 {
-    const struct ts_binary *binary = ((const struct ts_mapped_file *)module->owner)->binary;
     uint64_t address = ts_walked_frame_inside(frame) - module->bias;
     g_autofree char *name = ts_name_at(binary, module->code, address).text;
     /* Only the entry of a tail caller is known, and that is not where it jumped from. */
@@ -77,8 +84,7 @@ static void describe_in_binary(GPtrArray *lines, const struct ts_module *module,
     unsigned last = ts_source_at(binary, address, sources) - 1;
     for (unsigned i = 0; i < last; i++)
         add_line(lines, sources[i].function, " [inlined]", NULL, &sources[i]);
-    add_line(lines, name, frame->kind == TS_FRAME_SIGNAL ? " [signal handler called]" : "",
-             binary->name, &sources[last]);
+    add_line(lines, name, remark, binary->name, &sources[last]);
 }
 
 static void describe_in_missing(struct ts_stack_printer *printer, GPtrArray *lines,
@@ -92,25 +98,41 @@ static void describe_in_missing(struct ts_stack_printer *printer, GPtrArray *lin
         ts_warn("%s", file->problem);
 }
 
-/* One line for each frame of the source, innermost first. */
-static char **describe(struct ts_stack_printer *printer, const struct ts_walked_frame *frame)
+static void describe_in_mapping(struct ts_stack_printer *printer,
+                                const struct ts_walked_frame *frame, GPtrArray *lines)
 {
-    GPtrArray *lines = g_ptr_array_new();
-    const struct ts_module *module =
-        frame->mapping == TS_NO_MAPPING ? NULL : ts_walker_module(printer->walker, frame->mapping);
-    if (!module) {
-        add_line(lines, frame->kind == TS_FRAME_TAIL_UNKNOWN ? "[tail call]" : "[unknown]", "",
-                 NULL, NULL);
+    const struct ts_module *module = ts_walker_module(printer->walker, frame->mapping);
+    if (module->jit && !printer->jit_names) {
+        add_line(lines, "[unknown]", "", NULL, NULL);
     } else if (module->jit) {
         ts_jit_names_poll(printer->jit_names);
         const struct ts_jit_name *name =
             ts_jit_names_find(printer->jit_names, ts_walked_frame_inside(frame));
         add_line(lines, name ? name->text : "", name ? " [jit]" : "[jit]", NULL, NULL);
     } else if (module->code) {
-        describe_in_binary(lines, module, frame);
+        ts_describe_in_binary(lines, ((const struct ts_mapped_file *)module->owner)->binary, module,
+                              frame,
+                              frame->kind == TS_FRAME_SIGNAL ? " [signal handler called]" : "");
     } else {
         describe_in_missing(printer, lines, module, frame);
     }
+}
+
+/* One line for each frame of the source, innermost first. */
+static char **describe(struct ts_stack_printer *printer, const struct ts_walked_frame *frame)
+{
+    GPtrArray *lines = g_ptr_array_new();
+    if (frame->kind == TS_FRAME_EXCEPTION)
+        g_ptr_array_add(lines, printer->name_exception
+                                   ? printer->name_exception(printer->abi, frame->address)
+                                   : g_strdup("[exception]"));
+    else if (frame->mapping == TS_NO_MAPPING)
+        add_line(lines, frame->kind == TS_FRAME_TAIL_UNKNOWN ? "[tail call]" : "[unknown]", "",
+                 NULL, NULL);
+    else if (printer->describe)
+        printer->describe(printer->context, frame, lines);
+    else
+        describe_in_mapping(printer, frame, lines);
     g_ptr_array_add(lines, NULL);
     return (char **)g_ptr_array_free(lines, false);
 }

@@ -1,0 +1,163 @@
+"""Crashes Debian's kernel in guests, and compares `stack` on each dump with what the kernel printed.
+
+Each guest has two CPUs and KASLR. It is dumped by QEMU, as ELF and in kdump's compressed form. Times are beside
+drgn and crash, which need the DWARF that truestack is not given.
+"""
+
+import argparse
+import re
+import shutil
+import socket
+import subprocess
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import foreign
+from harness import SOURCE, TARGETS, TRUESTACK, Target, run, truestack
+
+CRASHES = ("syscall", "interrupt", "module")
+SIGNATURE = b"~Module signature appended~\n"
+
+
+@dataclass(frozen=True)
+class Machine:
+    target: Target
+    qemu: str
+    console: str
+    fault: bytes  # An instruction that loads from a small address.
+
+
+MACHINES = {
+    "amd64": Machine(TARGETS["x86-64"], "qemu-system-x86_64 -cpu max", "ttyS0", bytes.fromhex("8b042508000000")),
+    # mov x9, #8; ldr x9, [x9]
+    "arm64": Machine(TARGETS["aarch64"], "qemu-system-aarch64 -M virt -cpu max,sve=off,pauth-impdef=on", "ttyAMA0",
+                     bytes.fromhex("090180d2290140f9")),
+}
+
+
+def unpacked_kernel(arch: str) -> Path:
+    folder = foreign.CACHE / f"kernel-{arch}" / "root"
+    if not (folder / "done").exists():
+        folder.mkdir(parents=True, exist_ok=True)
+        script = ('die() { echo "$*" >&2; exit 1; }; . "$0"; fetch_lists; '
+                  'image=$(guest_apt apt-cache depends "linux-image-cloud-$arch" | awk \'/Depends:/ { print $2 }\'); '
+                  'unpack "$cache/root" "$image" "$image-dbg"')
+        run("env", f"arch={arch}", f"cache={folder.parent}", "bash", "-ec", script, SOURCE / "scripts/foreign-apt.sh",
+            timeout=3600)
+        (folder / "done").touch()
+    return folder
+
+
+def faulty_module(machine: Machine, module: Path) -> bytes:
+    """dummy.ko, unsigned, with a fault early in a function that its init function reaches through the kernel."""
+    data = bytearray(module.read_bytes().removesuffix(SIGNATURE))
+    text = re.search(r" \.text +\w+ +\w+ +\w+ +(\w+)", run(machine.target.tool("objdump"), "-h", module).stdout)
+    listing = run(machine.target.tool("objdump"), "--disassemble=dummy_setup", module).stdout
+    after_call = re.split(r"\t(?:call|bl)\b.*\n(?:\t.*\n)*", listing)[2 if machine.target.name == "x86-64" else 1]
+    start, *rest = (int(address, 16) for address in re.findall(r"^ +(\w+):\t.*\t", after_call, re.M))
+    end = next(address for address in rest if address >= start + len(machine.fault))
+    assert text
+    data[int(text[1], 16) + start:int(text[1], 16) + end] = machine.fault.ljust(end - start, b"\x90")
+    return bytes(data)
+
+
+def make_initramfs(machine: Machine, kernel: Path, folder: Path) -> Path:
+    root, archive = folder / "root", folder / "initramfs"
+    for name in ("proc", "dev"):
+        (root / name).mkdir(parents=True, exist_ok=True)
+    run(machine.target.tool("gcc"), "-O2", "-static", "-D_GNU_SOURCE", SOURCE / "bench/programs/crash_guest.c",
+        "-o", root / "init")
+    modules = {path.stem: path for path in (kernel / "lib/modules").rglob("*.ko")}
+    for name in ("qemu_fw_cfg", "watchdog", "softdog"):
+        shutil.copy(modules[name], root)
+    (root / "faulty.ko").write_bytes(faulty_module(machine, modules["dummy"]))
+    run("sh", "-c", 'find . | cpio --quiet -o -H newc >"$0"', archive, cwd=root)
+    return archive
+
+
+def crash_and_dump(machine: Machine, kernel: Path, folder: Path, crash: str) -> None:
+    """Writes CRASH.log, CRASH.elf and CRASH.kdump."""
+    ours, theirs = socket.socketpair()
+    command = [*machine.qemu.split(), "-m", "256", "-smp", "2", "-nodefaults", "-nic", "none", "-display", "none",
+               "-serial", "stdio", "-device", "vmcoreinfo", "-chardev", f"socket,id=monitor,fd={theirs.fileno()}",
+               "-mon", "monitor", "-kernel", str(next(kernel.glob("boot/vmlinuz*"))),
+               "-initrd", str(make_initramfs(machine, kernel, folder)),
+               "-append", f"console={machine.console} quiet oops=panic cryptomgr.notests -- {crash}"]
+    with subprocess.Popen(["timeout", "600", *command], stdin=subprocess.DEVNULL, stdout=subprocess.PIPE,
+                          pass_fds=[theirs.fileno()], text=True, errors="replace") as guest:
+        assert guest.stdout
+        log = ""
+        while "end Kernel panic" not in log and (line := guest.stdout.readline()):
+            log += line
+        ours.sendall(f"stop\ndump-guest-memory {folder}/{crash}.elf\ndump-guest-memory -z {folder}/flat\nquit\n".encode())
+    with open(folder / "flat", "rb") as flat:
+        run("makedumpfile", "-R", folder / f"{crash}.kdump", stdin=flat, timeout=30)
+    (folder / "flat").unlink()
+    (folder / f"{crash}.log").write_text(log)
+
+
+def printed_stack(log: str) -> list[str]:
+    """The functions in the kernel's first trace, but for its guesses and the code that prints it."""
+    lines = re.sub(r"^\[[ \d.]+\] ", "", log, flags=re.M).splitlines()
+    start = next(number for number, line in enumerate(lines) if line.lower().startswith("call trace"))
+    names = [match[1] for line in lines[:start] if (match := re.match(r"RIP: 0010:([\w.]+)\+", line))][-1:]
+    for line in lines[start + 1:]:
+        if re.match(r" ?(</TASK>|Code: (?!.*<)|SMP: |Kernel Offset|---\[)", line):
+            break
+        if match := re.match(r"(?: |RIP: 0010:)([\w.]+)\+0x", line):
+            names.append(match[1])
+    return names[names.index("panic"):] if "panic" in names else names
+
+
+def check(dump: Path, vmlinux: Path, printed: list[str]) -> str:
+    text = truestack("stack", dump, "--exe", vmlinux, "--no-fold").stdout
+    stacks = [re.findall(r"^#\d+ +0x\w+ ([\w.]+)", part, re.M) for part in text.split("\n\n")]
+    if "[cut" in text or len(stacks) != 2 or not any(stack[-len(printed):] == printed for stack in stacks):
+        return f"WRONG\nThe kernel printed {' '.join(printed)}\n{text}"
+    return f"{len(printed)} of {len(printed)}"
+
+
+def seconds(*command: object, script: str = "") -> float:
+    """The best of three runs, or NaN if it fails."""
+    times = []
+    for _ in range(3):
+        start = time.perf_counter()
+        if not shutil.which(str(command[0])) or run(*command, input=script, status=None).returncode:
+            return float("nan")
+        times.append(time.perf_counter() - start)
+    return min(times)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("arches", nargs="*", default=list(MACHINES), metavar="ARCH", help="amd64 or arm64")
+    parser.add_argument("--kernels", type=Path, help="a folder that has each ARCH's packages unpacked in it")
+    parser.add_argument("--dumps", type=Path, default=foreign.CACHE / "dumps", help="where dumps are kept")
+    parser.add_argument("--no-peers", action="store_true", help="do not time drgn and crash")
+    options = parser.parse_args()
+    print("| kernel | crash in | dump | frames as printed | truestack | drgn | crash |\n|---|---|---|---|---|---|---|")
+    for arch in options.arches:
+        machine, folder = MACHINES[arch], options.dumps / arch
+        kernel = options.kernels / arch if options.kernels else unpacked_kernel(arch)
+        full, stripped = next(kernel.glob("usr/lib/debug/boot/vmlinux*")), folder / "vmlinux"
+        folder.mkdir(parents=True, exist_ok=True)
+        if not stripped.exists():
+            run(machine.target.tool("strip"), "--strip-debug", full, "-o", stripped)
+        for crash in CRASHES:
+            if not (folder / f"{crash}.log").exists():
+                crash_and_dump(machine, kernel, folder, crash)
+        for crash in CRASHES:
+            for form in ("elf", "kdump"):
+                dump = folder / f"{crash}.{form}"
+                verdict = check(dump, stripped, printed_stack((folder / f"{crash}.log").read_text()))
+                ours = seconds(TRUESTACK, "stack", dump, "--exe", stripped)
+                peers = ["", ""] if options.no_peers or crash != "interrupt" else [f"{time / ours:.0f}×" for time in (
+                    seconds("drgn", "-q", "-c", dump, "-s", full, "/dev/stdin",
+                            script="print(prog.crashed_thread().stack_trace())"),
+                    seconds("crash", "-s", full, dump, script="bt -a\nquit\n"))]
+                print(f"| {arch} | {crash} | {form} | {verdict} | {ours * 1000:.0f} ms | {' | '.join(peers)} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()
