@@ -11,6 +11,7 @@ import socket
 import subprocess
 import time
 from dataclasses import dataclass
+from itertools import dropwhile, takewhile
 from pathlib import Path
 
 import foreign
@@ -79,8 +80,10 @@ def make_initramfs(machine: Machine, kernel: Path, folder: Path) -> Path:
 def crash_and_dump(machine: Machine, kernel: Path, folder: Path, crash: str) -> None:
     """Writes CRASH.log, CRASH.elf and CRASH.kdump."""
     ours, theirs = socket.socketpair()
+    # Without the device, truestack must search for VMCOREINFO. With it, libkdumpfile misreads arm64's compressed form.
+    devices = ["-device", "vmcoreinfo"] if machine.target.name == "x86-64" and crash != "module" else []
     command = [*machine.qemu.split(), "-m", "256", "-smp", "2", "-nodefaults", "-nic", "none", "-display", "none",
-               "-serial", "stdio", "-device", "vmcoreinfo", "-chardev", f"socket,id=monitor,fd={theirs.fileno()}",
+               "-serial", "stdio", *devices, "-chardev", f"socket,id=monitor,fd={theirs.fileno()}",
                "-mon", "monitor", "-kernel", str(next(kernel.glob("boot/vmlinuz*"))),
                "-initrd", str(make_initramfs(machine, kernel, folder)),
                "-append", f"console={machine.console} quiet oops=panic cryptomgr.notests -- {crash}"]
@@ -97,25 +100,30 @@ def crash_and_dump(machine: Machine, kernel: Path, folder: Path, crash: str) -> 
     (folder / f"{crash}.log").write_text(log)
 
 
-def printed_stack(log: str) -> list[str]:
-    """The functions in the kernel's first trace, but for its guesses and the code that prints it."""
+def printed_stack(log: str) -> list[tuple[str, int]]:
+    """The symbols and offsets in the kernel's first trace, but for its guesses and the code that prints it."""
     lines = re.sub(r"^\[[ \d.]+\] ", "", log, flags=re.M).splitlines()
     start = next(number for number, line in enumerate(lines) if line.lower().startswith("call trace"))
-    names = [match[1] for line in lines[:start] if (match := re.match(r"RIP: 0010:([\w.]+)\+", line))][-1:]
-    for line in lines[start + 1:]:
-        if re.match(r" ?(</TASK>|Code: (?!.*<)|SMP: |Kernel Offset|---\[)", line):
-            break
-        if match := re.match(r"(?: |RIP: 0010:)([\w.]+)\+0x", line):
-            names.append(match[1])
-    return names[names.index("panic"):] if "panic" in names else names
+    shown = [line for line in lines[:start] if line.startswith("RIP: ")][-1:]
+    shown += takewhile(lambda line: not re.match(r" </TASK>|SMP: |Kernel Offset|---\[", line), lines[start + 1:])
+    frames = [(match[1], int(match[2], 16)) for line in shown
+              if (match := re.match(r"(?: |RIP: 0010:)([\w.]+)\+(0x\w+)/", line))]
+    return list(dropwhile(lambda frame: re.match("dump_|show_stack|panic$", frame[0]), frames))
 
 
-def check(dump: Path, vmlinux: Path, printed: list[str]) -> str:
+def check(dump: Path, vmlinux: Path, log: str) -> str:
+    """Every stack must be whole, and the panicked CPU's must end with the very addresses that the kernel printed."""
     text = truestack("stack", dump, "--exe", vmlinux, "--no-fold").stdout
-    stacks = [re.findall(r"^#\d+ +0x\w+ ([\w.]+)", part, re.M) for part in text.split("\n\n")]
-    if "[cut" in text or len(stacks) != 2 or not any(stack[-len(printed):] == printed for stack in stacks):
-        return f"WRONG\nThe kernel printed {' '.join(printed)}\n{text}"
-    return f"{len(printed)} of {len(printed)}"
+    moved = re.search(r"Kernel Offset: (0x\w+)", log)
+    symbols = {(name, int(address, 16) + (int(moved[1], 16) if moved else 0))
+               for address, name in re.findall(r"^(\w+) [tTW] (\S+)$", run("nm", vmlinux).stdout, re.M)}
+    panicked = next((part for part in text.split("\n\n") if "panicked" in part), "")
+    printed = printed_stack(log)
+    found = re.findall(r"^#\d+ +(0x\w+) (\S+)", panicked, re.M)[-len(printed):]
+    same = sum((name, int(address, 16) - offset) in symbols or place == f"{name}+{offset:#x}"
+               for (name, offset), (address, place) in zip(printed, found))
+    verdict = f"{same} of {len(printed)}"
+    return verdict if same == len(printed) and "[cut" not in text else f"WRONG: {verdict}\n{printed}\n{text}"
 
 
 def seconds(*command: object, script: str = "") -> float:
@@ -150,7 +158,7 @@ def main() -> None:
         for crash in CRASHES:
             for form in ("elf", "kdump"):
                 dump = folder / f"{crash}.{form}"
-                verdict = check(dump, stripped, printed_stack((folder / f"{crash}.log").read_text()))
+                verdict = check(dump, stripped, (folder / f"{crash}.log").read_text())
                 ours = seconds(TRUESTACK, "stack", dump, "--exe", stripped)
                 peers = ["", ""] if options.no_peers or crash != "interrupt" else [f"{time / ours:.0f}×" for time in (
                     seconds("drgn", "-q", "-c", dump, "-s", full, "/dev/stdin",

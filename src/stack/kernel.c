@@ -123,6 +123,11 @@ static void set_up_parts(struct crashed_kernel *kernel)
     }
 }
 
+static bool is_loader_alias(const char *name)
+{
+    return !strcmp(name, "init_module") || !strcmp(name, "cleanup_module");
+}
+
 static void describe_in_module(const struct ts_kernel_module *module,
                                const struct ts_walked_frame *frame, GPtrArray *lines)
 {
@@ -132,7 +137,8 @@ static void describe_in_module(const struct ts_kernel_module *module,
         ts_count_up_to(image->symbols, image->symbol_count, sizeof *image->symbols, address);
     const struct ts_symbol *found = NULL;
     for (; count && (!found || image->symbols[count - 1].address == found->address); count--)
-        if (address - image->symbols[count - 1].address < image->symbols[count - 1].size)
+        if (address - image->symbols[count - 1].address < image->symbols[count - 1].size &&
+            !(found && is_loader_alias(image->symbols[count - 1].name)))
             found = &image->symbols[count - 1];
     g_autofree char *line =
         !found ? g_strdup_printf("[unknown] in %s.ko", module->name)

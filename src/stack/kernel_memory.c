@@ -7,7 +7,7 @@
 #include <libkdumpfile/kdumpfile.h>
 #include <string.h>
 
-enum { SMALLEST_PAGE = 4096, ENTRY_SIZE = 8, ENTRY_BITS = 3 };
+enum { SMALLEST_PAGE = 4096, ENTRY_SIZE = 8, ENTRY_BITS = 3, MOST_KEPT_PAGES = 1024 };
 
 static bool read_physical(struct ts_kernel_dump *dump, uint64_t address, void *out, size_t size)
 {
@@ -41,13 +41,32 @@ static bool translate(struct ts_kernel_dump *dump, uint64_t address, uint64_t *o
     return false;
 }
 
+/* NULL if the dump does not have it. */
+static const uint8_t *page_at(struct ts_kernel_dump *dump, uint64_t address)
+{
+    void *page, *key = (void *)(uintptr_t)(address / SMALLEST_PAGE);
+    uint64_t physical;
+    if (g_hash_table_lookup_extended(dump->pages, key, NULL, &page))
+        return page;
+    page = g_malloc(SMALLEST_PAGE);
+    if (!translate(dump, address, &physical) || !read_physical(dump, physical, page, SMALLEST_PAGE))
+        g_clear_pointer(&page, g_free);
+    if (g_hash_table_size(dump->pages) == MOST_KEPT_PAGES)
+        g_hash_table_remove_all(dump->pages);
+    g_hash_table_insert(dump->pages, key, page);
+    return page;
+}
+
 size_t ts_kernel_dump_read(struct ts_kernel_dump *dump, uint64_t address, void *out, size_t size)
 {
     size_t done = 0;
-    for (uint64_t physical; done < size && translate(dump, address + done, &physical);) {
-        size_t part = MIN(size - done, SMALLEST_PAGE - physical % SMALLEST_PAGE);
-        if (!read_physical(dump, physical, (char *)out + done, part))
+    while (done < size) {
+        size_t offset = (address + done) % SMALLEST_PAGE;
+        size_t part = MIN(size - done, SMALLEST_PAGE - offset);
+        const uint8_t *page = page_at(dump, address + done - offset);
+        if (!page)
             break;
+        memcpy((char *)out + done, page + offset, part);
         done += part;
     }
     return done;
@@ -161,10 +180,28 @@ static void read_cpus(struct ts_kernel_dump *dump)
     }
 }
 
+/* `machine` is for a dump that does not say, and may be NULL. */
+static bool start_reader(struct ts_kernel_dump *dump, const char *machine)
+{
+    enum { CACHED_PAGES = 32 }; /* It searches them one by one. */
+    g_clear_pointer(&dump->reader, kdump_free);
+    dump->reader = kdump_new();
+    g_assert(dump->reader);
+    /* A mapping of a truncated file faults. */
+    kdump_set_number_attr(dump->reader, KDUMP_ATTR_FILE_MMAP_POLICY, KDUMP_MMAP_NEVER);
+    kdump_set_number_attr(dump->reader, "cache.size", CACHED_PAGES);
+    if (machine)
+        kdump_set_string_attr(dump->reader, KDUMP_ATTR_ARCH_NAME, machine);
+    return kdump_open_fd(dump->reader, dump->descriptor) == KDUMP_OK;
+}
+
 static bool read_dump(struct ts_kernel_dump *dump, const char *path, GError **error)
 {
     const char *machine = "an unknown machine";
-    if (kdump_open_fd(dump->reader, dump->descriptor) != KDUMP_OK)
+    /* QEMU's compressed dumps name no machine. x86-64's notes are too short to pass for arm64's. */
+    if (!start_reader(dump, NULL) ||
+        (kdump_get_string_attr(dump->reader, KDUMP_ATTR_ARCH_NAME, &machine) != KDUMP_OK &&
+         !start_reader(dump, KDUMP_ARCH_AARCH64) && !start_reader(dump, KDUMP_ARCH_X86_64)))
         return ts_fail(error, "%s: cannot be read as a kernel's dump (%s). Copy it again", path,
                        kdump_get_err(dump->reader));
     kdump_get_string_attr(dump->reader, KDUMP_ATTR_ARCH_NAME, &machine);
@@ -179,8 +216,8 @@ static bool read_dump(struct ts_kernel_dump *dump, const char *path, GError **er
         return ts_fail(error, "%s: has no CPU's registers. Copy it again", path);
     return find_info(dump) ||
            ts_fail(error,
-                   "%s: has no VMCOREINFO that leads to the kernel's page tables. It is truncated, "
-                   "is not of Linux, or its kernel was built without CONFIG_KEXEC",
+                   "%s: has no VMCOREINFO that leads to the kernel's page tables. Copy it again if "
+                   "it is truncated. If QEMU compressed it, dump the guest as ELF",
                    path);
 }
 
@@ -189,12 +226,11 @@ struct ts_kernel_dump *ts_kernel_dump_open(const char *path, GError **error)
     g_autoptr(ts_kernel_dump) dump = g_new0(struct ts_kernel_dump, 1);
     dump->cpus = g_array_new(false, false, sizeof(struct ts_registers));
     dump->descriptor = open(path, O_RDONLY | O_CLOEXEC);
-    if (dump->descriptor < 0 || !(dump->reader = kdump_new())) {
+    dump->pages = g_hash_table_new_full(NULL, NULL, NULL, g_free);
+    if (dump->descriptor < 0) {
         ts_set_errno_error(error, "%s: cannot be opened", path);
         return NULL;
     }
-    /* A mapping of a truncated file faults. */
-    kdump_set_number_attr(dump->reader, KDUMP_ATTR_FILE_MMAP_POLICY, KDUMP_MMAP_NEVER);
     return read_dump(dump, path, error) ? g_steal_pointer(&dump) : NULL;
 }
 
@@ -205,6 +241,7 @@ void ts_kernel_dump_destroy(struct ts_kernel_dump *dump)
     if (dump->descriptor >= 0)
         close(dump->descriptor);
     g_array_unref(dump->cpus);
+    g_hash_table_unref(dump->pages);
     g_free(dump->info);
     g_free(dump);
 }

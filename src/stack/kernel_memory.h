@@ -14,7 +14,8 @@ struct ts_kernel_dump {
     /* Private. */
     struct _kdump_ctx *reader;
     int descriptor;
-    char *info; /* VMCOREINFO, after a newline. */
+    GHashTable *pages; /* Those read lately, by virtual page number. */
+    char *info;        /* VMCOREINFO, after a newline. */
     struct ts_page_tables {
         uint64_t root, address_mask;
         unsigned page_bits, address_bits;

@@ -1,7 +1,9 @@
 /* The stacks of a running process, one thread at a time. */
 #include "stack/printer.h"
 
+#include "process/harmless.h"
 #include "process/restart.h"
+#include "process/sleeper.h"
 
 #include <errno.h>
 #include <unistd.h>
@@ -11,6 +13,7 @@ enum { FIRST_PAUSE_MICROSECONDS = 20, LONGEST_PAUSE_MICROSECONDS = 500000 };
 struct look {
     struct ts_stack_printer printer;
     struct ts_walk_target target;
+    struct ts_sleeper_reader sleepers;
 };
 
 static void unwind(struct look *look, pid_t tid, const struct ts_registers *registers)
@@ -19,21 +22,24 @@ static void unwind(struct look *look, pid_t tid, const struct ts_registers *regi
     ts_walker_unwind(look->printer.walker, &look->target, registers, &look->printer.stack);
 }
 
+static bool is_whole(const struct look *look)
+{
+    return look->printer.stack.end == TS_END_ROOT || look->printer.stack.end == TS_END_COROUTINE;
+}
+
 /* The kernel tells a waiting thread's sp and pc without waking it. Those are enough for most
  * stacks. False if the thread has run meanwhile. */
 static bool unwind_asleep(struct look *look, pid_t tid)
 {
-    const struct ts_abi *abi = look->target.abi;
     struct ts_task_wait wait, again;
     uint64_t runs, runs_after;
     struct ts_registers registers;
     if (!ts_task_runs(tid, &runs) || !ts_task_wait(tid, &wait) || !wait.pc)
         return false;
-    ts_registers_init(&registers, abi);
-    registers.pc = ts_place_of_pointer(abi, wait.pc).address;
-    registers.values[abi->sp] = wait.sp;
-    registers.known = TS_BIT(abi->sp);
+    ts_sleeper_pc_and_sp(look->target.abi, &wait, &registers);
     unwind(look, tid, &registers);
+    if (!is_whole(look) && ts_sleeper_complete(&look->sleepers, tid, &registers))
+        unwind(look, tid, &registers);
     return ts_task_wait(tid, &again) && ts_task_runs(tid, &runs_after) && runs == runs_after;
 }
 
@@ -62,7 +68,7 @@ static bool unwind_stopped(struct look *look, pid_t tid, GError **error)
     bool known = ts_tracee_registers(tid, &registers) == look->target.abi;
     if (known)
         unwind(look, tid, &registers);
-    ts_restart_detach(&(struct ts_restart){0}, &event, false);
+    ts_restart_release(&event);
     return known || ts_fail(error, "thread %d has ended or has started another program", tid);
 }
 
@@ -83,9 +89,15 @@ static bool print_thread(struct look *look, pid_t tid, GError **error)
     if (!ts_task_status(tid, &status) || status.state == 'Z' || status.state == 'X')
         return ts_fail(error, "thread %d has ended", tid);
     bool has_stack = unwind_asleep(look, tid);
-    enum ts_stack_end end = look->printer.stack.end;
-    if (!has_stack || (end != TS_END_ROOT && end != TS_END_COROUTINE && status.state != 'D'))
-        has_stack |= unwind_stopped(look, tid, has_stack ? NULL : error);
+    struct ts_task_wait wait;
+    if (!has_stack || (!is_whole(look) && status.state != 'D')) {
+        if (has_stack && ts_task_wait(tid, &wait) && !ts_wait_survives_stop(tid, &wait))
+            ts_warn("thread %d is not stopped, since that would disturb its system call. If its "
+                    "stack lacks a register, run truestack as root",
+                    tid);
+        else
+            has_stack |= unwind_stopped(look, tid, has_stack ? NULL : error);
+    }
     if (has_stack) {
         ts_print_thread_heading(&look->printer, tid, status.name, state_name(status.state));
         ts_print_walked_stack(&look->printer);
@@ -119,9 +131,7 @@ bool ts_print_process_stacks(int pid, const struct ts_stack_options *options, FI
     g_autoptr(GArray) tids = ts_task_list(pid, error);
     if (!tids)
         return false;
-    /* A main thread that has ended before the others shows no memory. */
-    pid_t last = tids->len ? g_array_index(tids, pid_t, tids->len - 1) : pid;
-    pid_t owner = ts_task_abi(pid) ? pid : last;
+    pid_t owner = ts_task_living(pid);
     g_autoptr(GArray) maps = ts_maps_read(owner, error);
     if (!maps)
         return false;
@@ -138,6 +148,7 @@ bool ts_print_process_stacks(int pid, const struct ts_stack_options *options, FI
                                    .stands_still = true}};
     ts_stack_printer_init(&look.printer, look.target.abi, jit_names, options, out);
     bool done = print_threads(&look, tids, error);
+    ts_sleeper_reader_deinit(&look.sleepers);
     ts_stack_printer_deinit(&look.printer);
     ts_mappings_release(mappings);
     ts_mapped_files_destroy(files);

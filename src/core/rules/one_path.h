@@ -3,8 +3,7 @@
  * That then holds for the rest of the table's row, if the row leaves the frame alone. */
 #pragma once
 
-#include "core/functions/extents.h"
-#include "core/rules/site.h"
+#include "core/rules/rules.h"
 
 /* Gives the rule of `table`, if the code bears all of it out. If not, the function must be walked.
  * That is also the answer once its searches have cost as much as a walk would. */

@@ -146,10 +146,10 @@ bool ts_signal_rule_past_end(struct ts_code *code, struct ts_place place,
     struct ts_instruction *instruction = ts_arena_take(code->scratch, 1, sizeof *instruction);
     bool found = false;
     for (unsigned length = 2; instruction && !found && length <= LONGEST_SYSTEM_CALL; length += 2)
-        found = decode_before(code->image, place, length, instruction) &&
-                instruction->transfer == TS_TRANSFER_SYSTEM_CALL &&
-                ts_signal_rule(code, (struct ts_place){place.address - length, place.mode}, true,
-                               out);
+        found =
+            decode_before(code->image, place, length, instruction) &&
+            instruction->transfer == TS_TRANSFER_SYSTEM_CALL &&
+            ts_signal_rule(code, (struct ts_place){place.address - length, place.mode}, true, out);
     code->scratch->used = mark;
     return found;
 }
