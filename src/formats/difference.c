@@ -61,11 +61,21 @@ static void print_row(const struct ts_printer *printer, const struct ts_comparis
     fputc('\n', printer->out);
 }
 
+static GHashTable *short_names_in(const struct ts_comparison *comparison)
+{
+    g_autoptr(GPtrArray) names = g_ptr_array_new();
+    for (unsigned i = 0; i < comparison->changes->len; i++)
+        g_ptr_array_add(names,
+                        (void *)g_array_index(comparison->changes, struct ts_change, i).name);
+    return ts_shorten_names(names);
+}
+
 void ts_write_text_difference(const struct ts_comparison *comparison, double min_percent, FILE *out)
 {
     static const char widest_heading[] = "Inclusive";
     struct ts_printer printer = ts_printer_of(comparison->both, out);
 
+    g_autoptr(GHashTable) names = printer.short_names = short_names_in(comparison);
     uint64_t greater = MAX(comparison->totals[TS_OLD], comparison->totals[TS_NEW]);
     int width = printer.count_width =
         (int)MAX(strlen(ts_grouped(greater).text) + 1, strlen(widest_heading));

@@ -118,7 +118,7 @@ static size_t line_length(struct ts_input *input)
 char *ts_input_line(struct ts_input *input)
 {
     static const char byte_order_mark[] = "\xef\xbb\xbf";
-    while (ts_input_fill(input, 1)) {
+    for (input->follows_blank = false; ts_input_fill(input, 1); input->follows_blank = true) {
         if (++input->line > TS_MAX_LINES)
             ts_input_fail(input, "there are more lines than the limit");
         size_t length = line_length(input);

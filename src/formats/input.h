@@ -22,10 +22,10 @@ enum {
 struct ts_input {
     const char *path;
     const struct ts_read_options *options;
-    char *at, *end;       /* The bytes in hand. Readers move `at`. */
-    unsigned line;        /* The number of the latest line, or 0. */
-    bool starts_with_tab; /* The latest line did. */
-    GError *error;        /* The first failure. After one, the file seems to have ended. */
+    char *at, *end;                      /* The bytes in hand. Readers move `at`. */
+    unsigned line;                       /* The number of the latest line, or 0. */
+    bool starts_with_tab, follows_blank; /* Of the latest line. */
+    GError *error; /* The first failure. After one, the file seems to have ended. */
 
     /* Private. */
     gzFile file;

@@ -21,6 +21,8 @@ struct heading {
     const char *rest;
 };
 
+static const struct heading no_heading = {{"", 0}, {"", 0}, .time_ns = TS_NO_TIME, .rest = ""};
+
 struct script_reader {
     struct ts_input *input;
     struct ts_profile *profile;
@@ -28,6 +30,7 @@ struct script_reader {
     struct ts_frame_texts frames;
     struct ts_thread_table threads;
     uint64_t first_ns, last_ns;
+    bool has_heading; /* With none, blank lines part the samples. */
 
     /* The sample in hand. Its metric is TS_NONE if there is none. */
     uint32_t thread, metric;
@@ -78,6 +81,13 @@ static size_t split_heading(const char *line, struct heading_word *words)
     return count;
 }
 
+/* perf prints -1 for one that it does not know. */
+static uint32_t parse_id(const char *text, char **end)
+{
+    long id = strtol(text, end, 10);
+    return id < 0 ? 0 : (uint32_t)id;
+}
+
 /* The words before the time, or before the period. One id alone is the thread's. */
 static void parse_task(const struct heading_word *words, size_t count, struct heading *heading)
 {
@@ -88,10 +98,10 @@ static void parse_task(const struct heading_word *words, size_t count, struct he
         count--;
     if (count && is_ids(words[count - 1])) {
         char *end;
-        heading->tid = (uint32_t)MAX(strtol(words[--count].text, &end, 10), 0);
+        heading->tid = parse_id(words[--count].text, &end);
         if (*end == '/') {
             heading->pid = heading->tid;
-            heading->tid = (uint32_t)MAX(strtol(end + 1, NULL, 10), 0);
+            heading->tid = parse_id(end + 1, NULL);
         }
     }
     if (count)
@@ -108,7 +118,8 @@ static bool parse_heading(const char *line, struct heading *heading)
 {
     struct heading_word words[MAX_WORDS];
     size_t count = split_heading(line, words), at = 0;
-    *heading = (struct heading){{line, 0}, {"", 0}, .time_ns = TS_NO_TIME, .rest = ""};
+    *heading = no_heading;
+    heading->name.text = line;
     while (at < count && !is_time(words[at]))
         at++;
     if (at < count) {
@@ -307,7 +318,13 @@ static void read_script(struct ts_input *input, struct ts_profile *profile)
         if (!input->starts_with_tab && parse_heading(line, &heading)) {
             end_sample(&reader);
             begin_sample(&reader, &heading);
-        } else if (reader.metric != TS_NONE && (location = parse_frame(&reader, line)) != TS_NONE) {
+            reader.has_heading = true;
+        } else if ((location = parse_frame(&reader, line)) != TS_NONE) {
+            if ((input->follows_blank && stack->len && !reader.has_heading) ||
+                !profile->metrics.count) {
+                end_sample(&reader);
+                begin_sample(&reader, &no_heading);
+            }
             ts_input_push_frame(input, stack, location);
         }
     }
@@ -322,14 +339,14 @@ static void read_script(struct ts_input *input, struct ts_profile *profile)
     ts_intern_deinit(&reader.threads.known.table);
 }
 
-/* A heading with a time, an indented frame after any other line, or the start of --header. */
+/* A heading with a time, an indented frame, or the start of --header. */
 static bool recognize(const char *head, size_t size)
 {
     g_autofree char *text = g_strndup(head, size);
     return g_regex_match_simple(
         "^[^;\\r\\n]{0,80}[0-9\\]] +[0-9]+\\.[0-9]{6,9}:\\s|"
         "^[ \\t]++[0-9a-f]++ [^\\r\\n]{1,2000} \\([^\\r\\n]{1,500}\\)[ \\t]*$|"
-        "^# captured on *: ",
+        "^\\t[ 0-9a-f]{15}[0-9a-f]\\s|^# captured on *: ",
         text, G_REGEX_RAW | G_REGEX_MULTILINE | G_REGEX_NEWLINE_ANYCRLF, 0);
 }
 

@@ -2,13 +2,14 @@
 
 #include "base/output.h"
 #include "base/progress.h"
+#include "profile/advice.h"
 #include "profile/units.h"
 #include "profile/wholeness.h"
 
 #include <inttypes.h>
 #include <math.h>
 
-enum { SHARE_WIDTH = 8, LEAST_COUNT_WIDTH = 5, BRIEF_LENGTH = 60, MAX_BRIEFED_LENGTH = 1 << 14 };
+enum { SHARE_WIDTH = 8, LEAST_COUNT_WIDTH = 5 };
 static const double hot_percent = 5, warm_percent = 0.5, nanoseconds = 1e9;
 
 static const struct ts_palette no_colours = {"", "", "", "", "", "", ""};
@@ -72,22 +73,10 @@ void ts_print_cost_heading(const struct ts_printer *printer, const char *heading
     fprintf(printer->out, "%*s  ", SHARE_WIDTH + 1 + printer->count_width, heading);
 }
 
-char *ts_brief_name(const char *name)
-{
-    static GRegex *arguments;
-    if (g_once_init_enter(&arguments))
-        g_once_init_leave(&arguments, g_regex_new("(?<=\\w)(?<!operator)(<(?:[^<>]++|(?1))*+>)",
-                                                  G_REGEX_RAW, 0, NULL));
-    size_t length = strlen(name);
-    char *brief = length > BRIEF_LENGTH && length < MAX_BRIEFED_LENGTH && strchr(name, '<')
-                      ? g_regex_replace_literal(arguments, name, -1, 0, "<...>", 0, NULL)
-                      : NULL;
-    return brief ? brief : g_strdup(name);
-}
-
 void ts_print_name(const struct ts_printer *printer, const char *name)
 {
-    g_autofree char *brief = printer->full_names ? NULL : ts_brief_name(name);
+    const char *brief =
+        printer->short_names ? g_hash_table_lookup(printer->short_names, name) : NULL;
     ts_print_text(printer, brief ? brief : name);
 }
 
@@ -141,8 +130,9 @@ static void print_other_metrics(const struct ts_printer *printer)
     unsigned count = 0;
     TS_EACH_METRIC (metric, profile)
         if (metric != ts_shown_metric(profile) && ++count <= MOST_LISTED)
-            g_string_append_printf(text, "%s%s %s", text->len ? "; " : "", metric->name,
-                                   ts_grouped(ts_metric_total(profile, metric)).text);
+            g_string_append_printf(text, "%s%s %s%s", text->len ? "; " : "", metric->name,
+                                   ts_grouped(ts_metric_total(profile, metric)).text,
+                                   ts_metric_period_ns(metric) ? " samples" : "");
     if (count > MOST_LISTED)
         g_string_append_printf(text, "; and %u more", count - MOST_LISTED);
     if (count)
@@ -160,9 +150,10 @@ GPtrArray *ts_caveats(const struct ts_profile *profile)
                         g_strdup("These stacks are estimated from the arcs of a call graph. "
                                  "\"truestack trace --stacks\" records the real ones."));
     if (run->lost_samples)
-        g_ptr_array_add(caveats,
-                        g_strdup_printf("%s samples were lost. A lower rate (-F) loses fewer.",
-                                        ts_grouped(run->lost_samples).text));
+        g_ptr_array_add(
+            caveats,
+            g_strdup_printf("%s samples were lost. A lower rate, such as -F 250, loses fewer.",
+                            ts_grouped(run->lost_samples).text));
     /* Each thread leaves part of a period over, which is not worth a word. */
     if (run->unsampled_ns >
         MAX(ts_profile_total(profile) / 50, 10) * ts_metric_period_ns(ts_shown_metric(profile)))
@@ -171,6 +162,7 @@ GPtrArray *ts_caveats(const struct ts_profile *profile)
                                         (double)run->unsampled_ns / nanoseconds));
     for (unsigned i = 0; i < profile->notes->len; i++)
         g_ptr_array_add(caveats, g_strdup(profile->notes->pdata[i]));
+    ts_advise_on_runtimes(profile, caveats);
     return caveats;
 }
 

@@ -4,6 +4,7 @@
 #include "formats/options.h"
 #include "profile/compare.h"
 #include "profile/graph.h"
+#include "profile/short_names.h"
 
 #include <stdio.h>
 
@@ -22,8 +23,8 @@ struct ts_printer {
     const struct ts_profile *profile;
     const struct ts_palette *colours;
     uint64_t total;
-    bool full_names; /* Long names keep their template arguments. */
-    int count_width; /* Enough for the total, and for a column's heading. */
+    GHashTable *short_names; /* From short_names.h, or NULL to print names whole. */
+    int count_width;         /* Enough for the total, and for a column's heading. */
 };
 
 /* Erases the progress line. */
@@ -32,7 +33,7 @@ struct ts_printer ts_printer_of(const struct ts_profile *profile, FILE *out);
 /* Writes text from a profile, made printable. */
 void ts_print_text(const struct ts_printer *printer, const char *text);
 
-/* Writes a function's name, shortened if it is long. */
+/* Writes a function's name, in its short form if it has one. */
 void ts_print_name(const struct ts_printer *printer, const char *name);
 
 /* Writes a line. It is not wrapped, so that it can be searched for and its commands copied. */
@@ -52,9 +53,6 @@ void ts_print_overview(const struct ts_printer *printer);
 
 /* Writes the notes, and an empty line. */
 void ts_print_caveats(const struct ts_printer *printer);
-
-/* A long name with "<...>" for its template arguments. The caller frees it. */
-char *ts_brief_name(const char *name);
 
 /* As ts_printable, and without the two further characters that XML forbids. */
 char *ts_drawable(const char *text);

@@ -8,15 +8,13 @@ static char *describe_group(const struct ts_printer *printer, enum ts_grouping b
                             const struct ts_group *group)
 {
     enum { MOST_COMMAND_BYTES = 100 };
-    if (by == TS_GROUP_LINE && *group->name && group->number) {
-        const char *name = printer->profile->functions.items[group->owner].name;
-        return printer->full_names ? g_strdup(name) : ts_brief_name(name);
-    }
+    if (by == TS_GROUP_LINE && *group->name && group->number)
+        return g_strdup(printer->profile->functions.items[group->owner].name);
     if (by == TS_GROUP_PROGRAM && group->members > 1)
         return g_strdup_printf("(%s processes)", ts_grouped(group->members).text);
     if (by < TS_GROUP_PROCESS || !group->command)
         return NULL;
-    return printer->full_names || strlen(group->command) <= MOST_COMMAND_BYTES
+    return !printer->short_names || strlen(group->command) <= MOST_COMMAND_BYTES
                ? g_strdup(group->command)
                : g_strdup_printf("%.*s ... %s", MOST_COMMAND_BYTES / 2, group->command,
                                  group->command + strlen(group->command) - MOST_COMMAND_BYTES / 2);
@@ -42,7 +40,7 @@ static void print_groups(const struct ts_printer *printer, const struct ts_write
         ts_print_name(printer, label);
         if (detail) {
             fprintf(printer->out, "  %s", printer->colours->dim);
-            ts_print_text(printer, detail);
+            ts_print_name(printer, detail);
             fputs(printer->colours->plain, printer->out);
         }
         fputc('\n', printer->out);
@@ -55,7 +53,8 @@ bool ts_write_text(const struct ts_profile *profile, const struct ts_write_optio
                    FILE *out, GError **error G_GNUC_UNUSED)
 {
     struct ts_printer printer = ts_printer_of(profile, out);
-    printer.full_names = options->full_names;
+    g_autoptr(GHashTable) names = printer.short_names =
+        options->full_names ? NULL : ts_short_names_of(profile);
     ts_print_overview(&printer);
     if (options->by) {
         print_groups(&printer, options);
@@ -151,7 +150,8 @@ bool ts_write_graph(const struct ts_profile *profile, const struct ts_write_opti
     g_qsort_with_data(incoming, (int)graph.edge_count, sizeof *incoming, compare_incoming, numbers);
 
     struct graph_report report = {ts_printer_of(profile, out), &graph, numbers};
-    report.printer.full_names = options->full_names;
+    g_autoptr(GHashTable) names = report.printer.short_names =
+        options->full_names ? NULL : ts_short_names_of(profile);
     ts_print_overview(&report.printer);
     print_graph_heading(&report);
     for (uint32_t i = 0, next = 0; i < shown; i++) {

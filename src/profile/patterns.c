@@ -1,5 +1,6 @@
 #include "profile/patterns.h"
 
+#include "profile/short_names.h"
 #include "symbols/function_names.h"
 
 /* The table also has functions that nothing refers to, and a call graph shows none as inlined. */
@@ -26,6 +27,9 @@ static bool *find_used_functions(const struct ts_profile *profile)
 /* A star here is part of a C++ name or of a regular expression, and never a wildcard. */
 static bool is_called(const char *shown, const char *name)
 {
+    g_autofree char *brief = strstr(name, TS_LEFT_OUT_ARGUMENTS) ? ts_brief_name(shown) : NULL;
+    if (brief && !strstr(shown, TS_LEFT_OUT_ARGUMENTS))
+        shown = brief;
     if (!strpbrk(name, "*?"))
         return ts_name_matches(name, shown);
     return g_str_has_prefix(shown, name) &&

@@ -1,22 +1,25 @@
 #include "profile/profile.h"
 
 static const char *const usual_remedies[] = {
-    [TS_CUT_MEMORY] = "The stack went past what was captured. Record with --capture stop, or give "
-                      "perf record a larger --call-graph dwarf,SIZE.",
+    [TS_CUT_MEMORY] = "The stack went past what was captured. Record again with --capture stop, or "
+                      "give perf record --call-graph dwarf,65528.",
     [TS_CUT_NO_CODE] = "A binary was missing or had changed, or code was generated at run time. "
-                       "Pass --sysroot with the program's own binaries.",
+                       "Pass --sysroot DIR, with the program's own binaries under DIR.",
     [TS_CUT_NO_RULE] = "Neither the code nor its unwind tables say where the caller is. "
-                       "\"truestack check\" on the binary shows what its tables lack.",
-    [TS_CUT_DISPUTED] = "The code can be read in two ways. Keep the binary's symbols or unwind "
-                        "tables, which settle it.",
-    [TS_CUT_REGISTER] = "The caller depends on a register that was not captured. Record CPU time "
-                        "with truestack record, which captures all of them.",
+                       "\"truestack check BINARY\" shows what its tables lack.",
+    [TS_CUT_DISPUTED] =
+        "The code can be read in two ways. Symbols or unwind tables settle it: leave the "
+        "binary unstripped, or build it with -fasynchronous-unwind-tables.",
+    [TS_CUT_REGISTER] =
+        "The caller depends on a register that was not captured. \"truestack record -- "
+        "COMMAND\" captures all of them while a thread runs.",
     [TS_CUT_BAD_RETURN] = "A return address did not follow a call to its function, as happens "
                           "inside a stack switch. \"truestack check\" finds wrong unwind tables.",
-    [TS_CUT_DEPTH] = "The stack is deeper than the limit of 4,194,304 frames. Look for runaway "
-                     "recursion.",
+    [TS_CUT_DEPTH] =
+        "The stack is deeper than the limit of 4,194,304 frames. \"truestack report -f tree "
+        "--collapse-recursion\" shows what recurses.",
     [TS_CUT_ARENA] =
-        "The analysis ran out of memory. Raise the limit on address space (ulimit -v).",
+        "The analysis ran out of memory. Type \"ulimit -v unlimited\" and run it again.",
 };
 
 const char *const ts_location_kind_names[TS_LOCATION_KINDS] = {

@@ -43,6 +43,54 @@ class Diff(ReportCase):
         self.diff(OLD, "main 0\n", "--fail-above", "5", status=2)
         self.diff(OLD, NEW, "--fail-above", "lots", status=2)
 
+    def test_a_focus_means_the_same_functions_in_both_profiles(self):
+        old = callgrind_of({("main", "parse"): 100, ("main", "parse_options"): 10})
+        inlined = callgrind_of({("main",): 900, ("main", "parse_options"): 10})
+        for pair in ((old, inlined), (inlined, old)):
+            for option, pattern in (("--focus", "parse"), ("--focus", "^pars"), ("--ignore", "parse")):
+                self.assertIn('"parse"', self.diff(*pair, option, pattern, "--fail-above", 2, status=2).stderr)
+        self.assertIn("no function matches", self.diff(old, old, "--ignore", "absent", status=2).stderr)
+        helper = callgrind_of({("main", "parse"): 60, ("main", "parse", "parse_word"): 40, ("main", "parse_options"): 10})
+        self.diff(old, helper, "--focus", "^pars", "--fail-above", 0)
+
+    def test_a_bare_name_means_all_overloads_and_a_full_one_means_one(self):
+        old = callgrind_of({("main", "score(int)"): 100, ("main", "score(char*)"): 100})
+        new = callgrind_of({("main", "score(int)"): 100, ("main", "score(char*)"): 200})
+        for name, status in (("score", 1), ("score(int)", 0), ("score(char*)", 1)):
+            self.diff(old, new, "--focus", name, "--fail-above", 2, status=status)
+        one_inlined = callgrind_of({("main", "score"): 100, ("main",): 900})
+        self.diff(old, one_inlined, "--focus", "score", "--fail-above", 2, status=2)
+
+    def test_the_first_versions_trace_compares_with_a_new_one_and_says_how_it_differs(self):
+        def saved(version, more, stacks):
+            facts = f"version: {version}", "architecture: x86-64", more
+            return "".join(f"# truestack {fact}\n" for fact in facts) + callgrind_of(stacks)
+
+        old = saved(1, "unit: instructions", {("main", "score"): 30})
+        new = saved(2, "repeats-counted: 1", {("main", "score(int)"): 10, ("main", "score(double)"): 25})
+        self.assertEqual(self.changes(old, new), {"main": (0, 0), "score": (30, 35)})
+        self.assertIn("The old profile counts a rep instruction once", self.diff(old, new).stdout)
+        self.assertNotIn(" rep ", self.diff(new, new).stdout + self.diff(old, old).stdout)
+
+    def test_a_partial_profile_is_compared_but_never_judged(self):
+        partial = "# truestack partial: It was killed.\n" + callgrind_of(NEW)
+        self.assertIn("It was killed.", self.diff(callgrind_of(OLD), partial).stdout)
+        self.diff(callgrind_of(OLD), partial, "--fail-above", 50, status=2)
+
+    def test_only_absent_functions_are_new_or_gone_and_cuts_are_flagged(self):
+        old = {("main", "a"): 50, ("main", "b", "c"): 50}
+        new = {("main", "a", "c"): 50, ("[cut: no rule]", "c"): 50}
+        text = self.diff(old, new).stdout
+        self.assertEqual([line.split()[-1] for line in text.splitlines() if " gone " in line], ["b"])
+        self.assertIn("0.0% of the old stacks and 50.0% of the new are cut", text)
+
+    def test_a_file_with_two_counts_is_a_comparison(self):
+        both = self.file(self.diff(OLD, NEW, "-f", "folded").stdout, "both")
+        self.assertEqual(truestack("diff", both).stdout, self.diff(OLD, NEW).stdout)
+        self.assert_refused("it is a comparison", "report", both)
+        self.assert_refused("two profiles", "diff", self.file(OLD))
+        self.assertEqual(self.stacks(self.file("GC Thread 0 5\nmain 1\n")), {("GC Thread 0",): 5, ("main",): 1})
+
     def test_runs_sampled_at_different_rates_are_compared_by_time(self):
         old, new = (pprof([([b"main"], weight, 1, b"t")], period=10**9 // weight) for weight in (100, 1000))
         self.diff(old, new, "--fail-above", "0")

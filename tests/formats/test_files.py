@@ -5,6 +5,7 @@ import gzip
 import json
 import os
 import pty
+import struct
 import subprocess
 import time
 import unittest
@@ -66,6 +67,34 @@ class Reading(ReportCase):
         self.assertEqual(self.costs(profile, "--event", "Dr"), {"main": (1, 8), "copy": (7, 7)})
         self.assertEqual(self.json(profile)["functions"][0]["module"], "b")
         self.assert_refused("only: Ir Dr", "report", profile, "--event", "Dw")
+
+    def test_every_callgrind_file_that_callgrind_annotate_reads(self):
+        for text in (
+            "version: 1\ncreator: callgrind-0.9\npositions: addr line\nevents: Ir\nsummary: 7\nfl=a\nfn=f\n0x10 1 7\n",
+            "desc: I1 cache: 1 B\ncmd: a\nevents: Ir I2mr\nfl=a\nfn=f\n1 3 .\n2 . 1\n3 4\nsummary: 7 1\n",
+            "events: Time_(10ns) Memory_(bytes)\nfl=(1) a\nfn=(1) f\n1 7 -8\n",
+            "events: Ir\nfl=a\nfn=f\n1 3\nwhat is this\n2 4\nfn=(9)\n",
+            "events: Ir\nfl=a\nfn=f\n1 7\ncfn=g\ncalls=1\n1 0\ncfn=h\n",
+            "events: $cost\nfl=a\nfn=f\n1 7.0\n",
+        ):
+            with self.subTest(text):
+                self.assertRegex(run("callgrind_annotate", "--auto=no", self.file(text)).stdout, r"\n *7 .*a:f")
+                self.assertEqual(self.costs(self.file(text))["f"], (7, 7))
+        cut = self.file("creator: callgrind-3.19\nevents: Ir\nsummary: 9\nfn=f\n1 7\n")
+        self.assertTrue(self.json(cut)["partial"])
+
+    def test_formats_that_we_do_not_read_are_named(self):
+        for content, words in (
+            (struct.pack("<8Q", 0, 3, 0, 10000, 0, 1, 1, 0x1000), "gperftools CPU profile"),
+            (struct.pack(">8I", 0, 3, 0, 10000, 0, 1, 1, 0x1000), "gperftools CPU profile"),
+            (b"FLR\0\0\2\0\1" + bytes(60), "JFR"),
+            (folded_text(STACKS).encode("utf-16"), "UTF-16"),
+            (folded_text(STACKS).encode("utf-16-be"), "UTF-16"),
+            ('{"$schema": "speedscope",\n "x": 1\n}', "JSON"),
+            (TRUESTACK.read_bytes()[:999], "truestack record"),
+        ):
+            self.assert_refused(words, "report", self.file(content))
+        self.assertEqual(self.json(self.file("{main};a 1\n<module>;b 2\n"))["total"], 3)
 
     def test_bad_input_names_the_file_and_the_cause(self):
         whole = self.convert(self.file(STACKS), "whole.pb.gz").read_bytes()

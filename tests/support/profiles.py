@@ -6,7 +6,7 @@ import random
 
 from collections import defaultdict
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from harness import Case, folded, run, truestack
 
@@ -71,6 +71,45 @@ def pprof(samples: list[tuple[list[bytes], int, int, bytes]], source: bytes = b"
         parts.append(message((4, message((1, number), (4, message((1, number), (2, number)))))))
         parts.append(message((5, message((1, number), (2, index(frame)), (4, index(source))))))
     return gzip.compress(b"".join(parts) + message(*((6, text) for text in strings)))
+
+
+def pprof_with_columns(types: list[tuple[str, str]], stacks: dict[tuple[str, ...], list[int]]) -> bytes:
+    """Another tool's pprof file, with a value in each stack for each type and unit."""
+    names = sorted({name for stack in stacks for name in stack})
+    strings = ["", *names, *(word for pair in types for word in pair)]
+    parts = [(1, message((1, strings.index(name)), (2, strings.index(unit)))) for name, unit in types]
+    for stack, values in stacks.items():
+        parts.append((2, message(*((1, strings.index(name)) for name in stack[::-1]), *((2, v) for v in values))))
+    for number in range(1, len(names) + 1):
+        parts += [(4, message((1, number), (4, message((1, number))))), (5, message((1, number), (2, number)))]
+    return message(*parts, *((6, text.encode()) for text in strings))
+
+
+class Sample(NamedTuple):
+    """A frame may end in its module, as "main (/bin/app)". Threads 10 to 19 are in process 10."""
+
+    stack: tuple[str, ...]
+    event: str
+    period: int
+    time: int = 0  # In nanoseconds.
+    tid: int = 10
+
+
+def perf_script(samples: list[Sample]) -> str:
+    """What `perf script --ns -F +pid` would print."""
+    return "".join(
+        f"job {s.tid} {s.tid // 10 * 10}/{s.tid} {100 + s.time // 10**9}.{s.time % 10**9:09}: {s.period} {s.event}:\n"
+        + "".join(f"\t{0x1000:16x} {frame}\n" for frame in reversed(s.stack))
+        + "\n"
+        for s in samples
+    )
+
+
+def sums(samples: list[Sample], unit: int = 1) -> Stacks:
+    stacks: Stacks = defaultdict(int)
+    for sample in samples:
+        stacks[sample.stack] += sample.period // unit
+    return dict(stacks)
 
 
 def inlined_frames(path: Path, module: str) -> dict[int, list[tuple[str, str, int]]]:
