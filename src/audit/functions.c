@@ -35,7 +35,7 @@ static void clear_listed(void *item)
     g_clear_pointer(&listed->targets, g_ptr_array_unref);
 }
 
-static bool has_alias(const struct ts_image *image, uint64_t address, const char *wanted)
+bool ts_has_symbol_matching(const struct ts_image *image, uint64_t address, const char *wanted)
 {
     const struct ts_symbol *symbols = image->symbols;
     for (size_t i = ts_count_up_to(symbols, image->symbol_count, sizeof *symbols, address);
@@ -66,9 +66,9 @@ static bool is_selected(struct selection *selection, const struct ts_listed_func
     bool selected = !*selection->names;
     for (size_t i = 0; selection->names[i]; i++) {
         const char *wanted = selection->names[i];
-        bool matches = g_pattern_match_simple(wanted, listed->name) ||
-                       holds_address(listed, wanted) ||
-                       has_alias(&listed->binary->image, listed->function.entry.address, wanted);
+        bool matches =
+            g_pattern_match_simple(wanted, listed->name) || holds_address(listed, wanted) ||
+            ts_has_symbol_matching(&listed->binary->image, listed->function.entry.address, wanted);
         selection->matched[i] |= matches;
         selected |= matches;
     }

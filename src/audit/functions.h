@@ -36,6 +36,9 @@ void ts_function_list_destroy(struct ts_function_list *list);
 typedef struct ts_function_list ts_function_list;
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(ts_function_list, ts_function_list_destroy)
 
+/* Whether a symbol at `address` has the name `wanted`, or matches it as a pattern. */
+bool ts_has_symbol_matching(const struct ts_image *image, uint64_t address, const char *wanted);
+
 /* How to sort a list by name, size or frame, the largest first. NULL for its own order, by address.
  */
 bool ts_function_order_named(const char *key, GCompareFunc *order, GError **error);

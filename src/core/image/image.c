@@ -94,6 +94,16 @@ bool ts_image_code_range(const struct ts_image *image, uint64_t address, struct 
     return true;
 }
 
+/* A kernel writes some of its read-only data while it boots. */
+bool ts_image_is_constant(const struct ts_image *image, uint64_t address)
+{
+    struct ts_code_range code;
+    const struct ts_segment *segment = ts_image_segment(image, address);
+    return segment && !segment->writable &&
+           (!ts_environment_of(image)->patches_itself ||
+            ts_image_code_range(image, address, &code));
+}
+
 /* Word `field` of a relocation: its slot, its symbol and type, or its addend. */
 static uint64_t relocation_word(const struct ts_abi *abi, const struct ts_relocations *table,
                                 size_t index, unsigned field)

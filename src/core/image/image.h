@@ -152,5 +152,8 @@ bool ts_image_function_pointer(const struct ts_image *image, uint64_t pointer,
 /* The section of code that holds `address`, or the executable segment if sections are not known. */
 bool ts_image_code_range(const struct ts_image *image, uint64_t address, struct ts_code_range *out);
 
+/* Whether the bytes at `address` are the same in the running program as in the file. */
+bool ts_image_is_constant(const struct ts_image *image, uint64_t address);
+
 /* The bytes from `address` to the end of its segment. Empty outside the segments. */
 struct ts_table ts_image_bytes_from(const struct ts_image *image, uint64_t address);

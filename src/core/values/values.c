@@ -165,11 +165,9 @@ static struct ts_value extend(struct ts_terms *terms, struct ts_term term,
 static struct ts_value load(struct ts_terms *terms, struct ts_term term, struct ts_value otherwise)
 {
     uint64_t address = ts_address_of(terms, term.operand), number;
-    const struct ts_segment *segment =
-        ts_is_constant(term.operand) ? ts_image_segment(terms->image, address) : NULL;
     /* A literal. Anything narrower is data, and would only make a loop over it look straight. */
-    if (segment && !segment->writable && term.size >= sizeof(uint32_t) &&
-        !ts_image_import(terms->image, address) &&
+    if (ts_is_constant(term.operand) && term.size >= sizeof(uint32_t) &&
+        ts_image_is_constant(terms->image, address) && !ts_image_import(terms->image, address) &&
         ts_image_read(terms->image, address, term.size, &number))
         return ts_plus(terms, ts_constant(0), (int64_t)ts_term_compute(terms, &term, number));
     term.operand.bound = 0;

@@ -1,0 +1,1 @@
+ts_layer(depth USES ts_audit)
