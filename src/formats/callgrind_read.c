@@ -7,24 +7,31 @@
 
 enum { MAX_POSITIONS = 3, MAX_NAMES = 1 << 22, MAX_ARCS = 1 << 23, MAX_DESCRIPTION_BYTES = 4096 };
 
+struct party {
+    uint32_t function, kind;
+    bool is_inner; /* Valgrind's NAME'2: an activation inside another of the same function. */
+};
+
 /* What "(NUMBER)" stands for. */
 struct name {
     uint64_t number;
 
     const char *text;   /* Interned. "" if the file says ???, and NULL until it is defined. */
     const char *detail; /* From our comments: a module's build-id, or a function's kind. */
+
+    /* What it came to at its latest use, which is mostly what it comes to at the next. */
+    bool is_resolved;
+    uint32_t module;
+    const char *file;
+    struct party party;
 };
 typedef TS_INTERNED(struct name) name_table;
-
-struct party {
-    uint32_t function, kind;
-    bool is_inner; /* Valgrind's NAME'2: an activation inside another of the same function. */
-};
 
 struct callgrind_reader {
     struct ts_input *input;
     struct ts_profile *profile;
     name_table modules, files, functions;
+    struct name unnumbered;
     size_t name_bytes;
 
     bool is_ours, ends_with_totals, has_totals;
@@ -69,6 +76,9 @@ static const char *skip_spaces(const char *text)
 
 static struct name *numbered(struct callgrind_reader *reader, name_table *table, uint64_t number)
 {
+    /* Most writers count from 1, and each table starts with 0. */
+    if (number < table->count && table->items[number].number == number)
+        return &table->items[number];
     uint32_t index = ts_intern(table, (&(struct name){.number = number, .detail = ""}), number);
     if (index >= MAX_NAMES)
         ts_input_fail(reader->input, "there are more names than the limit of 4 million");
@@ -81,41 +91,47 @@ static const char *intern_name(struct callgrind_reader *reader, const char *text
     return ts_profile_string(reader->profile, g_str_equal(text, "???") ? "" : text);
 }
 
-/* "(12) text" defines a number, "(12)" uses one, and anything else is the name itself. */
-static struct name parse_name(struct callgrind_reader *reader, name_table *table, const char *text)
+/* "(12) text" defines a number, "(12)" uses one, and anything else is the name itself. The result
+ * lasts until the next call. */
+static struct name *parse_name(struct callgrind_reader *reader, name_table *table, const char *text)
 {
     const char *rest = text + 1;
     uint64_t number;
     if (*text != '(' || !ts_parse_count(&rest, &number) || *rest != ')') {
         /* Our comments say 0 for the name that comes next, if it has no number. */
-        struct name *next = numbered(reader, table, 0),
-                    name = {0, intern_name(reader, text), next->detail};
+        struct name *next = numbered(reader, table, 0);
+        reader->unnumbered =
+            (struct name){.text = intern_name(reader, text), .detail = next->detail};
         next->detail = "";
-        return name;
+        return &reader->unnumbered;
     }
     struct name *name = numbered(reader, table, number);
-    if (rest[1]) {
-        name->text = intern_name(reader, skip_spaces(rest + 1));
-    } else if (!name->text) {
+    if (!rest[1] && !name->text)
         ts_profile_note(reader->profile, "%s uses numbers that it gives no name.",
                         reader->input->path);
-        name->text = intern_name(reader, text);
-    }
-    return (struct name){number, ts_input_spell(reader->input, name->text),
-                         ts_input_spell(reader->input, name->detail)};
+    if (rest[1] || !name->text)
+        *name = (struct name){.number = number,
+                              .text = intern_name(reader, rest[1] ? skip_spaces(rest + 1) : text),
+                              .detail = name->detail};
+    return name;
 }
 
 static uint32_t parse_module(struct callgrind_reader *reader, const char *text)
 {
-    struct name name = parse_name(reader, &reader->modules, text);
-    return *name.text ? ts_profile_module(reader->profile, name.text, name.detail) : TS_NONE;
+    struct name *name = parse_name(reader, &reader->modules, text);
+    if (!name->is_resolved)
+        name->module = *name->text ? ts_profile_module(reader->profile, name->text,
+                                                       ts_input_spell(reader->input, name->detail))
+                                   : TS_NONE;
+    name->is_resolved = true;
+    return name->module;
 }
 
-static struct party parse_function(struct callgrind_reader *reader, const char *text,
-                                   uint32_t module, const char *file)
+static struct party resolve_function(struct callgrind_reader *reader, const struct name *name,
+                                     uint32_t module, const char *file)
 {
-    struct name name = parse_name(reader, &reader->functions, text);
-    g_autofree char *plain = g_strdup(*name.text ? name.text : "[unknown]");
+    g_autofree char *plain =
+        g_strdup(*name->text ? ts_input_spell(reader->input, name->text) : "[unknown]");
     char *quote = reader->is_ours ? NULL : strrchr(plain, '\'');
     bool is_inner =
         quote && quote > plain && quote[1] && !quote[1 + strspn(quote + 1, G_CSET_DIGITS)];
@@ -125,7 +141,22 @@ static struct party parse_function(struct callgrind_reader *reader, const char *
         ts_input_fail(reader->input, "there are more functions than the limit of 4 million");
     return (struct party){
         ts_profile_function(reader->profile, module, plain, ts_input_spell(reader->input, file), 0),
-        ts_kind_of_name(plain, ts_kind_called(name.detail)), is_inner};
+        ts_kind_of_name(plain, ts_kind_called(name->detail)), is_inner};
+}
+
+static struct party parse_function(struct callgrind_reader *reader, const char *text,
+                                   uint32_t module, const char *file)
+{
+    struct name *name = parse_name(reader, &reader->functions, text);
+    if (!name->is_resolved || name->module != module || name->file != file)
+        *name = (struct name){name->number,
+                              name->text,
+                              name->detail,
+                              true,
+                              module,
+                              file,
+                              resolve_function(reader, name, module, file)};
+    return name->party;
 }
 
 static bool parse_number(const char **text, uint64_t *out)
@@ -341,7 +372,7 @@ static void on_callee_module(struct callgrind_reader *reader, const char *text)
 
 static void on_inner_file(struct callgrind_reader *reader, const char *text)
 {
-    reader->file = parse_name(reader, &reader->files, text).text;
+    reader->file = parse_name(reader, &reader->files, text)->text;
 }
 
 static void on_function_file(struct callgrind_reader *reader, const char *text)
@@ -352,7 +383,7 @@ static void on_function_file(struct callgrind_reader *reader, const char *text)
 
 static void on_callee_file(struct callgrind_reader *reader, const char *text)
 {
-    reader->callee_file = parse_name(reader, &reader->files, text).text;
+    reader->callee_file = parse_name(reader, &reader->files, text)->text;
 }
 
 static void on_function(struct callgrind_reader *reader, const char *text)
@@ -372,7 +403,7 @@ static void on_callee(struct callgrind_reader *reader, const char *text)
 
 static void on_jump_file(struct callgrind_reader *reader, const char *text)
 {
-    reader->jump_file = parse_name(reader, &reader->files, text).text;
+    reader->jump_file = parse_name(reader, &reader->files, text)->text;
 }
 
 static void on_jump_function(struct callgrind_reader *reader, const char *text)
@@ -645,6 +676,8 @@ static void read_callgrind(struct ts_input *input, struct ts_profile *profile)
         .file = unknown,
         .jump_function.function = TS_NONE,
     };
+    numbered(&reader, &reader.modules, 0);
+    numbered(&reader, &reader.files, 0);
     reader.caller = reader.callee = parse_function(&reader, "", TS_NONE, unknown);
     for (const char *line; (line = ts_input_line(input));)
         read_line(&reader, line);

@@ -83,6 +83,8 @@ struct folded_reader {
     struct ts_profile *profile;
     struct ts_frame_texts frames;
     GArray *stack;
+    GString *latest; /* The text that `stack` was made from. */
+    GArray *ends;    /* Where each of its frames ends in that. */
     uint64_t scale;  /* What the file's counts are multiplied by. 0 until a fraction is met. */
     double fraction; /* What rounding has left over. */
 };
@@ -105,9 +107,24 @@ static uint32_t new_location(struct folded_reader *reader, const char *text, siz
                                      name);
 }
 
-static bool parse_frames(struct folded_reader *reader, const char *text)
+/* Sorted lines mostly start as the one before does. Returns the text after the frames that stay. */
+static const char *keep_common_frames(struct folded_reader *reader, const char *text)
 {
-    g_array_set_size(reader->stack, 0);
+    const uint32_t *ends = (uint32_t *)reader->ends->data;
+    size_t length = strlen(text), kept = 0, at = 0;
+    for (; kept < reader->ends->len && ends[kept] < length && text[ends[kept]] == ';' &&
+           !memcmp(text + at, reader->latest->str + at, ends[kept] - at);
+         kept++)
+        at = ends[kept];
+    g_array_set_size(reader->stack, kept);
+    g_array_set_size(reader->ends, kept);
+    g_string_append_len(g_string_truncate(reader->latest, at), text + at, (gssize)(length - at));
+    return text + at;
+}
+
+static bool parse_frames(struct folded_reader *reader, const char *line)
+{
+    const char *text = keep_common_frames(reader, line);
     for (const char *end; *text && !reader->input->error; text = end + (*end == ';')) {
         end = strchrnul(text, ';');
         if (end == text)
@@ -117,6 +134,7 @@ static bool parse_frames(struct folded_reader *reader, const char *text)
         if (*location == TS_NONE)
             *location = new_location(reader, text, length);
         ts_input_push_frame(reader->input, reader->stack, *location);
+        g_array_append_vals(reader->ends, &(uint32_t){end - line}, 1);
     }
     return !reader->input->error;
 }
@@ -239,7 +257,9 @@ static bool read_stacks(struct folded_reader *reader)
 static void read_folded(struct ts_input *input, struct ts_profile *profile)
 {
     g_autoptr(GArray) stack = g_array_new(FALSE, FALSE, sizeof(uint32_t));
-    struct folded_reader reader = {input, profile, .stack = stack};
+    g_autoptr(GArray) ends = g_array_new(FALSE, FALSE, sizeof(uint32_t));
+    g_autoptr(GString) latest = g_string_new(NULL);
+    struct folded_reader reader = {input, profile, .stack = stack, .latest = latest, .ends = ends};
     profile->run.foreign = true;
     ts_profile_add_thread(profile, 0, 0, NULL, NULL);
     ts_profile_metric(profile, TS_SAMPLES, NULL, 0);

@@ -36,6 +36,8 @@ struct script_reader {
     uint32_t thread, metric;
     uint64_t time_ns, amount;
     GArray *stack;
+    uint64_t address;   /* Of its latest frame. */
+    unsigned inlined;   /* How many of its latest frames wait for the one that holds them. */
     uint32_t own_frame; /* The one in its heading, or TS_NONE. */
 };
 
@@ -218,6 +220,36 @@ static uint32_t parse_frame(struct script_reader *reader, const char *line)
     return *location;
 }
 
+/* Gives the latest inlined frames the module of `holder`. perf also calls a function inlined if its
+ * debug name is not its symbol's, and then prints no holder: `holder` is TS_NONE. */
+static void place_inlined(struct script_reader *reader, uint32_t holder)
+{
+    struct ts_profile *profile = reader->profile;
+    uint32_t module = holder == TS_NONE ? TS_NONE : profile->locations.items[holder].module;
+    for (; reader->inlined; reader->inlined--) {
+        uint32_t *location =
+            &g_array_index(reader->stack, uint32_t, reader->stack->len - reader->inlined);
+        *location = ts_profile_named_location(
+            profile, module, 0,
+            holder == TS_NONE && reader->inlined == 1 ? TS_LOCATION_NATIVE : TS_LOCATION_INLINED,
+            profile->functions.items[ts_location_function(profile, *location)].name);
+    }
+}
+
+/* Inlined frames have the address of the frame that holds them. */
+static void add_frame(struct script_reader *reader, const char *line, uint32_t location)
+{
+    bool is_inlined = reader->profile->locations.items[location].kind == TS_LOCATION_INLINED;
+    uint64_t address = is_inlined || reader->inlined ? g_ascii_strtoull(line, NULL, 16) : 0;
+    if (address != reader->address)
+        place_inlined(reader, TS_NONE);
+    else if (!is_inlined)
+        place_inlined(reader, location);
+    ts_input_push_frame(reader->input, reader->stack, location);
+    reader->address = address;
+    reader->inlined += is_inlined;
+}
+
 /* Tracepoints are printed with no period, since each counts 1. */
 static uint32_t metric_of(struct script_reader *reader, const struct heading *heading)
 {
@@ -263,6 +295,7 @@ static void begin_sample(struct script_reader *reader, const struct heading *hea
 static void end_sample(struct script_reader *reader)
 {
     GArray *stack = reader->stack;
+    place_inlined(reader, TS_NONE);
     if (!stack->len && reader->own_frame != TS_NONE)
         g_array_append_val(stack, reader->own_frame);
     uint32_t *locations = (uint32_t *)stack->data;
@@ -325,7 +358,7 @@ static void read_script(struct ts_input *input, struct ts_profile *profile)
                 end_sample(&reader);
                 begin_sample(&reader, &no_heading);
             }
-            ts_input_push_frame(input, stack, location);
+            add_frame(&reader, line, location);
         }
     }
     end_sample(&reader);

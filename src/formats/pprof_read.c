@@ -232,6 +232,9 @@ static void join_samples_and_time(struct reader *reader)
 static const struct by_id *find_id(struct reader *reader, id_table *table, uint64_t id,
                                    const char *complaint)
 {
+    /* Most writers count from 1. */
+    if (id - 1 < table->count && table->items[id - 1].id == id)
+        return &table->items[id - 1];
     uint32_t index = ts_intern_find(table, &(struct by_id){.id = id}, id);
     if (index == TS_NONE)
         fail_damaged(reader->input, complaint);

@@ -18,14 +18,15 @@ static const struct ts_palette colours = {"\033[1m",  "\033[2m",  "\033[31m", "\
 
 struct ts_grouped ts_grouped(uint64_t number)
 {
-    struct ts_grouped result = {0};
-    char digits[24], *to = result.text;
-    int count = snprintf(digits, sizeof digits, "%" PRIu64, number);
-    for (int i = 0; i < count; i++) {
-        if (i && (count - i) % 3 == 0)
-            *to++ = ',';
-        *to++ = digits[i];
+    struct ts_grouped result;
+    char *end = result.text + sizeof result.text, *at = end;
+    *--at = '\0';
+    for (unsigned digits = 0; number || !digits; digits++, number /= 10) {
+        if (digits && digits % 3 == 0)
+            *--at = ',';
+        *--at = (char)('0' + number % 10);
     }
+    memmove(result.text, at, (size_t)(end - at));
     return result;
 }
 
@@ -61,8 +62,12 @@ void ts_print_cost(const struct ts_printer *printer, uint64_t cost)
     const char *colour = percent >= hot_percent    ? palette->red
                          : percent >= warm_percent ? palette->yellow
                                                    : "";
+    /* Most rows of a long report round to nothing, and printf is slow at fractions. */
+    char share[32] = "0.00";
+    if (percent >= 0.004)
+        snprintf(share, sizeof share, "%.2f", percent);
     if (cost)
-        fprintf(printer->out, "%s%*.2f%%%s %*s  ", colour, SHARE_WIDTH - 1, percent, palette->plain,
+        fprintf(printer->out, "%s%*s%%%s %*s  ", colour, SHARE_WIDTH - 1, share, palette->plain,
                 printer->count_width, ts_grouped(cost).text);
     else
         ts_print_cost_heading(printer, "");
@@ -75,9 +80,7 @@ void ts_print_cost_heading(const struct ts_printer *printer, const char *heading
 
 void ts_print_name(const struct ts_printer *printer, const char *name)
 {
-    const char *brief =
-        printer->short_names ? g_hash_table_lookup(printer->short_names, name) : NULL;
-    ts_print_text(printer, brief ? brief : name);
+    ts_print_text(printer, ts_short_name(printer->short_names, name));
 }
 
 void ts_print_function(const struct ts_printer *printer, uint32_t function)

@@ -151,18 +151,26 @@ struct ts_profile *ts_read_profile(const char *path, const struct ts_read_option
     return profile;
 }
 
+/* By halves, since each merge takes some time for all that is merged already. */
+static struct ts_profile *read_merged(char *const *paths, size_t count,
+                                      const struct ts_read_options *options, GError **error)
+{
+    if (count == 1)
+        return ts_read_profile(*paths, options, error);
+    size_t half = (count + 1) / 2;
+    g_autoptr(ts_profile) first = read_merged(paths, half, options, error);
+    g_autoptr(ts_profile) second =
+        first ? read_merged(paths + half, count - half, options, error) : NULL;
+    if (!second)
+        return NULL;
+    if (ts_profile_merge(first, second, error))
+        return g_steal_pointer(&first);
+    g_prefix_error(error, "cannot merge %s and %s: ", paths[0], paths[half]);
+    return NULL;
+}
+
 struct ts_profile *ts_read_profiles(char *const *paths, const struct ts_read_options *options,
                                     GError **error)
 {
-    g_autoptr(ts_profile) merged = ts_read_profile(paths[0], options, error);
-    for (char *const *path = paths + 1; merged && *path; path++) {
-        g_autoptr(ts_profile) next = ts_read_profile(*path, options, error);
-        if (!next)
-            return NULL;
-        if (!ts_profile_merge(merged, next, error)) {
-            g_prefix_error(error, "cannot merge %s and %s: ", paths[0], *path);
-            return NULL;
-        }
-    }
-    return g_steal_pointer(&merged);
+    return read_merged(paths, g_strv_length((char **)paths), options, error);
 }

@@ -71,6 +71,7 @@ struct graph_report {
     struct ts_printer printer;
     const struct ts_graph *graph;
     uint32_t *numbers; /* By function, from 1. 0 if it is left out. */
+    char **labels;     /* By function: its printable name, and its number. */
 };
 
 static void print_calls(const struct graph_report *report, uint64_t calls)
@@ -88,9 +89,7 @@ static void print_neighbour(const struct graph_report *report, const struct ts_e
     ts_print_cost(printer, edge->inclusive);
     ts_print_cost_heading(printer, "");
     print_calls(report, edge->calls);
-    fprintf(printer->out, "    %s ", arrow);
-    ts_print_name(printer, printer->profile->functions.items[function].name);
-    fprintf(printer->out, " %s[%u]", printer->colours->dim, report->numbers[function]);
+    fprintf(printer->out, "    %s %s", arrow, report->labels[function]);
     g_autofree char *kind = ts_describe_edge(report->graph, edge);
     if (kind)
         fprintf(printer->out, " (%s)", kind);
@@ -113,13 +112,29 @@ static void print_subject(const struct graph_report *report, uint32_t index)
 }
 
 /* By the callee's number, and then with the costliest caller last, next to the callee. */
-static int compare_incoming(const void *left, const void *right, void *context)
+static struct ts_keyed *sort_incoming(const struct ts_graph *graph, const uint32_t *numbers)
 {
-    const struct ts_edge *a = left, *b = right;
-    const uint32_t *numbers = context;
-    if (a->callee != b->callee)
-        return TS_FALLING(numbers[b->callee], numbers[a->callee]);
-    return TS_FALLING(b->inclusive, a->inclusive);
+    struct ts_keyed *order = g_new(struct ts_keyed, graph->edge_count + 1);
+    for (uint32_t i = 0; i < graph->edge_count; i++)
+        order[i] = (struct ts_keyed){graph->edges[i].inclusive, i};
+    ts_radix_sort(order, graph->edge_count);
+    for (uint32_t i = 0; i < graph->edge_count; i++)
+        order[i].key = numbers[graph->edges[order[i].index].callee];
+    ts_radix_sort(order, graph->edge_count);
+    return order;
+}
+
+static GPtrArray *label_functions(const struct graph_report *report)
+{
+    const struct ts_printer *printer = &report->printer;
+    GPtrArray *labels = g_ptr_array_new_with_free_func(g_free);
+    for (uint32_t i = 0; i < printer->profile->functions.count; i++) {
+        g_autofree char *name = ts_printable(
+            ts_short_name(printer->short_names, printer->profile->functions.items[i].name));
+        g_ptr_array_add(
+            labels, g_strdup_printf("%s %s[%u]", name, printer->colours->dim, report->numbers[i]));
+    }
+    return labels;
 }
 
 static void print_graph_heading(const struct graph_report *report)
@@ -145,21 +160,23 @@ bool ts_write_graph(const struct ts_profile *profile, const struct ts_write_opti
         if (ts_percent(graph.functions[graph.ranking[i]].inclusive, graph.total) >=
             options->min_percent)
             numbers[graph.ranking[i]] = i + 1;
-    g_autofree struct ts_edge *incoming =
-        g_memdup2(graph.edges, graph.edge_count * sizeof *incoming);
-    g_qsort_with_data(incoming, (int)graph.edge_count, sizeof *incoming, compare_incoming, numbers);
+    g_autofree struct ts_keyed *incoming = sort_incoming(&graph, numbers);
 
-    struct graph_report report = {ts_printer_of(profile, out), &graph, numbers};
+    struct graph_report report = {ts_printer_of(profile, out), &graph, numbers, NULL};
     g_autoptr(GHashTable) names = report.printer.short_names =
         options->full_names ? NULL : ts_short_names_of(profile);
+    g_autoptr(GPtrArray) labels = label_functions(&report);
+    report.labels = (char **)labels->pdata;
     ts_print_overview(&report.printer);
     print_graph_heading(&report);
     for (uint32_t i = 0, next = 0; i < shown; i++) {
         uint32_t index = graph.ranking[i];
         fputc('\n', out);
-        for (; next < graph.edge_count && numbers[incoming[next].callee] <= i + 1; next++)
-            if (incoming[next].callee == index)
-                print_neighbour(&report, &incoming[next], incoming[next].caller, "<");
+        for (; next < graph.edge_count && incoming[next].key <= i + 1; next++) {
+            const struct ts_edge *edge = &graph.edges[incoming[next].index];
+            if (edge->callee == index)
+                print_neighbour(&report, edge, edge->caller, "<");
+        }
         print_subject(&report, index);
         for (uint32_t e = 0; e < graph.functions[index].edge_count; e++) {
             const struct ts_edge *edge = &graph.edges[graph.functions[index].first_edge + e];

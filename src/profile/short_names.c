@@ -1,21 +1,49 @@
 #include "profile/short_names.h"
 
-enum { BRIEF_LENGTH = 40, MAX_BRIEFED_LENGTH = 1 << 14, LONGEST = 140, DIFFERENCE_LENGTH = 32 };
+enum { BRIEF_LENGTH = 40, LONGEST = 140, DIFFERENCE_LENGTH = 32 };
 
+/* The length of "operator<<" or the like, or of "->", at `text`. Their brackets open nothing. */
+static size_t operator_length(const char *text)
+{
+    static const char keyword[] = "operator";
+    static const char *const symbols[] = {"<=>", "<<=", ">>=", "->*", "<<", ">>",
+                                          "<=",  ">=",  "->",  "<",   ">"};
+    if (text[0] == '-' && text[1] == '>')
+        return 2;
+    if (*text != 'o' || !g_str_has_prefix(text, keyword))
+        return 0;
+    const char *symbol = text + strlen(keyword);
+    for (size_t i = 0; i < G_N_ELEMENTS(symbols); i++)
+        if (g_str_has_prefix(symbol, symbols[i]))
+            return strlen(keyword) + strlen(symbols[i]);
+    return strlen(keyword) + strspn(symbol, "()[]+-*/%^&|~!=,");
+}
+
+/* A bracket that follows no name, as in Rust's <T as Trait>::f, opens no arguments. */
 char *ts_brief_name(const char *name)
 {
-    static GRegex *arguments;
-    if (g_once_init_enter(&arguments))
-        g_once_init_leave(
-            &arguments,
-            g_regex_new("(?<=\\w)(?<!operator)(<(?:operator(?:<=>|<<?|>>?)|->|[^<>]|(?1))*+>)",
-                        G_REGEX_RAW | G_REGEX_OPTIMIZE, 0, NULL));
-    size_t length = strlen(name);
-    char *brief =
-        length > BRIEF_LENGTH && length < MAX_BRIEFED_LENGTH && strchr(name, '<')
-            ? g_regex_replace_literal(arguments, name, -1, 0, TS_LEFT_OUT_ARGUMENTS, 0, NULL)
-            : NULL;
-    return brief ? brief : g_strdup(name);
+    if (strlen(name) <= BRIEF_LENGTH || !strchr(name, '<'))
+        return g_strdup(name);
+    g_autoptr(GString) brief = g_string_new(NULL);
+    size_t depth = 0;
+    bool follows_name = false;
+    for (const char *at = name; *at;) {
+        size_t length = operator_length(at);
+        if (*at == '<' && (depth || follows_name)) {
+            if (!depth++)
+                g_string_append(brief, TS_LEFT_OUT_ARGUMENTS);
+        } else if (depth) {
+            depth -= *at == '>';
+        } else if (length) {
+            length += at[length] == ' ' && at[length + 1] == '<';
+            g_string_append_len(brief, at, (gssize)length);
+        } else {
+            g_string_append_c(brief, *at);
+        }
+        follows_name = g_ascii_isalnum(*at) || *at == '_';
+        at += length ? length : 1;
+    }
+    return depth ? g_strdup(name) : g_string_free(g_steal_pointer(&brief), FALSE);
 }
 
 /* The nearest start of a UTF-8 character at or before `at`. */

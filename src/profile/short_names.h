@@ -14,3 +14,10 @@ GHashTable *ts_shorten_names(const GPtrArray *names);
 
 /* Of the profile's functions. */
 GHashTable *ts_short_names_of(const struct ts_profile *profile);
+
+/* `table` may be NULL, for names that stay whole. */
+static inline const char *ts_short_name(GHashTable *table, const char *name)
+{
+    const char *brief = table ? g_hash_table_lookup(table, name) : NULL;
+    return brief ? brief : name;
+}

@@ -33,6 +33,13 @@ class PerfScript(ReportCase):
                 profile = self.file(f"{heading}\n{FRAMES}\n" * 2)
                 self.assertEqual(self.stacks(profile, "--marks", "--threads"), {(thread, *STACK): 2 * weight})
 
+    def test_an_inlined_frame_is_in_the_module_of_the_frame_at_its_address(self):
+        frames = "\t1 add (inlined)\n\t1 add (/app)\n\t2 sum (inlined)\n\t2 start_impl (inlined)\n\t3 _start (/app)\n"
+        profile = self.file("dd 13 1234.567890: 7 cycles:\n" + frames)
+        self.assertEqual(self.stacks(profile, "--marks"), {("_start", "start_impl", "sum_[i]", "add", "add_[i]"): 7})
+        modules = [(function["name"], function["module"]) for function in self.json(profile)["functions"]]
+        self.assertCountEqual(modules, [("_start", "app"), ("start_impl", ""), ("sum", ""), ("add", "app")])
+
     def test_untidy_text_reads_like_clean_text(self):
         clean = f"dd 13 1234.567890: 7 cycles:\n{FRAMES}\n" * 2
         for untidy in (
