@@ -1,33 +1,43 @@
-"""How long a profile of a million samples in 200,000 distinct stacks takes to write, open and zoom."""
+"""How long a profile of a million samples in 1,000 threads takes to write, to open in the page and to use there."""
 
+import itertools
 import random
+import statistics
+import sys
 import tempfile
 import time
 from pathlib import Path
 from typing import Callable
 
-from browser import Browser
+from browser import Browser, Chromium, Firefox
 from harness import TRUESTACK
-from profiles import Stacks, folded_text
 from timing import measure
 
-STACKS, SAMPLES_EACH, FUNCTIONS = 200_000, 5, 20_000
-NAMES = [f"project::module{i % 97}::function_{i}" for i in range(FUNCTIONS)]
+SAMPLES, THREADS, SECONDS, STACKS, FUNCTIONS = 1_000_000, 1000, 60, 200_000, 20_000
+NAMES = [f"m{i % 97}::f{i}" for i in range(FUNCTIONS)]
+DRAG_STEPS = 9
 
 
-def make_stacks(count: int, shared: bool = True, seed: int = 1) -> Stacks:
+def make_stacks(chance: random.Random, shared: bool) -> list[tuple[str, ...]]:
     """About 30 frames deep. Like a program's, each branches off an earlier one; or, at worst, nothing is shared."""
-    chance = random.Random(seed)
     found: list[tuple[str, ...]] = [("_start", "main")]
-    while len(found) < count:
+    while len(found) < STACKS:
         trunk = chance.choice(found) if shared else found[0]
         trunk = trunk[: max(2, min(50, len(trunk) - chance.randrange(3)))]
         found.append(trunk + tuple(chance.choices(NAMES, k=chance.randint(2, 5) if shared else chance.randint(8, 48))))
-    stacks = dict.fromkeys(found, 1)
-    weights = [1 / (rank + 10) for rank in range(count)]
-    for stack in chance.choices(found, weights, k=count * SAMPLES_EACH - len(stacks)):
-        stacks[stack] += 1
-    return stacks
+    return found
+
+
+def write_samples(path: Path, shared: bool) -> None:
+    """As perf script prints them. Every stack is there at least once, and any thread may have any stack."""
+    chance = random.Random(1)
+    stacks = ["".join(f"\t1 {name} (a)\n" for name in reversed(stack)) for stack in make_stacks(chance, shared)]
+    weights = list(itertools.accumulate(1 / (rank + 10) for rank in range(STACKS)))
+    samples = stacks + chance.choices(stacks, cum_weights=weights, k=SAMPLES - STACKS)
+    chance.shuffle(samples)
+    with path.open("w") as out:
+        for i, stack in enumerate(samples):
+            out.write(f"w 1/{chance.randint(1, THREADS)} {1 + i * SECONDS / SAMPLES:.6f}: 1000000 cpu-clock:\n{stack}\n")
 
 
 def report_seconds(*command: object) -> str:
@@ -35,38 +45,46 @@ def report_seconds(*command: object) -> str:
     return f"{cost.wall:5.2f} s ({cost.cpu:.2f} s of CPU, {cost.megabytes:.0f} MB)"
 
 
+def milliseconds(browser: Browser, action: Callable[..., object], *arguments: object) -> float:
+    """Until the result is on the screen."""
+    start = time.monotonic()
+    action(*arguments)
+    browser.settle()
+    return 1000 * (time.monotonic() - start)
+
+
 def time_page(browser: Browser, page: Path) -> None:
-    actions: dict[str, Callable[[], object]] = {
-        "open": lambda: browser.open(page),
-        "zoom": lambda: browser.click("#flame", 0.001, 3.5 * 19),
-        "reset": lambda: browser.press("Escape"),
-        "select": lambda: browser.click("#table tr[aria-selected] + tr"),
-        "invert": lambda: browser.press("i"),
-        "search": lambda: browser.press("/", "7"),
-    }
-    for name, action in actions.items():
-        start = time.monotonic()
-        action()
-        print(f"  page: {name:16} {1000 * (time.monotonic() - start):5.0f} ms")
+    found = {"open": statistics.median(milliseconds(browser, browser.open, page) for _ in range(3))}
+    places = [browser.place("#ticks", (step + 1) / (DRAG_STEPS + 1)) for step in range(DRAG_STEPS)]
+    browser.mouse("down", browser.point("#ticks", 0.02))
+    moves = [milliseconds(browser, browser.mouse, "move", place) for place in places]
+    browser.mouse("up", places[-1])
+    found |= {"drag, median": statistics.median(moves), "drag, slowest": max(moves)}
+    found["zoom"] = milliseconds(browser, browser.click, "#flame", 0.001, 3.5 * 19)
+    found["reset"] = milliseconds(browser, browser.key, "Escape")
+    found["select"] = milliseconds(browser, browser.click, "#table tr[aria-selected] + tr")
+    found["invert"] = milliseconds(browser, browser.key, "i")
+    found["search"] = milliseconds(browser, browser.press, "/", "7")
+    print(f"  {type(browser).__name__}:", ", ".join(f"{name} {taken:.0f} ms" for name, taken in found.items()))
     assert not browser.problems, browser.problems
 
 
 def main() -> None:
-    browser = Browser()
     with tempfile.TemporaryDirectory() as name:
-        text, saved, output = (Path(name) / file for file in ("in.folded", "in.pb.gz", "out.html"))
-        for shared in (True, False):
-            stacks = make_stacks(STACKS, shared)
-            text.write_text(folded_text(stacks))
-            shape = "stacks that branch off one another" if shared else "stacks that share only their root"
-            print(f"{len(stacks):,} {shape}, {sum(map(len, stacks)) / len(stacks):.0f} frames deep on average")
-            print("  folded to pprof       ", report_seconds(TRUESTACK, "report", text, "-o", saved))
-            print("  folded to html        ", report_seconds(TRUESTACK, "report", text, "-o", output))
+        text, saved, page = (Path(name) / file for file in ("in.txt", "in.pb.gz", "out.html"))
+        for shared in (True, False) if "--worst" in sys.argv else (True,):
+            write_samples(text, shared)
+            print(f"{STACKS:,} stacks that", "branch off one another" if shared else "share only their root")
+            print("  perf script to pprof", report_seconds(TRUESTACK, "report", text, "-o", saved))
             for to in ("text", "folded", "svg", "html"):
-                print(f"  pprof to {to:13}", report_seconds(TRUESTACK, "report", saved, "-f", to, "-o", output))
-            print(f"  page: size             {output.stat().st_size / 1e6:5.1f} MB")
-            time_page(browser, output)
-    browser.close()
+                print(f"  pprof to {to:11}", report_seconds(TRUESTACK, "report", saved, "-f", to, "-o", page))
+            print(f"  the page has {page.stat().st_size / 1e6:.1f} MB")
+            for engine in (Chromium, Firefox):
+                browser = engine()
+                try:
+                    time_page(browser, page)
+                finally:
+                    browser.close()
 
 
 if __name__ == "__main__":

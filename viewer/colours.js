@@ -1,6 +1,15 @@
 // A function's colour, which is the same in every view.
-import { KINDS, NATIVE, functionKinds, profile } from "./data.js";
+import { CUT, INLINED, JIT, KERNEL, KINDS, NATIVE, TAIL, functionKinds, profile } from "./data.js";
 import { view } from "./state.js";
+
+export const KIND_WORDS = new Map([
+  [NATIVE, "Native"],
+  [INLINED, "Inlined"],
+  [TAIL, "Tail caller"],
+  [KERNEL, "Kernel"],
+  [JIT, "JIT"],
+  [CUT, "Cut stack"],
+]);
 
 const WARM_HUES = [27, 44, 18, 36, 50];
 
@@ -20,7 +29,8 @@ export const palette = {};
 
 export function readPalette() {
   const style = getComputedStyle(document.documentElement);
-  for (const name of [...KINDS, "ink", "line", "match", "frame-ink", "frame-saturation", "frame-lightness"])
+  const ofFrames = [...KINDS, "match", "mark", "frame-ink", "frame-saturation", "frame-lightness"];
+  for (const name of [...ofFrames, "ink", "line", "running", "runnable", "waiting"])
     palette[name] = style.getPropertyValue(`--${name}`);
 }
 

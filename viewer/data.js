@@ -1,38 +1,46 @@
-// The profile, as src/formats/html.c writes it into the page.
+// The profile, as src/formats/html.c and html_tables.c write it into the page.
 import { byId } from "./dom.js";
 
 /**
- * @typedef {{id: number, pid: number, tid: number, name: string, process: string, total: number}} Thread
+ * @typedef {{pid: number, tid: number, name: string, process: string, command: string}} Thread
+ * @typedef {object} Metric
+ * @property {string} name
+ * @property {string} unit
+ * @property {number} unit_ns The time that an amount of 1 stands for, or 0 if it is no time.
  * @typedef {{self: number, inclusive: number, calls: number | null}} Measure
  * @typedef {{name: string, module: string, old: Measure, new: Measure}} Change
- * @typedef {{caller: number, callee: number, cost: number, calls: number | null,
- *            tail: boolean, inlined: boolean, cycle: boolean}} Arc
- * @typedef {{thread: number, file: number, line: number, self: number, inclusive: number}} Spot
+ * @typedef {object} Comparison
+ * @property {number} old_total
+ * @property {number} new_total
+ * @property {number | null} old_whole
+ * @property {number | null} new_whole
+ * @property {Change[]} functions
  * @typedef {object} Profile
- * @property {string} unit
- * @property {number} total
  * @property {string} command
  * @property {string} input The name of the file that it was read from.
- * @property {string} event
  * @property {string} capture
  * @property {string} architecture
- * @property {number} period_ns
  * @property {number} start_ns
  * @property {number} duration_ns
+ * @property {number} slot_ns What the samples' times are multiples of.
  * @property {string[]} notes
+ * @property {Metric[]} metrics
+ * @property {number} first_metric
  * @property {Thread[]} threads
- * @property {number | null} whole
- * @property {{reason: string, remedy: string}[]} cuts
- * @property {[name: string, module: string][]} functions
- * @property {{path: string, changed: boolean, lines: Record<number, string>}[]} files
+ * @property {boolean} marks_cuts Whether a stack that is not marked as cut is known to be whole.
+ * @property {{id: number, reason: string, remedy: string}[]} cuts
+ * @property {[name: string, module: string, brief?: string][]} functions
+ * @property {string[]} files
  * @property {boolean} estimated
- * @property {boolean} [has_calls]
- * @property {{old_total: number, new_total: number, functions: Change[]} | null} comparison
+ * @property {boolean} has_calls
+ * @property {string} companion The checksum of the source text that belongs to this page, or "".
+ * @property {Comparison | null} comparison
  */
 
 /** In the order of enum ts_location_kind. */
-export const KINDS = ["native", "kernel", "jit", "tail", "inlined", "marker", "cut", "thread"];
-export const [NATIVE, KERNEL, JIT, TAIL, INLINED, MARKER, CUT, THREAD] = KINDS.keys();
+export const KINDS = ["native", "kernel", "jit", "tail", "inlined", "marker", "cut"];
+export const [NATIVE, KERNEL, JIT, TAIL, INLINED] = KINDS.keys();
+export const CUT = KINDS.indexOf("cut");
 
 /** Control characters are shown as in the text reports. @type {(key: string, value: unknown) => unknown} */
 const printable = (_, value) =>
@@ -43,63 +51,147 @@ const printable = (_, value) =>
 /** @type {Profile} */
 export const profile = JSON.parse(byId("data").textContent ?? "", printable);
 
-/** Gives the next number of a table at each call. @param {string} id */
-function numbersOf(id) {
-  const bytes = atob(byId(id).textContent ?? "");
-  byId(id).remove();
-  let at = 0;
-  return () => {
-    let byte = bytes.charCodeAt(at++);
+/** Reads the numbers of one table in turn. */
+class Numbers {
+  /** @param {string} id */
+  constructor(id) {
+    this.bytes = atob(byId(id).textContent ?? "");
+    this.at = 0;
+    byId(id).remove();
+  }
+
+  next() {
+    let byte = this.bytes.charCodeAt(this.at++);
     let value = byte & 127;
     for (let scale = 128; byte > 127; scale *= 128) {
-      byte = bytes.charCodeAt(at++);
+      byte = this.bytes.charCodeAt(this.at++);
       value += (byte & 127) * scale;
     }
     return value;
+  }
+
+  /**
+   * A count of rows, and then the rows.
+   * @template {string} Name
+   * @param {Name[]} names
+   */
+  table(names) {
+    const count = this.next();
+    const columns = names.map(() => new Float64Array(count));
+    for (let row = 0; row < count; row++) for (const column of columns) column[row] = this.next();
+    const named = Object.fromEntries(names.map((name, i) => [name, columns[i]]));
+    return { count, .../** @type {Record<Name, Float64Array>} */ (named) };
+  }
+
+  /** @param {number} count */
+  amounts(count) {
+    const column = new Float64Array(count);
+    for (let i = 0; i < count; i++) column[i] = this.next();
+    return column;
+  }
+}
+
+/** @param {Numbers} numbers */
+function readLocations(numbers) {
+  const count = numbers.next();
+  const [kind, address, firstStep] = [
+    new Uint8Array(count),
+    new Float64Array(count),
+    new Int32Array(count + 1),
+  ];
+  for (let i = 0; i < count; i++) {
+    kind[i] = numbers.next();
+    address[i] = numbers.next();
+    firstStep[i + 1] = firstStep[i] + numbers.next();
+  }
+  return { count, kind, address, firstStep };
+}
+
+/** They are written innermost first. @param {Numbers} numbers */
+function readSteps(numbers) {
+  const { firstStep } = locations;
+  const count = firstStep[locations.count];
+  const [id, file, line, location] = [0, 0, 0, 0].map(() => new Int32Array(count));
+  const kind = new Uint8Array(count).fill(INLINED);
+  for (let i = 0; i < locations.count; i++) {
+    kind[firstStep[i]] = locations.kind[i];
+    for (let step = firstStep[i + 1] - 1; step >= firstStep[i]; step--) {
+      location[step] = i;
+      id[step] = numbers.next();
+      file[step] = numbers.next();
+      line[step] = numbers.next();
+    }
+  }
+  return { count, id, file, line, location, kind };
+}
+
+/** @param {Numbers} numbers */
+function readContexts(numbers) {
+  const count = numbers.next();
+  const [location, parent] = [new Int32Array(count), new Int32Array(count)];
+  for (let i = 1; i < count; i++) {
+    const head = numbers.next();
+    location[i] = head >>> 1;
+    parent[i] = i - (head & 1 ? numbers.next() : 1);
+  }
+  return { count, location, parent };
+}
+
+/** @param {Numbers} numbers */
+function readCallGraph(numbers) {
+  return {
+    costs: numbers.table(["owner", "location"]),
+    arcs: numbers.table(["owner", "site", "target", "isTail", "calls"]),
+    jumps: numbers.table(["owner", "site", "executed", "taken"]),
   };
 }
 
-/** @param {() => number} next */
-function readLabels(next) {
-  const count = next();
-  const [kind, id] = [new Uint8Array(count), new Int32Array(count)];
-  for (let i = 0; i < count; i++) {
-    kind[i] = next();
-    id[i] = next();
-  }
-  return { kind, id };
-}
+const locationNumbers = new Numbers("locations");
 
-/** The tree, depth first. A row's descendants lie before its `end`. @param {() => number} next */
-function readRows(next) {
-  const count = next();
-  const [label, parent, end] = [new Int32Array(count), new Int32Array(count), new Int32Array(count)];
-  const [self, total] = [new Float64Array(count), new Float64Array(count)];
-  for (let row = 0, open = -1; row < count; row++) {
-    const head = next();
-    label[row] = head >>> 1;
-    parent[row] = open;
-    open = row;
-    if (!(head & 1)) continue;
-    total[row] = self[row] = next();
-    for (let closing = next(); closing > 0; closing--) {
-      end[open] = row + 1;
-      if (parent[open] >= 0) total[parent[open]] += total[open];
-      open = parent[open];
+/** Places in the code. Each has one or more steps. */
+export const locations = readLocations(locationNumbers);
+
+/** The source frames of each location: the function that holds the code, then those inlined there. */
+export const steps = readSteps(locationNumbers);
+
+/** The stacks of all threads as one tree of locations. 0 is its root, and a parent precedes its children. */
+export const contexts = readContexts(new Numbers("contexts"));
+
+/** A trace's exact costs, arcs and jumps, less their amounts. An owner is a thread plus one, or 0 if unknown. */
+export const callGraph = byId("call-graph") ? readCallGraph(new Numbers("call-graph")) : null;
+
+/** The function that holds a location's code. @param {number} location */
+export const holderOf = (location) => steps.id[locations.firstStep[location]];
+
+/** A thread's samples start at its entry in `first`. A time is in ns, or -1 if it is not known.
+ * @param {Numbers} numbers */
+function readAmounts(numbers) {
+  const count = numbers.next();
+  const first = new Int32Array(profile.threads.length + 1);
+  const [time, context, amount] = [new Float64Array(count), new Int32Array(count), new Float64Array(count)];
+  let latest = -1;
+  for (let thread = 0, i = 0; thread < profile.threads.length; thread++) {
+    first[thread + 1] = i + numbers.next();
+    for (let slot = -1; i < first[thread + 1]; i++) {
+      slot += numbers.next();
+      time[i] = slot < 0 ? -1 : slot * profile.slot_ns;
+      context[i] = numbers.next();
+      amount[i] = numbers.next();
+      latest = Math.max(latest, time[i]);
     }
   }
-  return { count, label, parent, end, self, total };
+  return {
+    samples: { first, time, context, amount, latest },
+    costs: numbers.amounts(callGraph?.costs.count ?? 0),
+    arcs: numbers.amounts(callGraph?.arcs.count ?? 0),
+  };
 }
 
-const nextOfTree = numbersOf("rows");
+/** @type {ReturnType<typeof readAmounts>[]} */
+const amountsRead = [];
 
-/** A label is a kind of frame, and the id of its function or thread. */
-export const labels = readLabels(nextOfTree);
-export const rows = readRows(nextOfTree);
-
-/** The row at the root of each thread, by the thread's id. @type {Map<number, number>} */
-export const threadRows = new Map();
-for (let row = 0; row < rows.count; row = rows.end[row]) threadRows.set(labels.id[rows.label[row]], row);
+/** A metric's samples, and its amounts in the call graph. @param {number} metric */
+export const amountsOf = (metric) => (amountsRead[metric] ??= readAmounts(new Numbers(`metric-${metric}`)));
 
 /** In a comparison, each function's costs on both sides. @type {Change[]} */
 export const changes = [];
@@ -107,7 +199,7 @@ if (profile.comparison) {
   const ids = new Map(profile.functions.map(([name], id) => [name, id]));
   for (const change of profile.comparison.functions) {
     const id = ids.get(change.name) ?? profile.functions.length;
-    profile.functions[id] = [change.name, change.module];
+    profile.functions[id] = [change.name, change.module, profile.functions[id]?.[2]];
     changes[id] = change;
   }
 }
@@ -115,21 +207,8 @@ if (profile.comparison) {
 /** @param {number} id */
 export const nameOf = (id) => profile.functions[id][0];
 
-/** @type {string[]} */
-const briefNames = [];
-
-/** A long C++ or Rust name without its template arguments, which would hide its last part. @param {number} id */
-export function briefNameOf(id) {
-  const name = nameOf(id);
-  if (name.length <= 40 || id in briefNames) return briefNames[id] ?? name;
-  let [brief, depth] = ["", 0];
-  for (const part of name.split(/(operator ?(?:<=>|<<?=?|>>?=?)|->|[<>])/)) {
-    if (part === "<" && (depth || /(\w|operator\S+ ?)$/.test(brief))) brief += depth++ ? "" : "<…>";
-    else if (!depth) brief += part;
-    else if (part === ">") depth--;
-  }
-  return (briefNames[id] = depth ? name : brief);
-}
+/** A long C++ or Rust name without its template arguments, as in the text reports. @param {number} id */
+export const briefNameOf = (id) => profile.functions[id][2] ?? nameOf(id);
 
 /** Empty where the name says it already. @param {number} id */
 export function moduleOf(id) {
@@ -138,51 +217,7 @@ export function moduleOf(id) {
 }
 
 /** Inlined only if the function is never seen otherwise. */
-export const functionKinds = new Uint8Array(profile.functions.length);
-for (const inlined of [true, false])
-  labels.kind.forEach((kind, label) => {
-    if (kind !== THREAD && inlined === (kind === INLINED))
-      functionKinds[labels.id[label]] = kind === TAIL ? NATIVE : kind;
-  });
-
-function readGraph() {
-  const next = numbersOf("graph-data");
-  const [self, inclusive, calls, cycle] = [0, 0, 0, 0].map(() => new Float64Array(profile.functions.length));
-  for (let count = next(); count > 0; count--) {
-    const id = next();
-    for (const column of [self, inclusive, calls, cycle]) column[id] = next();
-  }
-  /** @type {Arc[]} */
-  const arcs = Array.from({ length: next() }, () => {
-    const [caller, callee, cost, count, tail] = [next(), next(), next(), next(), next() > 0];
-    const inCycle = cycle[caller] > 0 && cycle[caller] === cycle[callee];
-    return {
-      caller,
-      callee,
-      cost,
-      calls: profile.has_calls ? count : null,
-      tail,
-      inlined: false,
-      cycle: inCycle,
-    };
-  });
-  return { self, inclusive, calls: profile.has_calls ? calls : null, cycle, arcs };
-}
-
-export const exactGraph = byId("graph-data") ? readGraph() : null;
-
-const nextOfLines = numbersOf("lines");
-const SPOT_NUMBERS = 6;
-const spotNumbers = Float64Array.from({ length: nextOfLines() * SPOT_NUMBERS }, nextOfLines);
-
-/** The lines of a function that have a cost. Their thread is -1 in a call graph. @param {number} id */
-export function spotsOf(id) {
-  /** @type {Spot[]} */
-  const spots = [];
-  for (let at = 0; at < spotNumbers.length; at += SPOT_NUMBERS) {
-    if (spotNumbers[at] !== id) continue;
-    const [thread, file, line, self, inclusive] = spotNumbers.subarray(at + 1, at + SPOT_NUMBERS);
-    spots.push({ thread: thread - 1, file, line, self, inclusive });
-  }
-  return spots;
-}
+export const functionKinds = new Uint8Array(profile.functions.length).fill(INLINED);
+steps.kind.forEach((kind, step) => {
+  if (kind !== INLINED) functionKinds[steps.id[step]] = kind === TAIL ? NATIVE : kind;
+});

@@ -60,7 +60,7 @@ export const signed = (change) => (change > 0 ? "+" : change < 0 ? "−" : "") +
 /** @type {(before: number, after: number) => string} */
 export function growth(before, after) {
   if (before === after) return "no change";
-  if (!before || !after) return before ? "gone" : "new";
+  if (!before) return "from 0";
   const share = (100 * Math.abs(after - before)) / before;
   return `${after > before ? "+" : "−"}${share < 0.1 ? share.toPrecision(1) : share.toFixed(1)}%`;
 }
@@ -77,24 +77,19 @@ export function shareCell(part, total, full = total) {
   return html("td", { class: "share", style, title: grouped(part) }, part ? percent(part, total) : "");
 }
 
-/**
- * As much of a name as fits in `width`. Of FILE+0xADDRESS, the address says most.
- * @param {CanvasRenderingContext2D} pen
- * @param {string} text
- * @param {number} width
- * @returns {string}
- */
-export function fitted(pen, text, width) {
-  const longest = Math.floor(width / 3);
-  if (text.length <= longest && pen.measureText(text).width <= width) return text;
-  const address = /\+0x[0-9a-f]+$/.exec(text);
-  const room = address ? width - pen.measureText(address[0]).width : 0;
-  if (address) return room < 0 ? "" : fitted(pen, text.slice(0, address.index), room) + address[0];
-  let [low, high] = [0, Math.min(text.length, longest)];
-  while (low < high) {
-    const middle = (low + high + 1) >> 1;
-    if (pen.measureText(`${text.slice(0, middle)}…`).width <= width) low = middle;
-    else high = middle - 1;
-  }
-  return low < 3 ? "" : `${text.slice(0, low)}…`;
+/** Clears a canvas and gives it a size, in CSS pixels. @type {(canvas: HTMLCanvasElement, width: number, height: number) => CanvasRenderingContext2D} */
+export function freshPen(canvas, width, height) {
+  Object.assign(canvas, { width: width * devicePixelRatio, height: height * devicePixelRatio });
+  Object.assign(canvas.style, { width: `${width}px`, height: `${height}px` });
+  const pen = /** @type {CanvasRenderingContext2D} */ (canvas.getContext("2d"));
+  pen.scale(devicePixelRatio, devicePixelRatio);
+  pen.font = `12px ${getComputedStyle(document.body).fontFamily}`;
+  return pen;
+}
+
+/** Runs the action that a key has, if any. @type {(event: KeyboardEvent, actions: Record<string, () => unknown>) => void} */
+export function actOnKey(event, actions) {
+  if (!Object.hasOwn(actions, event.key) || event.ctrlKey || event.metaKey || event.altKey) return;
+  event.preventDefault();
+  actions[event.key]();
 }

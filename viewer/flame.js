@@ -1,245 +1,254 @@
-// Draws the flame graph on a canvas, and handles its mouse and keys.
+// Draws a flame graph on a canvas, and handles its mouse and keys.
 import { changeColour, functionColour, palette } from "./colours.js";
-import {
-  CUT,
-  INLINED,
-  JIT,
-  KERNEL,
-  KINDS,
-  NATIVE,
-  TAIL,
-  briefNameOf,
-  labels,
-  moduleOf,
-  nameOf,
-  profile,
-} from "./data.js";
-import { byId, duration, faint, fitted, grouped, growth, html, percent, swatch } from "./dom.js";
-import { Frame, Layout } from "./flame_tree.js";
-import { change, functionKey, onChange, state, view } from "./state.js";
+import { briefNameOf, profile } from "./data.js";
+import { counted, freshPen, html, percent } from "./dom.js";
+import { Layout, depthOf, framesIn, marksIn } from "./flame_layout.js";
+import { Frame } from "./flame_tree.js";
+import { fitted } from "./labels.js";
+import { view } from "./state.js";
+import { describeBox, frameGrowth, hideTooltip, showTooltip } from "./tooltip.js";
+
+/**
+ * @typedef {import("./flame_layout.js").Box} Box
+ * @typedef {object} FlameActions What the reader asks for.
+ * @property {(address: string, id: number) => void} zoom
+ * @property {(id: number) => void} reach The keys have come to a frame of this function.
+ */
 
 const LEVEL_HEIGHT = 19;
-const LEVELS_AHEAD = 100;
-
-const KIND_WORDS = new Map([
-  [NATIVE, "Native"],
-  [INLINED, "Inlined"],
-  [TAIL, "Tail caller"],
-  [KERNEL, "Kernel"],
-  [JIT, "JIT"],
-  [CUT, "Cut stack"],
-]);
-
-const flamePort = byId("flame");
-const canvas = /** @type {HTMLCanvasElement} */ (byId("canvas"));
-const flamePen = /** @type {CanvasRenderingContext2D} */ (canvas.getContext("2d"));
-const tooltip = byId("tooltip");
-
-let flameRoot = new Frame(null, -1, false);
-let layout = new Layout(flameRoot, 0);
-/** The frame under the mouse, or the one that the keys have reached. @type {Frame | null} */
-let cursor = null;
+const LEVELS_AHEAD = 30;
+const [MARK_WIDTH, MARK_HEIGHT] = [2, 4];
 
 /** @param {Frame} frame */
-function frameColour(frame) {
-  const [kind, id] = [labels.kind[frame.label], labels.id[frame.label]];
-  if (view.matches?.[id]) return palette.match;
-  if (profile.comparison) return changeColour(frame.old, frame.total - frame.old);
-  return frame.parent ? functionColour(id, kind) : palette.marker;
+function frameColour({ id, kind, old, total }) {
+  if (view.matches?.marks[id]) return palette.match;
+  if (profile.comparison) return changeColour(old, total - old);
+  return id < 0 ? palette.marker : functionColour(id, kind);
 }
 
-/** @param {Frame} frame */
-const frameName = (frame, naming = briefNameOf) => (frame.parent ? naming(labels.id[frame.label]) : "all");
-
-/** @type {(box: import("./flame_tree.js").Box, y: number) => void} */
-function drawBox({ frame, x, width }, y) {
-  const id = frame ? labels.id[frame.label] : -1;
-  const inner = width > 3 ? width - 1 : width - 0.4;
-  const subdued = frame && (frame.depth < layout.zoomed.depth || (view.matches && !view.matches[id]));
-  flamePen.globalAlpha = subdued ? 0.35 : 1;
-  flamePen.fillStyle = frame ? frameColour(frame) : palette.line;
-  flamePen.beginPath();
-  if (width > 6) flamePen.roundRect(x, y, inner, LEVEL_HEIGHT - 1, 2.5);
-  else flamePen.rect(x, y, inner, LEVEL_HEIGHT - 1);
-  flamePen.fill();
-  if (!frame) return;
-  flamePen.globalAlpha = 1;
-  if (frame === cursor || id === view.selected) {
-    flamePen.strokeStyle = palette.ink;
-    flamePen.lineWidth = frame === cursor || width < 6 ? 1 : 1.6;
-    flamePen.beginPath();
-    flamePen.roundRect(x + 0.7, y + 0.7, inner - 1.4, LEVEL_HEIGHT - 2.4, 2);
-    flamePen.stroke();
+/** @type {(pen: CanvasRenderingContext2D, box: Box, y: number) => void} */
+function labelBox(pen, box, y) {
+  const { frame, x, width, skipped } = box;
+  const baseline = y + LEVEL_HEIGHT - 6;
+  if (skipped !== undefined) {
+    const count = framesIn(box).length;
+    const labels = [counted(count, "small frame"), `${count} more`, "…"];
+    return pen.fillText(
+      labels.find((text) => pen.measureText(text).width <= width - 8) ?? "",
+      x + 4,
+      baseline,
+    );
   }
-  if (width < 26) return;
-  const [name, baseline] = [frameName(frame), y + LEVEL_HEIGHT - 6];
-  flamePen.globalAlpha = subdued ? 0.7 : 1;
-  flamePen.fillStyle = subdued ? palette.ink : palette["frame-ink"];
-  flamePen.fillText(fitted(flamePen, name, width - 8), x + 4, baseline);
-  const share = profile.comparison
-    ? growth(frame.old, frame.total - frame.old)
-    : percent(frame.total, flameRoot.total);
-  const shareWidth = width > 100 ? flamePen.measureText(share).width : Infinity;
-  if (shareWidth + 24 > width || flamePen.measureText(name).width + shareWidth + 24 > width) return;
-  flamePen.globalAlpha *= 0.7;
-  flamePen.fillText(share, x + width - shareWidth - 6, baseline);
+  const name = frame.id < 0 ? "all" : briefNameOf(frame.id);
+  pen.fillText(fitted(pen, name, width - 8), x + 4, baseline);
+  if (width < 100) return;
+  const share = profile.comparison ? frameGrowth(frame) : percent(frame.total, view.scope.total);
+  const shareWidth = pen.measureText(share).width;
+  pen.globalAlpha *= 0.7;
+  if (pen.measureText(name).width + shareWidth + 24 <= width)
+    pen.fillText(share, x + width - shareWidth - 6, baseline);
 }
 
-function drawFlame() {
-  const { clientWidth: width, clientHeight: height, scrollTop } = flamePort;
-  const [first, last] = [
-    Math.floor(scrollTop / LEVEL_HEIGHT),
-    Math.ceil((scrollTop + height) / LEVEL_HEIGHT),
-  ];
-  layout.extendTo(last + LEVELS_AHEAD);
-  byId("flame-extent").style.height = `${Math.max(height, layout.levels.length * LEVEL_HEIGHT)}px`;
-  Object.assign(canvas, { width: width * devicePixelRatio, height: height * devicePixelRatio });
-  Object.assign(canvas.style, { width: `${width}px`, height: `${height}px` });
-  flamePen.scale(devicePixelRatio, devicePixelRatio);
-  flamePen.font = `12px ${getComputedStyle(canvas).fontFamily}`;
-  for (let depth = first; depth <= last && flameRoot.total; depth++)
-    for (const box of layout.levels[depth] ?? []) drawBox(box, depth * LEVEL_HEIGHT - scrollTop);
-}
-
-function layOutFlame() {
-  layout = new Layout(flameRoot.find(state.zoom), flamePort.clientWidth);
-  byId("reset").hidden = !layout.zoomed.parent;
-  drawFlame();
-}
-
-/** @param {Frame} frame */
-function describeFrame(frame) {
-  /** @type {(term: string, weight: number) => HTMLElement[]} */
-  const cost = (term, weight) => {
-    const time = profile.period_ns ? ` · ${duration(weight * profile.period_ns)}` : "";
-    const detail = faint(` · ${grouped(weight)} ${profile.unit}${time}`);
-    return [html("dt", {}, term), html("dd", {}, percent(weight, flameRoot.total), detail)];
-  };
-  const [kind, after] = [labels.kind[frame.label], frame.total - frame.old];
-  const origin = frame.parent
-    ? [moduleOf(labels.id[frame.label]), kind !== NATIVE && KIND_WORDS.get(kind)]
-    : [];
-  const self = frame.children.reduce((rest, child) => rest - child.total, frame.total);
-  const figures = profile.comparison
-    ? html(
-        "p",
-        {},
-        growth(frame.old, after),
-        faint(` · ${grouped(frame.old)} → ${grouped(after)} ${profile.unit}`),
-      )
-    : html("dl", {}, ...cost("Total", frame.total), ...(frame.inverted ? [] : cost("Self", self)));
-  const name = html("h3", {}, frameName(frame));
-  const whole = frameName(frame, nameOf);
-  const full = whole === name.textContent ? "" : html("p", { class: "faint signature" }, whole);
-  return [name, full, html("p", { class: "faint" }, origin.filter(Boolean).join(" · ")), figures];
-}
-
-/** @type {(frame: Frame | null, x?: number, y?: number) => void} */
-function pointAt(frame, x = 0, y = 0) {
-  if (frame !== cursor) {
-    cursor = frame;
-    tooltip.replaceChildren(...(frame ? describeFrame(frame) : []));
-    canvas.style.cursor = frame ? "pointer" : "";
-    drawFlame();
+export class FlameGraph {
+  /** @param {HTMLElement} port @param {FlameActions} actions */
+  constructor(port, actions) {
+    this.port = port;
+    this.actions = actions;
+    this.canvas = /** @type {HTMLCanvasElement} */ (html("canvas"));
+    this.extent = port.appendChild(html("div", {}, this.canvas));
+    this.root = new Frame(view.scope, null, -1);
+    this.address = "";
+    this.layout = new Layout({ frame: this.root }, 0);
+    /** The box under the mouse, or the one that the keys have reached. @type {Box | null} */
+    this.cursor = null;
+    /** Where the mouse is, unless the keys have moved the cursor since. @type {MouseEvent | null} */
+    this.mouse = null;
+    this.canvas.onmousemove = (event) => this.follow(event);
+    this.canvas.onmouseleave = port.onblur = () => this.follow(null);
+    this.canvas.onclick = (event) => this.open(this.boxAt(event));
+    port.onscroll = () => this.redraw();
+    port.onfocus = () => port.matches(":focus-visible") && this.goToSelection();
+    port.onkeydown = (event) => this.onKey(event);
+    port.addEventListener("extend", (event) => this.extendTo(/** @type {CustomEvent} */ (event).detail));
+    new ResizeObserver(() => this.show(this.root, this.address)).observe(port);
   }
-  tooltip.hidden = !frame;
-  const { offsetWidth, offsetHeight } = tooltip;
-  tooltip.style.left = `${Math.max(4, Math.min(x + 14, innerWidth - offsetWidth - 8))}px`;
-  tooltip.style.top = `${y + 18 + offsetHeight > innerHeight ? y - offsetHeight - 10 : y + 18}px`;
-}
 
-/** @param {MouseEvent} event */
-function frameUnder({ offsetX, offsetY }) {
-  const level = layout.levels[Math.floor((offsetY + flamePort.scrollTop) / LEVEL_HEIGHT)];
-  return level?.find(({ x, width }) => offsetX >= x && offsetX < x + width)?.frame ?? null;
-}
+  /** Scrolls only if the zoom is new. @type {(root: Frame, address: string) => void} */
+  show(root, address) {
+    const moved = address !== this.address || !this.layout.width;
+    const reached = !this.mouse && this.cursor;
+    Object.assign(this, { root, address, cursor: null });
+    if (!this.port.clientWidth) return;
+    this.layout = new Layout(root.find(address), this.port.clientWidth);
+    const y = this.layout.zoomed.depth * LEVEL_HEIGHT;
+    const top = !moved ? this.port.scrollTop : y < this.port.clientHeight / 2 ? 0 : y - 2 * LEVEL_HEIGHT;
+    this.extendTo(top);
+    this.port.scrollTop = top;
+    if (reached) hideTooltip();
+    this.redraw();
+  }
 
-/** @param {Frame} frame */
-const frameKey = (frame) => (frame.parent ? functionKey(labels.id[frame.label]) : "");
+  /** Makes room to scroll so far. @param {number} top */
+  extendTo(top) {
+    const height = this.port.clientHeight;
+    this.layout.extendTo((top + height) / LEVEL_HEIGHT + LEVELS_AHEAD);
+    this.extent.style.height = `${Math.max(height, this.layout.levels.length * LEVEL_HEIGHT)}px`;
+  }
 
-/** @param {Frame} frame */
-const zoomTo = (frame) => change({ zoom: frame.address, function: frameKey(frame) });
+  /** What is under a mouse that has not moved may have changed. */
+  redraw() {
+    if (!this.mouse || !this.follow(this.mouse)) this.draw();
+  }
 
-/** @param {KeyboardEvent} event */
-function onFlameKey(event) {
-  const from = cursor ?? layout.zoomed;
-  const level = layout.levels[from.depth].filter(({ frame }) => frame);
-  const place = level.findIndex(({ frame }) => frame === from);
-  /** @type {Record<string, Frame | null | undefined>} */
-  const targets = {
-    ArrowLeft: level[place - 1]?.frame,
-    ArrowRight: level[place + 1]?.frame,
-    ArrowUp: from.parent,
-    ArrowDown: layout.levels[from.depth + 1]?.find(({ frame }) => frame?.parent === from)?.frame,
-    Enter: from,
-  };
-  if (!(event.key in targets)) return;
-  event.preventDefault();
-  const to = targets[event.key] ?? from;
-  if (event.key === "Enter") zoomTo(to);
-  else change({ function: frameKey(to) }, "passing");
-  const y = to.depth * LEVEL_HEIGHT;
-  flamePort.scrollTop = Math.min(y, Math.max(flamePort.scrollTop, y + LEVEL_HEIGHT - flamePort.clientHeight));
-  const { left, top } = flamePort.getBoundingClientRect();
-  const x = layout.levels[to.depth].find(({ frame }) => frame === to)?.x ?? 0;
-  pointAt(to, left + x, top + y - flamePort.scrollTop + 6);
-}
-
-function drawLegend() {
-  const present = new Set(labels.kind);
-  const entries = profile.comparison
-    ? [
-        [changeColour(0, 1), "Grew"],
-        [changeColour(1, 0), "Shrank"],
-        ["", "Width is old and new together"],
-      ]
-    : [...KIND_WORDS]
-        .filter(([kind]) => present.has(kind))
-        .map(([kind, word]) => [palette[KINDS[kind]], word]);
-  const items = entries.map(([colour, word]) => html("li", {}, colour ? swatch(colour) : "", word));
-  byId("legend").replaceChildren(...(items.length > 1 ? items : []));
-}
-
-/** Scrolls to the selected function's widest frame, unless one of its frames is in sight. */
-function revealFrames() {
-  const found = layout.levels.flatMap((level) =>
-    level.filter(({ frame }) => frame && labels.id[frame.label] === view.selected),
-  );
-  const tops = found.sort((a, b) => b.width - a.width).map(({ frame }) => (frame?.depth ?? 0) * LEVEL_HEIGHT);
-  const { scrollTop, clientHeight } = flamePort;
-  if (tops.length && !tops.some((top) => top >= scrollTop && top + LEVEL_HEIGHT <= scrollTop + clientHeight))
-    flamePort.scrollTop = tops[0] - clientHeight / 2;
-}
-
-export function startFlame() {
-  byId("estimated").hidden = !profile.estimated;
-  byId("top-down").onclick = () => change({ inverted: "", zoom: "" });
-  byId("inverted").onclick = () => change({ inverted: "1", zoom: "" });
-  byId("reset").onclick = () => change({ zoom: "" });
-  canvas.onmousemove = (event) => pointAt(frameUnder(event), event.clientX, event.clientY);
-  canvas.onmouseleave = flamePort.onblur = () => pointAt(null);
-  canvas.onclick = (event) => {
-    const frame = frameUnder(event);
-    if (frame) zoomTo(frame);
-  };
-  flamePort.onscroll = drawFlame;
-  flamePort.onkeydown = onFlameKey;
-  new ResizeObserver(() => {
-    pointAt(null);
-    layOutFlame();
-  }).observe(flamePort);
-  onChange((changed) => {
-    byId("top-down").ariaPressed = String(!state.inverted);
-    byId("inverted").ariaPressed = String(Boolean(state.inverted));
-    if (changed("thread", "inverted")) flameRoot = Frame.root(view.scope.roots, Boolean(state.inverted));
-    if (changed("theme")) drawLegend();
-    if (changed("thread", "inverted", "zoom")) {
-      pointAt(null);
-      layOutFlame();
-      const y = layout.zoomed.depth * LEVEL_HEIGHT;
-      flamePort.scrollTop = y < flamePort.clientHeight / 2 ? 0 : y - 2 * LEVEL_HEIGHT;
+  draw() {
+    const { clientWidth: width, clientHeight: height, scrollTop } = this.port;
+    this.extendTo(scrollTop);
+    const pen = freshPen(this.canvas, width, height);
+    const [first, last] = [scrollTop, scrollTop + height - 1].map((y) => Math.floor(y / LEVEL_HEIGHT));
+    for (let depth = first; depth <= last && this.root.total; depth++) {
+      const [level, y] = [this.layout.levels[depth] ?? [], depth * LEVEL_HEIGHT - scrollTop];
+      for (const box of level) this.drawBox(pen, box, y);
+      for (const box of level) {
+        if (box.skipped !== undefined) this.drawMarks(pen, box, y, LEVEL_HEIGHT - 1);
+        else if (depth === last) this.drawMarks(pen, box, height - MARK_HEIGHT, MARK_HEIGHT);
+      }
     }
-    if (changed("function") && !state.zoom && !cursor) revealFrames();
-    if (changed("function", "search", "theme")) drawFlame();
-  });
+  }
+
+  /** Matches that are too narrow to draw, or lie below the window.
+   * @type {(pen: CanvasRenderingContext2D, box: Box, y: number, height: number) => void} */
+  drawMarks(pen, box, y, height) {
+    Object.assign(pen, { globalAlpha: 1, fillStyle: palette.mark });
+    for (const [x, width] of view.matches ? marksIn(box, view.matches) : [])
+      pen.fillRect(
+        Math.min(Math.round(x), this.layout.width - MARK_WIDTH),
+        y,
+        Math.max(width, MARK_WIDTH),
+        height,
+      );
+  }
+
+  /** @type {(pen: CanvasRenderingContext2D, box: Box, y: number) => void} */
+  drawBox(pen, box, y) {
+    const { frame, x, width } = box;
+    if (width < 0.75) return;
+    const isSmall = box.skipped !== undefined;
+    const inner = width > 3 ? width - 1 : width - 0.4;
+    const isAbove = frame.depth < this.layout.zoomed.depth + Number(this.layout.skipped !== undefined);
+    const subdued = !isSmall && (isAbove || (view.matches && !view.matches.marks[frame.id]));
+    pen.globalAlpha = subdued ? 0.35 : 1;
+    pen.fillStyle = isSmall ? palette.line : frameColour(frame);
+    pen.beginPath();
+    if (width > 6) pen.roundRect(x, y, inner, LEVEL_HEIGHT - 1, 2.5);
+    else pen.rect(x, y, inner, LEVEL_HEIGHT - 1);
+    pen.fill();
+    pen.globalAlpha = 1;
+    if (box === this.cursor || (!isSmall && frame.id >= 0 && frame.id === view.selected)) {
+      pen.strokeStyle = palette.ink;
+      pen.lineWidth = box === this.cursor || width < 6 ? 1 : 1.6;
+      pen.beginPath();
+      pen.roundRect(x + 0.7, y + 0.7, inner - 1.4, LEVEL_HEIGHT - 2.4, 2);
+      pen.stroke();
+    }
+    pen.globalAlpha = subdued || isSmall ? 0.7 : 1;
+    pen.fillStyle = subdued || isSmall ? palette.ink : palette["frame-ink"];
+    if (width >= 26) labelBox(pen, box, y);
+  }
+
+  /** @param {MouseEvent} event */
+  boxAt({ clientX, clientY }) {
+    const { left, top } = this.port.getBoundingClientRect();
+    const level = this.layout.levels[Math.floor((clientY - top + this.port.scrollTop) / LEVEL_HEIGHT)];
+    const across = clientX - left;
+    return level?.find(({ x, width }) => across >= x && across < x + Math.max(width, MARK_WIDTH)) ?? null;
+  }
+
+  /** Puts the cursor under the mouse, and says whether that drew the graph. @param {MouseEvent | null} mouse */
+  follow(mouse) {
+    this.mouse = mouse;
+    this.extendTo(this.port.scrollTop);
+    return this.pointAt(mouse && this.boxAt(mouse), mouse?.clientX ?? 0, mouse?.clientY ?? 0);
+  }
+
+  /** @type {(box: Box | null, x: number, y: number) => boolean} */
+  pointAt(box, x, y) {
+    const moved = box !== this.cursor;
+    this.cursor = box;
+    this.canvas.style.cursor = box ? "pointer" : "";
+    if (box) showTooltip(describeBox(box), x, y);
+    else hideTooltip();
+    if (moved) this.draw();
+    return moved;
+  }
+
+  /** @param {Box | null} box */
+  open(box) {
+    if (box) this.actions.zoom(box.frame.address(box.skipped), box.frame.id);
+  }
+
+  /** @param {Box} box */
+  moveTo(box) {
+    const { port } = this;
+    const y = depthOf(box) * LEVEL_HEIGHT;
+    this.mouse = null;
+    port.scrollTop = Math.min(y, Math.max(port.scrollTop, y + LEVEL_HEIGHT - port.clientHeight));
+    const { left, top } = port.getBoundingClientRect();
+    this.pointAt(box, left + box.x, top + y - port.scrollTop + 6);
+  }
+
+  /** The boxes of the selected function, at any depth. */
+  selectedBoxes() {
+    if (view.selected < 0) return [];
+    if (!this.layout.boxesOf(view.selected).length)
+      this.extendTo(this.root.widest(view.selected).depth * LEVEL_HEIGHT);
+    return this.layout.boxesOf(view.selected);
+  }
+
+  /** Scrolls to the selected function's widest frame, unless one of its frames is in sight. */
+  revealSelection() {
+    const tops = this.selectedBoxes().map((box) => depthOf(box) * LEVEL_HEIGHT);
+    const { scrollTop, clientHeight } = this.port;
+    if (
+      tops.length &&
+      !tops.some((top) => top >= scrollTop && top + LEVEL_HEIGHT <= scrollTop + clientHeight)
+    )
+      this.port.scrollTop = tops[0] - clientHeight / 2;
+  }
+
+  /** Puts the cursor on the selected function, and zooms if none of its frames is drawn. */
+  goToSelection() {
+    const hidden = view.selected >= 0 && !this.selectedBoxes().length && this.root.widest(view.selected);
+    if (hidden && hidden.id === view.selected) this.actions.zoom(hidden.address(), hidden.id);
+    const [box] = this.selectedBoxes();
+    if (box) this.moveTo(box);
+  }
+
+  /** @param {KeyboardEvent} event */
+  onKey(event) {
+    const { levels, zoomed } = this.layout;
+    const from = this.cursor ?? this.selectedBoxes()[0] ?? levels[zoomed.depth][0];
+    const depth = depthOf(from);
+    const place = levels[depth].indexOf(from);
+    /** @type {(level: Box[] | undefined) => Box | undefined} */
+    const inLine = (level) =>
+      level?.find(({ x, width }) => from.x < x + width - 1e-6 && x < from.x + from.width);
+    /** @type {Record<string, Box | undefined>} */
+    const targets = {
+      ArrowLeft: levels[depth][place - 1],
+      ArrowRight: levels[depth][place + 1],
+      ArrowUp: inLine(levels[depth - 1]),
+      ArrowDown: inLine(levels[depth + 1]),
+      Enter: from,
+    };
+    if (!(event.key in targets)) return;
+    event.preventDefault();
+    this.mouse = null;
+    if (event.key === "Enter") {
+      this.open(from);
+      return this.moveTo(this.layout.levels[depth]?.[0] ?? this.layout.levels[0][0]);
+    }
+    const to = targets[event.key] ?? from;
+    this.moveTo(to);
+    if (to.skipped === undefined) this.actions.reach(to.frame.id);
+  }
 }

@@ -1,137 +1,241 @@
-// The flame graph's tree: the chosen threads' rows merged, top-down or inverted. A frame's children
-// are worked out only when it is wide enough to be drawn, so the size of the profile hardly matters.
-import { profile, rows, threadRows } from "./data.js";
+// The trees that flame graphs show. A frame's children are worked out only when it is wide enough to be
+// drawn, so the size of the profile hardly matters.
+import { KINDS, functionKinds, nameOf, profile, steps } from "./data.js";
+import { functionKey, functionOfKey } from "./state.js";
 
-const oldRoot = profile.comparison ? (threadRows.get(0) ?? -1) : -1;
-const oldEnd = oldRoot < 0 ? -1 : rows.end[oldRoot];
+/**
+ * @typedef {import("./scope.js").Scope} Scope
+ * @typedef {ReturnType<Scope["locate"]>} Matches
+ */
+
+const HASH_LENGTH = 5;
+
+/** @type {string[]} */
+const nameHashes = [];
+
+/** @param {number} id */
+function nameHash(id) {
+  if (id in nameHashes) return nameHashes[id];
+  let hash = 0x811c9dc5;
+  for (const letter of nameOf(id)) hash = Math.imul(hash ^ letter.charCodeAt(0), 0x1000193);
+  return (nameHashes[id] = ((hash >>> 0) % 36 ** HASH_LENGTH).toString(36).padStart(HASH_LENGTH, "0"));
+}
 
 export class Frame {
   /**
+   * @param {Scope} scope
    * @param {Frame | null} parent
-   * @param {number} label -1 at the root.
-   * @param {boolean} inverted
+   * @param {number} id Its function, or -1 at a root that stands for all.
    */
-  constructor(parent, label, inverted) {
+  constructor(scope, parent, id, kind = functionKinds[id]) {
+    this.scope = scope;
     this.parent = parent;
-    this.label = label;
-    this.inverted = inverted;
+    this.id = id;
+    this.kind = kind;
     /** @type {number} */
     this.depth = parent ? parent.depth + 1 : 0;
     this.total = 0;
     /** In a comparison, the old profile's part of the total. */
     this.old = 0;
-    /** The rows that it merges. @type {number[]} */
-    this.members = [];
-    /** For each, the row that gives its weight: itself, or if inverted its stack's leaf. @type {number[]} */
-    this.origins = inverted ? [] : this.members;
     /** @type {Frame[] | null} */
     this.known = null;
   }
 
-  /** @type {(roots: number[], inverted: boolean) => Frame} */
-  static root(roots, inverted) {
-    const frame = new Frame(null, -1, inverted);
-    for (const root of roots) {
-      if (!inverted) frame.add(root, root);
-      else for (let row = root + 1; row < rows.end[root]; row++) if (rows.self[row]) frame.add(row, row);
+  /** @returns {Frame[]} */
+  findChildren() {
+    return [];
+  }
+
+  /** The weight of its stacks that have a match here or further on. @type {(matches: Matches) => number} */
+  matched({ marks }) {
+    return marks[this.id] * this.total;
+  }
+
+  /** The widest frame of a function at any depth, or this one if there is none. @type {(id: number) => Frame} */
+  widest(id) {
+    return this.children.find((child) => child.id === id) ?? this;
+  }
+
+  /** The widest first. @returns {Frame[]} */
+  get children() {
+    return (this.known ??= this.findChildren().sort((a, b) => b.total - a.total));
+  }
+
+  /** From the root to this one. */
+  get path() {
+    const frames = [];
+    for (let frame = /** @type {Frame | null} */ (this); frame; frame = frame.parent) frames.push(frame);
+    return frames.reverse();
+  }
+
+  /** Made of names alone, so that it means the same in another recording.
+   * @param {number} [skipped] For its small children: how many wider ones there are. */
+  address(skipped) {
+    if (!this.parent && skipped === undefined) return "";
+    const hashes = this.path.slice(1).map(({ id, kind }) => nameHash(id) + kind);
+    return `${this.parent ? functionKey(this.id) : ""}*${skipped ?? ""}*${hashes.join("")}`;
+  }
+
+  /** The frame at an address. If its path is gone, the widest frame of its function.
+   * @type {(address: string) => {frame: Frame, skipped?: number}} */
+  find(address) {
+    const [, key = address, skipped, path] = /^(.*)\*(\d*)\*(\w*)$/.exec(address) ?? [];
+    const id = key ? functionOfKey(key) : this.id;
+    /** @type {Frame | undefined} */
+    let frame = this;
+    for (const step of path?.match(new RegExp(`.{${HASH_LENGTH + 1}}`, "g")) ?? []) {
+      /** @type {Frame[]} */
+      const named = frame?.children.filter((child) => step.startsWith(nameHash(child.id))) ?? [];
+      const alike = named.filter(({ kind }) => step.endsWith(String(kind)));
+      frame = alike.find((child) => child.id === id) ?? alike[0] ?? named[0];
     }
+    if (frame?.id !== id) return { frame: this.widest(id) };
+    return skipped && Number(skipped) < frame.children.length
+      ? { frame, skipped: Number(skipped) }
+      : { frame };
+  }
+}
+
+/** Callers above their callees. */
+export class TopDownFrame extends Frame {
+  /** The rows that it merges. @type {number[]} */
+  members = [];
+
+  /** @param {Scope} scope */
+  static root(scope) {
+    return new TopDownFrame(scope, null, -1).add(0);
+  }
+
+  /** @param {number} row */
+  add(row) {
+    this.members.push(row);
+    this.total += this.scope.weights.total[row];
+    this.old += this.scope.oldWeights?.total[row] ?? 0;
+    return this;
+  }
+
+  findChildren() {
+    const [{ id, step, end }, { total }] = [this.scope.tree, this.scope.weights];
+    /** @type {Map<number, TopDownFrame>} */
+    const children = new Map();
+    for (const member of this.members)
+      for (let row = member + 1; row < end[member]; row = end[row]) {
+        if (!total[row]) continue;
+        const kind = steps.kind[step[row]];
+        const key = id[row] * KINDS.length + kind;
+        let child = children.get(key);
+        if (!child) children.set(key, (child = new TopDownFrame(this.scope, this, id[row], kind)));
+        child.add(row);
+      }
+    return [...children.values()];
+  }
+
+  /** @param {Matches} matches */
+  matched({ below }) {
+    return this.members.reduce((sum, row) => sum + below[row], 0);
+  }
+
+  /** @param {number} subject */
+  widest(subject) {
+    const [{ id, step, parent }, { total }] = [this.scope.tree, this.scope.weights];
+    const rows = [];
+    const heaviest = this.scope.outermostRows(subject).sort((a, b) => total[b] - total[a])[0];
+    for (let row = heaviest; row; row = parent[row]) rows.push(row);
+    return rows.reduceRight(
+      (frame, row) =>
+        frame.children.find((child) => child.id === id[row] && child.kind === steps.kind[step[row]]) ?? frame,
+      /** @type {Frame} */ (this),
+    );
+  }
+}
+
+/** Callees above their callers. A function is one frame, whether it was inlined or called. */
+export class InvertedFrame extends Frame {
+  /** The rows that it merges, and for each the row further down that gives its weight. */
+  members = /** @type {number[]} */ ([]);
+  origins = /** @type {number[]} */ ([]);
+  /** Which weight of an origin counts. @type {"self" | "total"} */
+  measure = "self";
+
+  /** All stacks, from their leaves. @param {Scope} scope */
+  static root(scope) {
+    const frame = new InvertedFrame(scope, null, -1);
+    const { self } = scope.weights;
+    for (let row = 0; row < self.length; row++) if (self[row]) frame.add(row, row);
+    return frame;
+  }
+
+  /** The stacks that hold a function, from its outermost frame in each. @type {(scope: Scope, id: number) => Frame} */
+  static callers(scope, id) {
+    const frame = new InvertedFrame(scope, null, id);
+    frame.measure = "total";
+    for (const row of scope.outermostRows(id)) frame.add(row, row);
     return frame;
   }
 
   /** @type {(member: number, origin: number) => void} */
   add(member, origin) {
-    const weight = this.inverted ? rows.self[origin] : rows.total[origin];
+    const { weights, oldWeights } = this.scope;
     this.members.push(member);
-    if (this.inverted) this.origins.push(origin);
-    this.total += weight;
-    if (origin >= oldRoot && origin < oldEnd) this.old += weight;
+    this.origins.push(origin);
+    this.total += weights[this.measure][origin];
+    if (oldWeights) this.old += oldWeights[this.measure][origin];
   }
 
-  /** The widest first. @returns {Frame[]} */
-  get children() {
-    if (this.known) return this.known;
-    /** @type {Map<number, Frame>} */
-    const byLabel = new Map();
-    /** @type {(member: number, origin: number) => void} */
-    const add = (member, origin) => {
-      const label = rows.label[member];
-      let child = byLabel.get(label);
-      if (!child) byLabel.set(label, (child = new Frame(this, label, this.inverted)));
-      child.add(member, origin);
-    };
+  findChildren() {
+    const { id, step, parent } = this.scope.tree;
+    /** @type {Map<number, InvertedFrame>} */
+    const children = new Map();
     this.members.forEach((member, i) => {
-      const caller = this.parent ? rows.parent[member] : member;
-      if (!this.inverted)
-        for (let row = member + 1; row < rows.end[member]; row = rows.end[row]) add(row, row);
-      else if (rows.parent[caller] >= 0) add(caller, this.origins[i]);
+      const row = this.id < 0 ? member : parent[member];
+      if (!row) return;
+      let child = children.get(id[row]);
+      if (!child) {
+        children.set(id[row], (child = new InvertedFrame(this.scope, this, id[row], steps.kind[step[row]])));
+        child.measure = this.measure;
+      }
+      if (child.kind !== steps.kind[step[row]]) child.kind = functionKinds[child.id];
+      child.add(row, this.origins[i]);
     });
-    return (this.known = [...byLabel.values()].sort((a, b) => b.total - a.total));
+    return [...children.values()];
   }
 
-  /** Short however deep the frame is: a row on its path, and its depth. */
-  get address() {
-    return this.parent ? `${this.origins[0]}.${this.depth}` : "";
-  }
-
-  /** The frame at an address, or as far along its path as this tree goes. @param {string} address */
-  find(address) {
-    const [origin, depth] = address.split(".").map(Number);
-    const path = [];
-    for (let row = origin; address && rows.parent[row] >= 0; row = rows.parent[row])
-      path.push(rows.label[row]);
-    /** @type {Frame} */
-    let frame = this;
-    for (const label of (this.inverted ? path : path.reverse()).slice(0, depth)) {
-      const child = frame.children.find((candidate) => candidate.label === label);
-      if (!child) break;
-      frame = child;
-    }
-    return frame;
+  /** @param {Matches} matches */
+  matched({ above }) {
+    const weights = this.scope.weights[this.measure];
+    return this.members.reduce((sum, row, i) => sum + above[row] * weights[this.origins[i]], 0);
   }
 }
 
-/** A frame where it is drawn. With no frame, it stands for siblings that are too narrow to draw.
- * @typedef {{frame: Frame | null, x: number, width: number}} Box */
+/** Callers where there are no stacks. A frame is divided as the arcs into its function are. */
+class ArcFrame extends Frame {
+  /** @type {{first: Int32Array, next: Int32Array} | undefined} */
+  arcsInto;
 
-const NARROWEST = 1.5;
-
-/** The boxes of each level, with one frame and its ancestors at the full width. */
-export class Layout {
-  /** @param {Frame} zoomed @param {number} width */
-  constructor(zoomed, width) {
-    this.zoomed = zoomed;
-    this.scale = width / (zoomed.total || 1);
-    this.complete = false;
-    /** @type {Box[][]} */
-    this.levels = [];
-    for (let frame = /** @type {Frame | null} */ (zoomed); frame; frame = frame.parent)
-      this.levels.push([{ frame, x: 0, width }]);
-    this.levels.reverse();
+  findChildren() {
+    const { arcs, inclusive } = this.scope;
+    const arcsInto = this.arcsInto ?? arcs.listsBy(arcs.callee);
+    const passed = new Set(this.path.map(({ id }) => id));
+    const into = [];
+    for (let link = arcsInto.first[this.id]; link; link = arcsInto.next[link - 1]) into.push(link - 1);
+    const whole = Math.max(
+      inclusive[this.id],
+      into.reduce((sum, arc) => sum + arcs.cost[arc], 0),
+    );
+    return into
+      .filter((arc) => arcs.cost[arc] && !passed.has(arcs.caller[arc]))
+      .map((arc) =>
+        Object.assign(new ArcFrame(this.scope, this, arcs.caller[arc]), {
+          total: (this.total / whole) * arcs.cost[arc],
+          arcsInto,
+        }),
+      );
   }
+}
 
-  /** @param {number} depth */
-  extendTo(depth) {
-    while (!this.complete && this.levels.length <= depth) {
-      const level = this.levels[this.levels.length - 1].flatMap((box) => this.boxesUnder(box));
-      if (level.length) this.levels.push(level);
-      else this.complete = true;
-    }
-  }
-
-  /** @param {Box} box */
-  boxesUnder({ frame, x }) {
-    /** @type {Box[]} */
-    const boxes = [];
-    let rest = 0;
-    for (const child of frame?.children ?? []) {
-      const width = child.total * this.scale;
-      if (width < NARROWEST) {
-        rest += width;
-      } else {
-        boxes.push({ frame: child, x, width });
-        x += width;
-      }
-    }
-    return rest < NARROWEST / 2 ? boxes : [...boxes, { frame: null, x, width: rest }];
-  }
+/** All the callers of a function. The root is as wide as its inclusive cost. @type {(scope: Scope, id: number) => Frame} */
+export function callersOf(scope, id) {
+  if (id < 0) return new Frame(scope, null, id);
+  if (!scope.exact || !profile.estimated) return InvertedFrame.callers(scope, id);
+  return Object.assign(new ArcFrame(scope, null, id), { total: scope.inclusive[id] });
 }

@@ -1,11 +1,12 @@
 // The call graph around one function: callers to its left, callees to its right.
 import { functionColour } from "./colours.js";
 import { briefNameOf, moduleOf, nameOf } from "./data.js";
-import { byId, counted, fitted, grouped, html, percent, svg } from "./dom.js";
+import { actOnKey, byId, compact, counted, grouped, html, percent, svg } from "./dom.js";
+import { distinctLabels, ruler } from "./labels.js";
 import { change, functionKey, view } from "./state.js";
 
 /**
- * @typedef {import("./data.js").Arc} Arc
+ * @typedef {import("./scope.js").Arc} Arc
  * @typedef {{ids: number[], arcs: Arc[], omitted: number, outward: "caller" | "callee"}} Rank
  *   A column of functions, and the arcs between it and the column nearer the centre.
  */
@@ -15,11 +16,16 @@ const NODE_PITCH = 50;
 const GRAPH_MARGIN = 14;
 const LOOP_ROOM = 34;
 const WIDE_GRAPH = 1200;
+const [NARROWEST_NODE, WIDEST_NODE] = [150, 320];
+/** Between columns, besides the widest label. */
+const TRUNK_ROOM = 46;
 /** How many functions a column shows, by its distance from the centre. */
 const RANK_LIMITS = [1, 100, 14];
 
 const graphPort = byId("graph");
-const ruler = /** @type {CanvasRenderingContext2D} */ (document.createElement("canvas").getContext("2d"));
+
+/** The function that it was last scrolled for. */
+let centred = -1;
 
 /** @type {(arcs: Arc[], nearer: number[], outward: Rank["outward"], limit: number) => Rank} */
 function nextRank(arcs, nearer, outward, limit) {
@@ -37,23 +43,52 @@ function nextRank(arcs, nearer, outward, limit) {
   };
 }
 
+/** Several arcs that share a line, as one. @type {(arcs: Arc[]) => Arc} */
+const sumOf = (arcs) =>
+  arcs.reduce((sum, arc) => ({
+    ...sum,
+    cost: sum.cost + arc.cost,
+    calls: sum.calls === null ? null : sum.calls + Number(arc.calls),
+    tailCalls: sum.tailCalls + arc.tailCalls,
+    plain: sum.plain || arc.plain,
+    tail: sum.tail || arc.tail,
+    inlined: sum.inlined || arc.inlined,
+    cycle: sum.cycle || arc.cycle,
+  }));
+
 /** @param {Arc} arc */
-function arcWords(arc) {
-  const kind = arc.tail ? "tail call" : arc.inlined ? "inlined" : "";
-  const calls = arc.calls === null ? "" : counted(arc.calls, kind || "call");
-  return [arc.cost ? percent(arc.cost, view.scope.total) : "", arc.cycle ? "cycle" : "", calls || kind];
+function callWords({ calls, tailCalls, plain, tail, inlined }) {
+  const kinds = [tail && "tail call", inlined && "inlined"].filter(Boolean);
+  if (calls === null)
+    return `${kinds.length && Number(plain) + kinds.length > 1 ? "partly " : ""}${kinds.join(", ")}`;
+  if (tailCalls && tailCalls < calls) return `${counted(calls, "call")}, ${compact(tailCalls)} tail`;
+  return counted(calls, tailCalls ? "tail call" : "call");
 }
+
+/** Above its line and below. @param {Arc} arc */
+const arcWords = (arc) => [
+  [arc.cost && percent(arc.cost, view.scope.total), arc.cycle && "cycle"].filter(Boolean).join(" "),
+  callWords(arc),
+];
+
+/** The arcs fan out near the centre, so one label at each outer function has their sum. @type {(rank: Rank, id: number) => string[]} */
+const wordsAt = (rank, id) => arcWords(sumOf(rank.arcs.filter((arc) => arc[rank.outward] === id)));
 
 /** @type {(arc: Arc, ...parts: SVGElement[]) => SVGElement} */
 function arcGroup(arc, ...parts) {
-  const classes = /** @type {const} */ (["tail", "inlined", "cycle"]).filter((name) => arc[name]);
-  const calls = arc.calls === null ? "" : `, ${grouped(arc.calls)} calls`;
+  const { caller, callee, cost, calls, tailCalls, plain, tail, inlined, cycle } = arc;
+  const classes = ["arc", tail && !plain && "tail", inlined && "inlined", cycle && "cycle"];
+  const counts = [
+    `cost ${grouped(cost)}`,
+    calls !== null && `${grouped(calls)} calls`,
+    tailCalls && `${grouped(tailCalls)} of them tail calls`,
+  ];
   const title = svg(
     "title",
     {},
-    `${nameOf(arc.caller)} → ${nameOf(arc.callee)}\ncost ${grouped(arc.cost)}${calls}`,
+    `${nameOf(caller)} → ${nameOf(callee)}\n${counts.filter(Boolean).join(", ")}`,
   );
-  return svg("g", { class: ["arc", ...classes].join(" ") }, title, ...parts);
+  return svg("g", { class: classes.filter(Boolean).join(" ") }, title, ...parts);
 }
 
 /**
@@ -66,8 +101,7 @@ function elbow([x1, y1], [x2, y2], trunk) {
   return `M${x1} ${y1}H${trunk - radius}q${radius} 0 ${radius} ${rise}V${y2 - rise}q0 ${rise} ${radius} ${rise}H${x2}`;
 }
 
-/** The arcs fan out near the centre, so each one's label lies at its outer end.
- * @type {(arc: Arc, from: number[], to: number[], rank: Rank, labelled: boolean) => SVGElement} */
+/** @type {(arc: Arc, from: number[], to: number[], rank: Rank, labelled: boolean) => SVGElement} */
 function drawArc(arc, [x1, y1], [x2, y2], rank, labelled) {
   const toCallee = rank.outward === "callee";
   const bend = Math.min(44, (x2 - x1) / 3);
@@ -76,21 +110,21 @@ function drawArc(arc, [x1, y1], [x2, y2], rank, labelled) {
     ? elbow([x1, y1], [x2 - 7, y2], (start + end) / 2)
     : `M${x1} ${y1}H${start}C${start + bend * 0.6} ${y1} ${end - bend * 0.6} ${y2} ${end} ${y2}H${x2 - 7}`;
   const thickness = 1 + 3.5 * Math.sqrt(Math.min(1, arc.cost / (view.scope.inclusive[view.subject] || 1)));
-  const [share, cycle, detail] = labelled ? arcWords(arc) : [];
+  const [share = "", detail = ""] = labelled ? wordsAt(rank, arc[rank.outward]) : [];
   const at = toCallee ? { x: x2 - 11, "text-anchor": "end" } : { x: x1 + 7 };
   const y = toCallee ? y2 : y1;
   return arcGroup(
     arc,
     svg("path", { d, "stroke-width": thickness }),
     svg("path", { class: "head", d: `M${x2} ${y2}l-8 -4.5v9z` }),
-    svg("text", { ...at, y: y - 6 }, [share, cycle].filter(Boolean).join(" ")),
-    svg("text", { ...at, y: y + 14, class: "faint" }, detail ?? ""),
+    svg("text", { ...at, y: y - 6 }, share),
+    svg("text", { ...at, y: y + 14, class: "faint" }, detail),
   );
 }
 
 /** @type {(arc: Arc, x: number, y: number) => SVGElement} */
 function drawLoop(arc, x, y) {
-  const [share, , detail] = arcWords(arc);
+  const [share, detail] = arcWords({ ...arc, cycle: false });
   return arcGroup(
     { ...arc, cycle: true },
     svg("path", { d: `M${x + 22} ${y}c0 -20 -44 -22 -44 -7`, "stroke-width": 1.5 }),
@@ -103,9 +137,9 @@ function drawLoop(arc, x, y) {
   );
 }
 
-/** @type {(id: number, x: number, y: number, width: number, column: number) => SVGElement} */
-function drawNode(id, x, y, width, column) {
-  const { self, inclusive, total, cycle } = view.scope;
+/** @type {(id: number, label: string, corner: number[], width: number, column: number) => SVGElement} */
+function drawNode(id, label, [x, y], width, column) {
+  const { self, inclusive, total, arcs } = view.scope;
   const costs = `${percent(inclusive[id], total)} · self ${percent(self[id], total)}`;
   const node = svg(
     "g",
@@ -126,9 +160,9 @@ function drawNode(id, x, y, width, column) {
       rx: 1.5,
       fill: functionColour(id),
     }),
-    svg("text", { x: 15, y: 17 }, fitted(ruler, briefNameOf(id), width - 22)),
+    svg("text", { x: 15, y: 17 }, label),
     svg("text", { x: 15, y: 32, class: "faint" }, costs),
-    cycle[id]
+    arcs.cycle[id]
       ? svg("text", { x: width - 16, y: 33, class: "loop" }, "↻", svg("title", {}, "In a cycle"))
       : "",
   );
@@ -155,25 +189,45 @@ function findRanks(reach) {
   return { ranks, loop };
 }
 
+/** Where the pane is too narrow for the boxes and labels, it scrolls. @param {Rank[]} ranks @param {number} count @param {number} across */
+function measureColumns(ranks, count, across) {
+  const words = ranks.flatMap((rank) =>
+    rank.arcs.length ? rank.ids.flatMap((id) => wordsAt(rank, id)) : [],
+  );
+  const gap = Math.round(
+    TRUNK_ROOM + (Math.max(40, ...words.map((text) => ruler.measureText(text).width)) * 11) / 12,
+  );
+  const nodeWidth = Math.max(
+    NARROWEST_NODE,
+    Math.min(WIDEST_NODE, (across - 2 * GRAPH_MARGIN + gap) / count - gap),
+  );
+  const needed = count * (nodeWidth + gap) - gap;
+  const width = Math.max(across, needed + 2 * GRAPH_MARGIN);
+  return { width, left: (width - needed) / 2, gap, nodeWidth };
+}
+
 export function drawGraph() {
   if (view.subject < 0)
     return graphPort.replaceChildren(html("p", { class: "empty" }, "The profile is empty."));
-  const [width, room] = [Math.max(graphPort.offsetWidth - 12, 600), graphPort.offsetHeight];
-  const { ranks, loop } = findRanks(width > WIDE_GRAPH ? 2 : 1);
+  const [across, room] = [graphPort.offsetWidth - 12, graphPort.offsetHeight - 12];
+  const { ranks, loop } = findRanks(across > WIDE_GRAPH ? 2 : 1);
   const columnsShown = [...ranks.keys()]
     .filter((column) => ranks.get(column)?.ids.length)
     .sort((a, b) => a - b);
-  const gap = view.scope.calls ? 128 : 112;
-  const nodeWidth = Math.min(280, (width - 2 * GRAPH_MARGIN + gap) / columnsShown.length - gap);
-  const left = (width - columnsShown.length * (nodeWidth + gap) + gap) / 2;
-  ruler.font = `12px ${getComputedStyle(graphPort).fontFamily}`;
+  const { width, left, gap, nodeWidth } = measureColumns([...ranks.values()], columnsShown.length, across);
+  const ids = [...new Set([...ranks.values()].flatMap((rank) => rank.ids))];
+  const labels = distinctLabels(
+    ruler,
+    ids.map((id) => ({ brief: briefNameOf(id), whole: nameOf(id) })),
+    nodeWidth - 22,
+  );
   /** @type {(column: number, id: number) => number[]} */
   const corner = (column, id) => {
-    const ids = ranks.get(column)?.ids ?? [];
-    const top = Math.max(column || !loop ? GRAPH_MARGIN : LOOP_ROOM, (room - ids.length * NODE_PITCH) / 2);
+    const peers = ranks.get(column)?.ids ?? [];
+    const top = Math.max(column || !loop ? GRAPH_MARGIN : LOOP_ROOM, (room - peers.length * NODE_PITCH) / 2);
     return [
       left + columnsShown.indexOf(column) * (nodeWidth + gap),
-      Math.round(top + ids.indexOf(id) * NODE_PITCH),
+      Math.round(top + peers.indexOf(id) * NODE_PITCH),
     ];
   };
   const arcLayer = svg("g");
@@ -190,7 +244,7 @@ export function drawGraph() {
     }
     for (const id of rank.ids) {
       const [x, y] = corner(column, id);
-      picture.append(drawNode(id, x, y, nodeWidth, column));
+      picture.append(drawNode(id, labels[ids.indexOf(id)], [x, y], nodeWidth, column));
       height = Math.max(height, y + NODE_PITCH + (rank.omitted ? GRAPH_MARGIN : 0));
       if (!column && loop) picture.append(drawLoop(loop, x + nodeWidth / 2, y));
       if (rank.omitted && id === rank.ids.at(-1))
@@ -205,7 +259,8 @@ export function drawGraph() {
   }
   picture.setAttribute("height", String(height));
   graphPort.replaceChildren(picture);
-  graphPort.scrollTop = 0;
+  if (centred !== view.subject) graphPort.scrollTo(corner(0, view.subject)[0] + (nodeWidth - across) / 2, 0);
+  centred = view.subject;
 }
 
 /** @type {(column: number) => SVGElement[]} */
@@ -221,15 +276,11 @@ graphPort.onkeydown = (event) => {
   const node = event.target instanceof SVGElement ? event.target : nodesIn(0)[0];
   const column = Number(node?.dataset.column);
   const place = nodesIn(column).indexOf(node);
-  /** @type {Record<string, () => unknown>} */
-  const actions = {
+  actOnKey(event, {
     ArrowLeft: () => focusNode(column - 1),
     ArrowRight: () => focusNode(column + 1),
     ArrowUp: () => focusNode(column, place - 1),
     ArrowDown: () => focusNode(column, place + 1),
     Enter: () => node?.dispatchEvent(new MouseEvent("click")),
-  };
-  if (!(event.key in actions)) return;
-  event.preventDefault();
-  actions[event.key]();
+  });
 };

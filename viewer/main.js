@@ -1,25 +1,29 @@
 // The header's controls, the panes and the keys that work everywhere.
+import { startChoosers } from "./choosers.js";
 import { readPalette } from "./colours.js";
 import { briefNameOf, moduleOf, profile } from "./data.js";
-import { byId, html, percent, svg } from "./dom.js";
-import { startFlame } from "./flame.js";
+import { actOnKey, byId, percent, svg } from "./dom.js";
+import { drawCallers, startFlames, toggleInlined } from "./flame_panes.js";
 import { drawGraph } from "./graph.js";
 import { drawOverview, drawSummary } from "./overview.js";
-import { drawSource } from "./source.js";
-import { change, onChange, readAddress, state, view } from "./state.js";
+import { drawSource, startSource } from "./source.js";
+import { announceAll, change, followAddress, onChange, state, view } from "./state.js";
 import { startTable, stepTable } from "./table.js";
+import { startTimeline } from "./timeline.js";
 
 /** @type {Record<string, () => void>} */
-const TABS = { graph: drawGraph, source: drawSource, overview: drawOverview };
-const PANES = ["flame", "table", "detail"];
+const TABS = profile.comparison
+  ? { overview: drawOverview, callers: drawCallers }
+  : { graph: drawGraph, callers: drawCallers, source: drawSource, overview: drawOverview };
+const PANES = ["flame", "table", "detail", "timeline"];
+/** By the keys from 1 on. */
+const VIEWS = ["flame", "table", "graph", "source", "overview", "callers", "timeline"];
 
 const searchBox = /** @type {HTMLInputElement} */ (byId("search"));
-const threadBox = /** @type {HTMLSelectElement} */ (byId("thread"));
 const keysDialog = /** @type {HTMLDialogElement} */ (byId("keys"));
 const prefersDark = matchMedia("(prefers-color-scheme: dark)");
 
-const currentTab = () =>
-  profile.comparison ? "overview" : Object.hasOwn(TABS, state.tab) ? state.tab : "graph";
+const currentTab = () => (Object.hasOwn(TABS, state.tab) ? state.tab : Object.keys(TABS)[0]);
 const isDark = () => (state.theme ? state.theme === "dark" : prefersDark.matches);
 const switchTheme = () => change({ theme: isDark() ? "light" : "dark" }, "passing");
 
@@ -28,56 +32,38 @@ function applyTheme() {
   readPalette();
 }
 
-function listThreads() {
-  /** @type {Map<number, import("./data.js").Thread[]>} */
-  const processes = new Map();
-  for (const thread of [...profile.threads].sort((a, b) => b.total - a.total)) {
-    if (!processes.has(thread.pid)) processes.set(thread.pid, []);
-    processes.get(thread.pid)?.push(thread);
-  }
-  /** @type {(value: string, text: string, total: number) => HTMLElement} */
-  const option = (value, text, total) =>
-    html("option", { value }, `${text} · ${percent(total, profile.total)}`);
-  threadBox.append(html("option", { value: "" }, `All ${profile.threads.length} threads`));
-  for (const [pid, threads] of processes) {
-    const name = `${threads[0].process || "process"} ${pid}`;
-    const group = threadBox.appendChild(html("optgroup", { label: name }));
-    if (processes.size > 1 && threads.length > 1)
-      group.append(
-        option(
-          `p${pid}`,
-          `All of ${name}`,
-          threads.reduce((sum, { total }) => sum + total, 0),
-        ),
-      );
-    for (const thread of threads)
-      group.append(option(`t${thread.id}`, `${thread.name || "thread"} ${thread.tid}`, thread.total));
-  }
-  threadBox.hidden = profile.threads.length < 2 || Boolean(profile.comparison);
-  threadBox.onchange = () => change({ thread: threadBox.value });
-}
-
 function drawDetail() {
   const current = currentTab();
   for (const tab of Object.keys(TABS)) {
     byId(tab).hidden = tab !== current;
-    Object.assign(byId(`${tab}-tab`), {
-      ariaSelected: String(tab === current),
-      hidden: tab !== current && Boolean(profile.comparison),
-    });
+    Object.assign(byId(`${tab}-tab`), { ariaSelected: String(tab === current), hidden: false });
   }
   const subject =
     current === "overview" || view.subject < 0 ? [] : [briefNameOf(view.subject), moduleOf(view.subject)];
-  byId("subject").textContent = subject.filter(Boolean).join(" · ");
+  const isEstimate = current === "callers" && profile.estimated;
+  byId("subject").textContent = [isEstimate && "Estimated beyond the first callers", ...subject]
+    .filter(Boolean)
+    .join(" · ");
+  byId("code-views").hidden = true;
   if (byId(current).offsetWidth) TABS[current]();
 }
 
+function describeMatches() {
+  const { found, matches, scope } = view;
+  if (!found || !matches) return !found ? "searching…" : "problem" in found ? found.problem : "";
+  if (!matches.marks.includes(1)) return "no match";
+  // Estimated stacks leave small functions out, so the costliest match may be more than they show.
+  const least = scope.functions.reduce(
+    (most, id) => Math.max(most, matches.marks[id] * scope.inclusive[id]),
+    0,
+  );
+  return `${profile.estimated ? "≈" : ""}${percent(Math.max(matches.below[0], least), scope.total)} matched`;
+}
+
 function drawMatches() {
-  const { matches, scope } = view;
-  const share = matches && percent(scope.weightThrough(matches), scope.total);
-  const guess = profile.estimated ? "≈" : "";
-  byId("matched").textContent = !matches ? "" : matches.includes(1) ? `${guess}${share} matched` : "no match";
-  searchBox.value = state.search;
+  Object.assign(byId("matched"), { textContent: describeMatches(), ariaBusy: String(!view.found) });
+  byId("matched").classList.toggle("problem", Boolean(view.found && !view.matches));
+  if (searchBox.value !== state.search) searchBox.value = state.search;
 }
 
 function arrangePanes() {
@@ -100,12 +86,17 @@ const toggleFull = (pane) => change({ full: state.full ? "" : pane });
 /** Shows a view, and gives it the keys. @param {string} id */
 function goTo(id) {
   const isTab = id in TABS;
+  if (!isTab && (byId(`${id}-pane`)?.hidden ?? true)) return;
   change({ tab: isTab ? id : state.tab, full: state.full && (isTab ? "detail" : id) });
-  byId(id).focus();
+  const port = id === "source" ? byId(byId("lines").hidden ? "instructions" : "lines") : byId(id);
+  port.blur();
+  port.focus();
 }
 
 function leaveInnermost() {
-  const key = /** @type {const} */ (["full", "zoom", "search", "function"]).find((name) => state[name]);
+  const key = /** @type {const} */ (["full", "callers", "zoom", "search", "function", "time", "axis"]).find(
+    (name) => state[name],
+  );
   if (key) change({ [key]: "" });
 }
 
@@ -115,17 +106,16 @@ const SHORTCUTS = {
   "?": () => keysDialog.showModal(),
   Escape: leaveInnermost,
   i: () => change({ inverted: state.inverted ? "" : "1", zoom: "" }),
+  n: toggleInlined,
   t: switchTheme,
   f: () => toggleFull(PANES.find((pane) => byId(`${pane}-pane`).contains(document.activeElement)) ?? "flame"),
-  ...Object.fromEntries(["flame", "table", ...Object.keys(TABS)].map((id, i) => [i + 1, () => goTo(id)])),
+  ...Object.fromEntries(VIEWS.map((id, i) => [i + 1, () => goTo(id)])),
 };
 
 function startControls() {
   document.onkeydown = (event) => {
-    const typing = event.target === searchBox || event.target === threadBox || keysDialog.open;
-    if (typing || event.ctrlKey || event.metaKey || event.altKey || !(event.key in SHORTCUTS)) return;
-    event.preventDefault();
-    SHORTCUTS[event.key]();
+    const typing = event.target === searchBox || event.target instanceof HTMLSelectElement || keysDialog.open;
+    if (!typing) actOnKey(event, SHORTCUTS);
   };
   searchBox.oninput = () => change({ search: searchBox.value }, "passing");
   searchBox.onkeydown = ({ key }) => {
@@ -145,9 +135,9 @@ function startControls() {
   const divider = byId("divider");
   divider.onpointerdown = ({ pointerId }) => divider.setPointerCapture(pointerId);
   divider.onpointermove = ({ pointerId, clientY }) => {
-    const { top, height } = byId("main").getBoundingClientRect();
+    const { top } = byId("flame-pane").getBoundingClientRect();
     if (divider.hasPointerCapture(pointerId))
-      byId("main").style.setProperty("--above", `${(100 * (clientY - top)) / height}%`);
+      byId("main").style.setProperty("--above", `${(100 * (clientY - top)) / byId("main").offsetHeight}%`);
   };
 }
 
@@ -155,17 +145,20 @@ byId("main").classList.toggle("comparison", Boolean(profile.comparison));
 onChange((changed) => {
   if (changed("theme")) applyTheme();
   if (changed("full")) arrangePanes();
-  if (changed("thread")) drawSummary();
-  if (changed("thread", "search")) drawMatches();
-  if (changed("thread", "function", "tab", "theme")) drawDetail();
-  threadBox.value = state.thread;
+  if (changed("scope")) drawSummary();
+  if (changed("matches")) drawMatches();
 });
 if (profile.comparison) byId("overview-tab").textContent = "Details";
-listThreads();
+startChoosers();
 startControls();
-startFlame();
+startTimeline();
+startFlames();
 startTable();
-readAddress(true);
-prefersDark.onchange = () => readAddress(true);
-onhashchange = () => readAddress(false);
+startSource();
+onChange((changed) => {
+  if (changed("scope", "function", "tab", "code", "callers", "matches", "theme")) drawDetail();
+});
+announceAll();
+prefersDark.onchange = announceAll;
+onhashchange = followAddress;
 new ResizeObserver(drawDetail).observe(byId("detail-pane"));

@@ -1,5 +1,6 @@
 // The header's summary, and the panel on whole and cut stacks and on the run.
-import { briefNameOf, changes, profile } from "./data.js";
+import { verdictOf, wholeOfSides } from "./comparison.js";
+import { briefNameOf, changes, nameOf, profile } from "./data.js";
 import { byId, counted, duration, grouped, growth, html, percent, signed } from "./dom.js";
 import { change, view } from "./state.js";
 
@@ -7,41 +8,49 @@ const GOOD_SHARE = 0.99;
 
 /** The cut stacks of the chosen threads, by reason. */
 function cutsInScope() {
-  const cuts = profile.cuts.map(({ reason, remedy }) => {
-    const frame = `[cut: ${reason}]`;
-    return {
-      frame,
-      reason,
-      remedy,
-      weight: view.scope.inclusive[profile.functions.findIndex(([name]) => name === frame)],
-    };
-  });
+  const cuts = profile.cuts.map(({ id, reason, remedy }) => ({
+    frame: nameOf(id),
+    reason,
+    remedy,
+    weight: view.scope.inclusive[id],
+  }));
   const present = cuts.filter(({ weight }) => weight).sort((a, b) => b.weight - a.weight);
   return { cuts: present, whole: present.reduce((rest, { weight }) => rest - weight, view.scope.total) };
 }
 
 function describeTotal() {
-  const { comparison, unit, period_ns: period, event } = profile;
+  const [{ comparison }, { name, unit, unit_ns: period }] = [profile, profile.metrics[view.scope.metric]];
   if (comparison) {
     const { old_total: before, new_total: after } = comparison;
     return `${grouped(before)} → ${grouped(after)} ${unit} · ${signed(after - before)} · ${growth(before, after)}`;
   }
   const count = `${grouped(view.scope.total)} ${unit}`;
-  const time = `${duration(view.scope.total * period)} of ${event === "wall" ? "wall-clock" : "CPU"} time`;
-  return period ? `${count} · ${time}` : event ? `${count} of ${event}` : count;
+  const clock = name === "wall" ? "wall-clock" : /^(cpu|task-clock|$)/.test(name) ? "CPU" : name;
+  if (period) return `${count} · ${duration(view.scope.total * period)} of ${clock} time`;
+  return name && !name.startsWith(unit) ? `${count} (${name})` : count;
+}
+
+/** The share of whole stacks, on both sides of a comparison. */
+function drawQuality() {
+  /** @type {ReturnType<typeof wholeOfSides>} */
+  const sides = profile.comparison ? wholeOfSides() : [[cutsInScope().whole, view.scope.total]];
+  Object.assign(byId("quality"), {
+    hidden: profile.comparison ? !sides.length : !profile.marks_cuts || !view.scope.total,
+    textContent: `${sides.map(([whole, total]) => (whole === null ? "unknown" : percent(whole, total))).join(" → ")} whole stacks`,
+    className: sides.every(([whole, total]) => (whole ?? total) >= GOOD_SHARE * total) ? "chip" : "chip warn",
+  });
 }
 
 export function drawSummary() {
-  const command = profile.command || profile.input || (profile.comparison ? "Comparison" : "Profile");
+  const command =
+    view.scope.group.command ||
+    profile.command ||
+    profile.input ||
+    (profile.comparison ? "Comparison" : "Profile");
   document.title = `${command} – truestack`;
   Object.assign(byId("command"), { textContent: command, title: command });
   byId("summary").textContent = describeTotal();
-  const { whole } = cutsInScope();
-  Object.assign(byId("quality"), {
-    hidden: profile.whole === null,
-    textContent: `${percent(whole, view.scope.total)} whole stacks`,
-    className: whole >= GOOD_SHARE * view.scope.total ? "chip" : "chip warn",
-  });
+  drawQuality();
   Object.assign(byId("caveats"), {
     hidden: !profile.notes.length,
     textContent: counted(profile.notes.length, "note"),
@@ -83,15 +92,17 @@ function drawWholeness() {
 }
 
 function drawRun() {
-  const { command, start_ns: start, duration_ns: elapsed, period_ns: period, threads, comparison } = profile;
+  const { command, start_ns: start, duration_ns: elapsed, threads, comparison } = profile;
+  const period = profile.metrics[view.scope.metric].unit_ns;
   const processes = new Set(threads.map(({ pid }) => pid)).size;
   const facts = {
     Command: command,
+    Process: view.scope.group.command,
     Total: describeTotal(),
     Started:
       start && new Date(start / 1e6).toLocaleString(undefined, { dateStyle: "medium", timeStyle: "long" }),
     Elapsed: elapsed && duration(elapsed),
-    Rate: period && `${Math.round(1e9 / period)} Hz`,
+    Rate: period > 1 && `${Math.round(1e9 / period)} Hz`,
     Threads:
       !comparison &&
       threads.length > 1 &&
@@ -121,7 +132,7 @@ function drawChange() {
     const verdict = html(
       "span",
       { class: after > before ? "grew" : after < before ? "shrank" : "faint" },
-      growth(before, after),
+      (key === "inclusive" && verdictOf(view.selected)) || growth(before, after),
     );
     return [
       html("dt", {}, key[0].toUpperCase() + key.slice(1)),
@@ -134,7 +145,7 @@ function drawChange() {
 export function drawOverview() {
   byId("overview").replaceChildren(
     profile.comparison ? drawChange() : "",
-    profile.whole === null ? "" : drawWholeness(),
+    profile.marks_cuts && view.scope.total ? drawWholeness() : "",
     profile.notes.length
       ? section("Notes", html("ul", {}, ...profile.notes.map((note) => html("li", {}, note))))
       : "",

@@ -1,125 +1,118 @@
-// Costs for a choice of threads. Recursion counts once in each stack.
-import { INLINED, TAIL, exactGraph, labels, profile, rows, threadRows } from "./data.js";
+// The part of the profile that every pane shows: one metric, some threads and a range of time.
+import {
+  SOME_INLINED,
+  SOME_PLAIN,
+  SOME_TAIL,
+  arcsOfStacks,
+  costsOfCallGraph,
+  costsOfStacks,
+} from "./costs.js";
+import { amountsOf, callGraph, profile } from "./data.js";
+import { everyone } from "./threads.js";
+import { treeOf, weigh } from "./tree.js";
 
-/** @typedef {import("./data.js").Arc} Arc */
+/**
+ * @typedef {object} Arc
+ * @property {number} caller
+ * @property {number} callee
+ * @property {number} cost
+ * @property {number | null} calls
+ * @property {number} tailCalls
+ * @property {boolean} plain Some of it is, as with `tail` and `inlined`.
+ * @property {boolean} tail
+ * @property {boolean} inlined
+ * @property {boolean} cycle
+ */
 
-const MAX_KNOWN_ARCS = 50;
+/** In a comparison, the thread that has the old profile's stacks. */
+const OLD_THREAD = 0;
 
 export class Scope {
-  /** @param {string} choice "" for all, "p" and a process id, or "t" and a thread's id. */
-  constructor(choice) {
-    const chosen = profile.threads.filter(({ id, pid }) => [`t${id}`, `p${pid}`].includes(choice));
-    this.choice = choice;
-    /** Finding arcs takes a pass over every row, and each resize asks again. @type {Map<string, Arc[]>} */
-    this.knownArcs = new Map();
-    this.threads = new Set((chosen.length ? chosen : profile.threads).map(({ id }) => id));
-    this.roots = [...this.threads].map((id) => threadRows.get(id) ?? 0).sort((a, b) => a - b);
-    /** An exact graph knows no threads, so it serves only for all of them. */
-    this.graph = this.threads.size === profile.threads.length ? exactGraph : null;
-    this.total = this.graph ? profile.total : this.roots.reduce((sum, root) => sum + rows.total[root], 0);
-    const costs = this.graph ?? costsUnder(this.roots);
-    this.self = costs.self;
-    this.inclusive = costs.inclusive;
-    this.cycle = costs.cycle;
-    this.calls = this.graph?.calls ?? null;
-    this.functions = [...profile.functions.keys()].filter((id) => this.inclusive[id] || this.calls?.[id]);
-    this.hottest = this.functions.reduce(
-      (best, id) => (best < 0 || this.self[id] > this.self[best] ? id : best),
-      -1,
-    );
+  /**
+   * @param {number} metric
+   * @param {import("./threads.js").Group} group
+   * @param {import("./tree.js").Range | null} range
+   * @param {boolean} inlined Whether inlined frames are shown.
+   */
+  constructor(metric, group, range, inlined) {
+    const { samples } = amountsOf(metric);
+    this.metric = metric;
+    this.group = group;
+    this.range = range;
+    this.tree = treeOf(inlined);
+    this.weights = weigh(this.tree, samples, group.threads, range);
+    this.oldWeights = profile.comparison && weigh(this.tree, samples, [OLD_THREAD], null);
+    this.exact = this.exactPart();
+    this.total = this.exact?.total ?? this.weights.total[0];
+    const exact = callGraph && this.exact && costsOfCallGraph(callGraph, this.exact);
+    const [self, inclusive] = exact ? [exact.self, exact.inclusive] : costsOfStacks(this.tree, this.weights);
+    this.self = self;
+    this.inclusive = inclusive;
+    this.calls = exact && profile.has_calls ? exact.calls : null;
+    this.knownArcs = exact?.arcs;
+    this.functions = [...profile.functions.keys()].filter((id) => inclusive[id] || this.calls?.[id]);
+    this.hottest = this.functions.reduce((best, id) => (best < 0 || self[id] > self[best] ? id : best), -1);
   }
 
-  /** The weight of the stacks that hold a marked function. @param {Uint8Array} marks */
-  weightThrough(marks) {
-    let weight = 0;
-    for (const root of this.roots)
-      for (let row = root + 1; row < rows.end[root];) {
-        const found = marks[labels.id[rows.label[row]]];
-        if (found) weight += rows.total[row];
-        row = found ? rows.end[row] : row + 1;
-      }
-    return weight;
+  /** A call graph has no times, and may not tell threads apart. It serves if it has just what the stacks have.
+   * @returns {import("./costs.js").ExactPart | null} */
+  exactPart() {
+    if (!callGraph || this.range) return null;
+    const { costs, arcs } = amountsOf(this.metric);
+    const owners = new Uint8Array(profile.threads.length + 1).fill(Number(this.group === everyone));
+    for (const thread of this.group.threads) owners[thread + 1] = 1;
+    const total = callGraph.costs.owner.reduce((sum, owner, i) => sum + owners[owner] * costs[i], 0);
+    return this.group === everyone || total === this.weights.total[0] ? { costs, arcs, owners, total } : null;
+  }
+
+  /** Only the call graph's pane needs those of stacks. */
+  get arcs() {
+    return (this.knownArcs ??= arcsOfStacks(this.tree, this.weights));
   }
 
   /** The arcs into or out of the functions, the costliest first. @param {number[]} ids */
   arcsAround(ids) {
-    const key = ids.join();
-    if (this.knownArcs.size > MAX_KNOWN_ARCS) this.knownArcs.clear();
-    this.knownArcs.set(key, this.knownArcs.get(key) ?? this.findArcs(ids));
-    return this.knownArcs.get(key) ?? [];
-  }
-
-  /** @param {number[]} ids */
-  findArcs(ids) {
     const marks = new Uint8Array(profile.functions.length);
     for (const id of ids) marks[id] = 1;
-    const arcs = this.graph?.arcs.filter((arc) => marks[arc.caller] || marks[arc.callee]);
-    return (arcs ?? arcsUnder(this.roots, marks)).sort(
-      (a, b) => b.cost - a.cost || (b.calls ?? 0) - (a.calls ?? 0),
-    );
+    const { count, flags, caller, callee, cost, calls, tailCalls } = this.arcs;
+    /** @type {Arc[]} */
+    const found = [];
+    for (let arc = 0; arc < count; arc++)
+      if (flags[arc] && (marks[caller[arc]] || marks[callee[arc]]))
+        found.push({
+          caller: caller[arc],
+          callee: callee[arc],
+          cost: cost[arc],
+          calls: this.calls && calls[arc],
+          tailCalls: tailCalls[arc],
+          plain: Boolean(flags[arc] & SOME_PLAIN),
+          tail: Boolean(flags[arc] & SOME_TAIL),
+          inlined: Boolean(flags[arc] & SOME_INLINED),
+          cycle: this.arcs.isInCycle(arc),
+        });
+    return found.sort((a, b) => b.cost - a.cost || (b.calls ?? 0) - (a.calls ?? 0));
   }
-}
 
-/** @param {number[]} roots */
-function costsUnder(roots) {
-  const count = profile.functions.length;
-  const [self, inclusive, cycle] = [
-    new Float64Array(count),
-    new Float64Array(count),
-    new Float64Array(count),
-  ];
-  const { label, end, total } = rows;
-  const openUntil = new Int32Array(count);
-  for (const root of roots) {
-    for (let row = root + 1; row < end[root]; row++) {
-      const id = labels.id[label[row]];
-      self[id] += rows.self[row];
-      if (row < openUntil[id]) {
-        cycle[id] = 1;
-      } else {
-        openUntil[id] = end[row];
-        inclusive[id] += total[row];
-      }
-    }
+  /** The rows of a function that have weight, and are not under another of its rows. @param {number} subject */
+  outermostRows(subject) {
+    const [{ count, id, end }, { total }] = [this.tree, this.weights];
+    const found = [];
+    for (let row = 1; row < count; row = total[row] && id[row] !== subject ? row + 1 : end[row])
+      if (total[row] && id[row] === subject) found.push(row);
+    return found;
   }
-  return { self, inclusive, cycle };
-}
 
-/** An arc is marked as a cycle's if it leads to a function that is on the stack already.
- * @type {(roots: number[], marks: Uint8Array) => Arc[]} */
-function arcsUnder(roots, marks) {
-  /** @type {Map<number, Arc & {openUntil: number}>} */
-  const arcs = new Map();
-  const { label, parent, end } = rows;
-  const openUntil = new Int32Array(marks.length);
-  for (const root of roots)
-    for (let row = root + 1; row < end[root]; row++) {
-      const callee = labels.id[label[row]];
-      const again = row < openUntil[callee];
-      if (!again) openUntil[callee] = end[row];
-      const caller = labels.id[label[parent[row]]];
-      if (parent[row] === root || !(marks[caller] || marks[callee])) continue;
-      const key = caller * marks.length + callee;
-      let arc = arcs.get(key);
-      if (!arc) {
-        arc = {
-          caller,
-          callee,
-          cost: 0,
-          calls: null,
-          tail: false,
-          inlined: true,
-          cycle: false,
-          openUntil: 0,
-        };
-        arcs.set(key, arc);
-      }
-      arc.tail ||= labels.kind[label[parent[row]]] === TAIL;
-      arc.inlined &&= labels.kind[label[row]] === INLINED;
-      arc.cycle ||= again;
-      if (row < arc.openUntil) continue;
-      arc.openUntil = end[row];
-      arc.cost += rows.total[row];
-    }
-  return [...arcs.values()];
+  /**
+   * Where marked functions are. By row: the weight of the stacks that have one there or below, and
+   * whether one is there or above.
+   * @param {Uint8Array} marks
+   */
+  locate(marks) {
+    const [{ count, id, parent }, { total }] = [this.tree, this.weights];
+    const [below, above] = [new Float64Array(count), new Uint8Array(count)];
+    for (let row = count - 1; row > 0; row--)
+      below[parent[row]] += marks[id[row]] ? (below[row] = total[row]) : below[row];
+    for (let row = 1; row < count; row++) above[row] = marks[id[row]] | above[parent[row]];
+    return { marks, below, above };
+  }
 }

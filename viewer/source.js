@@ -1,76 +1,80 @@
-// The source lines of one function, with their costs.
-import { briefNameOf, exactGraph, profile, spotsOf } from "./data.js";
-import { byId, html, shareCell } from "./dom.js";
-import { view } from "./state.js";
+// The Source pane: one function's lines, its instructions, or both side by side.
+import { awaitCompanion } from "./companion.js";
+import { briefNameOf } from "./data.js";
+import { byId, html } from "./dom.js";
+import { drawInstructions } from "./instructions.js";
+import { drawLines } from "./source_lines.js";
+import { addressSpots, lineSpots } from "./spots.js";
+import { change, state, view } from "./state.js";
 
-/** @typedef {Map<number, {self: number, inclusive: number}>} LineCosts */
+const CODE_VIEWS = ["lines", "both", "instructions"];
+const ROOM_FOR_BOTH = 1100;
 
-const LINES_AROUND = 8;
-const sourcePort = byId("source");
+const [linesPort, instructionsPort] = [byId("lines"), byId("instructions")];
 
-/** The subject's costs in the chosen threads, by file and line. The costliest file is first. */
-function costsByFile() {
-  /** @type {Map<number, LineCosts>} */
-  const files = new Map();
-  for (const { thread, file, line, self, inclusive } of spotsOf(view.subject)) {
-    if (thread >= 0 && !view.scope.threads.has(thread)) continue;
-    const lines = files.get(file) ?? new Map();
-    const sum = lines.get(line) ?? { self: 0, inclusive: 0 };
-    files.set(file, lines.set(line, { self: sum.self + self, inclusive: sum.inclusive + inclusive }));
-  }
-  return files;
+/** What the two were last scrolled for. */
+let scrolledFor = "";
+
+/** @type {(port: HTMLElement, row: Element | null) => void} */
+function centre(port, row) {
+  if (row)
+    port.scrollTop +=
+      row.getBoundingClientRect().top - port.getBoundingClientRect().top - port.clientHeight / 2;
 }
 
-/** @type {(file: number, costs: LineCosts, greatest: number) => HTMLElement} */
-function drawFile(file, costs, greatest) {
-  const { path, changed, lines } = profile.files[file];
-  const numbers = new Set(costs.keys());
-  for (const line of costs.keys())
-    for (let near = line - LINES_AROUND; near <= line + LINES_AROUND; near++)
-      if (near in lines) numbers.add(near);
-  const body = html("tbody");
-  const hasText = [...numbers].some((line) => line in lines);
-  const notice = !hasText
-    ? "This file's text is not in the page. truestack report --source DIR says where to find it."
-    : changed && "This file was changed after the run, so its lines may have moved.";
-  if (notice) body.append(html("tr", {}, html("td", { class: "notice", colspan: 4 }, notice)));
-  const total = exactGraph ? profile.total : view.scope.total; // A call graph knows no threads.
-  for (const line of [...numbers].sort((a, b) => a - b)) {
-    const { self = 0, inclusive = 0 } = costs.get(line) ?? {};
-    if (hasText && body.lastChild && !numbers.has(line - 1))
-      body.append(html("tr", {}, html("td", { colspan: 3, class: "faint" }, "⋯")));
-    const cells = [shareCell(self, total, greatest), shareCell(inclusive, total, greatest)];
-    const text = [
-      html("td", { class: "faint" }, String(line)),
-      html("td", { class: "text" }, lines[line] ?? ""),
-    ];
-    body.append(html("tr", { class: inclusive === greatest ? "hottest" : undefined }, ...cells, ...text));
-  }
-  const headings = ["Self", "Inclusive", "Line"].map((title, i) =>
-    html("th", { style: `width:${[66, 74, 56][i]}px` }, title),
-  );
-  return html(
-    "table",
-    {},
-    html("thead", {}, html("tr", {}, ...headings, html("th", { class: "name", title: path }, path))),
-    body,
-  );
+/** @type {(hasLines: boolean, hasAddresses: boolean) => string} */
+function codeView(hasLines, hasAddresses) {
+  if (!hasLines || !hasAddresses) return hasAddresses ? "instructions" : "lines";
+  if (CODE_VIEWS.includes(state.code)) return state.code;
+  return byId("source").offsetWidth < ROOM_FOR_BOTH ? "lines" : "both";
+}
+
+function explainAbsence() {
+  const name = view.subject < 0 ? "this profile" : briefNameOf(view.subject);
+  const text =
+    view.subject >= 0 && !view.scope.inclusive[view.subject]
+      ? `${name} has no cost in this part of the profile.`
+      : `The profile has no lines or addresses for ${name}. If it was built with -g, truestack report --sysroot / finds its lines.`;
+  return [html("p", { class: "empty" }, text)];
 }
 
 export function drawSource() {
-  const files = [...costsByFile()];
-  if (!files.length) {
-    const name = view.subject < 0 ? "this profile" : briefNameOf(view.subject);
-    const advice =
-      "Build with -g, or install the debug symbols, and run truestack report --sysroot / on the profile.";
-    return sourcePort.replaceChildren(
-      html("p", { class: "empty" }, `There are no source lines for ${name}. ${advice}`),
+  const [lines, addresses] = [lineSpots, addressSpots].map((find) => find(view.scope, view.subject));
+  const isAwaited = lines.length + addresses.length > 0 && awaitCompanion(drawSource);
+  byId("source").ariaBusy = String(isAwaited);
+  if (isAwaited) return;
+  const shown = codeView(lines.length > 0, addresses.length > 0);
+  byId("code-views").hidden = !lines.length || !addresses.length;
+  for (const name of CODE_VIEWS) byId(`show-${name}`).ariaPressed = String(name === shown);
+  linesPort.hidden = shown === "instructions";
+  instructionsPort.hidden = shown === "lines";
+  linesPort.replaceChildren(...(linesPort.hidden ? [] : lines.length ? drawLines(lines) : explainAbsence()));
+  instructionsPort.replaceChildren(...(instructionsPort.hidden ? [] : drawInstructions(addresses)));
+  if (scrolledFor === `${view.subject} ${shown}`) return;
+  scrolledFor = `${view.subject} ${shown}`;
+  for (const port of [linesPort, instructionsPort]) centre(port, port.querySelector(".hottest"));
+}
+
+/** @param {Event} event */
+const rowAt = ({ target }) => (target instanceof Element ? target.closest("tr") : null);
+
+/** Marks a row's line on both sides, and the jumps from it and to it. @param {Event} event */
+function markRelated(event) {
+  const { line, address } = rowAt(event)?.dataset ?? {};
+  for (const element of byId("source").querySelectorAll(".related")) element.classList.remove("related");
+  const related = `[data-line="${line}"], [data-from="${address}"], [data-to="${address}"]`;
+  for (const element of byId("source").querySelectorAll(related)) element.classList.add("related");
+}
+
+export function startSource() {
+  for (const code of CODE_VIEWS) byId(`show-${code}`).onclick = () => change({ code });
+  byId("source").onmouseover = byId("source").onmouseleave = markRelated;
+  linesPort.onclick = () => centre(instructionsPort, instructionsPort.querySelector("tr.related"));
+  instructionsPort.onclick = (event) => {
+    centre(linesPort, linesPort.querySelector(".related"));
+    centre(
+      instructionsPort,
+      instructionsPort.querySelector(`[data-address="${rowAt(event)?.dataset.target}"]`),
     );
-  }
-  const greatest = files
-    .flatMap(([, costs]) => [...costs.values()])
-    .reduce((most, { inclusive }) => Math.max(most, inclusive), 1);
-  sourcePort.replaceChildren(...files.map(([file, costs]) => drawFile(file, costs, greatest)));
-  const hottest = sourcePort.querySelector(".hottest")?.getBoundingClientRect().top ?? 0;
-  sourcePort.scrollTop += hottest - sourcePort.getBoundingClientRect().top - sourcePort.clientHeight / 2;
+  };
 }

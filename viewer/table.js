@@ -1,7 +1,9 @@
 // The sortable table of functions. Only the rows in sight are elements.
 import { functionColour } from "./colours.js";
+import { verdictOf } from "./comparison.js";
 import { briefNameOf, changes, moduleOf, nameOf, profile } from "./data.js";
-import { byId, compact, faint, grouped, growth, html, shareCell, signed, swatch } from "./dom.js";
+import { actOnKey, byId, compact, faint, grouped, growth, html, shareCell, signed, swatch } from "./dom.js";
+import { fitted, ruler } from "./labels.js";
 import { change, functionKey, onChange, state, view } from "./state.js";
 
 /**
@@ -15,10 +17,12 @@ import { change, functionKey, onChange, state, view } from "./state.js";
  */
 
 const ROW_HEIGHT = 24;
+const [NAME_PADDING, SWATCH_WIDTH] = [22, 16];
 const tablePort = byId("table");
 
 /** The functions that are listed, in order. @type {number[]} */
 let listed = [];
+let nameWidth = 0;
 
 /** @type {Column} */
 const nameColumn = {
@@ -32,7 +36,7 @@ const nameColumn = {
       "td",
       { class: "name", title: `${nameOf(id)}\n${moduleOf(id)}` },
       mark,
-      briefNameOf(id),
+      fitted(ruler, briefNameOf(id), nameWidth - (mark ? SWATCH_WIDTH : 0)),
       faint(moduleOf(id)),
     );
   },
@@ -45,8 +49,15 @@ function costColumns(key, title, costs, full) {
   /** @param {number} id */
   const count = (id) => html("td", { class: "wide-only faint" }, costs[id] ? grouped(costs[id]) : "");
   return [
-    { key, title, value, width: 92, cell: (id) => shareCell(costs[id], view.scope.total, full) },
-    { key: `${key}-count`, title: profile.unit, value, width: 130, style: "wide-only", cell: count },
+    { key, title, value, style: "cost", cell: (id) => shareCell(costs[id], view.scope.total, full) },
+    {
+      key: `${key}-count`,
+      title: profile.metrics[view.scope.metric].unit,
+      value,
+      width: 130,
+      style: "wide-only",
+      cell: count,
+    },
   ];
 }
 
@@ -55,7 +66,7 @@ const changeColumn = (key, title, value, text) => ({
   key,
   title,
   value,
-  width: 116,
+  style: "change",
   cell: (id) => html("td", { class: Number(value(id)) > 0 ? "grew" : "shrank" }, value(id) ? text(id) : ""),
 });
 
@@ -76,24 +87,31 @@ function comparisonColumns() {
     key: side,
     title,
     width: 92,
+    style: "roomy-only",
     value: (id) => changes[id][side].self,
-    cell: (id) => html("td", { title: grouped(changes[id][side].self) }, compact(changes[id][side].self)),
+    cell: (id) =>
+      html(
+        "td",
+        { class: "roomy-only", title: grouped(changes[id][side].self) },
+        compact(changes[id][side].self),
+      ),
   });
+  /** What only calls others has no self cost to grow, but may still be new or gone. @param {number} id */
+  const ratio = (id) =>
+    ({ new: Infinity, gone: -Infinity })[verdictOf(id)] ??
+    (changes[id].old.self && difference("self", id) / changes[id].old.self);
   const relative = changeColumn(
     "growth",
     "Growth",
-    (id) => difference("self", id) / (changes[id].old.self || Number.EPSILON),
-    (id) =>
-      changes[id].old.self || !changes[id].old.inclusive
-        ? growth(changes[id].old.self, changes[id].new.self)
-        : "",
+    ratio,
+    (id) => verdictOf(id) || growth(changes[id].old.self, changes[id].new.self),
   );
   const sides = [selfColumn("old", "Old self"), selfColumn("new", "New self")];
   return [
     nameColumn,
     ...sides,
     { ...column("self", "Change"), value: (id) => Math.abs(difference("self", id)) },
-    { ...relative, width: 96 },
+    { ...relative, width: 80 },
     column("inclusive", "Inclusive"),
   ];
 }
@@ -124,7 +142,7 @@ function sortTable() {
   const rising = reversed !== (sorted === nameColumn);
   const present = profile.comparison ? Object.keys(changes).map(Number) : view.scope.functions;
   const values = present
-    .filter((id) => !view.matches || view.matches[id])
+    .filter((id) => !view.matches || view.matches.marks[id])
     .map((id) => ({ id, value: sorted.value(id) }));
   const { inclusive } = view.scope;
   values.sort((a, b) =>
@@ -146,6 +164,7 @@ function sortTable() {
 }
 
 function drawTable() {
+  nameWidth = (byId("sort-name")?.parentElement?.offsetWidth ?? 0) - NAME_PADDING;
   const all = columns();
   const first = Math.min(listed.length, Math.floor(tablePort.scrollTop / ROW_HEIGHT));
   const end = Math.min(listed.length, first + Math.ceil(tablePort.clientHeight / ROW_HEIGHT) + 1);
@@ -176,29 +195,25 @@ export function stepTable(count, wrap = false) {
 
 export function startTable() {
   tablePort.onscroll = drawTable;
-  tablePort.onkeydown = (event) => {
-    const page = Math.floor(tablePort.clientHeight / ROW_HEIGHT) - 1;
-    /** @type {Record<string, number>} */
-    const steps = {
-      ArrowDown: 1,
-      ArrowUp: -1,
-      PageDown: page,
-      PageUp: -page,
-      End: Infinity,
-      Home: -Infinity,
-    };
-    if (!(event.key in steps)) return;
-    event.preventDefault();
-    stepTable(steps[event.key]);
-  };
+  const page = () => Math.floor(tablePort.clientHeight / ROW_HEIGHT) - 1;
+  tablePort.onkeydown = (event) =>
+    actOnKey(event, {
+      ArrowDown: () => stepTable(1),
+      ArrowUp: () => stepTable(-1),
+      PageDown: () => stepTable(page()),
+      PageUp: () => stepTable(-page()),
+      End: () => stepTable(Infinity),
+      Home: () => stepTable(-Infinity),
+    });
   new ResizeObserver(drawTable).observe(tablePort);
   onChange((changed) => {
-    if (changed("thread", "search", "sort", "full")) {
+    const isNew = changed("scope", "matches", "sort", "full");
+    if (isNew) {
       sortTable();
-      tablePort.scrollTop = 0;
+      if (changed("matches", "sort")) tablePort.scrollTop = 0;
       drawTable();
     }
-    if (changed("function")) revealSelection();
-    if (changed("function", "theme")) drawTable();
+    if (changed("function", "sort", "full", "search")) revealSelection();
+    if (isNew || changed("function", "theme")) drawTable();
   });
 }

@@ -7,7 +7,7 @@
  *    in a hidden folder there. */
 #pragma once
 
-#include "formats/formats.h"
+#include "formats/options.h"
 
 struct ts_source {
     GPtrArray

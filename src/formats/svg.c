@@ -78,7 +78,7 @@ static void put_title(const struct picture *picture, uint32_t index)
         return;
     }
     fprintf(picture->out, " (%s ", ts_grouped(row->total).text);
-    put_text(picture->out, picture->profile->run.unit, HEADING_CHARACTERS);
+    put_text(picture->out, ts_describe_unit(ts_shown_metric(picture->profile)), HEADING_CHARACTERS);
     fprintf(picture->out, ", %.2f%%)", ts_percent(row->total, outline->total));
     if (kind != TS_LOCATION_NATIVE && kind < TS_LOCATION_MARKER)
         fprintf(picture->out, " %s", ts_location_kind_names[kind]);

@@ -1,12 +1,11 @@
 #include "profile/spots.h"
 
-#include "profile/graph.h"
 #include "profile/preorder.h"
 
 struct gatherer {
     const struct ts_profile *profile;
+    const struct ts_graph *graph;
     enum ts_spot_grain grain;
-    uint32_t thread;
     TS_INTERNED(struct ts_spot) spots;
 };
 
@@ -17,13 +16,9 @@ static struct ts_spot *spot_at(struct gatherer *gatherer, uint32_t location, uin
     uint64_t address = gatherer->profile->locations.items[location].address;
     if (gatherer->grain == TS_BY_ADDRESS ? !address : !frame->line)
         return NULL;
-    struct ts_spot spot = {gatherer->grain == TS_BY_ADDRESS ? address : 0,
-                           frame->file,
-                           function,
-                           frame->line,
-                           gatherer->thread,
-                           .location = location};
-    uint32_t index = ts_intern(&gatherer->spots, &spot, thread);
+    struct ts_spot spot = {gatherer->grain == TS_BY_ADDRESS ? address : 0, frame->file, function,
+                           frame->line, .location = location};
+    uint32_t index = ts_intern(&gatherer->spots, &spot, line);
     return &gatherer->spots.items[index];
 }
 
@@ -33,8 +28,6 @@ static void add_stacks(struct gatherer *gatherer)
     g_auto(ts_preorder) tree = ts_preorder_of(profile);
     for (uint32_t i = 0; i < tree.count; i++) {
         const struct ts_context *context = &tree.contexts[i];
-        if (!context->depth && gatherer->grain == TS_BY_LINE_AND_THREAD)
-            gatherer->thread = context->location;
         /* Where in a tail caller it jumped is not known. */
         if (!context->depth || profile->locations.items[context->location].kind == TS_LOCATION_TAIL)
             continue;
@@ -51,29 +44,31 @@ static void add_stacks(struct gatherer *gatherer)
     }
 }
 
-static void add_exact(struct gatherer *gatherer, uint32_t location, uint64_t self, uint64_t called,
-                      uint64_t total)
+/* In a cycle, a call's cost holds the inner activations of the caller, whose self cost is counted
+ * too. So no spot may exceed its function. */
+static void add_exact(struct gatherer *gatherer, uint32_t location, uint64_t self, uint64_t called)
 {
-    struct ts_spot *spot =
-        spot_at(gatherer, location, ts_location_function(gatherer->profile, location),
-                ts_location_frame(gatherer->profile, location));
+    uint32_t function = ts_location_function(gatherer->profile, location);
+    uint64_t most = gatherer->graph->functions[function].inclusive;
+    struct ts_spot *spot = self || called ? spot_at(gatherer, location, function,
+                                                    ts_location_frame(gatherer->profile, location))
+                                          : NULL;
     if (spot) {
         spot->self += self;
-        spot->inclusive = MIN(total, spot->inclusive + self + MIN(total, called));
+        spot->inclusive = MIN(most, spot->inclusive + self + MIN(most, called));
     }
 }
 
 static void add_graph(struct gatherer *gatherer)
 {
     const struct ts_profile *profile = gatherer->profile;
-    uint64_t total = ts_profile_total(profile);
+    const struct ts_metric *metric = ts_shown_metric(profile);
     for (uint32_t i = 0; i < profile->costs.count; i++)
-        add_exact(gatherer, profile->costs.items[i].location, profile->costs.items[i].self, 0,
-                  total);
+        add_exact(gatherer, profile->costs.items[i].location, ts_column_at(&metric->costs, i), 0);
     for (uint32_t i = 0; i < profile->arcs.count; i++) {
         const struct ts_arc *arc = &profile->arcs.items[i];
         if (ts_location_function(profile, arc->site) != ts_location_function(profile, arc->target))
-            add_exact(gatherer, arc->site, 0, arc->inclusive, total);
+            add_exact(gatherer, arc->site, 0, ts_column_at(&metric->arcs, i));
     }
 }
 
@@ -95,9 +90,10 @@ static bool knows_places(const struct ts_profile *profile, enum ts_spot_grain gr
     return known;
 }
 
-GArray *ts_spots_of(const struct ts_profile *profile, enum ts_spot_grain grain)
+GArray *ts_spots_of(const struct ts_graph *graph, enum ts_spot_grain grain)
 {
-    struct gatherer gatherer = {profile, grain, .thread = TS_NONE};
+    const struct ts_profile *profile = graph->profile;
+    struct gatherer gatherer = {profile, graph, .grain = grain};
     if (knows_places(profile, grain))
         (ts_profile_has_graph(profile) ? add_graph : add_stacks)(&gatherer);
     GArray *spots = g_array_new(FALSE, FALSE, sizeof(struct ts_spot));

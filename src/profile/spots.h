@@ -1,13 +1,12 @@
 /* Costs inside functions: by source line, or by instruction. */
 #pragma once
 
-#include "profile/profile.h"
+#include "profile/graph.h"
 
 struct ts_spot {
     uint64_t address; /* 0 unless they are by address. */
     const char *file;
     uint32_t function, line;
-    uint32_t thread; /* TS_NONE unless they are by thread. A call graph has none. */
 
     uint32_t location;   /* One that it stands for. */
     uint32_t seen_until; /* Private. */
@@ -15,8 +14,8 @@ struct ts_spot {
     uint64_t inclusive; /* With what was called from here, or inlined here. */
 };
 
-enum ts_spot_grain { TS_BY_LINE, TS_BY_LINE_AND_THREAD, TS_BY_ADDRESS };
+enum ts_spot_grain { TS_BY_LINE, TS_BY_ADDRESS };
 
 /* An array of struct ts_spot, in the order of function, address, file and line. It leaves out what
  * has no line or, by address, no address. */
-GArray *ts_spots_of(const struct ts_profile *profile, enum ts_spot_grain grain);
+GArray *ts_spots_of(const struct ts_graph *graph, enum ts_spot_grain grain);

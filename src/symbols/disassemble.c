@@ -2,24 +2,27 @@
 
 #include "core/isa/assembler.h"
 
-#include <inttypes.h>
+#include <gelf.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
-static char *run_objdump(const struct ts_abi *abi, struct ts_place start, int descriptor,
+static char *run_objdump(const struct ts_abi *abi, uint16_t code_mode, int descriptor,
                          GError **error)
 {
     const struct ts_assembler *assembler = abi->assembler;
-    const char *mode = assembler->objdump_modes[start.mode & TS_MODE_POINTER_BIT];
+    const char *mode = assembler->objdump_modes[code_mode & TS_MODE_POINTER_BIT];
     g_autofree char *tool =
         abi == ts_abi_native() ? g_strdup("objdump") : g_strconcat(abi->triplet, "-objdump", NULL);
-    g_autofree char *address = g_strdup_printf("--adjust-vma=%#" PRIx64, start.address);
     g_autofree char *path = g_strdup_printf("/proc/self/fd/%d", descriptor);
-    const char *words[] = {
-        tool,     "-Dz", "--no-show-raw-insn",       "-b",
-        "binary", "-m",  assembler->objdump_machine, abi->big_endian ? "-EB" : "-EL",
-        address,  path,  mode ? "-M" : NULL,         mode,
-        NULL};
+    const char *words[] = {tool,
+                           "-Dz",
+                           "--no-show-raw-insn",
+                           "-m",
+                           assembler->objdump_machine,
+                           path,
+                           mode ? "-M" : NULL,
+                           mode,
+                           NULL};
     g_autofree char *output = NULL;
     int status;
     if (g_spawn_sync(NULL, (char **)words, NULL,
@@ -56,18 +59,58 @@ static GArray *parse_listing(char *listing)
     return all;
 }
 
-GArray *ts_disassemble(const struct ts_image *image, struct ts_place start, uint64_t end,
-                       GError **error)
+static bool add_section(Elf *elf, GElf_Shdr header, const void *bytes, size_t size)
 {
-    struct ts_table code = ts_image_bytes_from(image, start.address);
-    size_t size = MIN(code.size, end - start.address);
+    Elf_Scn *section = elf_newscn(elf);
+    Elf_Data *data = section ? elf_newdata(section) : NULL;
+    if (data)
+        *data = (Elf_Data){(void *)bytes, ELF_T_BYTE, EV_CURRENT, size, .d_align = 1};
+    return data && gelf_update_shdr(section, &header);
+}
+
+/* A file of no machine, with a section for each range, so that each is decoded from its start. */
+static bool write_sections(Elf *elf, const struct ts_image *image, const struct ts_range *ranges,
+                           unsigned count)
+{
+    static const char names[] = "\0.text";
+    GElf_Ehdr header;
+    if (!gelf_newehdr(elf, image->abi->word_size == 8 ? ELFCLASS64 : ELFCLASS32) ||
+        !gelf_getehdr(elf, &header))
+        return false;
+    header.e_ident[EI_DATA] = image->abi->big_endian ? ELFDATA2MSB : ELFDATA2LSB;
+    header.e_version = EV_CURRENT;
+    header.e_type = ET_EXEC;
+    header.e_shstrndx = 1;
+    bool added = gelf_update_ehdr(elf, &header) &&
+                 add_section(elf, (GElf_Shdr){.sh_type = SHT_STRTAB}, names, sizeof names);
+    for (const struct ts_range *range = ranges; added && range < ranges + count; range++) {
+        struct ts_table code = ts_image_bytes_from(image, range->start);
+        GElf_Shdr section = {1, SHT_PROGBITS, SHF_ALLOC | SHF_EXECINSTR, .sh_addr = range->start};
+        added = add_section(elf, section, code.bytes, MIN(code.size, range->end - range->start));
+    }
+    return added && elf_update(elf, ELF_C_WRITE) >= 0;
+}
+
+GArray *ts_disassemble_ranges(const struct ts_image *image, uint16_t mode,
+                              const struct ts_range *ranges, unsigned count, GError **error)
+{
     int descriptor = memfd_create("code", 0);
+    elf_version(EV_CURRENT);
+    Elf *elf = descriptor < 0 ? NULL : elf_begin(descriptor, ELF_C_WRITE, NULL);
     g_autofree char *listing = NULL;
-    if (descriptor < 0 || write(descriptor, code.bytes, size) != (ssize_t)size)
+    if (!elf || !write_sections(elf, image, ranges, count))
         ts_set_errno_error(error, "cannot pass code to objdump");
     else
-        listing = size ? run_objdump(image->abi, start, descriptor, error) : g_strdup("");
+        listing = run_objdump(image->abi, mode, descriptor, error);
+    elf_end(elf);
     if (descriptor >= 0)
         close(descriptor);
     return listing ? parse_listing(listing) : NULL;
+}
+
+GArray *ts_disassemble(const struct ts_image *image, struct ts_place start, uint64_t end,
+                       GError **error)
+{
+    return ts_disassemble_ranges(image, start.mode, &(struct ts_range){start.address, end}, 1,
+                                 error);
 }

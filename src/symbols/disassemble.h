@@ -13,3 +13,8 @@ struct ts_instruction_text {
  */
 GArray *ts_disassemble(const struct ts_image *image, struct ts_place start, uint64_t end,
                        GError **error);
+
+/* Likewise for several ranges in one mode, with one run of objdump. They are in the order of their
+ * addresses, as the result is, and do not overlap. */
+GArray *ts_disassemble_ranges(const struct ts_image *image, uint16_t mode,
+                              const struct ts_range *ranges, unsigned count, GError **error);

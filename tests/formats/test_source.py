@@ -36,9 +36,28 @@ class Recorded(ReportCase):
         self.assertRegex(text, r"\bimul +\$0x2c1b3c6d")
         self.assertRegex(text, rf"% .* words.cc:{HOT_LINE}\n")
 
-    def test_source_that_the_binary_names_is_in_the_page_unless_that_is_refused(self):
-        self.assertIn("The hot line", truestack("report", self.profile, "-f", "html", cwd=self.folder).stdout)
-        self.assertNotIn("The hot line", truestack("report", self.profile, "-f", "html", "--no-source").stdout)
+    def test_annotate_shows_the_lines_of_a_function_in_focus_whose_cost_is_all_inlined(self):
+        text = truestack("report", self.profile, "-f", "annotate", "--focus", "words::tally", "--min-percent", 50).stdout
+        self.assertRegex(text, r"or more\n\n.* words::tally .*\n.*words.cc\n")
+        self.assertRegex(text, r"% .* \d+ .*spell\(")
+
+    def test_source_and_instructions_are_in_a_private_file_unless_they_are_asked_for_in_the_page(self):
+        page, companion = self.convert(self.profile, "a b.html"), self.folder / "a b.source.js"
+        for text in "The hot line", "$0x2c1b3c6d":
+            self.assertNotIn(text, page.read_text())
+            self.assertIn(text, companion.read_text())
+            self.assertNotIn(text, truestack("report", self.profile, "-f", "html").stdout)
+        companion.chmod(0o644)
+        self.convert(self.profile, page.name)
+        self.assertEqual(companion.stat().st_mode & 0o777, 0o600)
+        self.assertIn("The hot line", self.convert(self.profile, page.name, "--embed-source").read_text())
+        self.assertNotIn("The hot line", self.convert(self.profile, page.name, "--no-source").read_text())
+        self.assertFalse(companion.exists())
+
+    def test_a_file_of_the_companions_name_that_is_not_ours_is_left_alone(self):
+        mine = self.file("mine", "b.source.js")
+        self.assertIn("b.source.js is in the way", truestack("report", self.profile, "-o", self.folder / "b.html").stderr)
+        self.assertEqual(mine.read_text(), "mine")
 
     def test_a_stripped_recording_gets_its_names_later_from_a_sysroot(self):
         stripped, profile = self.folder / "stripped", self.folder / "stripped.pb.gz"
@@ -58,7 +77,8 @@ class Recorded(ReportCase):
 class Trust(ReportCase):
     def shows(self, named, *options):
         profile = self.file(pprof([([b"main"], 1, 1, b"t")], source=bytes(named)), "inbox/profile")
-        outputs = [truestack("report", profile, "-f", f, *options, cwd=profile.parent) for f in ("html", "annotate")]
+        forms = ("html", "--embed-source"), ("annotate",)
+        outputs = [truestack("report", profile, "-f", *form, *options, cwd=profile.parent) for form in forms]
         found = {"private words" in output.stdout for output in outputs}
         self.assertEqual(len(found), 1)
         return found.pop()
