@@ -67,10 +67,6 @@ static bool read_all(struct ts_perf_reader *reader, int descriptor, GByteArray *
 
 static void advise(struct ts_profile *profile, const struct ts_perf_event *event)
 {
-    static const char COPIES[] = "Record with perf record --call-graph dwarf, which needs neither "
-                                 "frame pointers nor debug information to be unwound here.";
-    for (enum ts_stack_flaw flaw = TS_FLAW_NONE + 1; flaw < TS_FLAW_COUNT; flaw++)
-        ts_profile_set_remedy(profile, ts_stack_flaw_name(flaw), COPIES);
     g_autofree char *larger = g_strdup_printf(
         "The stack went past perf's copy of %" PRIu32 " bytes. %s", event->stack_size,
         event->stack_size < LARGEST_COPY

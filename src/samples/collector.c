@@ -79,6 +79,7 @@ static void unwind_copy(struct ts_collector *collector, const struct ts_sample *
 {
     struct ts_walked_stack *stack = &collector->stack;
     target->stack = sample->stack;
+    target->precise = sample->precise;
     target->pieces = sample->pieces;
     target->piece_count = sample->piece_count;
     ts_walker_unwind(collector->walker, target, &sample->registers, stack);
@@ -121,12 +122,14 @@ static void unwind(struct ts_collector *collector, struct ts_sample *sample)
         break;
     case TS_PAYLOAD_STOPPED:
         target.stands_still = samples->live;
-        target.bytes_at = samples->bytes_at;
-        target.context = samples->context;
         ts_walker_unwind(collector->walker, &target, &sample->registers, stack);
         break;
     case TS_PAYLOAD_CHAIN:
         ts_walker_follow_chain(collector->walker, &target, sample->user_chain, stack);
+        break;
+    case TS_PAYLOAD_FRAMES:
+        ts_walker_adopt(collector->walker, &target, sample->frames, sample->frame_count,
+                        sample->frames_end, stack);
         break;
     case TS_PAYLOAD_PC:
         unwind_pc(collector, sample, &target);
@@ -136,6 +139,7 @@ static void unwind(struct ts_collector *collector, struct ts_sample *sample)
                                           .depth = stack->count,
                                           .copy_failed = sample->payload == TS_PAYLOAD_COPY &&
                                                          stack->end == TS_CUT_MEMORY,
+                                          .left_copy = ts_walk_left_copy(&target, stack),
                                           .unmapped = stack->unmapped};
 }
 
@@ -146,6 +150,20 @@ static void forget_nodes(struct ts_collector *collector)
     memset(collector->flaw_locations, UINT8_MAX, sizeof collector->flaw_locations);
     for (unsigned i = 0; i < REMEMBERED_STACKS; i++)
         collector->remembered[i].serial = 0;
+}
+
+static const char *remedy_for(enum ts_stack_flaw flaw, bool live)
+{
+    if (flaw == TS_FLAW_RETURNED)
+        return "A precise sample of a return no longer has the address that it returned to. Record "
+               "an event that is not precise, such as -e cycles.";
+    if (flaw == TS_FLAW_JIT)
+        return live ? "Its bytes do not show where its caller is. Have the runtime keep frame "
+                      "pointers."
+                    : "perf.data does not hold generated code. Use truestack record, or have the "
+                      "runtime keep frame pointers.";
+    return "Record with perf record --call-graph dwarf, which needs neither frame pointers nor "
+           "debug information to be unwound here.";
 }
 
 static uint32_t base_node(struct ts_collector *collector, struct ts_followed_thread *thread)
@@ -165,6 +183,8 @@ static uint32_t base_node(struct ts_collector *collector, struct ts_followed_thr
                                      : &collector->end_locations[stack->end];
     if (*location == TS_NONE && stack->flaw) {
         *location = ts_profile_cut(profile, ts_stack_flaw_name(stack->flaw));
+        ts_profile_set_remedy(profile, ts_stack_flaw_name(stack->flaw),
+                              remedy_for(stack->flaw, collector->samples->live));
     } else if (*location == TS_NONE) {
         uint32_t node = ts_profile_stack_base(profile, thread->index, stack->end);
         *location = profile->nodes.items[node].location;

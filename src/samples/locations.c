@@ -61,27 +61,45 @@ uint32_t ts_samples_kernel_location(struct ts_samples *samples, uint64_t address
     return named->location;
 }
 
+static uint32_t add_module(struct ts_profile *profile, const struct ts_mapped_file *file)
+{
+    const char *path = file->member_path ?: file->path;
+    g_autofree char *build_id = ts_build_id_text(&file->build_id);
+    uint32_t module = ts_profile_module(profile, path, build_id);
+    /* Two files of one path with no build-id: a program that was rebuilt while we recorded. */
+    if (profile->modules.items[module].binary && file->binary && !file->build_id.size) {
+        g_autofree char *numbered = g_strdup_printf("%s (%" PRIu32 ")", path, file->index);
+        module = ts_profile_module(profile, numbered, NULL);
+    }
+    if (file->binary)
+        profile->modules.items[module].binary = file->binary;
+    else
+        ts_profile_note(profile, "%s", file->problem);
+    return module;
+}
+
 static uint32_t module_of_file(struct ts_samples *samples, const struct ts_mapped_file *file)
 {
     if (file->index >= samples->file_modules->len)
         g_array_set_size(samples->file_modules, file->index + 1);
-    uint32_t *number = &g_array_index(samples->file_modules, uint32_t, file->index);
-    if (!*number) {
-        struct ts_profile *profile = samples->profile;
-        g_autofree char *build_id = ts_build_id_text(&file->build_id);
-        uint32_t module = ts_profile_module(profile, file->path, build_id);
-        /* Two files of one path with no build-id: a program that was rebuilt while we recorded. */
-        if (profile->modules.items[module].binary && file->binary && !file->build_id.size) {
-            g_autofree char *path = g_strdup_printf("%s (%" PRIu32 ")", file->path, file->index);
-            module = ts_profile_module(profile, path, NULL);
+    struct ts_file_module *known =
+        &g_array_index(samples->file_modules, struct ts_file_module, file->index);
+    if (!known->file)
+        *known = (struct ts_file_module){file, add_module(samples->profile, file)};
+    return known->module;
+}
+
+void ts_samples_settle_modules(struct ts_samples *samples)
+{
+    for (guint i = 0; i < samples->file_modules->len; i++) {
+        const struct ts_file_module *known =
+            &g_array_index(samples->file_modules, struct ts_file_module, i);
+        g_autofree char *damage = known->file ? ts_mapped_file_damage(known->file) : NULL;
+        if (damage) {
+            samples->profile->modules.items[known->module].binary = NULL;
+            ts_profile_note(samples->profile, "%s", damage);
         }
-        if (file->binary)
-            profile->modules.items[module].binary = file->binary;
-        else
-            ts_profile_note(profile, "%s", file->problem);
-        *number = module + 1;
     }
-    return *number - 1;
 }
 
 /* With no binary there is only the offset in the file to go by, and no function to group by. */
@@ -109,15 +127,30 @@ static uint32_t jit_module(struct ts_samples *samples)
 
 static uint32_t location_of_jit_name(struct ts_samples *samples, struct ts_jit_name *name)
 {
-    if (name->generation != samples->generation)
+    if (name->generation != samples->generation) {
+        g_autofree char *text = ts_generated_name(name->text);
+        name->generation = samples->generation;
         name->location = ts_profile_named_location(samples->profile, jit_module(samples), 0,
-                                                   TS_LOCATION_JIT, name->text);
-    name->generation = samples->generation;
+                                                   TS_LOCATION_JIT, text);
+    }
     return name->location;
 }
 
+/* Until it has a name, code in a file that is no ELF is shown as that file. */
+static uint32_t unnamed_location(struct ts_samples *samples, const struct ts_mapped_file *file,
+                                 uint64_t address)
+{
+    struct ts_profile *profile = samples->profile;
+    if (!file || ts_path_may_be_generated(file->path))
+        return ts_profile_named_location(profile, jit_module(samples), address, TS_LOCATION_JIT,
+                                         UNNAMED_JIT);
+    uint32_t module = ts_profile_module(profile, file->path, NULL);
+    g_autofree char *name = g_strdup_printf("[%s]", profile->modules.items[module].name);
+    return ts_profile_named_location(profile, module, address, TS_LOCATION_JIT, name);
+}
+
 static uint32_t jit_location(struct ts_samples *samples, struct ts_jit_names *names,
-                             uint64_t address)
+                             const struct ts_mapped_file *file, uint64_t address)
 {
     struct ts_jit_name *name = ts_jit_names_find(names, address);
     if (name)
@@ -128,9 +161,7 @@ static uint32_t jit_location(struct ts_samples *samples, struct ts_jit_names *na
         named_address(samples, TS_NONE - 1 - ts_jit_names_number(names), address);
     if (named->location == TS_NONE) {
         /* The address only keeps it apart from the others until it has a name. */
-        named->location =
-            ts_profile_named_location(samples->profile, jit_module(samples), samples->named.count,
-                                      TS_LOCATION_JIT, UNNAMED_JIT);
+        named->location = unnamed_location(samples, file, samples->named.count);
         struct ts_unnamed_code code = {ts_jit_names_hold(names), address, named->location};
         g_array_append_val(samples->unnamed, code);
     }
@@ -159,14 +190,16 @@ uint32_t ts_samples_user_location(struct ts_samples *samples, struct ts_walker *
 {
     if (frame->kind == TS_FRAME_TAIL_UNKNOWN)
         return ts_profile_marker(samples->profile, "[tail call]");
+    if (frame->kind == TS_FRAME_EXCEPTION)
+        return ts_profile_marker(samples->profile, "[exception]");
     if (frame->mapping == TS_NO_MAPPING)
         return ts_profile_marker(samples->profile, "[unknown]");
 
     const struct ts_module *module = ts_walker_module(walker, frame->mapping);
     uint64_t address = ts_walked_frame_inside(frame);
     if (module->jit)
-        return task->jit_names ? jit_location(samples, task->jit_names, address)
-                               : ts_profile_marker(samples->profile, UNNAMED_JIT);
+        return task->jit_names ? jit_location(samples, task->jit_names, module->owner, address)
+                               : unnamed_location(samples, module->owner, 0);
     uint32_t index = module_of_file(samples, module->owner);
     if (!module->code)
         return missing_location(samples, index, address - module->bias);

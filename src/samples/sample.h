@@ -12,6 +12,7 @@ enum ts_payload {
     TS_PAYLOAD_COPY,    /* `registers`, a copy of the `stack`, and perhaps `pieces`. */
     TS_PAYLOAD_STOPPED, /* `registers` of a thread that stays still until the sample is done. */
     TS_PAYLOAD_CHAIN,   /* `user_chain`, which someone else has unwound. */
+    TS_PAYLOAD_FRAMES,  /* `frames`, which the source has unwound itself. */
     TS_PAYLOAD_PC,      /* Only `pc`. The stack is shown as cut. */
 };
 
@@ -24,6 +25,7 @@ struct ts_unwound {
     enum ts_stack_end end; /* TS_END_ROOT for a kernel thread. */
     uint32_t depth;        /* User frames. */
     bool copy_failed;      /* It was cut for want of memory that a stop could have read. */
+    bool left_copy;        /* That memory is more of the same stack. */
     bool unmapped;         /* It met code that is in no known mapping. */
 };
 
@@ -42,7 +44,10 @@ struct ts_sample {
     struct ts_table stack;
     const struct ts_table *pieces; /* Other runs of its memory, in any order. They may overlap. */
     unsigned piece_count;
-    struct ts_reader user_chain; /* 8-byte words: a pc, then return addresses. */
+    struct ts_reader user_chain;   /* 8-byte words: a pc, then return addresses. */
+    const struct ts_frame *frames; /* Leaf first, as for ts_walker_adopt. */
+    uint32_t frame_count;
+    enum ts_stack_end frames_end;
     uint64_t pc;
     bool in_kernel; /* `pc` is the kernel's, and stands for `kernel_chain` if that is empty. */
     bool precise;   /* The pc is of an instruction that the other registers are already past. */

@@ -2,6 +2,7 @@
 #include "samples/samples_private.h"
 
 #include "process/tasks.h"
+#include "space/moved_text.h"
 
 #include <string.h>
 #include <sys/auxv.h>
@@ -79,6 +80,7 @@ struct ts_samples *ts_samples_create(const struct ts_samples_options *options,
     if (options->live)
         ts_samples_set_machine(samples, ts_abi_native());
     samples->files = ts_mapped_files_create(options->sysroot);
+    ts_mapped_files_stay_offline(samples->files);
     samples->analysis = ts_shared_analysis_create();
     samples->processes = g_hash_table_new(NULL, NULL);
     samples->threads = g_hash_table_new_full(NULL, NULL, NULL, forget_thread);
@@ -86,9 +88,7 @@ struct ts_samples *ts_samples_create(const struct ts_samples_options *options,
     g_mutex_init(&samples->lock);
     samples->profile = profile;
     samples->generation = 1;
-    samples->bytes_at = options->bytes_at;
-    samples->context = options->context;
-    samples->file_modules = g_array_new(false, true, sizeof(uint32_t));
+    samples->file_modules = g_array_new(false, true, sizeof(struct ts_file_module));
     samples->unnamed = g_array_new(false, false, sizeof(struct ts_unnamed_code));
     g_array_set_clear_func(samples->unnamed, clear_unnamed);
     return samples;
@@ -191,7 +191,7 @@ static void replace_text(char **text, const char *with)
     *text = g_strdup(with);
 }
 
-static void name_thread(struct ts_samples *samples, int32_t pid, int32_t tid, const char *name)
+void ts_samples_name_thread(struct ts_samples *samples, int pid, int tid, const char *name)
 {
     struct ts_followed_thread *thread = thread_of(samples, pid, tid);
     if (pid == tid)
@@ -227,8 +227,11 @@ static void note_fork(struct ts_samples *samples, const struct ts_perf_record *r
     struct ts_followed_process *process = start_process(
         samples, record->pid, parent->name,
         inherits ? ts_mappings_hold(parent->process->mappings) : ts_mappings_create());
-    if (inherits && parent->process->jit_names)
-        process->jit_names = ts_jit_names_hold(parent->process->jit_names);
+    if (inherits && parent->process->jit_names) {
+        g_mutex_lock(&samples->lock);
+        process->jit_names = ts_jit_names_fork(parent->process->jit_names, record->pid);
+        g_mutex_unlock(&samples->lock);
+    }
     start_thread(process, record->tid, process->name);
 }
 
@@ -259,8 +262,15 @@ static struct ts_mapped_file *recorded_file(struct ts_samples *samples,
         listed = path = "[vdso32]";
     const struct ts_build_id *build_id =
         own.size ? &own : g_hash_table_lookup(samples->build_ids, listed);
-    return ts_mapped_files_recorded(samples->files, path, build_id,
-                                    may_be_narrow ? NULL : samples->abi);
+    return ts_mapped_files_recorded_at(samples->files, path, mapping->offset, build_id,
+                                       may_be_narrow ? NULL : samples->abi);
+}
+
+/* In microseconds, of a live record. 0 if it has no time on the monotonic clock. */
+static int64_t age_of(const struct ts_perf_record *record)
+{
+    int64_t age = g_get_monotonic_time() - (int64_t)(record->time / 1000);
+    return record->time && age > 0 && age < G_TIME_SPAN_MINUTE ? age : 0;
 }
 
 static void note_mapping(struct ts_samples *samples, const struct ts_perf_record *record)
@@ -289,16 +299,17 @@ static void note_mapping(struct ts_samples *samples, const struct ts_perf_record
         g_mutex_lock(&samples->lock);
         ts_jit_names_add_dump(jit_names_of(process), path);
         g_mutex_unlock(&samples->lock);
-    } else if (!ts_path_has_binary(path)) {
-        if (ts_path_may_be_generated(path))
-            ts_mappings_add(&process->mappings, range, 0, NULL);
     } else if (samples->live) {
         struct ts_process_mapping live = {.start = range.start,
                                           .end = range.end,
                                           .offset = mapping->offset,
                                           .inode = mapping->inode,
                                           .path = path};
-        ts_mappings_add_live(&process->mappings, samples->files, record->pid, &live);
+        ts_mappings_add_live(&process->mappings, samples->files, record->pid, &live,
+                             age_of(record));
+    } else if (!ts_path_has_binary(path)) {
+        if (ts_path_may_be_generated(path))
+            ts_mappings_add_anonymous(&process->mappings, range, (struct ts_text_memory){0});
     } else {
         ts_mappings_add(&process->mappings, range, mapping->offset,
                         recorded_file(samples, mapping, path));
@@ -323,7 +334,7 @@ void ts_samples_note(struct ts_samples *samples, const struct ts_perf_record *re
             start_thread(start_process(samples, record->pid, record->name, ts_mappings_create()),
                          record->tid, record->name);
         else
-            name_thread(samples, record->pid, record->tid, record->name);
+            ts_samples_name_thread(samples, record->pid, record->tid, record->name);
         break;
     case PERF_RECORD_FORK:
         note_fork(samples, record);
@@ -353,7 +364,7 @@ static void adopt_names(struct ts_followed_process *process, const GArray *tids)
         pid_t tid = g_array_index(tids, pid_t, i);
         if ((stale || !g_hash_table_contains(process->samples->threads, key_of(tid))) &&
             ts_task_status(tid, &status))
-            name_thread(process->samples, process->pid, tid, status.name);
+            ts_samples_name_thread(process->samples, process->pid, tid, status.name);
     }
 }
 
@@ -434,6 +445,7 @@ void ts_task_release(struct ts_task *task)
 void ts_samples_lock_profile(struct ts_samples *samples)
 {
     g_mutex_lock(&samples->lock);
+    ts_samples_settle_modules(samples);
     ts_samples_name_late_code(samples);
 }
 

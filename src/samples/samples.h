@@ -20,11 +20,6 @@ struct ts_samples_options {
     bool live;
     const char *sysroot;  /* Optional. */
     const char *kallsyms; /* Optional. */
-    /* Optional, for stopped threads that are not live, as under a debug stub: a run of bytes that
-     * holds `address`, which must last until the next call. Such a sample is unwound at once, on
-     * the thread that submits it. */
-    bool (*bytes_at)(const void *context, uint64_t address, struct ts_table *out);
-    const void *context;
 };
 
 /* Stacks go into `profile`, which stays the caller's and must outlive this. */
@@ -37,7 +32,7 @@ void ts_samples_destroy(struct ts_samples *samples);
 void ts_samples_switch_profile(struct ts_samples *samples, struct ts_profile *profile);
 
 /* Takes in MMAP, MMAP2, COMM (exec too), FORK, EXIT, LOST and LOST_SAMPLES, and ignores the rest.
- * A live event wants mmap2, comm, comm_exec, task and sample_id_all. */
+ * A live event wants mmap2, comm, comm_exec, task, sample_id_all and CLOCK_MONOTONIC. */
 void ts_samples_note(struct ts_samples *samples, const struct ts_perf_record *record);
 
 /* For a recording, before its mappings: the ABI of its machine's widest programs. */
@@ -53,6 +48,9 @@ void ts_samples_expect_file(struct ts_samples *samples, const char *path,
 /* For a target with no loader: gives a process the code of `binary`, at its own addresses. It takes
  * over the binary. */
 void ts_samples_add_file(struct ts_samples *samples, int pid, struct ts_binary *binary);
+
+/* For a thread that no record names. */
+void ts_samples_name_thread(struct ts_samples *samples, int pid, int tid, const char *name);
 
 /* Takes a live process's mappings and thread names afresh from /proc: on attaching, after lost
  * records, and where there are no records at all. */

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "profile/profile.h"
+#include "runtimes/jit_names.h"
 #include "samples/samples.h"
-#include "space/jit_names.h"
 #include "space/walker.h"
 #include "symbols/kallsyms.h"
 
@@ -37,13 +37,16 @@ struct ts_unnamed_code {
     uint32_t location;
 };
 
+struct ts_file_module {
+    const struct ts_mapped_file *file; /* NULL until a stack has passed through it. */
+    uint32_t module;
+};
+
 struct ts_samples {
     bool live;
     char *kallsyms_path, *sysroot;
     const struct ts_abi *abi;
     struct ts_shared_analysis *analysis;
-    bool (*bytes_at)(const void *context, uint64_t address, struct ts_table *out);
-    const void *context;
 
     /* For the thread that follows processes. */
     struct ts_mapped_files *files;
@@ -62,7 +65,7 @@ struct ts_samples {
     GMutex lock; /* Over all that follows. */
     struct ts_profile *profile;
     uint32_t generation;  /* Counts the profiles, from 1. */
-    GArray *file_modules; /* By a file's index, its module in the profile plus one, or 0. */
+    GArray *file_modules; /* struct ts_file_module, by the file's index */
     TS_INTERNED(struct ts_named_address) named;
     GArray *unnamed; /* struct ts_unnamed_code */
 };
@@ -72,5 +75,7 @@ struct ts_samples {
 uint32_t ts_samples_kernel_location(struct ts_samples *samples, uint64_t address);
 uint32_t ts_samples_user_location(struct ts_samples *samples, struct ts_walker *walker,
                                   const struct ts_task *task, const struct ts_walked_frame *frame);
+/* Takes back the binaries whose files have been written over. */
+void ts_samples_settle_modules(struct ts_samples *samples);
 /* Gives JIT code the names that have come since it was sampled. */
 void ts_samples_name_late_code(struct ts_samples *samples);

@@ -2,6 +2,7 @@
 
 #include "core/base/sort.h"
 #include "core/image/elf.h"
+#include "runtimes/runtimes.h"
 
 static gint total;
 
@@ -26,6 +27,7 @@ static struct ts_mappings *mappings_of(GArray *items)
     g_atomic_ref_count_init(&mappings->references);
     mappings->serial = next_serial();
     mappings->items = items;
+    mappings->program = NULL;
     g_atomic_int_add(&total, (gint)items->len);
     return mappings;
 }
@@ -85,6 +87,7 @@ static GArray *begin_change(struct ts_mappings **mappings)
         old->serial = next_serial();
     } else {
         *mappings = mappings_of(g_array_copy(old->items));
+        (*mappings)->program = old->program;
         ts_mappings_release(old);
     }
     return (*mappings)->items;
@@ -119,6 +122,7 @@ void ts_mappings_add(struct ts_mappings **mappings, struct ts_range range, uint6
         pieces[count++].start = range.end;
     }
     GArray *items = begin_change(mappings);
+    (*mappings)->program = (*mappings)->program ?: file;
     g_array_remove_range(items, first, end - first);
     g_array_insert_vals(items, first, pieces, count);
     g_atomic_int_add(&total, (gint)count - (gint)(end - first));
@@ -133,29 +137,20 @@ void ts_mappings_add_segments(struct ts_mappings **mappings, struct ts_mapped_fi
         uint64_t start = segment->address + bias;
         if (segment->executable)
             ts_mappings_add(mappings, (struct ts_range){start, start + segment->size},
-                            (uint64_t)(segment->bytes - ts_binary_elf(file->binary)->bytes), file);
+                            file->member_offset +
+                                (uint64_t)(segment->bytes - ts_binary_elf(file->binary)->bytes),
+                            file);
     }
 }
 
-void ts_mappings_add_live(struct ts_mappings **mappings, struct ts_mapped_files *files, int pid,
-                          const struct ts_process_mapping *mapping)
+const struct ts_runtime *ts_mappings_runtime(const struct ts_mappings *mappings)
 {
-    struct ts_mapped_file *file =
-        ts_path_has_binary(mapping->path) ? ts_mapped_files_live(files, pid, mapping) : NULL;
-    if (file || ts_path_may_be_generated(mapping->path))
-        ts_mappings_add(mappings, (struct ts_range){mapping->start, mapping->end}, mapping->offset,
-                        file);
-}
-
-struct ts_mappings *ts_mappings_of_process(struct ts_mapped_files *files, int pid,
-                                           const GArray *maps)
-{
-    struct ts_mappings *mappings = ts_mappings_create();
-    for (guint i = 0; i < maps->len; i++) {
-        const struct ts_process_mapping *mapping =
-            &g_array_index(maps, struct ts_process_mapping, i);
-        if (mapping->executable)
-            ts_mappings_add_live(&mappings, files, pid, mapping);
+    for (uint32_t i = 0; i < mappings->items->len; i++) {
+        struct ts_mapped_file *file = ts_mapping_at(mappings, i)->file;
+        /* Opening every file to ask would cost too much. */
+        if (file && (file == mappings->program || ts_runtimes_may_be_in(file->path)) &&
+            ts_mapped_file_open(file) && file->runtime)
+            return file->runtime;
     }
-    return mappings;
+    return NULL;
 }

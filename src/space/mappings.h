@@ -15,6 +15,7 @@ struct ts_mappings {
     gatomicrefcount references;
     uint64_t serial; /* No other set, and no other state of this one, has the same. */
     GArray *items;   /* struct ts_mapping, in address order */
+    struct ts_mapped_file *program; /* The first file that was mapped, or NULL. */
 };
 
 /* Linux allows a process 65,530 mappings of all kinds unless it is told otherwise. */
@@ -39,9 +40,9 @@ void ts_mappings_add_segments(struct ts_mappings **mappings, struct ts_mapped_fi
 struct ts_mappings *ts_mappings_of_process(struct ts_mapped_files *files, int pid,
                                            const GArray *maps);
 
-/* Adds one mapping of a live process. */
+/* Adds one mapping that a live process made `age_us` ago. */
 void ts_mappings_add_live(struct ts_mappings **mappings, struct ts_mapped_files *files, int pid,
-                          const struct ts_process_mapping *mapping);
+                          const struct ts_process_mapping *mapping, int64_t age_us);
 
 static inline const struct ts_mapping *ts_mapping_at(const struct ts_mappings *mappings,
                                                      uint32_t index)
@@ -54,5 +55,8 @@ static inline const struct ts_mapping *ts_mapping_at(const struct ts_mappings *m
 const struct ts_abi *ts_mappings_abi(const struct ts_mappings *mappings,
                                      const struct ts_abi *machine);
 
-/* The index of the mapping that holds `address`. */
+/* The runtime that writes the process's code, if its files tell. */
+const struct ts_runtime *ts_mappings_runtime(const struct ts_mappings *mappings);
+
+/* The index of the mapping that holds `address`. If none does, it is that of the one before. */
 bool ts_mappings_find(const struct ts_mappings *mappings, uint64_t address, uint32_t *out);

@@ -1,13 +1,29 @@
-#include "space/walker_private.h"
+#include "space/walker.h"
+
+#include "runtimes/runtimes.h"
+#include "space/bindings.h"
+#include "space/shortcuts.h"
 
 #include <string.h>
 
-enum { CHAIN_WORD = 8 };
+enum { CHAIN_WORD = 8, USUAL_STACK_LIMIT = 8 << 20 };
+
+struct ts_walker {
+    struct ts_address_space process; /* It comes first, so the space's context is the walker too. */
+    const struct ts_module *callee;  /* Of the frame that is being left. */
+    struct ts_shortcuts *shortcuts;
+    struct ts_bindings bindings;
+    struct ts_runtime_frames runtimes;
+    const struct ts_runtime *runtime; /* Of the mappings with this serial. It may be NULL. */
+    uint64_t runtime_serial;
+};
 
 static const char *const flaw_names[TS_FLAW_COUNT] = {
     [TS_FLAW_NO_STACK] = "no call stack",
     [TS_FLAW_CHAIN_ENDS] = "call chain ends",
     [TS_FLAW_CHAIN_BROKEN] = "broken call chain",
+    [TS_FLAW_JIT] = "JIT code without a frame pointer",
+    [TS_FLAW_RETURNED] = "sampled after a return",
 };
 
 const char *ts_stack_flaw_name(enum ts_stack_flaw flaw)
@@ -15,177 +31,71 @@ const char *ts_stack_flaw_name(enum ts_stack_flaw flaw)
     return flaw_names[flaw];
 }
 
-struct ts_code *ts_walker_code(struct ts_walker *walker, const struct ts_mapped_file *file)
-{
-    if (file->index >= walker->codes->len)
-        g_ptr_array_set_size(walker->codes, (gint)file->index + 1);
-    struct ts_code **code = (struct ts_code **)&walker->codes->pdata[file->index];
-    if (!*code) {
-        *code = g_new(struct ts_code, 1);
-        ts_code_init(*code, &file->binary->image, &walker->arenas.cache, &walker->arenas.scratch);
-        if (walker->shared)
-            (*code)->exchange = ts_shared_analysis_of(walker->shared, &file->binary->image);
-    }
-    return *code;
-}
-
-static void give_up_arenas(struct ts_walker *walker)
-{
-    if (walker->shared)
-        ts_shared_analysis_keep(walker->shared, &walker->arenas);
-    else
-        ts_arenas_deinit(&walker->arenas);
-}
-
-/* Forgets all that was learnt, to make room. It shares no more, or memory would have no bound. */
-static void start_afresh(struct ts_walker *walker)
-{
-    give_up_arenas(walker);
-    walker->shared = NULL;
-    g_free(walker->shortcuts);
-    walker->shortcuts = ts_shortcuts_create();
-    ts_arenas_init(&walker->arenas);
-    for (guint i = 0; i < walker->codes->len; i++) {
-        struct ts_code *code = walker->codes->pdata[i];
-        if (code)
-            ts_code_init(code, code->image, code->cache, code->scratch);
-    }
-}
-
-static struct ts_module module_of(struct ts_walker *walker, const struct ts_mapping *mapping)
-{
-    struct ts_mapped_file *file = mapping->file;
-    struct ts_module module = {.jit = !file, .owner = file};
-    const struct ts_binary *binary = file ? ts_mapped_file_open(file) : NULL;
-    if (binary && binary->image.abi == walker->target.abi &&
-        ts_binary_bias(binary, mapping->first_start, mapping->first_size, mapping->offset,
-                       &module.bias))
-        module.code = ts_walker_code(walker, file);
-    else if (file && ts_path_may_be_generated(file->path))
-        module.jit = true;
-    else if (file)
-        module.bias = mapping->first_start - mapping->offset;
-    return module;
-}
-
-const struct ts_module *ts_walker_module(struct ts_walker *walker, uint32_t index)
-{
-    const struct ts_mappings *mappings = walker->target.mappings;
-    struct ts_walker_module *entry =
-        &g_array_index(walker->modules, struct ts_walker_module, index);
-    if (entry->serial != mappings->serial) {
-        const struct ts_mapping *mapping = ts_mapping_at(mappings, index);
-        *entry = (struct ts_walker_module){
-            module_of(walker, mapping), {mapping->start, mapping->end}, index, mappings->serial};
-    }
-    return &entry->module;
-}
-
-static const struct ts_module *module_at(void *context, uint64_t address)
+static bool bound_to(void *context, const struct ts_module *module, uint64_t slot, uint64_t *out)
 {
     struct ts_walker *walker = context;
-    if (!walker->latest || !ts_range_holds(walker->latest->range, address)) {
-        uint32_t index;
-        if (!ts_mappings_find(walker->target.mappings, address, &index)) {
-            walker->unmapped = true;
-            return NULL;
-        }
-        walker->latest = (const struct ts_walker_module *)ts_walker_module(walker, index);
-    }
-    return &walker->latest->module;
+    /* A first call goes to the dynamic linker, whatever the slot comes to hold. */
+    const struct ts_mapped_file *callee = walker->callee ? walker->callee->owner : NULL;
+    if (!module->code || (callee && callee->is_loader))
+        return false;
+    *out = ts_bindings_find(&walker->bindings, &walker->process, module, slot);
+    return *out;
 }
 
-static bool find_piece(const struct ts_walk_target *target, uint64_t address, size_t size,
-                       struct ts_table *out)
+static const struct ts_module *mapping_at(void *process, uint64_t address, struct ts_range *range)
 {
-    for (unsigned i = 0; i <= target->piece_count; i++) {
-        const struct ts_table *piece = i ? &target->pieces[i - 1] : &target->stack;
-        if (size <= piece->size && address - piece->address <= piece->size - size) {
-            *out = *piece;
-            return true;
-        }
-    }
-    return false;
+    const struct ts_mapped_module *found = ts_address_space_find(process, address);
+    if (found)
+        *range = found->range;
+    return found ? &found->module : NULL;
 }
 
-static size_t read_at_hand(const struct ts_walk_target *target, uint64_t address, void *out,
-                           size_t size, struct ts_table *run)
+static const struct ts_module *module_at(struct ts_walker *walker, uint64_t address)
 {
-    if (!find_piece(target, address, size, run) &&
-        !(target->bytes_at && target->bytes_at(target->context, address, run)))
-        return 0;
-    size = MIN(size, run->size - (address - run->address));
-    memcpy(out, run->bytes + (address - run->address), size);
-    return size;
-}
-
-static bool read_stack(void *context, uint64_t address, void *out, size_t size)
-{
-    struct ts_walker *walker = context;
-    struct ts_remote_stack *remote = &walker->remote;
-    if (!walker->target.stands_still)
-        return read_at_hand(&walker->target, address, out, size, &walker->space.window) == size;
-    bool done = ts_remote_stack_read(remote, address, out, size);
-    walker->space.window = (struct ts_table){remote->address, remote->size, remote->bytes};
-    return done;
-}
-
-size_t ts_walker_read_lasting(struct ts_walker *walker, uint64_t address, void *out, size_t size)
-{
-    const struct ts_walk_target *target = &walker->target;
-    struct ts_table run;
-    if (!target->tid || find_piece(target, address, size, &run))
-        return read_at_hand(target, address, out, size, &run);
-    size_t done = ts_remote_read(target->tid, address, out, size);
-    if (done || !target->pid || target->pid == target->tid)
-        return done;
-    return ts_remote_read(target->pid, address, out, size);
+    return walker->process.space.module_at(walker, address);
 }
 
 struct ts_walker *ts_walker_create(struct ts_shared_analysis *shared)
 {
     struct ts_walker *walker = g_new0(struct ts_walker, 1);
-    walker->space = (struct ts_space){.context = walker,
-                                      .module_at = module_at,
-                                      .read = read_stack,
-                                      .bound_to = ts_walker_bound_to};
-    walker->shared = shared;
-    ts_remote_stack_init(&walker->remote);
+    struct ts_address_space *process = &walker->process;
+    ts_address_space_init(process, shared);
+    process->space.bound_to = bound_to;
     walker->shortcuts = ts_shortcuts_create();
-    ts_jit_frames_init(&walker->jit);
-    ts_arenas_init(&walker->arenas);
-    walker->codes = g_ptr_array_new_with_free_func(g_free);
-    walker->modules = g_array_new(false, true, sizeof(struct ts_walker_module));
+    ts_runtime_frames_init(&walker->runtimes,
+                           &(struct ts_program_view){.space = &process->space,
+                                                     .arenas = &process->arenas,
+                                                     .stack = &process->target.stack,
+                                                     .context = process,
+                                                     .mapping_at = mapping_at,
+                                                     .read = ts_address_space_read});
     return walker;
 }
 
 void ts_walker_destroy(struct ts_walker *walker)
 {
-    ts_jit_frames_deinit(&walker->jit);
-    ts_remote_stack_deinit(&walker->remote);
-    give_up_arenas(walker);
-    g_ptr_array_unref(walker->codes);
-    g_array_unref(walker->modules);
+    ts_runtime_frames_deinit(&walker->runtimes);
+    ts_address_space_deinit(&walker->process);
     g_free(walker->shortcuts);
     g_free(walker);
+}
+
+const struct ts_module *ts_walker_module(struct ts_walker *walker, uint32_t index)
+{
+    return &ts_address_space_module(&walker->process, index)->module;
 }
 
 static void begin_walk(struct ts_walker *walker, const struct ts_walk_target *target,
                        struct ts_walked_stack *out)
 {
-    if (walker->arenas.cache.exhausted)
-        start_afresh(walker);
-    walker->arenas.scratch.exhausted = false;
-    if (walker->modules->len < target->mappings->items->len)
-        g_array_set_size(walker->modules, target->mappings->items->len);
-    walker->target = *target;
-    walker->space.abi = target->abi;
-    walker->space.window = target->stack;
-    walker->latest = NULL;
+    if (walker->process.arenas.cache.exhausted) {
+        ts_address_space_forget(&walker->process);
+        g_free(walker->shortcuts);
+        walker->shortcuts = ts_shortcuts_create();
+    }
+    ts_address_space_enter(&walker->process, target);
     walker->callee = NULL;
-    walker->jit.now = 0;
-    walker->unmapped = false;
-    ts_remote_stack_begin(&walker->remote, target->tid);
+    walker->runtimes.code.now = 0;
     *out = (struct ts_walked_stack){.frames = out->frames, .capacity = out->capacity};
 }
 
@@ -193,15 +103,29 @@ static inline void push(struct ts_walked_stack *stack, struct ts_pc pc,
                         const struct ts_module *module, unsigned kind)
 {
     ts_walked_stack_reserve(stack, 1);
-    uint32_t mapping = module ? ((const struct ts_walker_module *)module)->mapping : TS_NO_MAPPING;
+    uint32_t mapping = module ? ((const struct ts_mapped_module *)module)->mapping : TS_NO_MAPPING;
     stack->frames[stack->count++] = (struct ts_walked_frame){
         pc.address, mapping, (uint16_t)kind, pc.is_return && kind != TS_FRAME_SIGNAL};
 }
 
-static inline bool has_own_ways(const struct ts_walker *walker, const struct ts_module *module)
+static const struct ts_runtime *runtime_of_process(struct ts_walker *walker)
 {
+    const struct ts_mappings *mappings = walker->process.target.mappings;
+    if (walker->runtime_serial != mappings->serial) {
+        walker->runtime_serial = mappings->serial;
+        walker->runtime = ts_mappings_runtime(mappings);
+    }
+    return walker->runtime;
+}
+
+static inline void ask_runtimes(struct ts_walker *walker, struct ts_unwinder *unwinder)
+{
+    const struct ts_module *module = unwinder->module;
     const struct ts_mapped_file *file = module->owner;
-    return module->jit || file->has_v8 || file == walker->jit.host.file;
+    if (module->jit)
+        ts_runtime_frames_advise(&walker->runtimes, runtime_of_process(walker), unwinder);
+    else if (module->code && (file->runtime || module->code == walker->runtimes.code.watched))
+        ts_runtime_frames_advise(&walker->runtimes, file->runtime, unwinder);
 }
 
 /* At a physical frame. `step` is the one that led here, and becomes the one that leads on. */
@@ -211,16 +135,23 @@ static void prepare_step(struct ts_walker *walker, struct ts_unwinder *unwinder,
     step->to = ts_shortcut_key(unwinder);
     if (step->from && step->to) {
         step->frames = out->frames + out->count - step->count;
-        ts_shortcuts_learn(walker->shortcuts, walker->space.abi, step);
+        ts_shortcuts_learn(walker->shortcuts, walker->process.space.abi, step);
     }
-    ts_shortcuts_take(walker->shortcuts, step->serial, &walker->space, unwinder, out);
+    ts_shortcuts_take(walker->shortcuts, step->serial, &walker->process.space, unwinder, out);
     const struct ts_site *site = unwinder->site;
     walker->callee = unwinder->module;
-    if (unwinder->module && has_own_ways(walker, unwinder->module))
-        ts_jit_frames_advise(walker, unwinder);
+    walker->runtimes.code.guessed = false;
+    if (unwinder->module)
+        ask_runtimes(walker, unwinder);
     step->rule = site && site == unwinder->site ? site->rule : NULL;
     step->from = step->rule ? ts_shortcut_key(unwinder) : 0;
     step->count = 0;
+}
+
+bool ts_walk_left_copy(const struct ts_walk_target *target, const struct ts_walked_stack *stack)
+{
+    return stack->end == TS_CUT_MEMORY && target->stack.size &&
+           stack->unreadable - target->stack.address < target->stack.size + USUAL_STACK_LIMIT;
 }
 
 static void unwind_once(struct ts_walker *walker, const struct ts_walk_target *target,
@@ -230,7 +161,7 @@ static void unwind_once(struct ts_walker *walker, const struct ts_walk_target *t
     struct ts_frame frame;
     struct ts_shortcut step = {.serial = target->mappings->serial};
     begin_walk(walker, target, out);
-    ts_unwinder_init(&unwinder, &walker->space, registers, false, true);
+    ts_unwinder_init(&unwinder, &walker->process.space, registers, false, true);
     while (ts_unwind_next(&unwinder, &frame)) {
         push(out, frame.pc, frame.module, frame.kind);
         step.count++;
@@ -242,15 +173,82 @@ static void unwind_once(struct ts_walker *walker, const struct ts_walk_target *t
         }
     }
     out->end = unwinder.end;
-    out->unmapped = walker->unmapped;
+    out->unreadable = unwinder.unreadable;
+    out->unmapped = walker->process.unmapped;
+    if (walker->runtimes.code.guessed && out->end == TS_CUT_MEMORY &&
+        !ts_walk_left_copy(target, out))
+        out->flaw = TS_FLAW_JIT;
+}
+
+static void unwind(struct ts_walker *walker, const struct ts_walk_target *target,
+                   const struct ts_registers *registers, struct ts_walked_stack *out)
+{
+    unwind_once(walker, target, registers, out);
+    if (out->end == TS_CUT_ARENA && walker->process.arenas.cache.exhausted)
+        unwind_once(walker, target, registers, out);
+}
+
+/* Intel's precise events give the pc of the instruction that retired, and the other registers from
+ * after it. So either sp goes back to before a call, or the pc goes on to the next instruction.
+ * False if it is best to take the registers as they are. */
+static bool unwind_retired(struct ts_walker *walker, const struct ts_walk_target *target,
+                           const struct ts_registers *registers, struct ts_walked_stack *out)
+{
+    const struct ts_abi *abi = target->abi;
+    struct ts_registers settled = *registers;
+    struct ts_instruction retired;
+    begin_walk(walker, target, out);
+    const struct ts_module *module = module_at(walker, registers->pc);
+    if (!module || !module->code ||
+        !ts_image_decode(module->code->image,
+                         (struct ts_place){registers->pc - module->bias, registers->mode},
+                         &retired))
+        return false;
+    uint64_t next = registers->pc + retired.length, pushed;
+    switch (retired.transfer) {
+    case TS_TRANSFER_RETURN:
+        push(out, (struct ts_pc){registers->pc, false}, module, TS_FRAME_PHYSICAL);
+        out->end = TS_CUT_BAD_RETURN;
+        out->flaw = TS_FLAW_RETURNED;
+        return true;
+    case TS_TRANSFER_CALL:
+    case TS_TRANSFER_INDIRECT_CALL:
+        if (!ts_window_word(&walker->process.space, registers->values[abi->sp], &pushed) ||
+            pushed != next)
+            return false;
+        settled.values[abi->sp] += abi->word_size;
+        break;
+    case TS_TRANSFER_NONE:
+        settled.pc = next;
+        break;
+    default:
+        return false;
+    }
+    unwind(walker, target, &settled, out);
+    if (!out->count)
+        return false;
+    out->frames[0].address = registers->pc;
+    /* AMD's events are called precise too, and their registers may be from before. */
+    return out->count > 1 || out->end == TS_END_ROOT;
 }
 
 void ts_walker_unwind(struct ts_walker *walker, const struct ts_walk_target *target,
                       const struct ts_registers *registers, struct ts_walked_stack *out)
 {
-    unwind_once(walker, target, registers, out);
-    if (out->end == TS_CUT_ARENA && walker->arenas.cache.exhausted)
-        unwind_once(walker, target, registers, out);
+    if (!target->precise || !ts_call_pushes_return(target->abi) ||
+        !unwind_retired(walker, target, registers, out))
+        unwind(walker, target, registers, out);
+}
+
+void ts_walker_adopt(struct ts_walker *walker, const struct ts_walk_target *target,
+                     const struct ts_frame *frames, uint32_t count, enum ts_stack_end end,
+                     struct ts_walked_stack *out)
+{
+    begin_walk(walker, target, out);
+    for (const struct ts_frame *frame = frames; frame < frames + count; frame++)
+        push(out, frame->pc, frame->module ? module_at(walker, ts_pc_inside(frame->pc)) : NULL,
+             frame->kind);
+    out->end = end;
 }
 
 static const struct ts_rule *rule_at(const struct ts_module *module, struct ts_place place,
@@ -277,9 +275,9 @@ static bool link_holds(struct ts_walker *walker, const struct ts_rule *rule, str
 {
     if (!module_at(walker, return_address - 1))
         return false;
-    return !walker->space.abi ||
-           (!skips_caller(walker->space.abi, rule) &&
-            ts_check_link(&walker->space, callee, return_address) != TS_DISPROVED);
+    return !walker->process.space.abi ||
+           (!skips_caller(walker->process.space.abi, rule) &&
+            ts_check_link(&walker->process.space, callee, return_address) != TS_DISPROVED);
 }
 
 void ts_walker_follow_chain(struct ts_walker *walker, const struct ts_walk_target *target,

@@ -2,6 +2,7 @@
 
 #include "base/mapped_file.h"
 #include "base/target_name.h"
+#include "runtimes/runtimes.h"
 #include "symbols/parts.h"
 
 #include <elf.h>
@@ -60,7 +61,9 @@ static void add_symbols(struct ts_binary *binary, struct ts_symbol_table table, 
 static GHashTable *open_runtime(struct ts_binary *binary)
 {
     struct ts_binary_parts *parts = binary->parts;
-    if (!binary->image.abi->decode || !ts_go_runtime_open(binary, parts->symbols, &parts->runtime))
+    struct ts_runtime_file file = {binary->path, &parts->file->elf, &binary->image};
+    if (!binary->image.abi->decode ||
+        !ts_runtimes_open_tables(&file, parts->symbols, &parts->runtime))
         return NULL;
     binary->image.runtime_rule = parts->runtime.rule;
     binary->image.runtime = parts->runtime.state;
@@ -223,8 +226,7 @@ void ts_binary_destroy(struct ts_binary *binary)
     g_clear_pointer(&parts->names, ts_name_table_destroy);
     g_clear_pointer(&parts->dwarf, ts_dwarf_destroy);
     g_clear_pointer(&parts->exports, g_hash_table_unref);
-    if (parts->runtime.destroy)
-        parts->runtime.destroy(parts->runtime.state);
+    g_free(parts->runtime.state);
     g_mutex_clear(&parts->lock);
     g_array_unref(parts->symbols);
     g_free(parts->arena.base);

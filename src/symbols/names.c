@@ -219,7 +219,7 @@ unsigned ts_source_at(const struct ts_binary *binary, uint64_t address,
     struct ts_binary_parts *parts = binary->parts;
     G_GNUC_UNUSED g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&parts->lock);
     /* A runtime's own tables are there in a stripped file too, and cost far less to read. */
-    const struct ts_runtime *runtime = &parts->runtime;
+    const struct ts_runtime_tables *runtime = &parts->runtime;
     unsigned count = runtime->source_at ? runtime->source_at(runtime->state, address, out) : 0;
     return count ?: dwarf_source_at(binary, address, out);
 }

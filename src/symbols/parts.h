@@ -2,9 +2,9 @@
 #pragma once
 
 #include "core/image/symbols.h"
+#include "runtimes/runtime.h"
 #include "symbols/binary.h"
 #include "symbols/name_table.h"
-#include "symbols/runtime.h"
 
 struct ts_binary_parts {
     struct ts_elf_file *file;
@@ -13,7 +13,7 @@ struct ts_binary_parts {
     struct ts_search_options search;
     struct ts_arena arena; /* What the image keeps. */
     GArray *symbols;
-    struct ts_runtime runtime;
+    struct ts_runtime_tables runtime;
 
     GMutex lock; /* For queries of the DWARF and the names. */
     GHashTable *exports;

@@ -2,8 +2,8 @@
 #include "support/fixture.h"
 #include "support/unit.h"
 
+#include "runtimes/jit_names.h"
 #include "samples/record_queue.h"
-#include "space/jit_names.h"
 #include "space/mappings.h"
 
 #include <stdio.h>

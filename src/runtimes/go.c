@@ -1,8 +1,8 @@
 /* Frame rules for Go programs. The table gives each frame's size. What is left is the few functions
  * of the runtime that change stacks, and those are read from their code, since the runtime's
  * structures change from one version to the next. */
-#include "symbols/go_table.h"
-#include "symbols/runtime.h"
+#include "runtimes/go_table.h"
+#include "runtimes/runtime.h"
 
 #include <string.h>
 
@@ -306,14 +306,15 @@ static void learn_from(struct go *go, const struct ts_go_function *function)
         learn_injected_gap(go, function);
 }
 
-bool ts_go_runtime_open(const struct ts_binary *binary, GArray *symbols, struct ts_runtime *out)
+static bool open_tables(const struct ts_runtime_file *file, GArray *symbols,
+                        struct ts_runtime_tables *out)
 {
     struct ts_go_table table;
-    if (!ts_go_table_open(binary, &table))
+    if (!ts_go_table_open(file, &table))
         return false;
     struct go *go = g_new(struct go, 1);
     *go = (struct go){
-        .table = table, .g = TS_NO_REGISTER, .injected_gap = binary->image.abi->word_size};
+        .table = table, .g = TS_NO_REGISTER, .injected_gap = file->image->abi->word_size};
     uint64_t reached = 0;
     for (uint32_t i = 0; i < table.count; i++) {
         struct ts_go_function function;
@@ -330,7 +331,9 @@ bool ts_go_runtime_open(const struct ts_binary *binary, GArray *symbols, struct 
         g_array_append_val(symbols, symbol);
         learn_from(go, &function);
     }
-    *out = (struct ts_runtime){
-        go, g_free, rule_at, source_at, {(uintptr_t)table.names.at, (uintptr_t)table.units.at}};
+    *out = (struct ts_runtime_tables){
+        go, rule_at, source_at, {(uintptr_t)table.names.at, (uintptr_t)table.units.at}};
     return true;
 }
+
+const struct ts_runtime ts_go = {.open_tables = open_tables};

@@ -1,4 +1,4 @@
-#include "space/jit_names.h"
+#include "runtimes/jit_names.h"
 
 #include <glib/gstdio.h>
 

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "core/base/reader.h"
-#include "symbols/names.h"
+#include "runtimes/runtime.h"
 
 struct ts_go_table {
     const struct ts_image *image;
@@ -12,6 +12,7 @@ struct ts_go_table {
     uint32_t count;
     uint64_t text;          /* What entries count from. */
     uint64_t function_data; /* Where inlining trees count from, or 0. */
+    bool lacks_trees;       /* There are some, but they could not be found. */
     struct ts_reader names, units, files, values, functions;
 };
 
@@ -25,7 +26,8 @@ struct ts_go_function {
     uint64_t inlining_tree; /* An address, or 0. */
 };
 
-bool ts_go_table_open(const struct ts_binary *binary, struct ts_go_table *out);
+/* It warns if the program has such a table, but some or all of it is in an unknown form. */
+bool ts_go_table_open(const struct ts_runtime_file *file, struct ts_go_table *out);
 
 /* `index` must be below the count. False if the entry is malformed. */
 bool ts_go_function(const struct ts_go_table *table, uint32_t index, struct ts_go_function *out);

@@ -1,4 +1,6 @@
-#include "symbols/go_table.h"
+#include "runtimes/go_table.h"
+
+#include "base/error.h"
 
 #include <string.h>
 
@@ -6,19 +8,19 @@ struct ts_go_version {
     uint32_t magic;
     bool has_offsets;             /* Entries are 32-bit offsets from `text`, and not addresses. */
     bool has_start_line;          /* In each function and inlined call. */
-    uint8_t module_function_data; /* The word of runtime.moduledata that has gofunc. */
     uint8_t call_size, call_name; /* Of runtime.inlinedCall. Its parent's pc follows the name. */
 };
 
 static const struct ts_go_version versions[] = {
-    {0xfffffffa, false, false, 0, 20, 12}, /* Go 1.16 */
-    {0xfffffff0, true, false, 38, 20, 12}, /* Go 1.18 */
-    {0xfffffff1, true, true, 40, 16, 4},   /* Go 1.20 */
+    {0xfffffffa, false, false, 20, 12}, /* Go 1.16 */
+    {0xfffffff0, true, false, 20, 12},  /* Go 1.18 */
+    {0xfffffff1, true, true, 16, 4},    /* Go 1.20 */
 };
 
 enum {
     MODULE_NAMES = 1, /* Words of runtime.moduledata, which starts with the table's address. */
-    MODULE_TEXT = 22,
+    MODULE_WORDS = 96,
+    CHECKED_FUNCTIONS = 32,
     VALUES_INLINED_CALLS = 2, /* PCDATA_InlTreeIndex */
     DATA_INLINING_TREE = 3,   /* FUNCDATA_InlTree */
     FLAG_WRITES_SP = 2,
@@ -38,10 +40,9 @@ static uint64_t word_at(const struct ts_image *image, uint64_t address, unsigned
 }
 
 /* runtime.moduledata has no symbol in a stripped program, but it points to the table and to the
- * names in it, one after the other. */
-static void read_module(struct ts_go_table *table, uint64_t address, uint64_t names_address)
+ * names in it, one after the other. 0 if it is not found. */
+static uint64_t find_module(const struct ts_image *image, uint64_t address, uint64_t names_address)
 {
-    const struct ts_image *image = table->image;
     unsigned word = image->abi->word_size;
     for (unsigned i = image->segment_count; i-- > 0;) {
         const struct ts_segment *segment = &image->segments[i];
@@ -49,13 +50,11 @@ static void read_module(struct ts_go_table *table, uint64_t address, uint64_t na
              at += word) {
             uint64_t module = segment->address + at;
             if (word_at(image, module, 0) == address &&
-                word_at(image, module, MODULE_NAMES) == names_address) {
-                table->text = word_at(image, module, MODULE_TEXT);
-                table->function_data = word_at(image, module, table->version->module_function_data);
-                return;
-            }
+                word_at(image, module, MODULE_NAMES) == names_address)
+                return module;
         }
     }
+    return 0;
 }
 
 static const struct ts_go_version *read_version(const struct ts_abi *abi, struct ts_reader *header,
@@ -74,61 +73,6 @@ static const struct ts_go_version *read_version(const struct ts_abi *abi, struct
 static unsigned entry_size(const struct ts_go_table *table)
 {
     return table->version->has_offsets ? 4 : table->image->abi->word_size;
-}
-
-static bool open_at(const struct ts_image *image, uint64_t address, struct ts_go_table *out)
-{
-    struct ts_table bytes = ts_image_bytes_from(image, address);
-    struct ts_reader whole = ts_reader_of(bytes.bytes, bytes.size, image->abi->big_endian);
-    struct ts_reader header = whole;
-    unsigned word = image->abi->word_size;
-    *out = (struct ts_go_table){.image = image};
-    out->version = read_version(image->abi, &header, &out->quantum);
-    if (!out->version)
-        return false;
-    uint64_t count = ts_read(&header, word);
-    /* The number of files, and then `text` as it is before relocation, if at all. */
-    ts_read_bytes(&header, out->version->has_offsets ? 2 * word : word);
-    struct ts_reader *parts[] = {&out->names, &out->units, &out->files, &out->values,
-                                 &out->functions};
-    for (size_t i = 0; i < TS_COUNT(parts); i++) {
-        *parts[i] = from_offset(whole, ts_read(&header, word));
-        header.failed |= parts[i]->failed;
-    }
-    if (header.failed || count >= ts_reader_left(&out->functions) / (2 * entry_size(out)))
-        return false;
-    out->count = (uint32_t)count;
-    if (out->version->has_offsets)
-        read_module(out, address, address + (uint64_t)(out->names.at - whole.at));
-    return out->text || !out->version->has_offsets;
-}
-
-/* A C linker merges the table into a larger section. */
-static bool search_section(const struct ts_image *image, struct ts_table section,
-                           struct ts_go_table *out)
-{
-    unsigned word = image->abi->word_size, candidates = 0, quantum;
-    for (uint64_t at = 0; at < section.size && candidates < MOST_CANDIDATES; at += word) {
-        struct ts_reader header =
-            ts_reader_of(section.bytes + at, section.size - at, image->abi->big_endian);
-        if (!read_version(image->abi, &header, &quantum))
-            continue;
-        if (open_at(image, section.address + at, out))
-            return true;
-        candidates++;
-    }
-    return false;
-}
-
-bool ts_go_table_open(const struct ts_binary *binary, struct ts_go_table *out)
-{
-    struct ts_table section;
-    if (ts_binary_section(binary, ".gopclntab", &section) ||
-        ts_binary_section(binary, ".data.rel.ro.gopclntab", &section))
-        return open_at(&binary->image, section.address, out);
-    return ts_binary_section(binary, ".go.buildinfo", &section) &&
-           ts_binary_section(binary, ".data.rel.ro", &section) &&
-           search_section(&binary->image, section, out);
 }
 
 /* The list has a pair for each function, its entry and its details, and then one more entry. */
@@ -247,27 +191,32 @@ static struct ts_source_frame place_at(const struct ts_go_table *table,
                                     .line = (unsigned)line};
 }
 
-/* The function that is inlined at `*address`, or NULL. The address moves to an instruction that
- * stands for the call. */
-static const char *inlined_at(const struct ts_go_table *table,
-                              const struct ts_go_function *function, uint64_t *address)
+/* The callee of an inlined call, or NULL. `address` gets an instruction that stands for the call.
+ */
+static const char *read_call(const struct ts_go_table *table, const struct ts_go_function *function,
+                             int32_t index, uint64_t *address)
 {
-    int32_t index;
     uint64_t name, parent;
-    if (!function->inlining_tree ||
-        !ts_go_value_at(table, function, function->inlined_calls, *address, &index) || index < 0)
-        return NULL;
     uint64_t at = function->inlining_tree + (uint64_t)index * table->version->call_size +
                   table->version->call_name;
     if (!ts_image_read(table->image, at, 4, &name) ||
         !ts_image_read(table->image, at + 4, 4, &parent) ||
-        !ts_range_holds(function->range, function->range.start + parent))
-        return NULL;
-    /* A later Go may move gofunc. Offsets from the wrong place would not lead to a name's start. */
-    if (name >= ts_reader_left(&table->names) || (name && table->names.at[name - 1]))
+        !ts_range_holds(function->range, function->range.start + parent) ||
+        name >= ts_reader_left(&table->names) || (name && table->names.at[name - 1]))
         return NULL;
     *address = function->range.start + parent;
     return string_at(table->names, name);
+}
+
+/* The function that is inlined at `*address`, or NULL. The address moves to the call. */
+static const char *inlined_at(const struct ts_go_table *table,
+                              const struct ts_go_function *function, uint64_t *address)
+{
+    int32_t index;
+    if (!function->inlining_tree ||
+        !ts_go_value_at(table, function, function->inlined_calls, *address, &index) || index < 0)
+        return NULL;
+    return read_call(table, function, index, address);
 }
 
 unsigned ts_go_source_at(const struct ts_go_table *table, uint64_t address,
@@ -284,4 +233,122 @@ unsigned ts_go_source_at(const struct ts_go_table *table, uint64_t address,
         if (!frame->function)
             return count;
     }
+}
+
+/* Go moves the members of runtime.moduledata from one version to the next. So each is taken from
+ * whichever word agrees with the table. These three are minpc, maxpc and text. */
+static bool find_text(struct ts_go_table *table, uint64_t module)
+{
+    uint64_t first = entry_of(table, 0), end = entry_of(table, table->count);
+    for (unsigned i = 0; i < MODULE_WORDS && !table->text; i++) {
+        uint64_t text = word_at(table->image, module, i + 2);
+        if (word_at(table->image, module, i) == text + first &&
+            word_at(table->image, module, i + 1) == text + end)
+            table->text = text;
+    }
+    return table->text;
+}
+
+/* How many of these functions' first inlined calls name some function. */
+static unsigned count_sound_trees(const struct ts_go_table *table, const uint32_t *indices,
+                                  unsigned count)
+{
+    unsigned sound = 0;
+    for (unsigned i = 0; i < count; i++) {
+        struct ts_go_function function;
+        uint64_t unused;
+        const char *name = ts_go_function(table, indices[i], &function)
+                               ? read_call(table, &function, 0, &unused)
+                               : NULL;
+        sound += name && name != (const char *)table->names.at; /* Zeroes would give that one. */
+    }
+    return sound;
+}
+
+/* This is gofunc. */
+static bool find_trees(struct ts_go_table *table, uint64_t module)
+{
+    uint32_t indices[CHECKED_FUNCTIONS];
+    unsigned count = 0;
+    table->function_data = module; /* Any address shows which functions have a tree. */
+    for (uint32_t i = 0; i < table->count && count < CHECKED_FUNCTIONS; i++) {
+        struct ts_go_function function;
+        if (ts_go_function(table, i, &function) && function.inlining_tree)
+            indices[count++] = i;
+    }
+    for (unsigned i = 0; i < MODULE_WORDS && count; i++) {
+        table->function_data = word_at(table->image, module, i);
+        if (count_sound_trees(table, indices, count) >= count - count / 8)
+            return true;
+    }
+    table->function_data = 0;
+    return !count;
+}
+
+static bool open_at(const struct ts_image *image, uint64_t address, struct ts_go_table *out)
+{
+    struct ts_table bytes = ts_image_bytes_from(image, address);
+    struct ts_reader whole = ts_reader_of(bytes.bytes, bytes.size, image->abi->big_endian);
+    struct ts_reader header = whole;
+    unsigned word = image->abi->word_size;
+    *out = (struct ts_go_table){.image = image};
+    out->version = read_version(image->abi, &header, &out->quantum);
+    if (!out->version)
+        return false;
+    uint64_t count = ts_read(&header, word);
+    /* The number of files, and then `text` as it is before relocation, if at all. */
+    ts_read_bytes(&header, out->version->has_offsets ? 2 * word : word);
+    struct ts_reader *parts[] = {&out->names, &out->units, &out->files, &out->values,
+                                 &out->functions};
+    for (size_t i = 0; i < TS_COUNT(parts); i++) {
+        *parts[i] = from_offset(whole, ts_read(&header, word));
+        header.failed |= parts[i]->failed;
+    }
+    if (header.failed || count >= ts_reader_left(&out->functions) / (2 * entry_size(out)))
+        return false;
+    out->count = (uint32_t)count;
+    if (!out->version->has_offsets)
+        return true;
+    uint64_t module = find_module(image, address, address + (uint64_t)(out->names.at - whole.at));
+    if (!module || !find_text(out, module))
+        return false;
+    out->lacks_trees = !find_trees(out, module);
+    return true;
+}
+
+/* A C linker merges the table into a larger section. */
+static bool search_section(const struct ts_image *image, struct ts_table section,
+                           struct ts_go_table *out)
+{
+    unsigned word = image->abi->word_size, candidates = 0, quantum;
+    for (uint64_t at = 0; at < section.size && candidates < MOST_CANDIDATES; at += word) {
+        struct ts_reader header =
+            ts_reader_of(section.bytes + at, section.size - at, image->abi->big_endian);
+        if (!read_version(image->abi, &header, &quantum))
+            continue;
+        if (open_at(image, section.address + at, out))
+            return true;
+        candidates++;
+    }
+    return false;
+}
+
+bool ts_go_table_open(const struct ts_runtime_file *file, struct ts_go_table *out)
+{
+    struct ts_elf_section section;
+    bool opened;
+    if (ts_elf_section_named(file->elf, ".gopclntab", &section) ||
+        ts_elf_section_named(file->elf, ".data.rel.ro.gopclntab", &section))
+        opened = open_at(file->image, section.address, out);
+    else if (ts_elf_section_named(file->elf, ".go.buildinfo", &section) &&
+             ts_elf_section_named(file->elf, ".data.rel.ro", &section))
+        opened = search_section(
+            file->image, (struct ts_table){section.address, section.size, section.bytes}, out);
+    else
+        return false;
+    if (!opened || out->lacks_trees)
+        ts_warn("%s: its %s in a form that truestack does not know, and left out. Go 1.16 to 1.27 "
+                "are read",
+                file->path, opened ? "inlined Go functions are" : "Go function table is");
+    return opened;
 }

@@ -1,8 +1,10 @@
-#include "space/jit_names.h"
+#include "runtimes/jit_names.h"
 
+#include "core/base/map.h"
 #include "core/base/reader.h"
+#include "process/maps.h"
+#include "process/root.h"
 #include "process/tasks.h"
-#include "space/mapped_files.h"
 
 #include <fcntl.h>
 #include <string.h>
@@ -14,6 +16,8 @@ enum {
     LONGEST_NAME = 1024,
     POLL_MICROSECONDS = 10000,
     MOST_FILES = 8,
+    MOST_ANCESTORS = 8,
+    CHECKED_BYTES = 256, /* Of what was read last, to see that the file has only grown. */
 
     /* The jitdump format, from perf's jitdump-specification.txt. */
     DUMP_MAGIC = 0x4a695444,
@@ -30,6 +34,8 @@ struct name_file {
                       size_t size);
     uint64_t position;
     bool big_endian, in_long_line;
+    struct stat status;  /* When it was last read. */
+    uint64_t last_bytes; /* Their hash. */
 };
 
 struct ts_jit_names {
@@ -40,6 +46,10 @@ struct ts_jit_names {
     uid_t owner;
     gint64 started, polled;
     uint64_t version;
+    /* Of a forked process: the names of the code that it started with. */
+    struct ts_jit_names *parent;
+    uint64_t parent_version;
+    unsigned ancestors;
     struct name_file sources[MOST_FILES];
     unsigned source_count;
     GTree *by_start; /* struct ts_jit_name, none of which overlap */
@@ -61,7 +71,10 @@ static struct ts_jit_name *last_starting_by(const struct ts_jit_names *names, ui
 struct ts_jit_name *ts_jit_names_find(struct ts_jit_names *names, uint64_t address)
 {
     struct ts_jit_name *name = last_starting_by(names, address);
-    return name && address < name->end ? name : NULL;
+    if (name && address < name->end)
+        return name;
+    name = names->parent ? ts_jit_names_find(names->parent, address) : NULL;
+    return name && name->version <= names->parent_version ? name : NULL;
 }
 
 /* Code that is written over other code ends it. */
@@ -78,7 +91,7 @@ static void add_name(struct ts_jit_names *names, uint64_t start, uint64_t size, 
     while ((old = last_starting_by(names, name->end - 1)) && old->end > start)
         g_tree_remove(names->by_start, old);
     g_tree_insert(names->by_start, name, name);
-    names->version++;
+    name->version = ++names->version;
 }
 
 /* START SIZE NAME, with the numbers in hexadecimal. */
@@ -167,22 +180,30 @@ static uint64_t parse_dump(struct ts_jit_names *names, struct name_file *source,
     return at;
 }
 
+/* A process may have changed its user since we last looked. */
+static bool is_owner(struct ts_jit_names *names, uid_t user)
+{
+    struct ts_task_status status;
+    if (user && user != names->owner && ts_task_status(names->pid, &status))
+        names->owner = status.user;
+    return !user || user == names->owner;
+}
+
 /* Anyone can write to /tmp, and an earlier process with the same id may have left a file there. */
-static int open_if_theirs(const struct ts_jit_names *names, int folder, const char *path)
+static int open_if_theirs(struct ts_jit_names *names, int folder, const char *path)
 {
     struct stat status;
     int descriptor = openat(folder, path, O_RDONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK);
     if (descriptor < 0)
         return -1;
     if (!fstat(descriptor, &status) && S_ISREG(status.st_mode) &&
-        (!names->pid || ((status.st_uid == names->owner || !status.st_uid || !names->owner) &&
-                         status.st_mtime >= names->started)))
+        (!names->pid || (status.st_mtime >= names->started && is_owner(names, status.st_uid))))
         return descriptor;
     close(descriptor);
     return -1;
 }
 
-static int open_source(const struct ts_jit_names *names, const struct name_file *source)
+static int open_source(struct ts_jit_names *names, const struct name_file *source)
 {
     if (names->root_descriptor >= 0)
         return open_if_theirs(names, names->root_descriptor, source->path + 1);
@@ -191,24 +212,78 @@ static int open_source(const struct ts_jit_names *names, const struct name_file 
     return descriptor < 0 ? open_if_theirs(names, AT_FDCWD, source->path) : descriptor;
 }
 
-static void read_source(struct ts_jit_names *names, struct name_file *source)
+static uint64_t hash_before(int descriptor, uint64_t end)
+{
+    uint64_t words[CHECKED_BYTES / sizeof(uint64_t)] = {0}, hash = 0;
+    size_t size = MIN(end, sizeof words);
+    if (pread(descriptor, words, size, (off_t)(end - size)) != (ssize_t)size)
+        return 0;
+    for (size_t i = 0; i < G_N_ELEMENTS(words); i++)
+        hash = ts_hash(hash, words[i]);
+    return hash;
+}
+
+/* A JVM writes its whole map afresh each time that it is asked. */
+static bool was_rewritten(const struct name_file *source, int descriptor, const struct stat *now)
+{
+    const struct stat *before = &source->status;
+    if (!source->position)
+        return false;
+    if (now->st_ino != before->st_ino || now->st_size < before->st_size)
+        return true;
+    /* A jitdump file is only ever added to, and its code is stepped over. */
+    return source->parse == parse_map &&
+           memcmp(&now->st_mtim, &before->st_mtim, sizeof now->st_mtim) != 0 &&
+           (now->st_size == before->st_size ||
+            hash_before(descriptor, source->position) != source->last_bytes);
+}
+
+/* False, having read nothing, if the file is not the one that was read before. */
+static bool read_source(struct ts_jit_names *names, struct name_file *source)
 {
     /* It is not kept open, since a build may run thousands of such processes. */
+    struct stat status = {0};
     int descriptor = open_source(names, source);
     if (descriptor < 0)
-        return;
-    g_autofree uint8_t *piece = g_malloc(PIECE);
-    for (uint64_t step = 1; step; source->position += step) {
-        ssize_t size = pread(descriptor, piece, PIECE, (off_t)source->position);
-        step = size > 0 ? source->parse(names, source, piece, (size_t)size) : 0;
+        return true;
+    fstat(descriptor, &status);
+    bool goes_on = !was_rewritten(source, descriptor, &status);
+    if (goes_on && (uint64_t)status.st_size > source->position) {
+        g_autofree uint8_t *piece = g_malloc(PIECE);
+        for (uint64_t step = 1; step; source->position += step) {
+            ssize_t size = pread(descriptor, piece, PIECE, (off_t)source->position);
+            step = size > 0 ? source->parse(names, source, piece, (size_t)size) : 0;
+        }
+        source->last_bytes = hash_before(descriptor, source->position);
     }
+    source->status = status;
     close(descriptor);
+    return goes_on;
+}
+
+static void forget_names(struct ts_jit_names *names)
+{
+    g_tree_remove_all(names->by_start);
+    names->version++;
+    for (struct name_file *source = names->sources; source < names->sources + names->source_count;
+         source++)
+        *source = (struct name_file){.path = source->path, .parse = source->parse};
+}
+
+static bool read_sources(struct ts_jit_names *names)
+{
+    for (unsigned i = 0; i < names->source_count; i++)
+        if (!read_source(names, &names->sources[i]))
+            return false;
+    return true;
 }
 
 void ts_jit_names_update(struct ts_jit_names *names)
 {
-    for (unsigned i = 0; i < names->source_count; i++)
-        read_source(names, &names->sources[i]);
+    if (!read_sources(names)) {
+        forget_names(names);
+        read_sources(names);
+    }
     names->polled = g_get_monotonic_time();
 }
 
@@ -269,6 +344,22 @@ struct ts_jit_names *ts_jit_names_recorded(int pid, const char *sysroot)
     return names;
 }
 
+struct ts_jit_names *ts_jit_names_fork(struct ts_jit_names *parent, int pid)
+{
+    struct ts_jit_names *names =
+        parent->pid ? ts_jit_names_live(pid) : ts_jit_names_recorded(pid, parent->root);
+    if (parent->pid)
+        names->owner = parent->owner; /* The child may have ended already. */
+    ts_jit_names_update(parent);
+    /* Each daemon in a long line need not keep the names of all before it. */
+    while (parent->ancestors == MOST_ANCESTORS)
+        parent = parent->parent;
+    names->parent = ts_jit_names_hold(parent);
+    names->parent_version = parent->version;
+    names->ancestors = parent->ancestors + 1;
+    return names;
+}
+
 struct ts_jit_names *ts_jit_names_hold(struct ts_jit_names *names)
 {
     return g_atomic_rc_box_acquire(names);
@@ -281,6 +372,7 @@ static void clear(void *data)
         g_free(names->sources[i].path);
     if (names->root_descriptor >= 0)
         close(names->root_descriptor);
+    g_clear_pointer(&names->parent, ts_jit_names_release);
     g_tree_unref(names->by_start);
     g_free(names->root);
 }

@@ -1,0 +1,1 @@
+ts_layer(runtimes USES ts_process)
