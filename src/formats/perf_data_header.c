@@ -1,7 +1,6 @@
 /* What perf.data says of its events and its machine. */
 #include "formats/perf_data_private.h"
 
-#include "core/base/text.h"
 #include "symbols/binary.h"
 
 #include <sys/utsname.h>
@@ -26,7 +25,8 @@ enum header_record {
 };
 
 enum {
-    FLAG_FREQUENCY = 10, /* The numbers of bit fields in struct perf_event_attr. */
+    FLAG_INHERIT = 1, /* The numbers of bit fields in struct perf_event_attr. */
+    FLAG_FREQUENCY = 10,
     FLAG_SAMPLE_ID_ALL = 18,
     UPDATE_NAME = 2,
     BUILD_ID_ROOM = 24,
@@ -70,9 +70,18 @@ static void add_event(struct ts_perf_reader *reader, struct ts_reader attributes
                                 .sample_id_all = has_flag(attributes, FLAG_SAMPLE_ID_ALL),
                                 .big_endian = reader->big_endian};
     event->stack_size = (uint32_t)FIELD(attributes, sample_stack_user);
-    if (FIELD(attributes, type) == PERF_TYPE_SOFTWARE && rate &&
-        (config == PERF_COUNT_SW_CPU_CLOCK || config == PERF_COUNT_SW_TASK_CLOCK))
-        event->period_ns = has_flag(attributes, FLAG_FREQUENCY) ? NANOSECONDS / rate : rate;
+    event->type = FIELD(attributes, type);
+    event->config = config;
+    event->inherits = has_flag(attributes, FLAG_INHERIT);
+    event->is_clock = event->type == PERF_TYPE_SOFTWARE &&
+                      (config == PERF_COUNT_SW_CPU_CLOCK || config == PERF_COUNT_SW_TASK_CLOCK);
+    /* The kernel keeps changing a period to meet a frequency, unless it is a clock's. */
+    if (!has_flag(attributes, FLAG_FREQUENCY))
+        event->period = rate;
+    else if (event->is_clock && rate)
+        event->period = NANOSECONDS / rate;
+    event->layout.period = event->period ?: 1;
+    event->metric = TS_NONE;
     g_ptr_array_add(reader->events, event);
     while (ts_reader_left(&ids) >= WORD) {
         struct ts_perf_id id = {ts_read(&ids, WORD), event};
@@ -80,10 +89,10 @@ static void add_event(struct ts_perf_reader *reader, struct ts_reader attributes
     }
 }
 
-static struct ts_perf_event *event_with_id(const struct ts_perf_reader *reader, uint64_t number)
+struct ts_perf_event *ts_perf_event_with_id(const struct ts_perf_reader *reader, uint64_t id)
 {
-    struct ts_perf_id id = {.id = number};
-    uint32_t index = ts_intern_find(&reader->ids, &id, id);
+    struct ts_perf_id wanted = {.id = id};
+    uint32_t index = ts_intern_find(&reader->ids, &wanted, id);
     return index == TS_NONE ? NULL : reader->ids.items[index].event;
 }
 
@@ -108,15 +117,7 @@ struct ts_perf_event *ts_perf_event_of(const struct ts_perf_reader *reader, uint
                                  (size_t)(1 + __builtin_popcountll(fields & after)) * WORD);
     else
         return first;
-    return event_with_id(reader, ts_read(&body, WORD)) ?: first;
-}
-
-bool ts_perf_event_is_wanted(const struct ts_perf_reader *reader, const struct ts_perf_event *event)
-{
-    /* "cycles" also stands for cycles:u. */
-    const char *rest =
-        reader->only_event ? ts_text_after(event->name ?: "", reader->only_event) : "";
-    return rest && (!*rest || *rest == ':');
+    return ts_perf_event_with_id(reader, ts_read(&body, WORD)) ?: first;
 }
 
 /* A length, and then text that is padded to it. Never NULL. */
@@ -141,7 +142,7 @@ static void read_build_ids(struct ts_perf_reader *reader, struct ts_reader bytes
         if (misc & BUILD_ID_HAS_SIZE)
             id.size = MIN(room[BUILD_ID_SIZE], BUILD_ID_SIZE);
         memcpy(id.bytes, room, id.size);
-        ts_samples_expect_file(reader->samples, path, &id);
+        ts_samples_expect_file(reader->source.samples, path, &id);
     }
 }
 
@@ -154,7 +155,7 @@ static void read_release(struct ts_perf_reader *reader, struct ts_reader bytes)
 {
     struct utsname ours;
     if (reader->same_host && !uname(&ours) && !strcmp(read_text(&bytes), ours.release))
-        ts_samples_recorded_here(reader->samples);
+        ts_samples_recorded_here(reader->source.samples);
 }
 
 /* How much of uname's word for a machine, such as armv7l or i686, one of the ABI's names covers. */
@@ -178,7 +179,7 @@ static void read_machine(struct ts_perf_reader *reader, struct ts_reader bytes)
         if ((*abi)->big_endian == reader->big_endian &&
             likeness(*abi, machine) > (best ? likeness(best, machine) : 0))
             best = *abi;
-    ts_samples_set_machine(reader->samples, best);
+    ts_samples_set_machine(reader->source.samples, best);
     reader->profile->run.architecture =
         ts_profile_string(reader->profile, best ? best->name : machine);
 }
@@ -227,7 +228,7 @@ static void read_feature(struct ts_perf_reader *reader, uint64_t feature, struct
         [FEATURE_RELEASE] = read_release,
     };
     /* Once samples are being unwound, other threads rely on what the features have said. */
-    if (feature < G_N_ELEMENTS(readers) && readers[feature] && !bytes.failed && !reader->pool)
+    if (feature < G_N_ELEMENTS(readers) && readers[feature] && !bytes.failed && !reader->sampling)
         readers[feature](reader, bytes);
 }
 
@@ -245,7 +246,7 @@ void ts_perf_read_header_record(struct ts_perf_reader *reader, uint32_t type,
         uint64_t feature = ts_read(&body, WORD);
         read_feature(reader, feature, body);
     } else if (type == RECORD_EVENT_UPDATE && ts_read(&body, WORD) == UPDATE_NAME) {
-        struct ts_perf_event *event = event_with_id(reader, ts_read(&body, WORD));
+        struct ts_perf_event *event = ts_perf_event_with_id(reader, ts_read(&body, WORD));
         name_event(event, ts_read_string(&body));
     }
 }

@@ -2,19 +2,21 @@
  * tools/perf/Documentation/perf.data-file-format.txt. */
 #pragma once
 
-#include "formats/perf_data.h"
+#include "profile/profile.h"
 #include "samples/record_queue.h"
-#include "samples/unwinders.h"
+#include "samples/source.h"
 
-#include <zstd.h>
-
-enum { TS_PERF_PIPE_HEADER_SIZE = 16, TS_PERF_MAX_EVENTS = 1 << 16 };
+enum { TS_PERF_MAX_EVENTS = 1 << 16, TS_PERF_BLOCK_SIZE = 512 << 10 };
 
 struct ts_perf_event {
-    struct ts_perf_layout layout;
-    char *name;         /* Or NULL. */
-    uint64_t period_ns; /* 0 unless it counts CPU time. */
+    struct ts_perf_layout layout; /* It comes first, so a record's layout leads to its event. */
+    char *name;                   /* Or NULL. */
+    uint64_t type, config;
+    uint64_t period; /* What each sample stands for, or 0 if that varies. */
+    bool is_clock, inherits;
     uint32_t stack_size;
+
+    uint32_t metric; /* TS_NONE until it has one. */
     uint64_t samples;
 };
 
@@ -23,38 +25,60 @@ struct ts_perf_id {
     struct ts_perf_event *event;
 };
 
-/* Bytes on their way to becoming records, from a pipe or the decompressor. */
-struct ts_perf_stream {
-    struct ts_perf_block *block;
-    size_t taken, filled; /* Of the block. */
-    uint64_t to_skip;     /* What is left of the data that follows some records. */
-    bool is_inflated;
+/* What a counter read at its last sample. */
+struct ts_perf_counter {
+    uint64_t id, tid;
+
+    uint64_t value;
 };
 
+/* Records from a pipe or the decompressor. It is held by its stream, and by each of its records
+ * until that has been used. */
+struct ts_perf_block {
+    size_t references;
+    size_t *held_bytes;
+    uint8_t bytes[TS_PERF_BLOCK_SIZE]; /* Several times the longest record. */
+};
+
+/* `block` may be NULL. */
+static inline void ts_perf_block_release(struct ts_perf_block *block)
+{
+    if (block && !--block->references) {
+        *block->held_bytes -= sizeof *block;
+        g_free(block);
+    }
+}
+
 struct ts_perf_reader {
+    struct ts_source source;
     const char *path;
-    char *task;             /* For the line that shows progress. */
-    const char *only_event; /* Or NULL for all. */
     bool big_endian;
     struct ts_profile *profile;
-    struct ts_samples *samples;
-    struct ts_unwinders *pool; /* From the first sample on. */
 
+    /* From the header. */
     GPtrArray *events; /* struct ts_perf_event */
     TS_INTERNED(struct ts_perf_id) ids;
     bool same_host; /* Its machine has the name of this one. */
     bool is_split;  /* Its samples are in other files beside it. */
 
+    /* Of the records. */
+    GPtrArray *inputs;
     struct ts_record_queue *queue;
-    size_t held_bytes;          /* In blocks. */
-    uint64_t latest, round_end; /* The latest time so far, and as of the last round's end. */
-    ZSTD_DCtx *decompressor;
-    struct ts_perf_stream inflated;
-    uint64_t compressed_bytes, inflated_records;
-
-    uint64_t first_sample, last_sample; /* Times. */
+    size_t held_bytes;   /* In blocks. */
+    uint64_t done, size; /* Bytes of all inputs. The size is 0 for a pipe. */
     uint64_t lost_in_rings, lost_in_all, malformed;
     const char *damage; /* Why reading stopped early, or NULL. */
+    int read_error;     /* An errno. */
+
+    /* Of the samples. */
+    bool sampling;                       /* Some have been submitted. */
+    uint64_t first_sample, last_sample;  /* Times. */
+    uint64_t total;                      /* Of all amounts. */
+    uint64_t cut_by_size, cut_elsewhere; /* Samples whose copies lacked some memory. */
+    TS_INTERNED(struct ts_perf_counter) counters;
+    GArray *amounts;      /* struct ts_amount, of the sample in hand */
+    GHashTable *deferred; /* By thread. */
+    size_t deferred_bytes;
 };
 
 /* In perf_data_header.c. */
@@ -70,18 +94,27 @@ void ts_perf_read_header_record(struct ts_perf_reader *reader, uint32_t type,
 /* The event that wrote a record, or NULL if none is known yet. */
 struct ts_perf_event *ts_perf_event_of(const struct ts_perf_reader *reader, uint32_t type,
                                        struct ts_reader body);
+struct ts_perf_event *ts_perf_event_with_id(const struct ts_perf_reader *reader, uint64_t id);
 
-bool ts_perf_event_is_wanted(const struct ts_perf_reader *reader,
-                             const struct ts_perf_event *event);
+/* In perf_data_samples.c. */
+
+void ts_perf_samples_init(struct ts_perf_reader *reader);
+void ts_perf_samples_deinit(struct ts_perf_reader *reader);
+
+/* Uses the next record in time order, and takes over a reference to its block. */
+void ts_perf_use_record(struct ts_perf_reader *reader, const struct ts_perf_record *record,
+                        struct ts_perf_block *block);
+
+/* Submits the samples whose user chains never came. */
+void ts_perf_end_samples(struct ts_perf_reader *reader);
 
 /* In perf_data_records.c. */
 
-/* Takes in records whose bytes stay until ts_perf_finish_records. */
-void ts_perf_read_records(struct ts_perf_reader *reader, struct ts_reader records);
+/* Both keep the bytes or the descriptor until `inputs` is freed. `head` has the records, if any,
+ * that were read from the pipe already. */
+void ts_perf_add_file(struct ts_perf_reader *reader, GBytes *file, struct ts_reader records);
+void ts_perf_add_pipe(struct ts_perf_reader *reader, struct ts_reader head, int descriptor);
+void ts_perf_input_destroy(void *input);
 
-/* Takes in the records in `head`, and those that follow on `descriptor`. */
-bool ts_perf_read_pipe(struct ts_perf_reader *reader, struct ts_reader head, int descriptor,
-                       GError **error);
-
-/* Uses the records that are still waiting, and frees what held them. */
-void ts_perf_finish_records(struct ts_perf_reader *reader);
+/* Reads and uses some more records. False once all have been used. */
+bool ts_perf_read_more(struct ts_perf_reader *reader);

@@ -34,8 +34,8 @@ void ts_generated_code_deinit(struct ts_generated_code *code)
 }
 
 /* Generated code comes and goes, so each analysis starts afresh, on a copy of the bytes near by. */
-static bool follow_way_out(struct ts_generated_code *code, struct ts_range area,
-                           const struct ts_returns_request *from, struct ts_rule_buffer *out)
+static bool follow_to_returns(struct ts_generated_code *code, struct ts_range area,
+                              const struct ts_returns_request *from, struct ts_rule_buffer *out)
 {
     uint64_t start = from->place.address - MIN(from->place.address - area.start, REACH);
     size_t size = from->place.address - start + MIN(area.end - from->place.address, REACH);
@@ -59,7 +59,8 @@ static struct known_site *learn_site(struct ts_generated_code *code, struct ts_r
                                      const struct ts_returns_request *from)
 {
     struct ts_rule_buffer buffer;
-    bool found = from->place.mode != TS_MODE_UNKNOWN && follow_way_out(code, area, from, &buffer);
+    bool found =
+        from->place.mode != TS_MODE_UNKNOWN && follow_to_returns(code, area, from, &buffer);
     size_t saved_size = found ? buffer.rule.saved_count * sizeof *buffer.saved : 0;
     struct known_site *site = g_malloc0(sizeof *site + saved_size);
     site->key = key_of(from);
@@ -99,7 +100,7 @@ static const struct known_site *site_at(struct ts_generated_code *code, struct t
 const struct ts_rule *ts_generated_code_rule(struct ts_generated_code *code,
                                              const struct ts_unwinder *unwinder, bool *was_read)
 {
-    struct ts_way_out_request from = {.place = {unwinder->pc.address, unwinder->registers.mode},
+    struct ts_returns_request from = {.place = {unwinder->pc.address, unwinder->registers.mode},
                                       .is_return = unwinder->pc.is_return,
                                       .past_calls = true};
     struct ts_range area = {0};

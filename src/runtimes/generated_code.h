@@ -23,8 +23,7 @@ struct ts_generated_code {
     struct ts_program_view view;
     struct ts_rule_buffer rule;    /* For the rule of the frame at hand. */
     const struct ts_code *watched; /* A file that a runtime has found its own code in, or NULL. */
-    bool guessed; /* Nothing says that the frame at hand has the frame record that was followed. */
-    gint64 now;   /* 0 until this walk has asked for the time. */
+    gint64 now;                    /* 0 until this walk has asked for the time. */
 
     /* Private. */
     GHashTable *sites; /* By pc. */

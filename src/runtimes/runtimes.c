@@ -47,10 +47,9 @@ void ts_runtime_frames_advise(struct ts_runtime_frames *frames, const struct ts_
         if (ask && (runtime ? asked == runtime : !asked->export))
             rule = ask(frames->states[i], &frames->code, unwinder);
     }
-    if (!rule && generated && !(rule = ts_generated_code_rule(&frames->code, unwinder, NULL))) {
-        rule = ts_generated_code_frame_record(&frames->code);
-        frames->code.guessed = true;
-    }
+    if (!rule && generated)
+        rule = ts_generated_code_rule(&frames->code, unwinder, NULL)
+                   ?: ts_generated_code_frame_record(&frames->code);
     if (rule) {
         frames->site = (struct ts_site){.rule = rule, .follows_call = true};
         unwinder->site = &frames->site;

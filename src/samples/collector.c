@@ -1,6 +1,8 @@
 #include "samples/collector.h"
 
 #include "base/lock.h"
+#include "profile/budget.h"
+#include "profile/time_log.h"
 
 #include <string.h>
 
@@ -20,7 +22,7 @@ struct ts_collector {
     struct ts_samples *samples;
     struct ts_walker *walker;
 
-    uint32_t generation; /* Of the profile that the nodes and locations below belong to. */
+    uint32_t generation, folds; /* Of the profile that the nodes and locations below belong to. */
 
     /* The stack that was unwound last. */
     struct ts_sample old;
@@ -146,22 +148,18 @@ static void unwind(struct ts_collector *collector, struct ts_sample *sample)
 static void forget_nodes(struct ts_collector *collector)
 {
     collector->generation = collector->samples->generation;
+    collector->folds = collector->samples->folds;
     memset(collector->end_locations, UINT8_MAX, sizeof collector->end_locations);
     memset(collector->flaw_locations, UINT8_MAX, sizeof collector->flaw_locations);
     for (unsigned i = 0; i < REMEMBERED_STACKS; i++)
         collector->remembered[i].serial = 0;
 }
 
-static const char *remedy_for(enum ts_stack_flaw flaw, bool live)
+static const char *remedy_for(enum ts_stack_flaw flaw)
 {
     if (flaw == TS_FLAW_RETURNED)
         return "A precise sample of a return no longer has the address that it returned to. Record "
                "an event that is not precise, such as -e cycles.";
-    if (flaw == TS_FLAW_JIT)
-        return live ? "Its bytes do not show where its caller is. Have the runtime keep frame "
-                      "pointers."
-                    : "perf.data does not hold generated code. Use truestack record, or have the "
-                      "runtime keep frame pointers.";
     return "Record with perf record --call-graph dwarf, which needs neither frame pointers nor "
            "debug information to be unwound here.";
 }
@@ -183,8 +181,7 @@ static uint32_t base_node(struct ts_collector *collector, struct ts_followed_thr
                                      : &collector->end_locations[stack->end];
     if (*location == TS_NONE && stack->flaw) {
         *location = ts_profile_cut(profile, ts_stack_flaw_name(stack->flaw));
-        ts_profile_set_remedy(profile, ts_stack_flaw_name(stack->flaw),
-                              remedy_for(stack->flaw, collector->samples->live));
+        ts_profile_set_remedy(profile, ts_stack_flaw_name(stack->flaw), remedy_for(stack->flaw));
     } else if (*location == TS_NONE) {
         uint32_t node = ts_profile_stack_base(profile, thread->index, stack->end);
         *location = profile->nodes.items[node].location;
@@ -245,11 +242,16 @@ static uint32_t add_kernel_frames(struct ts_collector *collector, uint32_t node)
     return node;
 }
 
-static void add_amount(struct ts_samples *samples, uint32_t node, uint32_t metric, uint64_t time,
-                       uint64_t amount)
+static uint32_t marked(struct ts_profile *profile, uint32_t node, const char *marker)
 {
-    (void)metric, (void)time;
-    ts_profile_add_weight(samples->profile, node, amount);
+    return marker ? ts_profile_child(profile, node, ts_profile_marker(profile, marker)) : node;
+}
+
+static void add_amount(struct ts_samples *samples, uint32_t node, uint64_t time,
+                       struct ts_amount amount)
+{
+    ts_profile_add_sample(samples->profile, node, amount.metric,
+                          time ? time - MIN(time, samples->origin) : TS_NO_TIME, amount.amount);
 }
 
 static void add(struct ts_collector *collector, struct ts_sample *sample)
@@ -259,17 +261,23 @@ static void add(struct ts_collector *collector, struct ts_sample *sample)
         ts_samples_want_kernel_names(samples);
 
     ts_lock_briefly(&samples->lock);
-    struct ts_profile *profile = samples->profile;
-    if (collector->generation != samples->generation)
+    if (collector->generation != samples->generation || collector->folds != samples->folds)
         forget_nodes(collector);
     uint32_t node = base_node(collector, sample->task->thread);
     node = add_kernel_frames(collector, add_user_frames(collector, sample->task, node));
-    if (sample->marker)
-        node = ts_profile_child(profile, node, ts_profile_marker(profile, sample->marker));
-    sample->node = node;
-    add_amount(samples, node, sample->metric, sample->time, sample->amount);
+    if (sample == &collector->old) { /* OLD FORM */
+        ts_profile_add_weight(samples->profile, sample->context = node, sample->amount);
+        g_mutex_unlock(&samples->lock);
+        return;
+    }
+    if (sample->keep)
+        sample->context = ts_profile_hold(samples->profile, node);
+    node = marked(samples->profile, node, sample->marker);
+    if (sample->amount)
+        add_amount(samples, node, sample->time, (struct ts_amount){sample->metric, sample->amount});
     for (unsigned i = 0; i < sample->other_count; i++)
-        add_amount(samples, node, sample->others[i].metric, sample->time, sample->others[i].amount);
+        add_amount(samples, node, sample->time, sample->others[i]);
+    samples->folds += ts_profile_keep_budget(samples->profile);
     g_mutex_unlock(&samples->lock);
 }
 
@@ -279,11 +287,19 @@ void ts_collector_take(struct ts_collector *collector, struct ts_sample *sample)
     add(collector, sample);
 }
 
-void ts_samples_add_to(struct ts_samples *samples, uint32_t node, uint32_t metric, uint64_t time,
-                       uint64_t amount)
+void ts_samples_add_to(struct ts_samples *samples, uint32_t context, const char *marker,
+                       uint32_t metric, uint64_t time, uint64_t amount)
 {
-    g_mutex_lock(&samples->lock);
-    add_amount(samples, node, metric, time, amount);
+    ts_lock_briefly(&samples->lock);
+    uint32_t node = marked(samples->profile, ts_profile_held(samples->profile, context), marker);
+    add_amount(samples, node, time, (struct ts_amount){metric, amount});
+    g_mutex_unlock(&samples->lock);
+}
+
+void ts_samples_release(struct ts_samples *samples, uint32_t context)
+{
+    ts_lock_briefly(&samples->lock);
+    ts_profile_release(samples->profile, context);
     g_mutex_unlock(&samples->lock);
 }
 
@@ -317,7 +333,7 @@ uint32_t ts_collector_add(struct ts_collector *collector, uint64_t weight)
 {
     collector->old.amount = weight;
     add(collector, &collector->old);
-    return collector->old.node;
+    return collector->old.context;
 }
 
 void ts_samples_add_again(struct ts_samples *samples, uint32_t node, uint64_t weight)

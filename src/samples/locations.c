@@ -35,6 +35,25 @@ void ts_samples_want_kernel_names(struct ts_samples *samples)
     g_once_init_leave(&samples->kallsyms_read, 1);
 }
 
+/* The module that a recording has at `address`, or NULL. */
+static const struct ts_mapping *kernel_module_at(const struct ts_samples *samples, uint64_t address)
+{
+    uint32_t index;
+    return ts_mappings_find(samples->kernel_modules, address, &index)
+               ? ts_mapping_at(samples->kernel_modules, index)
+               : NULL;
+}
+
+/* As the kernel has it: /lib/modules/6.1/snd-hda.ko.xz is [snd_hda]. */
+static char *kernel_module_name(const struct ts_mapping *module)
+{
+    if (!module)
+        return g_strdup("[kernel]");
+    g_autofree char *name = g_path_get_basename(module->file->path);
+    const char *bare = name + (name[0] == '[');
+    return g_strdelimit(g_strdup_printf("[%.*s]", (int)strcspn(bare, ".]"), bare), "-", '_');
+}
+
 static uint32_t name_kernel_address(struct ts_samples *samples, uint64_t address)
 {
     struct ts_profile *profile = samples->profile;
@@ -42,20 +61,24 @@ static uint32_t name_kernel_address(struct ts_samples *samples, uint64_t address
     if (!samples->kallsyms)
         ts_profile_note(profile, "Kernel frames have no names: %s.", samples->kallsyms_problem);
     /* The names of another boot fit the kernel once they are shifted, but not its modules. */
-    if (!samples->kallsyms ||
-        !ts_kallsyms_at(samples->kallsyms, address + samples->kernel_shift, &symbol) ||
-        (symbol.module && samples->kernel_shift))
-        symbol = (struct ts_kernel_symbol){.name = "[kernel]"};
-    g_autofree char *module = g_strdup_printf("[%s]", symbol.module ?: "kernel");
-    g_autofree char *name = ts_plain_name(symbol.name);
+    const struct ts_mapping *recorded = kernel_module_at(samples, address);
+    bool named = samples->kallsyms &&
+                 ts_kallsyms_at(samples->kallsyms, address + samples->kernel_shift, &symbol) &&
+                 (symbol.module ? !samples->kernel_shift : !recorded);
+    g_autofree char *module = named && symbol.module ? g_strdup_printf("[%s]", symbol.module)
+                                                     : kernel_module_name(recorded);
+    g_autofree char *name = named ? ts_plain_name(symbol.name) : g_strdup(module);
     return ts_profile_named_location(profile, ts_profile_module(profile, module, NULL), 0,
                                      TS_LOCATION_KERNEL, name);
 }
 
 uint32_t ts_samples_kernel_location(struct ts_samples *samples, uint64_t address)
 {
-    struct ts_named_address *named =
-        named_address(samples, TS_NONE, samples->kallsyms ? address : 0);
+    const struct ts_mapping *module = samples->kallsyms ? NULL : kernel_module_at(samples, address);
+    struct ts_named_address *named = named_address(samples, TS_NONE,
+                                                   samples->kallsyms ? address
+                                                   : module          ? module->start
+                                                                     : 0);
     if (named->location == TS_NONE)
         named->location = name_kernel_address(samples, address);
     return named->location;

@@ -60,7 +60,9 @@ void ts_sample_from_record(struct ts_sample *sample, const struct ts_perf_record
         sample->payload = TS_PAYLOAD_CHAIN;
     } else {
         /* A kernel thread, or one that has given up its memory, has no more than its chain. */
-        bool whole = sample->in_kernel && ts_reader_left(&fields->chain);
+        uint64_t cookie;
+        bool whole = sample->in_kernel && ts_reader_left(&fields->chain) &&
+                     !ts_perf_sample_is_deferred(fields, &cookie);
         sample->payload = whole ? TS_PAYLOAD_NONE : TS_PAYLOAD_PC;
     }
 }

@@ -32,7 +32,8 @@ struct ts_unwound {
 /* Whatever it points to must stay until it is done. */
 struct ts_sample {
     struct ts_task *task;
-    uint64_t time; /* In nanoseconds, on any one clock. 0 if it is not known. */
+    uint64_t
+        time; /* In nanoseconds, on the clock of ts_samples_set_origin. 0 if it is not known. */
     uint32_t metric;
     uint64_t amount;
     const struct ts_amount *others; /* The other events of a group, for the same stack. */
@@ -59,7 +60,8 @@ struct ts_sample {
     void *owner;  /* For `done`. */
     uint64_t tag; /* Likewise. */
     bool urgent;  /* `done` is wanted soon if the copy fails. A stopped thread's always is. */
+    bool keep;
 
     struct ts_unwound unwound;
-    uint32_t node; /* Its calling context, for ts_samples_add_to. */
+    uint32_t context; /* With `keep`: a handle on its calling context, for ts_samples_add_to. */
 };

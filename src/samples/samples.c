@@ -88,6 +88,7 @@ struct ts_samples *ts_samples_create(const struct ts_samples_options *options,
     g_mutex_init(&samples->lock);
     samples->profile = profile;
     samples->generation = 1;
+    samples->kernel_modules = ts_mappings_create();
     samples->file_modules = g_array_new(false, true, sizeof(struct ts_file_module));
     samples->unnamed = g_array_new(false, false, sizeof(struct ts_unnamed_code));
     g_array_set_clear_func(samples->unnamed, clear_unnamed);
@@ -103,6 +104,7 @@ void ts_samples_destroy(struct ts_samples *samples)
     g_array_unref(samples->file_modules);
     g_array_unref(samples->unnamed);
     ts_intern_deinit(&samples->named.table);
+    ts_mappings_release(samples->kernel_modules);
     ts_shared_analysis_destroy(samples->analysis);
     ts_mapped_files_destroy(samples->files);
     g_clear_pointer(&samples->kallsyms, ts_kallsyms_destroy);
@@ -124,6 +126,13 @@ void ts_samples_switch_profile(struct ts_samples *samples, struct ts_profile *pr
     ts_intern_deinit(&samples->named.table);
     memset(&samples->named, 0, sizeof samples->named);
     ts_samples_unlock_profile(samples);
+}
+
+void ts_samples_set_origin(struct ts_samples *samples, uint64_t time)
+{
+    g_mutex_lock(&samples->lock);
+    samples->origin = time;
+    g_mutex_unlock(&samples->lock);
 }
 
 void ts_samples_set_machine(struct ts_samples *samples, const struct ts_abi *abi)
@@ -266,6 +275,21 @@ static struct ts_mapped_file *recorded_file(struct ts_samples *samples,
                                        may_be_narrow ? NULL : samples->abi);
 }
 
+static void note_kernel_mapping(struct ts_samples *samples, const struct ts_perf_mapping *mapping)
+{
+    if (!g_str_has_prefix(mapping->path, KERNEL_MAPPING)) {
+        g_mutex_lock(&samples->lock);
+        ts_mappings_add(&samples->kernel_modules,
+                        (struct ts_range){mapping->start, mapping->start + mapping->size}, 0,
+                        ts_mapped_files_recorded(samples->files, mapping->path, NULL, NULL));
+        g_mutex_unlock(&samples->lock);
+    } else if (mapping->offset && !samples->has_tasks && !samples->kernel_anchor) {
+        /* The name ends with a symbol, and the offset is that symbol's address. */
+        samples->kernel_anchor = g_strdup(mapping->path + strlen(KERNEL_MAPPING));
+        samples->kernel_anchor_address = mapping->offset;
+    }
+}
+
 /* In microseconds, of a live record. 0 if it has no time on the monotonic clock. */
 static int64_t age_of(const struct ts_perf_record *record)
 {
@@ -277,12 +301,7 @@ static void note_mapping(struct ts_samples *samples, const struct ts_perf_record
 {
     const struct ts_perf_mapping *mapping = &record->mapping;
     if (ts_perf_record_in_kernel(record)) {
-        /* The name ends with a symbol, and the offset is that symbol's address. */
-        if (g_str_has_prefix(mapping->path, KERNEL_MAPPING) && mapping->offset &&
-            !samples->has_tasks && !samples->kernel_anchor) {
-            samples->kernel_anchor = g_strdup(mapping->path + strlen(KERNEL_MAPPING));
-            samples->kernel_anchor_address = mapping->offset;
-        }
+        note_kernel_mapping(samples, mapping);
         return;
     }
     if (!mapping->executable)

@@ -28,8 +28,11 @@ struct ts_samples *ts_samples_create(const struct ts_samples_options *options,
 void ts_samples_destroy(struct ts_samples *samples);
 
 /* Later samples go into `profile`, and what is known of the code is kept. No sample may be under
- * way, and the nodes of earlier ones mean nothing any more. */
+ * way, and the contexts of earlier ones mean nothing any more. */
 void ts_samples_switch_profile(struct ts_samples *samples, struct ts_profile *profile);
+
+/* The time, on the samples' clock, at which the profile's run began. */
+void ts_samples_set_origin(struct ts_samples *samples, uint64_t time);
 
 /* Takes in MMAP, MMAP2, COMM (exec too), FORK, EXIT, LOST and LOST_SAMPLES, and ignores the rest.
  * A live event wants mmap2, comm, comm_exec, task, sample_id_all and CLOCK_MONOTONIC. */
@@ -73,9 +76,11 @@ void ts_samples_unlock_profile(struct ts_samples *samples);
 /* Sets the time, amount and payload from a SAMPLE record, whose bytes it then points into. */
 void ts_sample_from_record(struct ts_sample *sample, const struct ts_perf_record *record);
 
-/* Adds to the calling context of a sample that is done. Any thread may call it. */
-void ts_samples_add_to(struct ts_samples *samples, uint32_t node, uint32_t metric, uint64_t time,
-                       uint64_t amount);
+/* Adds to the calling context of a sample with `keep`, under a leaf `marker` unless that is NULL.
+ * The sample's own marker is no part of its context. Any thread may call these two. */
+void ts_samples_add_to(struct ts_samples *samples, uint32_t context, const char *marker,
+                       uint32_t metric, uint64_t time, uint64_t amount);
+void ts_samples_release(struct ts_samples *samples, uint32_t context);
 
 /* Reads the kernel's names, if no thread has yet. Adding a stack with kernel frames waits for that.
  */

@@ -64,8 +64,11 @@ struct ts_samples {
 
     GMutex lock; /* Over all that follows. */
     struct ts_profile *profile;
-    uint32_t generation;  /* Counts the profiles, from 1. */
-    GArray *file_modules; /* struct ts_file_module, by the file's index */
+    uint32_t generation; /* Counts the profiles, from 1. */
+    uint32_t folds;      /* How often the nodes have been renumbered. */
+    uint64_t origin;
+    struct ts_mappings *kernel_modules; /* Of a recording. Each has a file, for its path. */
+    GArray *file_modules;               /* struct ts_file_module, by the file's index */
     TS_INTERNED(struct ts_named_address) named;
     GArray *unnamed; /* struct ts_unnamed_code */
 };

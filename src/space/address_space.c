@@ -87,6 +87,12 @@ static const struct ts_module *module_at(void *context, uint64_t address)
     return found ? &found->module : NULL;
 }
 
+/* Only a core file is known to list every mapping. */
+static bool holds_no_code(void *context, uint64_t address G_GNUC_UNUSED)
+{
+    return ((const struct ts_address_space *)context)->target.bytes_at;
+}
+
 static bool find_piece(const struct ts_walk_target *target, uint64_t address, size_t size,
                        struct ts_table *out)
 {
@@ -140,7 +146,10 @@ size_t ts_address_space_read(void *context, uint64_t address, void *out, size_t 
 void ts_address_space_init(struct ts_address_space *space, struct ts_shared_analysis *shared)
 {
     *space = (struct ts_address_space){
-        .space = {.context = space, .module_at = module_at, .read = read_stack},
+        .space = {.context = space,
+                  .module_at = module_at,
+                  .read = read_stack,
+                  .holds_no_code = holds_no_code},
         .shared = shared,
         .codes = g_ptr_array_new_with_free_func(g_free),
         .modules = g_array_new(false, true, sizeof(struct ts_mapped_module))};

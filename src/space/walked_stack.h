@@ -20,7 +20,6 @@ enum ts_stack_flaw {
     TS_FLAW_NO_STACK,     /* The sample holds only a pc. */
     TS_FLAW_CHAIN_ENDS,   /* Its call chain stops short of a root. */
     TS_FLAW_CHAIN_BROKEN, /* The code disproves a link of its call chain. */
-    TS_FLAW_JIT,          /* Generated code proves no caller, and keeps no frame pointer. */
     TS_FLAW_RETURNED,     /* A precise sample of a return: the address has left the stack. */
     TS_FLAW_COUNT,
 };

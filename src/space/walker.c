@@ -22,7 +22,6 @@ static const char *const flaw_names[TS_FLAW_COUNT] = {
     [TS_FLAW_NO_STACK] = "no call stack",
     [TS_FLAW_CHAIN_ENDS] = "call chain ends",
     [TS_FLAW_CHAIN_BROKEN] = "broken call chain",
-    [TS_FLAW_JIT] = "JIT code without a frame pointer",
     [TS_FLAW_RETURNED] = "sampled after a return",
 };
 
@@ -140,7 +139,6 @@ static void prepare_step(struct ts_walker *walker, struct ts_unwinder *unwinder,
     ts_shortcuts_take(walker->shortcuts, step->serial, &walker->process.space, unwinder, out);
     const struct ts_site *site = unwinder->site;
     walker->callee = unwinder->module;
-    walker->runtimes.code.guessed = false;
     if (unwinder->module)
         ask_runtimes(walker, unwinder);
     step->rule = site && site == unwinder->site ? site->rule : NULL;
@@ -175,9 +173,6 @@ static void unwind_once(struct ts_walker *walker, const struct ts_walk_target *t
     out->end = unwinder.end;
     out->unreadable = unwinder.unreadable;
     out->unmapped = walker->process.unmapped;
-    if (walker->runtimes.code.guessed && out->end == TS_CUT_MEMORY &&
-        !ts_walk_left_copy(target, out))
-        out->flaw = TS_FLAW_JIT;
 }
 
 static void unwind(struct ts_walker *walker, const struct ts_walk_target *target,

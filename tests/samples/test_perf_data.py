@@ -124,10 +124,10 @@ class MadeUp(Case):
             for time, event in enumerate([0, 1, 0], 2):
                 recording.sample(self.chain(), time, event=event)
             data = recording.as_file()
-            self.assertIn("2 of cycles:u, 1 of faults", self.report(data).stderr)
-            self.assertEqual(self.stacks(data), {WHOLE: 3})
+            self.assertEqual(self.stacks(data), {WHOLE: 2})
+            self.assertEqual(self.stacks(data, "--event", "faults"), {WHOLE: 1})
             self.assertEqual(self.stacks(data, "--event", "cycles"), {WHOLE: 2})
-            self.assertIn("cycles:u faults", self.report(data, "--event", "cycle", status=2).stderr)
+            self.assertRegex(self.report(data, "--event", "cycle", status=2).stderr, "cycles:u.* faults")
 
     def test_lost_samples_are_counted(self) -> None:
         recording = self.started()
