@@ -78,10 +78,9 @@ def make_initramfs(machine: Machine, kernel: Path, folder: Path) -> Path:
 
 
 def crash_and_dump(machine: Machine, kernel: Path, folder: Path, crash: str) -> None:
-    """Writes CRASH.log, CRASH.elf and CRASH.kdump."""
+    """Writes CRASH.log, CRASH.elf, CRASH.flattened and CRASH.kdump."""
     ours, theirs = socket.socketpair()
-    # Without the device, truestack must search for VMCOREINFO. With it, libkdumpfile misreads arm64's compressed form.
-    devices = ["-device", "vmcoreinfo"] if machine.target.name == "x86-64" and crash != "module" else []
+    devices = ["-device", "vmcoreinfo"] * (crash != "module")  # Without it, VMCOREINFO must be searched for.
     command = [*machine.qemu.split(), "-m", "256", "-smp", "2", "-nodefaults", "-nic", "none", "-display", "none",
                "-serial", "stdio", *devices, "-chardev", f"socket,id=monitor,fd={theirs.fileno()}",
                "-mon", "monitor", "-kernel", str(next(kernel.glob("boot/vmlinuz*"))),
@@ -93,10 +92,10 @@ def crash_and_dump(machine: Machine, kernel: Path, folder: Path, crash: str) -> 
         log = ""
         while "end Kernel panic" not in log and (line := guest.stdout.readline()):
             log += line
-        ours.sendall(f"stop\ndump-guest-memory {folder}/{crash}.elf\ndump-guest-memory -z {folder}/flat\nquit\n".encode())
-    with open(folder / "flat", "rb") as flat:
+        ours.sendall(f"stop\ndump-guest-memory {folder}/{crash}.elf\n"
+                     f"dump-guest-memory -z {folder}/{crash}.flattened\nquit\n".encode())
+    with open(folder / f"{crash}.flattened", "rb") as flat:
         run("makedumpfile", "-R", folder / f"{crash}.kdump", stdin=flat, timeout=30)
-    (folder / "flat").unlink()
     (folder / f"{crash}.log").write_text(log)
 
 
@@ -156,7 +155,7 @@ def main() -> None:
             if not (folder / f"{crash}.log").exists():
                 crash_and_dump(machine, kernel, folder, crash)
         for crash in CRASHES:
-            for form in ("elf", "kdump"):
+            for form in ("elf", "kdump", "flattened"):
                 dump = folder / f"{crash}.{form}"
                 verdict = check(dump, stripped, (folder / f"{crash}.log").read_text())
                 ours = seconds(TRUESTACK, "stack", dump, "--exe", stripped)

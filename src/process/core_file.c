@@ -73,15 +73,23 @@ static struct ts_reader read_padded(struct ts_reader *notes, uint64_t size)
     return part;
 }
 
+bool ts_next_note(struct ts_reader *notes, struct ts_core_note *out)
+{
+    uint64_t name_size = ts_read(notes, 4), size = ts_read(notes, 4);
+    out->type = (uint32_t)ts_read(notes, 4);
+    struct ts_reader name = read_padded(notes, name_size);
+    out->content = read_padded(notes, size);
+    out->owner = ts_read_string(&name) ?: "";
+    return !out->content.failed;
+}
+
 static void read_notes(struct ts_core *core, struct ts_reader notes)
 {
-    while (ts_reader_left(&notes)) {
-        uint64_t name_size = ts_read(&notes, 4), size = ts_read(&notes, 4);
-        uint64_t type = ts_read(&notes, 4);
-        struct ts_reader name = read_padded(&notes, name_size), note = read_padded(&notes, size);
-        const char *owner = ts_read_string(&name);
-        core->is_machine_dump |= !g_strcmp0(owner, "VMCOREINFO") || !g_strcmp0(owner, "QEMU");
-        if (note.failed || g_strcmp0(owner, "CORE") != 0)
+    for (struct ts_core_note next; ts_next_note(&notes, &next);) {
+        struct ts_reader note = next.content;
+        uint32_t type = next.type;
+        core->is_machine_dump |= !strcmp(next.owner, "VMCOREINFO") || !strcmp(next.owner, "QEMU");
+        if (strcmp(next.owner, "CORE") != 0)
             continue;
         if (type == NT_PRSTATUS)
             read_thread(core, note);
@@ -90,7 +98,7 @@ static void read_notes(struct ts_core *core, struct ts_reader notes)
         else if (type == NT_FILE)
             read_mappings(core, note);
         else if (type == NT_AUXV)
-            core->auxiliary = (struct ts_table){.size = size, .bytes = note.at};
+            core->auxiliary = (struct ts_table){.size = ts_reader_left(&note), .bytes = note.at};
     }
 }
 

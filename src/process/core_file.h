@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/error.h"
+#include "core/base/reader.h"
 #include "core/image/image.h"
 
 struct ts_core_thread {
@@ -35,6 +36,15 @@ struct ts_core {
     GBytes *bytes;
     struct ts_table auxiliary;
 };
+
+struct ts_core_note {
+    const char *owner;
+    uint32_t type;
+    struct ts_reader content;
+};
+
+/* False at the end, or at a note that is cut short. */
+bool ts_next_note(struct ts_reader *notes, struct ts_core_note *out);
 
 /* From the bytes of an NT_PRSTATUS note. */
 struct ts_core_thread ts_core_thread_of(const struct ts_abi *abi, const void *status, size_t size);

@@ -1,8 +1,7 @@
+# The static build is for boards, and does without LZO.
 if(TRUESTACK_STATIC)
-  ts_layer(stack USES ts_space)
-  file(GLOB kernel_sources kernel*.c)
-  set_source_files_properties(${kernel_sources} PROPERTIES HEADER_FILE_ONLY ON)
-  target_compile_definitions(ts_stack PRIVATE TS_WITHOUT_KERNEL_DUMPS)
+  ts_layer(stack USES ts_space PACKAGES libdeflate libzstd)
 else()
-  ts_layer(stack USES ts_space PACKAGES libkdumpfile)
+  ts_layer(stack USES ts_space PACKAGES libdeflate libzstd lzo2)
+  target_compile_definitions(ts_stack PRIVATE TS_WITH_LZO)
 endif()

@@ -1,6 +1,7 @@
 /* The stacks in a core file. */
 #include "stack/core_mappings.h"
 #include "stack/kernel.h"
+#include "stack/kernel_dump_file.h"
 #include "stack/printer.h"
 
 #include <string.h>
@@ -35,38 +36,16 @@ static void print_threads(const struct ts_core *core, const struct ts_mappings *
     ts_stack_printer_deinit(&printer);
 }
 
-static bool starts_with(GBytes *bytes, const char *magic)
-{
-    return g_bytes_get_size(bytes) >= strlen(magic) &&
-           !memcmp(g_bytes_get_data(bytes, NULL), magic, strlen(magic));
-}
-
-static bool print_machine(const char *path, const struct ts_stack_options *options, FILE *out,
-                          GError **error)
-{
-#ifdef TS_WITHOUT_KERNEL_DUMPS
-    (void)options, (void)out;
-    return ts_fail(error, "%s: is a kernel's dump, which the static truestack does not read", path);
-#else
-    return ts_print_kernel_stacks(path, options, out, error);
-#endif
-}
-
 bool ts_print_core_stacks(GBytes *bytes, const char *path, const struct ts_stack_options *options,
                           FILE *out, GError **error)
 {
-    if (starts_with(bytes, "makedumpfile"))
-        return ts_fail(error,
-                       "%s: is a kernel's dump in the flattened form. Rearrange it first: "
-                       "makedumpfile -R vmcore < %s",
-                       path, path);
-    if (starts_with(bytes, "KDUMP   "))
-        return print_machine(path, options, out, error);
+    if (ts_is_compressed_dump(bytes))
+        return ts_print_kernel_stacks(bytes, path, options, out, error);
     g_autoptr(ts_core) core = ts_core_open(bytes, path, error);
     if (!core)
         return false;
     if (core->is_machine_dump)
-        return print_machine(path, options, out, error);
+        return ts_print_kernel_stacks(bytes, path, options, out, error);
     if (core->truncated)
         ts_warn("%s: is truncated, so its stacks may be cut. Copy it again, or raise ulimit -c",
                 path);

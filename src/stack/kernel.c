@@ -201,9 +201,9 @@ static void print_cpus(struct crashed_kernel *kernel, const struct ts_stack_opti
     ts_stack_printer_init(&printer, abi, NULL, options, out);
     printer.describe = describe;
     printer.context = kernel;
-    for (guint cpu = 0; cpu < kernel->dump->cpus->len; cpu++) {
+    for (guint cpu = 0; cpu < kernel->dump->file->cpus->len; cpu++) {
         const struct ts_registers *registers =
-            &g_array_index(kernel->dump->cpus, struct ts_registers, cpu);
+            &g_array_index(kernel->dump->file->cpus, struct ts_registers, cpu);
         bool is_outside = ts_linux_kernel.came_from_user(registers->pc, registers->values[abi->sp]);
         g_autofree char *heading = g_strdup_printf("CPU %u%s", cpu,
                                                    is_outside ? ", in a user program or offline"
@@ -234,10 +234,10 @@ static struct ts_binary *find_vmlinux(const struct ts_kernel_dump *dump, const c
     return found;
 }
 
-bool ts_print_kernel_stacks(const char *path, const struct ts_stack_options *options, FILE *out,
-                            GError **error)
+bool ts_print_kernel_stacks(GBytes *bytes, const char *path, const struct ts_stack_options *options,
+                            FILE *out, GError **error)
 {
-    g_autoptr(ts_kernel_dump) dump = ts_kernel_dump_open(path, error);
+    g_autoptr(ts_kernel_dump) dump = ts_kernel_dump_open(bytes, path, error);
     if (!dump)
         return false;
     struct ts_binary_options search = {.sysroot = options->sysroot};

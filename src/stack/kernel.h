@@ -3,5 +3,6 @@
 
 #include "stack/stack.h"
 
-bool ts_print_kernel_stacks(const char *path, const struct ts_stack_options *options, FILE *out,
-                            GError **error);
+/* `bytes` is a compressed dump, or an ELF one. `path` names it. */
+bool ts_print_kernel_stacks(GBytes *bytes, const char *path, const struct ts_stack_options *options,
+                            FILE *out, GError **error);

@@ -1,20 +1,10 @@
 #include "stack/kernel_memory.h"
 
-#include "process/core_file.h"
-
 #include <elf.h>
-#include <fcntl.h>
-#include <libkdumpfile/kdumpfile.h>
 #include <string.h>
 
-enum { SMALLEST_PAGE = 4096, ENTRY_SIZE = 8, ENTRY_BITS = 3, MOST_KEPT_PAGES = 1024 };
+enum { ENTRY_SIZE = 8, ENTRY_BITS = 3, MOST_KEPT_PAGES = 1024 };
 
-static bool read_physical(struct ts_kernel_dump *dump, uint64_t address, void *out, size_t size)
-{
-    return kdump_read(dump->reader, KDUMP_MACHPHYSADDR, address, out, &size) == KDUMP_OK;
-}
-
-/* libkdumpfile can do this too, but only for the kernels and dumps that its version knows. */
 static bool translate(struct ts_kernel_dump *dump, uint64_t address, uint64_t *out)
 {
     const struct ts_page_tables *tables = &dump->tables;
@@ -26,7 +16,8 @@ static bool translate(struct ts_kernel_dump *dump, uint64_t address, uint64_t *o
     while (levels--) {
         unsigned shift = tables->page_bits + levels * index_bits;
         uint8_t bytes[ENTRY_SIZE];
-        if (!read_physical(dump, table + (within >> shift) * ENTRY_SIZE, bytes, sizeof bytes))
+        if (!ts_dump_file_read(dump->file, table + (within >> shift) * ENTRY_SIZE, bytes,
+                               sizeof bytes))
             return false;
         uint64_t entry = ts_load(bytes, sizeof bytes, false);
         if (!(entry & 1))
@@ -44,12 +35,13 @@ static bool translate(struct ts_kernel_dump *dump, uint64_t address, uint64_t *o
 /* NULL if the dump does not have it. */
 static const uint8_t *page_at(struct ts_kernel_dump *dump, uint64_t address)
 {
-    void *page, *key = (void *)(uintptr_t)(address / SMALLEST_PAGE);
+    void *page, *key = (void *)(uintptr_t)(address / TS_SMALLEST_PAGE);
     uint64_t physical;
     if (g_hash_table_lookup_extended(dump->pages, key, NULL, &page))
         return page;
-    page = g_malloc(SMALLEST_PAGE);
-    if (!translate(dump, address, &physical) || !read_physical(dump, physical, page, SMALLEST_PAGE))
+    page = g_malloc(TS_SMALLEST_PAGE);
+    if (!translate(dump, address, &physical) ||
+        !ts_dump_file_read(dump->file, physical, page, TS_SMALLEST_PAGE))
         g_clear_pointer(&page, g_free);
     if (g_hash_table_size(dump->pages) == MOST_KEPT_PAGES)
         g_hash_table_remove_all(dump->pages);
@@ -61,8 +53,8 @@ size_t ts_kernel_dump_read(struct ts_kernel_dump *dump, uint64_t address, void *
 {
     size_t done = 0;
     while (done < size) {
-        size_t offset = (address + done) % SMALLEST_PAGE;
-        size_t part = MIN(size - done, SMALLEST_PAGE - offset);
+        size_t offset = (address + done) % TS_SMALLEST_PAGE;
+        size_t part = MIN(size - done, TS_SMALLEST_PAGE - offset);
         const uint8_t *page = page_at(dump, address + done - offset);
         if (!page)
             break;
@@ -138,109 +130,45 @@ static bool take_info(struct ts_kernel_dump *dump, const char *text)
  * at the start of a page all the same. */
 static bool search_for_info(struct ts_kernel_dump *dump)
 {
+    enum { MOST_FAILURES = 1024 }; /* Pages that are listed but are not there. */
     static const char FIRST_KEY[] = "OSRELEASE=";
-    kdump_attr_t pages;
-    kdump_num_t page_size;
-    if (kdump_get_number_attr(dump->reader, KDUMP_ATTR_PAGE_SIZE, &page_size) != KDUMP_OK &&
-        kdump_set_number_attr(dump->reader, KDUMP_ATTR_PAGE_SIZE, page_size = SMALLEST_PAGE))
-        return false;
-    if (kdump_get_attr(dump->reader, KDUMP_ATTR_FILE_PAGEMAP, &pages) != KDUMP_OK)
-        return false;
-    char text[SMALLEST_PAGE + 1] = "";
-    for (kdump_addr_t page = 0; kdump_bmp_find_set(pages.val.bitmap, &page) == KDUMP_OK; page++)
-        for (uint64_t offset = 0; offset < page_size; offset += SMALLEST_PAGE) {
-            uint64_t address = page * page_size + offset;
-            if (!read_physical(dump, address, text, strlen(FIRST_KEY)))
-                return false;
-            if (g_str_has_prefix(text, FIRST_KEY) &&
-                read_physical(dump, address, text, SMALLEST_PAGE) && take_info(dump, text))
-                return true;
-        }
+    char text[TS_SMALLEST_PAGE + 1] = "";
+    unsigned failures = 0;
+    for (uint64_t address = 0;
+         failures < MOST_FAILURES && ts_dump_file_seek(dump->file, &address) &&
+         address + TS_SMALLEST_PAGE > address;
+         address += TS_SMALLEST_PAGE) {
+        if (!ts_dump_file_read(dump->file, address, text, strlen(FIRST_KEY)))
+            failures++;
+        else if (g_str_has_prefix(text, FIRST_KEY) &&
+                 ts_dump_file_read(dump->file, address, text, TS_SMALLEST_PAGE) &&
+                 take_info(dump, text))
+            return true;
+    }
     return false;
 }
 
-static bool find_info(struct ts_kernel_dump *dump)
+struct ts_kernel_dump *ts_kernel_dump_open(GBytes *bytes, const char *path, GError **error)
 {
-    g_autofree char *text = NULL;
-    return (kdump_vmcoreinfo_raw(dump->reader, &text) == KDUMP_OK && take_info(dump, text)) ||
-           search_for_info(dump);
-}
-
-static void read_cpus(struct ts_kernel_dump *dump)
-{
-    for (unsigned cpu = 0; cpu < TS_MOST_CPUS; cpu++) {
-        g_autofree char *key = g_strdup_printf("cpu.%u.PRSTATUS", cpu);
-        kdump_attr_t note = {.type = KDUMP_BLOB};
-        if (kdump_get_typed_attr(dump->reader, key, &note) != KDUMP_OK)
-            return;
-        struct ts_core_thread thread = ts_core_thread_of(dump->abi, kdump_blob_pin(note.val.blob),
-                                                         kdump_blob_size(note.val.blob));
-        kdump_blob_unpin(note.val.blob);
-        g_array_append_val(dump->cpus, thread.registers);
-    }
-}
-
-/* `machine` is for a dump that does not say, and may be NULL. */
-static bool start_reader(struct ts_kernel_dump *dump, const char *machine)
-{
-    enum { CACHED_PAGES = 32 }; /* It searches them one by one. */
-    g_clear_pointer(&dump->reader, kdump_free);
-    dump->reader = kdump_new();
-    g_assert(dump->reader);
-    /* A mapping of a truncated file faults. */
-    kdump_set_number_attr(dump->reader, KDUMP_ATTR_FILE_MMAP_POLICY, KDUMP_MMAP_NEVER);
-    kdump_set_number_attr(dump->reader, "cache.size", CACHED_PAGES);
-    if (machine)
-        kdump_set_string_attr(dump->reader, KDUMP_ATTR_ARCH_NAME, machine);
-    return kdump_open_fd(dump->reader, dump->descriptor) == KDUMP_OK;
-}
-
-static bool read_dump(struct ts_kernel_dump *dump, const char *path, GError **error)
-{
-    const char *machine = "an unknown machine";
-    /* QEMU's compressed dumps name no machine. x86-64's notes are too short to pass for arm64's. */
-    if (!start_reader(dump, NULL) ||
-        (kdump_get_string_attr(dump->reader, KDUMP_ATTR_ARCH_NAME, &machine) != KDUMP_OK &&
-         !start_reader(dump, KDUMP_ARCH_AARCH64) && !start_reader(dump, KDUMP_ARCH_X86_64)))
-        return ts_fail(error, "%s: cannot be read as a kernel's dump (%s). Copy it again", path,
-                       kdump_get_err(dump->reader));
-    kdump_get_string_attr(dump->reader, KDUMP_ATTR_ARCH_NAME, &machine);
-    dump->abi = g_str_equal(machine, KDUMP_ARCH_X86_64)    ? ts_abi_named("x86-64")
-                : g_str_equal(machine, KDUMP_ARCH_AARCH64) ? ts_abi_named("aarch64")
-                                                           : NULL;
-    if (!dump->abi)
-        return ts_fail(error, "%s: is a dump of %s. Only x86-64 and arm64 kernels are read", path,
-                       machine);
-    read_cpus(dump);
-    if (!dump->cpus->len)
-        return ts_fail(error, "%s: has no CPU's registers. Copy it again", path);
-    return find_info(dump) ||
-           ts_fail(error,
-                   "%s: has no VMCOREINFO that leads to the kernel's page tables. Copy it again if "
-                   "it is truncated. If QEMU compressed it, dump the guest as ELF",
-                   path);
-}
-
-struct ts_kernel_dump *ts_kernel_dump_open(const char *path, GError **error)
-{
-    g_autoptr(ts_kernel_dump) dump = g_new0(struct ts_kernel_dump, 1);
-    dump->cpus = g_array_new(false, false, sizeof(struct ts_registers));
-    dump->descriptor = open(path, O_RDONLY | O_CLOEXEC);
-    dump->pages = g_hash_table_new_full(NULL, NULL, NULL, g_free);
-    if (dump->descriptor < 0) {
-        ts_set_errno_error(error, "%s: cannot be opened", path);
+    struct ts_dump_file *file = ts_dump_file_open(bytes, path, error);
+    if (!file)
         return NULL;
-    }
-    return read_dump(dump, path, error) ? g_steal_pointer(&dump) : NULL;
+    g_autoptr(ts_kernel_dump) dump = g_new0(struct ts_kernel_dump, 1);
+    dump->file = file;
+    dump->abi = file->abi;
+    dump->pages = g_hash_table_new_full(NULL, NULL, NULL, g_free);
+    if ((file->info && take_info(dump, file->info)) || search_for_info(dump))
+        return g_steal_pointer(&dump);
+    (void)ts_fail(error,
+                  "%s: has no VMCOREINFO that leads to a Linux kernel's page tables. If it is "
+                  "truncated, copy it again. If not, build the kernel with CONFIG_CRASH_DUMP",
+                  path);
+    return NULL;
 }
 
 void ts_kernel_dump_destroy(struct ts_kernel_dump *dump)
 {
-    if (dump->reader)
-        kdump_free(dump->reader);
-    if (dump->descriptor >= 0)
-        close(dump->descriptor);
-    g_array_unref(dump->cpus);
+    ts_dump_file_destroy(dump->file);
     g_hash_table_unref(dump->pages);
     g_free(dump->info);
     g_free(dump);

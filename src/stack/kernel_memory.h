@@ -1,19 +1,13 @@
-/* A dump of a machine that ran Linux: its CPUs, its VMCOREINFO, and its memory by the kernel's
- * addresses. libkdumpfile reads the formats. */
+/* The memory of a crashed kernel by its own addresses, and what its VMCOREINFO says. */
 #pragma once
 
-#include "base/error.h"
-#include "core/isa/abi.h"
-
-enum { TS_MOST_CPUS = 8192 };
+#include "stack/kernel_dump_file.h"
 
 struct ts_kernel_dump {
     const struct ts_abi *abi;
-    GArray *cpus; /* struct ts_registers */
+    struct ts_dump_file *file;
 
     /* Private. */
-    struct _kdump_ctx *reader;
-    int descriptor;
     GHashTable *pages; /* Those read lately, by virtual page number. */
     char *info;        /* VMCOREINFO, after a newline. */
     struct ts_page_tables {
@@ -23,7 +17,7 @@ struct ts_kernel_dump {
     } tables;
 };
 
-struct ts_kernel_dump *ts_kernel_dump_open(const char *path, GError **error);
+struct ts_kernel_dump *ts_kernel_dump_open(GBytes *bytes, const char *path, GError **error);
 void ts_kernel_dump_destroy(struct ts_kernel_dump *dump);
 typedef struct ts_kernel_dump ts_kernel_dump;
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(ts_kernel_dump, ts_kernel_dump_destroy)

@@ -221,14 +221,16 @@ static bool signal_return(struct candidates *at)
 
 /*     stp x0, x1, [sp]; ...; mov x0, sp; bl el1h_64_irq_handler; b ret_to_kernel
  *
- * A kernel's entry code calls its handlers with sp at the registers that it has saved. */
+ * A kernel's entry code calls its handlers with sp at the registers that it has saved. Anywhere
+ * else in it, only a table can tell how much of that is done. */
 static bool kernel_entry(struct candidates *at)
 {
     const struct ts_image *image = at->code->image;
-    if (!at->site->follows_call ||
-        (at->walked && at->walked->returns_itself && at->walked->confirmed) ||
-        !ts_is_entry_code(image, ts_pc_inside(at->pc)))
+    if (!at->walked || !at->walked->is_entry_code)
         return false;
+    if (!at->site->follows_call)
+        return decide(at, at->has_table && at->table.rule.source == TS_FROM_ORC ? &at->table.rule
+                                                                                : NULL);
     ts_saved_registers_rule(image->abi, &image->abi->core, ts_expression_sum(image->abi->sp, 0),
                             &at->other);
     return decide(at, &at->other.rule);

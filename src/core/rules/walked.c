@@ -2,6 +2,7 @@
 
 #include "core/base/sort.h"
 #include "core/flow/entry_flow.h"
+#include "core/rules/entry_frames.h"
 #include "core/values/derive.h"
 
 enum { ROW_FLAGS = TS_STEP_AFTER_CLONE | TS_STEP_OVERWRITTEN | TS_STEP_EXPOSED };
@@ -109,6 +110,8 @@ const struct ts_walked *ts_walked_keep(struct ts_code *code, const struct ts_fun
         return NULL;
     if (!walk || !digest(code, walk, walked))
         *walked = (struct ts_walked){.jumps_away = true};
+    walked->is_entry_code = !(walked->returns_itself && walked->confirmed) &&
+                            ts_is_entry_code(code->image, function->entry.address);
     code->scratch->used = mark;
     return ts_note(code, TS_LEARNT_WALK, ts_place_key(function->entry), (uintptr_t)walked) ? walked
                                                                                            : NULL;

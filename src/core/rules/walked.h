@@ -27,6 +27,7 @@ struct ts_walked {
     bool jumps_away;                            /* It has a jump whose destination is not known. */
     bool may_miss_cases;                        /* It has a table of unproved length. */
     bool switches;                              /* It leaves on another stack. */
+    bool is_entry_code;                         /* An exception leads to it, and no call. */
     bool only_unwinds;  /* It builds no frame, and leaves only on another sp: `_restgpr_31_x`. */
     bool starts_thread; /* After `clone`, it calls through a pointer. */
 };
