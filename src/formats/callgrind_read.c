@@ -511,10 +511,11 @@ static void on_trigger(struct callgrind_reader *reader, const char *text)
     reader->profile->run.trigger = intern_name(reader, text);
 }
 
+/* Those of the first part, but for its range of time. */
 static void on_description(struct callgrind_reader *reader, const char *text)
 {
     struct ts_run *run = &reader->profile->run;
-    if (reader->column_count || strlen(run->descriptions) + strlen(text) > MAX_DESCRIPTION_BYTES)
+    if (reader->column_count || g_str_has_prefix(text, "Timerange:") || strlen(run->descriptions) + strlen(text) > MAX_DESCRIPTION_BYTES)
         return;
     g_autofree char *longer = g_strconcat(run->descriptions, text, "\n", NULL);
     run->descriptions = intern_name(reader, longer);
@@ -523,7 +524,9 @@ static void on_description(struct callgrind_reader *reader, const char *text)
 static void on_creator(struct callgrind_reader *reader, const char *text)
 {
     reader->is_ours = g_str_has_prefix(text, "truestack");
-    reader->ends_with_totals = reader->is_ours || g_str_has_prefix(text, "callgrind-");
+    bool is_valgrinds = g_str_has_prefix(text, "callgrind-");
+    reader->ends_with_totals = reader->is_ours || is_valgrinds;
+    reader->profile->run.repeats_counted |= is_valgrinds;
 }
 
 static void on_totals(struct callgrind_reader *reader, const char *text)

@@ -9,6 +9,8 @@
 
 #include <math.h>
 
+enum { NOTABLE_PART = 100 };
+
 static const char *const side_names[TS_SIDES] = {"old", "new"};
 
 double ts_growth_percent(uint64_t before, uint64_t after)
@@ -83,21 +85,27 @@ static bool check_selection(const struct ts_profile *profile, const struct ts_pr
 }
 
 static bool select_parts(struct ts_profile *const profiles[TS_SIDES],
-                         const struct ts_compare_options *options, GError **error)
+                         const struct ts_compare_options *options, uint64_t *unseen, GError **error)
 {
-    struct ts_filters filters = options->filters;
+struct ts_filters filters = options->filters;
     g_auto(GStrv) focus = filters.focus = plain_patterns(filters.focus);
     g_auto(GStrv) ignore = filters.ignore = plain_patterns(filters.ignore);
     for (enum ts_side i = 0; options->is_gate && i < TS_SIDES; i++)
         if (!check_selection(profiles[i], profiles[!i], focus, error) ||
             !check_selection(profiles[i], profiles[!i], ignore, error))
             return fail_in(i, error);
+    uint64_t missed[TS_SIDES], least = ts_profile_total(profiles[TS_NEW]) / NOTABLE_PART;
     for (enum ts_side i = 0; i < TS_SIDES; i++) {
+        const struct ts_metric *metric = ts_shown_metric(profiles[i]);
+        missed[i] = profiles[i]->run.lost_samples * (g_str_equal(metric->unit, TS_SAMPLES) ? 1 : metric->period);
+        missed[i] += focus ? ts_incomplete_weight(profiles[i]) : 0;
         filters.peer = profiles[!i];
         if (!ts_profile_filter(profiles[i], &filters, error))
             return fail_in(i, error);
+        missed[i] -= focus ? ts_incomplete_weight(profiles[i]) : 0;
         ts_profile_simplify(profiles[i], options->simplifications);
     }
+    *unseen = missed[TS_NEW] > missed[TS_OLD] + least ? missed[TS_NEW] - missed[TS_OLD] : 0;
     return true;
 }
 
@@ -242,9 +250,10 @@ bool ts_compare(struct ts_profile *const profiles[TS_SIDES],
         if (!check_gate(profiles[i], error))
             return fail_in(i, error);
     uint32_t by_place = ts_match_functions(profiles);
-    if (!select_parts(profiles, options, error))
+    uint64_t unseen = 0;
+if (!select_parts(profiles, options, &unseen, error))
         return false;
-    *out = (struct ts_comparison){ts_profile_create(), .has_calls = true,
+    *out = (struct ts_comparison){ts_profile_create(), .unseen = unseen, .has_calls = true,
                                   .changes = g_array_new(FALSE, FALSE, sizeof(struct ts_change))};
     const struct ts_metric *metric = ts_shown_metric(profiles[TS_NEW]);
     ts_profile_metric(out->both, metric->name, metric->unit, metric->period);

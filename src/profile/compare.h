@@ -24,6 +24,9 @@ struct ts_comparison {
         bool known;
         uint64_t whole, total; /* The weight of the stacks that reached their root, and of all. */
     } wholeness[TS_SIDES];
+    /* For a gate: how much more cost the new profile has than the old that may belong in its total,
+     * but is not there. That is lost samples, and stacks that lack the frames to match a focus. */
+    uint64_t unseen;
     bool has_calls;
     GArray *changes; /* struct ts_change: the greatest change of self cost first. */
 };

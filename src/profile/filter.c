@@ -236,7 +236,8 @@ bool ts_profile_filter(struct ts_profile *profile, const struct ts_filters *filt
         return ts_fail(
             error, "nothing is left after %s; the profile has times up to %.3f s, in steps of %g s",
             description, (double)end_ns / 1e9, (double)profile->slot_ns / 1e9);
-    if (before && !after)
+    /* What is left of a call graph may truly have none of a rare event. */
+    if (before && !after && !profile->costs.count)
         return ts_fail(error, "nothing is left after %s", description);
 
     ts_profile_note(profile, "%s keeps %.1f%% of the profile. Shares are of that part.",

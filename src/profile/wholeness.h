@@ -20,3 +20,6 @@ void ts_wholeness_deinit(struct ts_wholeness *wholeness);
 
 typedef struct ts_wholeness ts_wholeness;
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(ts_wholeness, ts_wholeness_deinit)
+
+/* The weight of stacks in which frames are missing: cut or folded ones, and [not sampled]. */
+uint64_t ts_incomplete_weight(const struct ts_profile *profile);

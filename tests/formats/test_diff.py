@@ -53,6 +53,13 @@ class Diff(ReportCase):
         helper = callgrind_of({("main", "parse"): 60, ("main", "parse", "parse_word"): 40, ("main", "parse_options"): 10})
         self.diff(old, helper, "--focus", "^pars", "--fail-above", 0)
 
+    def test_cut_stacks_cannot_hide_a_rise_from_a_gate_with_a_focus(self):
+        old = {("main", "parse", "read"): 100, ("main",): 100}
+        new = {("main", "parse", "read"): 60, ("[cut: no rule]", "read"): 60, ("main",): 100}
+        self.assertIn("up to 20%", self.diff(old, new, "--focus", "parse", "--fail-above", 5, status=2).stderr)
+        self.diff(old, new, "--focus", "parse", "--fail-above", 25)
+        self.diff(old, new, "--focus", "read", "--fail-above", 5, status=1)
+
     def test_a_bare_name_means_all_overloads_and_a_full_one_means_one(self):
         old = callgrind_of({("main", "score(int)"): 100, ("main", "score(char*)"): 100})
         new = callgrind_of({("main", "score(int)"): 100, ("main", "score(char*)"): 200})

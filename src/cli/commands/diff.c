@@ -53,6 +53,21 @@ static bool compare(char **paths, struct ts_comparison *comparison, GError **err
     return ts_output_commit(output, error);
 }
 
+static int judge(const struct ts_comparison *comparison, GError **error)
+{
+    uint64_t old = comparison->totals[TS_OLD], new = comparison->totals[TS_NEW];
+    double growth = ts_growth_percent(old, new), most = ts_growth_percent(old, new + comparison->unseen);
+    if (growth > limit_percent) {
+        (void)ts_fail(error, "the total cost grew by %.4g%%, which is above the limit of %g%%", growth, limit_percent);
+        return TS_EXIT_FINDING;
+    }
+    if (most <= limit_percent)
+        return 0;
+    (void)ts_fail(error, "the new profile has more lost samples or incomplete stacks than the old, so the cost "
+                  "may have grown by up to %.4g%%; \"truestack report\" on it gives the remedies", most);
+    return TS_EXIT_BAD_INPUT;
+}
+
 static int run(int count, char **arguments, GError **error)
 {
     g_auto(ts_comparison) comparison = {0};
@@ -62,12 +77,7 @@ static int run(int count, char **arguments, GError **error)
         (void)ts_fail(error, "diff takes two profiles, the old and then the new");
     if (!has_both || !compare(arguments, &comparison, error))
         return TS_EXIT_BAD_INPUT;
-    double growth = ts_growth_percent(comparison.totals[TS_OLD], comparison.totals[TS_NEW]);
-    if (growth <= limit_percent)
-        return 0;
-    (void)ts_fail(error, "the total cost grew by %.4g%%, which is above the limit of %g%%", growth,
-                  limit_percent);
-    return TS_EXIT_FINDING;
+    return judge(&comparison, error);
 }
 
 const struct ts_command ts_command_diff = {
