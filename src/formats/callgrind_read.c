@@ -515,7 +515,8 @@ static void on_trigger(struct callgrind_reader *reader, const char *text)
 static void on_description(struct callgrind_reader *reader, const char *text)
 {
     struct ts_run *run = &reader->profile->run;
-    if (reader->column_count || g_str_has_prefix(text, "Timerange:") || strlen(run->descriptions) + strlen(text) > MAX_DESCRIPTION_BYTES)
+    if (reader->column_count || g_str_has_prefix(text, "Timerange:") ||
+        strlen(run->descriptions) + strlen(text) > MAX_DESCRIPTION_BYTES)
         return;
     g_autofree char *longer = g_strconcat(run->descriptions, text, "\n", NULL);
     run->descriptions = intern_name(reader, longer);

@@ -3,7 +3,8 @@
 #include "profile/rebuild.h"
 
 /* How many frames a folded stack keeps at each end: at first, and before threads are joined. */
-enum { MOST_KEPT = 128, FEWEST_KEPT_APART = 8 };
+enum { MOST_KEPT = 128, FEWEST_KEPT_APART = 32 };
+enum { FEWEST_THREADS_TO_JOIN = 100 };
 
 struct folding {
     struct ts_profile *profile;
@@ -109,15 +110,17 @@ void ts_profile_fold(struct ts_profile *profile, uint32_t max_nodes)
                               depths,
                               is_end,
                               ts_profile_marker(profile, TS_FOLDED),
-                              .kept = MOST_KEPT};
+                              .kept = profile->kept_frames ? profile->kept_frames : MOST_KEPT};
     max_nodes += profile->threads->len;
     while (!try_folding(&folding, folding.kept > 1 ? max_nodes : UINT32_MAX)) {
-        if (folding.kept == FEWEST_KEPT_APART && !joined)
+        if (folding.kept <= FEWEST_KEPT_APART && !joined &&
+            profile->threads->len >= FEWEST_THREADS_TO_JOIN)
             folding.joined = joined = join_threads(profile);
         else
             folding.kept /= 2;
     }
     ts_rebuild_end(profile, &folding.old);
+    profile->kept_frames = folding.kept;
     ts_profile_note(profile,
                     "There were too many distinct stacks to keep, so " TS_FOLDED " stands for the "
                     "middles of the deepest. Self costs and the total are exact, and inclusive "

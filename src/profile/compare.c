@@ -87,7 +87,7 @@ static bool check_selection(const struct ts_profile *profile, const struct ts_pr
 static bool select_parts(struct ts_profile *const profiles[TS_SIDES],
                          const struct ts_compare_options *options, uint64_t *unseen, GError **error)
 {
-struct ts_filters filters = options->filters;
+    struct ts_filters filters = options->filters;
     g_auto(GStrv) focus = filters.focus = plain_patterns(filters.focus);
     g_auto(GStrv) ignore = filters.ignore = plain_patterns(filters.ignore);
     for (enum ts_side i = 0; options->is_gate && i < TS_SIDES; i++)
@@ -97,7 +97,8 @@ struct ts_filters filters = options->filters;
     uint64_t missed[TS_SIDES], least = ts_profile_total(profiles[TS_NEW]) / NOTABLE_PART;
     for (enum ts_side i = 0; i < TS_SIDES; i++) {
         const struct ts_metric *metric = ts_shown_metric(profiles[i]);
-        missed[i] = profiles[i]->run.lost_samples * (g_str_equal(metric->unit, TS_SAMPLES) ? 1 : metric->period);
+        missed[i] = profiles[i]->run.lost_samples *
+                    (g_str_equal(metric->unit, TS_SAMPLES) ? 1 : metric->period);
         missed[i] += focus ? ts_incomplete_weight(profiles[i]) : 0;
         filters.peer = profiles[!i];
         if (!ts_profile_filter(profiles[i], &filters, error))
@@ -251,7 +252,7 @@ bool ts_compare(struct ts_profile *const profiles[TS_SIDES],
             return fail_in(i, error);
     uint32_t by_place = ts_match_functions(profiles);
     uint64_t unseen = 0;
-if (!select_parts(profiles, options, &unseen, error))
+    if (!select_parts(profiles, options, &unseen, error))
         return false;
     *out = (struct ts_comparison){ts_profile_create(), .unseen = unseen, .has_calls = true,
                                   .changes = g_array_new(FALSE, FALSE, sizeof(struct ts_change))};

@@ -245,7 +245,7 @@ void ts_profile_reset_nodes(struct ts_profile *profile)
 void ts_profile_clear_stacks(struct ts_profile *profile)
 {
     ts_profile_reset_nodes(profile);
-    profile->held.count = profile->released.count = 0;
+    profile->held.count = profile->released.count = profile->kept_frames = 0;
     TS_EACH_METRIC (metric, profile) {
         ts_column_clear(&metric->weights);
         metric->log.count = 0;

@@ -182,6 +182,7 @@ struct ts_profile {
     uint32_t log_count, log_limit; /* Private to time_log.c. */
     /* See budget.h. A producer may change the budget. */
     uint32_t node_budget;
+    uint32_t kept_frames;       /* At each end of a stack, at the latest folding. */
     TS_LIST(uint32_t) held;     /* Nodes by handle. TS_NONE where the handle is free. */
     TS_LIST(uint32_t) released; /* The free handles. */
 

@@ -80,14 +80,14 @@ uint64_t ts_log_end_ns(const struct ts_profile *profile)
     return slots * profile->slot_ns;
 }
 
-/* With very many distinct stacks, wider slots gain nothing. The log then has about an entry for
- * each stack, and is bounded as they are. */
+/* At worst one slot is left. The log then has an entry for each stack, and is bounded as they are.
+ */
 static void make_room(struct ts_profile *profile)
 {
-    enum { FEWEST_SLOTS = 16 };
+
     ts_log_sort(profile);
     while (profile->log_count > TS_MAX_LOG_ENTRIES / 4 * 3 &&
-           ts_log_end_ns(profile) / profile->slot_ns > FEWEST_SLOTS) {
+           ts_log_end_ns(profile) > profile->slot_ns) {
         ts_log_widen(profile, profile->slot_ns * 2);
         ts_log_sort(profile);
     }

@@ -53,13 +53,15 @@ void ts_wholeness_deinit(struct ts_wholeness *wholeness)
 
 uint64_t ts_incomplete_weight(const struct ts_profile *profile)
 {
-    uint32_t folded = ts_find_marker(profile, TS_FOLDED), not_sampled = ts_find_marker(profile, TS_NOT_SAMPLED);
+    uint32_t folded = ts_find_marker(profile, TS_FOLDED),
+             not_sampled = ts_find_marker(profile, TS_NOT_SAMPLED);
     g_autofree bool *is_incomplete = g_new0(bool, profile->nodes.count + 1);
     uint64_t weight = 0;
     for (uint32_t i = 0; i < profile->nodes.count; i++) {
         const struct ts_node *node = &profile->nodes.items[i];
         is_incomplete[i] = node->parent != TS_NONE &&
-                           (is_incomplete[node->parent] || node->location == folded || node->location == not_sampled ||
+                           (is_incomplete[node->parent] || node->location == folded ||
+                            node->location == not_sampled ||
                             profile->locations.items[node->location].kind == TS_LOCATION_CUT);
         if (is_incomplete[i])
             weight += ts_column_at(&ts_shown_metric(profile)->weights, i);

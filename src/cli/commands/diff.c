@@ -56,15 +56,20 @@ static bool compare(char **paths, struct ts_comparison *comparison, GError **err
 static int judge(const struct ts_comparison *comparison, GError **error)
 {
     uint64_t old = comparison->totals[TS_OLD], new = comparison->totals[TS_NEW];
-    double growth = ts_growth_percent(old, new), most = ts_growth_percent(old, new + comparison->unseen);
+    double growth = ts_growth_percent(old, new),
+           most = ts_growth_percent(old, new + comparison->unseen);
     if (growth > limit_percent) {
-        (void)ts_fail(error, "the total cost grew by %.4g%%, which is above the limit of %g%%", growth, limit_percent);
+        (void)ts_fail(error, "the total cost grew by %.4g%%, which is above the limit of %g%%",
+                      growth, limit_percent);
         return TS_EXIT_FINDING;
     }
     if (most <= limit_percent)
         return 0;
-    (void)ts_fail(error, "the new profile has more lost samples or incomplete stacks than the old, so the cost "
-                  "may have grown by up to %.4g%%; \"truestack report\" on it gives the remedies", most);
+    (void)ts_fail(
+        error,
+        "the new profile has more lost samples or incomplete stacks than the old, so the cost "
+        "may have grown by up to %.4g%%; \"truestack report\" on it gives the remedies",
+        most);
     return TS_EXIT_BAD_INPUT;
 }
 
