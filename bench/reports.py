@@ -64,7 +64,8 @@ def main() -> None:
             print(f"{program}\n{'stacks':56}{''.join(f'{size:9,}' for size in SIZES)}   growth")
             for job in jobs():
                 times = [seconds(program, folder, job) for folder in folders]
-                print(f"{' '.join(job):56}{''.join(f'{t:9.3f}' for t in times)}{times[-1] / times[-2]:9.1f}", flush=True)
+                figures = "".join(f"{time:9.3f}" for time in times)
+                print(f"{' '.join(job):56}{figures}{times[-1] / times[-2]:9.1f}", flush=True)
 
 
 if __name__ == "__main__":

@@ -132,7 +132,7 @@ bool ts_write_profile(struct ts_profile *profile, const struct ts_format *format
     if (settled.min_percent > 0 && !(format->traits & TS_FORMAT_HIDES_SMALL))
         ts_profile_hide_small(profile, settled.min_percent);
     convert_for(profile, format);
-    ts_profile_fill_old_forms(profile);
+
     bool written = format->write(profile, &settled, output->stream, error);
     ts_progress_clear();
     if (!written)

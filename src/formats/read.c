@@ -139,13 +139,13 @@ struct ts_profile *ts_read_profile(const char *path, const struct ts_read_option
                                    GError **error)
 {
     bool standard = g_str_equal(path, "-");
-    int descriptor = standard ? dup(STDIN_FILENO) : open(path, O_RDONLY | O_CLOEXEC | O_NOCTTY);
+    g_autofree char *file = standard ? g_strdup("standard input") : ts_perf_data_path(path);
+    int descriptor = standard ? dup(STDIN_FILENO) : open(file, O_RDONLY | O_CLOEXEC | O_NOCTTY);
     if (descriptor < 0) {
         ts_set_errno_error(error, "cannot read %s", path);
         return NULL;
     }
-    struct ts_profile *profile =
-        read_opened(descriptor, standard ? "standard input" : path, options, error);
+    struct ts_profile *profile = read_opened(descriptor, file, options, error);
     close(descriptor);
     ts_progress_clear();
     return profile;

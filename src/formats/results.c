@@ -1,5 +1,6 @@
 #include "formats/results.h"
 
+#include "formats/companion.h"
 #include "formats/formats.h"
 #include "formats/summary.h"
 #include "profile/naming.h"
@@ -68,6 +69,18 @@ bool ts_results_check_program(const struct ts_results *results, const char *prog
     return true;
 }
 
+static void say_written(const struct result_file *file, FILE *log)
+{
+    g_autofree char *path = ts_printable(file->output->path);
+    fprintf(log, "Wrote %s\n", path);
+    if (file->format->write != ts_write_html || !file->output->target)
+        return;
+    g_autofree char *companion = ts_companion_path(file->path),
+                    *printable = ts_printable(companion);
+    if (g_file_test(companion, G_FILE_TEST_EXISTS))
+        fprintf(log, "Wrote %s, the page's source text, which only you may read\n", printable);
+}
+
 /* The summary is made first, since writing may convert the profile, and printed last, since a
  * closed standard error must not cost us the files. */
 bool ts_results_write(struct ts_results *results, struct ts_profile *profile, const char *sysroot,
@@ -84,10 +97,8 @@ bool ts_results_write(struct ts_results *results, struct ts_profile *profile, co
         written++;
     if (summary)
         fputs(summary, results->log);
-    for (unsigned i = 0; summary && i < written; i++) {
-        g_autofree char *path = ts_printable(files[i].output->path);
-        fprintf(results->log, "Wrote %s\n", path);
-    }
+    for (unsigned i = 0; summary && i < written; i++)
+        say_written(&files[i], results->log);
     return written == results->count;
 }
 

@@ -275,7 +275,7 @@ bool ts_compare(struct ts_profile *const profiles[TS_SIDES],
     g_array_append_vals(out->changes, changes.items, changes.count);
     ts_intern_deinit(&changes.table);
     g_array_sort(out->changes, compare_changes);
-    ts_profile_fill_old_forms(out->both);
+
     return true;
 }
 

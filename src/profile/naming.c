@@ -118,7 +118,7 @@ static void name_module(struct namer *namer, const struct ts_keyed *jobs, size_t
     g_autoptr(ts_binary) opened =
         lent || module == TS_NONE ? NULL
                                   : ts_profile_find_binary(profile, module, namer->sysroot, &error);
-    namer->binary = lent ? lent : opened;
+    namer->binary = lent ? ts_binary_for_naming(lent) : opened;
     if (!namer->binary) {
         if (error && !namer->only_if_found)
             ts_profile_note(profile, "No names for %s: %s", profile->modules.items[module].name,
@@ -133,6 +133,8 @@ static void name_module(struct namer *namer, const struct ts_keyed *jobs, size_t
     namer->latest.part = (struct ts_range){0};
     ts_code_init(&namer->code, &namer->binary->image, &namer->arenas.cache, &namer->arenas.scratch);
     g_autofree char *task = g_strconcat("Naming the code of ", namer->binary->name, NULL);
+    for (size_t i = 0; i < count; i++)
+        ts_source_expect(namer->binary, profile->locations.items[jobs[i].index].address);
     for (size_t i = 0; i < count; i++) {
         ts_progress(task, i, count);
         name_from_binary(namer, jobs[i].index);

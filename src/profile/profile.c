@@ -411,10 +411,9 @@ void ts_profile_add_cost(struct ts_profile *profile, uint32_t location, uint64_t
 void ts_profile_add_arc(struct ts_profile *profile, uint32_t site, uint32_t target, bool is_tail,
                         uint64_t calls, uint64_t inclusive)
 {
-    ts_column_add(
-        &old_metric(profile)->arcs,
-        ts_profile_arc(profile, (struct ts_arc){TS_NONE, site, target, is_tail, calls, 0}),
-        inclusive);
+    ts_column_add(&old_metric(profile)->arcs,
+                  ts_profile_arc(profile, (struct ts_arc){TS_NONE, site, target, is_tail, calls}),
+                  inclusive);
 }
 
 void ts_profile_adopt_old_forms(struct ts_profile *profile)
@@ -424,13 +423,4 @@ void ts_profile_adopt_old_forms(struct ts_profile *profile)
         metric->name = profile->run.event;
         metric->period = profile->run.period_ns;
     }
-}
-
-void ts_profile_fill_old_forms(struct ts_profile *profile)
-{
-    profile->run.unit = ts_shown_metric(profile)->unit;
-    for (uint32_t i = 0; i < profile->costs.count; i++)
-        profile->costs.items[i].self = ts_column_at(&ts_shown_metric(profile)->costs, i);
-    for (uint32_t i = 0; i < profile->arcs.count; i++)
-        profile->arcs.items[i].inclusive = ts_column_at(&ts_shown_metric(profile)->arcs, i);
 }

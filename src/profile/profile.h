@@ -105,8 +105,6 @@ struct ts_child_link {
  * that stands for its process. */
 struct ts_cost {
     uint32_t thread, location;
-
-    uint64_t self; /* OLD FORM */
 };
 
 struct ts_arc {
@@ -115,7 +113,6 @@ struct ts_arc {
     uint32_t is_tail;
 
     uint64_t calls;
-    uint64_t inclusive; /* OLD FORM */
 };
 
 /* A jump that is no call. */
@@ -346,7 +343,7 @@ void ts_profile_add_cost(struct ts_profile *profile, uint32_t location, uint64_t
 void ts_profile_add_arc(struct ts_profile *profile, uint32_t site, uint32_t target, bool is_tail,
                         uint64_t calls, uint64_t inclusive);
 void ts_profile_adopt_old_forms(struct ts_profile *profile);
-void ts_profile_fill_old_forms(struct ts_profile *profile);
+
 /* END OF OLD FORMS */
 
 /* The innermost source frame of a named location. */

@@ -50,8 +50,8 @@ class Diff(ReportCase):
             for option, pattern in (("--focus", "parse"), ("--focus", "^pars"), ("--ignore", "parse")):
                 self.assertIn('"parse"', self.diff(*pair, option, pattern, "--fail-above", 2, status=2).stderr)
         self.assertIn("no function matches", self.diff(old, old, "--ignore", "absent", status=2).stderr)
-        helper = callgrind_of({("main", "parse"): 60, ("main", "parse", "parse_word"): 40, ("main", "parse_options"): 10})
-        self.diff(old, helper, "--focus", "^pars", "--fail-above", 0)
+        split = {("main", "parse"): 60, ("main", "parse", "parse_word"): 40, ("main", "parse_options"): 10}
+        self.diff(old, callgrind_of(split), "--focus", "^pars", "--fail-above", 0)
 
     def test_cut_stacks_cannot_hide_a_rise_from_a_gate_with_a_focus(self):
         old = {("main", "parse", "read"): 100, ("main",): 100}

@@ -62,7 +62,8 @@ class Columns(ReportCase):
             report = self.json(self.convert(graph, "again.pb.gz"), "--event", event)
             self.assertEqual((report["unit"], report["total"]), (unit, sum(expected.values())))
         faults = sum(s.period for s in samples if s.event == "page-faults")
-        self.assertIn(f" of {faults} total", run("go", "tool", "pprof", "-top", "-sample_index=page-faults", saved).stdout)
+        top = run("go", "tool", "pprof", "-top", "-sample_index=page-faults", saved).stdout
+        self.assertIn(f" of {faults} total", top)
 
     def test_another_tools_pprof_keeps_its_columns(self):
         types = [("alloc_objects", "count"), ("alloc_space", "bytes"), ("inuse_space", "bytes")]
@@ -123,7 +124,8 @@ class Units(ReportCase):
     def test_time_in_uneven_amounts_is_right_to_a_sample_under_every_frame(self):
         chance = random.Random(2)
         samples = [Sample(("main",), "cpu-clock", MS, 0)]
-        samples += [Sample(("main", f"a{i % 3}", f"b{i}"), "cpu-clock", chance.randrange(MS // 2), i) for i in range(600)]
+        for i in range(600):
+            samples.append(Sample(("main", f"a{i % 3}", f"b{i}"), "cpu-clock", chance.randrange(MS // 2), i))
         for name, (_, inclusive) in self.costs(self.file(perf_script(samples))).items():
             self.assertAlmostEqual(inclusive, sum(s.period for s in samples if name in s.stack) / MS, delta=1)
 
@@ -157,7 +159,8 @@ class Times(ReportCase):
         self.assertEqual(self.stacks(text, "--time", "0,"), self.stacks(text))
 
     def test_a_long_wait_is_spread_over_the_time_that_it_took(self):
-        samples = [Sample(("main",), "cpu-clock", MS, 0), Sample(("main", "[waiting]"), "cpu-clock", 200 * MS, 700 * MS)]
+        wait = Sample(("main", "[waiting]"), "cpu-clock", 200 * MS, 700 * MS)
+        samples = [Sample(("main",), "cpu-clock", MS, 0), wait]
         self.assertEqual(self.stacks(self.file(perf_script(samples)), "--time", ".45,.55"), {("main", "[waiting]"): 50})
 
     def test_a_range_that_selects_nothing_is_an_error(self):

@@ -70,7 +70,8 @@ class Rows(ReportCase):
 
     def test_a_call_graph_is_grouped_by_line_file_and_process(self):
         profile = self.convert(self.file(TWO_PROCESSES), "saved.callgrind")
-        self.assertEqual(self.groups(profile, "line"), {"main.c:5": (70, 70), "parse.c:1": (30, 30), "main.c:6": (0, 30)})
+        lines = {"main.c:5": (70, 70), "parse.c:1": (30, 30), "main.c:6": (0, 30)}
+        self.assertEqual(self.groups(profile, "line"), lines)
         self.assertEqual(self.groups(profile, "file"), {"main.c": (70, None), "parse.c": (30, None)})
         self.assertEqual(self.rows(profile, "--by", "process")[0], "60.00% 60 cc1-11 cc1 -O2 b.c".split())
         self.assertEqual(self.rows(profile, "--by", "program"), ["100.00% 100 cc1 (2 processes)".split()])
@@ -111,7 +112,8 @@ class Width(ReportCase):
         chain = tuple(f"f{i}" for i in range(50))
         tree = truestack("report", self.file({(*chain, "a", "b", "c"): 2, (*chain, "d"): 1}), "-f", "tree").stdout
         lines = [line[32:] for line in tree.splitlines()[3:]]
-        self.assertEqual(lines[:3] + lines[-5:], ["f0", "└ f1", "  f2", "  f49", "  ├ a", "  │ └ b", "  │   c", "  └ d"])
+        self.assertEqual(lines[:3], ["f0", "└ f1", "  f2"])
+        self.assertEqual(lines[-5:], ["  f49", "  ├ a", "  │ └ b", "  │   c", "  └ d"])
 
 
 class Advice(ReportCase):
