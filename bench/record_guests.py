@@ -16,7 +16,7 @@ from harness import SOURCE, folded, run, truestack
 from recording import PROGRAMS, Stacks
 
 TRIPLETS = {"armhf": "arm-linux-gnueabihf", "arm64": "aarch64-linux-gnu", "ppc64el": "powerpc64le-linux-gnu"}
-WAYS = {"copies": "./truestack record", "stops": "./truestack record --capture stop",
+WAYS = {"default": "./truestack record", "stops": "./truestack record --capture stop",
         "timers": "./deny perf ./truestack record"}
 TRUE = re.compile(
     r"(_start;)?__libc_start_main;([^;]+;)?main("
@@ -28,7 +28,7 @@ TRUE = re.compile(
 )
 OWN = re.compile(r"process_image|smooth|_row|nest|ackermann|_keys")
 CHECKS = """
-./truestack record -o /tmp/out ./ignorer 2>/dev/null >ignorer.txt
+./deny bpf ./truestack record -o /tmp/out ./ignorer 2>/dev/null >ignorer.txt
 ./deny perf ./truestack record -o /tmp/out ./ignorer 2>/dev/null >>ignorer.txt
 ./demo 100000 & sleep 1; ./truestack stack -p $! >stack.txt; kill $!
 """

@@ -51,6 +51,12 @@ const struct ts_call_instruction *ts_call_just_made(pid_t tid, const struct ts_c
     return NULL;
 }
 
+bool ts_call_after_fault(const struct ts_call_state *state)
+{
+    enum { FLAGS = 18, RESUME_FLAG = 1 << 16 };
+    return TS_CALL_TELLS_FAULTS && state->words[FLAGS] & RESUME_FLAG;
+}
+
 uint64_t ts_call_scratch(const struct ts_call_state *state, size_t size)
 {
     enum { ALIGNMENT = 16 };

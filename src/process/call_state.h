@@ -31,6 +31,14 @@ void ts_call_set_success(struct ts_call_state *state, long result);
 /* The system call instruction that ends at the pc, or NULL. */
 const struct ts_call_instruction *ts_call_just_made(pid_t tid, const struct ts_call_state *state);
 
+/* Whether the thread is about to run an instruction again that has faulted. Only x86 tells. */
+#ifdef __x86_64__
+enum { TS_CALL_TELLS_FAULTS = true };
+#else
+enum { TS_CALL_TELLS_FAULTS = false };
+#endif
+bool ts_call_after_fault(const struct ts_call_state *state);
+
 /* Where `size` bytes of the stack are free for our use, aligned for any type. */
 uint64_t ts_call_scratch(const struct ts_call_state *state, size_t size);
 

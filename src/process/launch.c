@@ -138,6 +138,7 @@ static bool fork_child(struct ts_launch *launch, sigset_t *original, GError **er
         sigaddset(&watched, relayed_signals[i]);
     sigprocmask(SIG_BLOCK, &watched, original);
 
+    launch->group = getpgrp();
     launch->pid = fork_with_socket(&launch->gate);
     if (launch->pid == 0)
         return true;
@@ -249,7 +250,8 @@ static void share_stop(struct ts_launch *launch)
         return;
     launch->stop_asked = 0;
     launch->stopped = false;
-    suffer(number);
+    suffer(getpgrp() == launch->group ? number
+                                      : SIGSTOP); /* A session of our own heeds no other. */
 }
 
 void ts_launch_relay(struct ts_launch *launch)
@@ -263,7 +265,7 @@ void ts_launch_relay(struct ts_launch *launch)
             launch->stop_asked = number;
         else if (number == SIGCONT)
             launch->stop_asked = 0;
-        bool has_it = group_got(launch, number) && getpgid(launch->pid) == getpgrp();
+        bool has_it = group_got(launch, number) && getpgid(launch->pid) == launch->group;
         if (!has_it && (pid_t)info.ssi_pid != launch->pid)
             kill(launch->pid, number);
         share_stop(launch);

@@ -22,7 +22,7 @@ struct ts_launch {
 
     /* Private. */
     int gate, witness_socket;
-    pid_t witness;
+    pid_t witness, group;
     int stop_asked;
     bool released, stopped;
 };
@@ -35,7 +35,8 @@ char *ts_find_program(const char *name, int *failure, GError **error);
 bool ts_launch_init(struct ts_launch *launch, char *const *arguments, GError **error);
 
 /* Forks, and returns in the child. The parent stands in for it as for a command, and exits as it
- * does. So a SIGKILL meant for us reaches only the parent; the child then gets `farewell`. */
+ * does. So a SIGKILL meant for us reaches only the parent; the child then gets `farewell`. The
+ * child may leave its session, even after it has launched a command. */
 bool ts_launch_shield(int farewell, GError **error);
 
 /* Kills a child that was never released. One that was is left to run. */

@@ -4,8 +4,10 @@
 
 #include <fcntl.h>
 #include <inttypes.h>
+#include <linux/magic.h>
 #include <stdio.h>
 #include <sys/stat.h>
+#include <sys/vfs.h>
 #include <unistd.h>
 
 static const char deleted_mark[] = " (deleted)";
@@ -90,6 +92,17 @@ static int open_if_inode(const char *path, uint64_t inode)
     return open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
 }
 
+/* Once overlayfs has copied a file up, stat and maps may give it different inodes. */
+static int open_if_overlaid(const char *path)
+{
+    struct statfs system;
+    struct stat status;
+    if (statfs(path, &system) || system.f_type != OVERLAYFS_SUPER_MAGIC || stat(path, &status) ||
+        !S_ISREG(status.st_mode))
+        return -1;
+    return open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+}
+
 static int open_through(pid_t pid, const struct ts_process_mapping *mapping)
 {
     g_autofree char *by_range = g_strdup_printf("/proc/%d/map_files/%" PRIx64 "-%" PRIx64, pid,
@@ -100,7 +113,7 @@ static int open_through(pid_t pid, const struct ts_process_mapping *mapping)
     int file = -1;
     for (size_t i = 0; i < G_N_ELEMENTS(ways) && file < 0; i++)
         file = open_if_inode(ways[i], mapping->inode);
-    return file;
+    return file < 0 && !mapping->deleted ? open_if_overlaid(by_root) : file;
 }
 
 int ts_mapping_open(pid_t pid, const struct ts_process_mapping *mapping)
@@ -109,5 +122,8 @@ int ts_mapping_open(pid_t pid, const struct ts_process_mapping *mapping)
     if (file < 0)
         file = open_if_inode(mapping->path, mapping->inode);
     pid_t living = file < 0 ? ts_task_living(pid) : pid;
-    return living == pid ? file : open_through(living, mapping);
+    if (living != pid)
+        file = open_through(living, mapping);
+    return file < 0 && !mapping->deleted && !ts_process_lives(pid) ? open_if_overlaid(mapping->path)
+                                                                   : file;
 }

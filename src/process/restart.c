@@ -66,6 +66,12 @@ static const struct call *find_call(long number)
     return NULL;
 }
 
+bool ts_restart_continues(long system_call)
+{
+    const struct call *call = find_call(system_call);
+    return call && call->shape != PLAIN;
+}
+
 static bool is_harmless(const struct ts_event *event, bool ours)
 {
     if (ours || event->kind != TS_EVENT_SIGNAL)

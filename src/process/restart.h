@@ -34,6 +34,9 @@ struct ts_restart {
 /* As ts_tracee_pass, for every event of the thread. If `ours`, the event's signal is dropped. */
 void ts_restart_pass(struct ts_restart *restart, const struct ts_event *event, bool ours);
 
+/* Whether ts_restart_pass can make this call go on with the time or the bytes that are left. */
+bool ts_restart_continues(long system_call);
+
 /* Whether an untraced thread would have slept through the event. */
 bool ts_restart_is_harmless(const struct ts_event *event);
 

@@ -148,10 +148,12 @@ static bool parse_stat(const char *text, struct ts_task_stat *out)
     enum { PF_EXITING = 0x4, PF_KTHREAD = 0x200000 };
     uint64_t fields[START_STACK + 1] = {0};
     const char *at = text ? strrchr(text, ')') : NULL;
+    char state = at && at[1] ? at[2] : 0;
     for (int i = NAME + 1; at && i <= START_STACK && (at = strchr(at + 1, ' ')); i++)
         fields[i] = strtoull(at, NULL, 10);
     uint64_t tick_ns = 1000000000 / (uint64_t)sysconf(_SC_CLK_TCK);
-    *out = (struct ts_task_stat){.parent = (pid_t)fields[PARENT],
+    *out = (struct ts_task_stat){.state = state,
+                                 .parent = (pid_t)fields[PARENT],
                                  .is_ending = fields[FLAGS] & PF_EXITING,
                                  .is_kernel = fields[FLAGS] & PF_KTHREAD,
                                  .faults = fields[MINOR_FAULTS] + fields[MAJOR_FAULTS],

@@ -69,6 +69,7 @@ bool ts_task_runs(pid_t tid, uint64_t *out);
 
 /* Of a whole process, or of one thread. */
 struct ts_task_stat {
+    char state;
     pid_t parent;
     bool is_ending; /* It is in exit, or is past it. For a process, that is its main thread. */
     bool is_kernel;

@@ -1,215 +1,125 @@
-/* The state of one recording, private to this folder. Only the main thread touches it. That thread
- * also supervises the traced threads, so it does nothing slow: see unwinders.h and saver.h. */
+/* What the sources of one recording share. Only the main thread touches it. That thread also
+ * supervises the traced threads, so it does nothing slow: see samples/unwinders.h and saver.h. */
 #pragma once
 
-#include "process/restart.h"
-#include "record/red_zone.h"
-#include "record/rings.h"
-#include "record/stop_events.h"
-#include "record/unwinders.h"
+#include "record/clocks.h"
+#include "record/policy.h"
+#include "samples/source.h"
 
-struct ts_process {
-    pid_t pid;
-    GQueue threads;
-    struct ts_stop_guard guard;
+struct ts_event;
+struct ts_process;
+struct ts_thread;
 
-    /* All that exec starts afresh. */
-    struct ts_program {
-        const struct ts_abi *abi;
-        bool examined;
-        const char *exemption; /* Once examined, why it must not be traced. */
-        bool needs_in_place;   /* Its rules read more than the stack. */
-        bool depth_misleads;   /* A stack that looked too deep for a copy was not. */
-
-        bool refused; /* It cannot be put on stops. */
-        unsigned failed_threads;
-        bool all_on_stops;
-        pid_t continue_pending_in; /* While this thread has a SIGCONT pending, we do not stop. */
-
-        GArray *spent_timers; /* int: those of threads that have gone. */
-        uint64_t faults;      /* As of the last reading of its mappings. */
-        int64_t next_reading;
-    } program;
-};
-
-/* A stack that also stands for the like samples which were not unwound. */
-struct ts_stand_in {
-    uint32_t stack, frames;
-    bool known, in_place;
-    unsigned seen, skipped, pending;
-    uint64_t owed;
-};
-
-enum { TS_NOT_OPEN = -1, TS_DEPTH_CLASSES = 32 };
-
-/* Jobs hold references (g_rc_box), so it may outlive the thread. */
-struct ts_thread {
+/* A source of a live recording. Each keeps its own state for a thread or process in their `states`,
+ * at its kind. */
+struct ts_sampler {
+    struct ts_source source;
+    const struct ts_sampler_hooks *hooks;
     struct ts_recorder *recorder;
-    struct ts_process *process; /* NULL once it has gone. */
-    GList link;
-    pid_t tid;
-    struct ts_stack_bounds {
-        uint64_t top, floor, touched_at; /* Each is 0 until it is needed. */
-    } stack;
-    uint64_t *event_ids; /* For each CPU, the one event whose samples count. */
+};
 
-    bool traced, held, leaving, exec_again;
-    struct ts_event hold; /* While it is held for a job in place. */
-    struct ts_restart restart;
+/* All are optional. */
+struct ts_sampler_hooks {
+    /* How long it can wait for its next drain. */
+    uint64_t (*patience)(const struct ts_sampler *sampler);
+    /* Adds what it has been holding back to the profile. If `closing`, nothing can follow in this
+     * profile, so what has no stack yet is [not sampled]. It comes for each thread, then with NULL.
+     */
+    void (*flush)(struct ts_sampler *sampler, struct ts_thread *thread, bool closing);
 
-    int stop_event, stop_number; /* The number is kept after the descriptor is closed. */
-    bool copy_failed, failure_confirmed, for_depth_only, demote;
-    uint64_t stops_from, stops_until; /* When its user-mode samples come from stops. */
-    struct ts_stop_place {
-        uint64_t pc, sp;
-    } latest_stops[2];
-    uint64_t stop_period;
-    unsigned shallow_stops;
+    /* The thread has got or left a CPU, or been woken, as its `phase` now says. */
+    void (*switched)(struct ts_sampler *sampler, struct ts_thread *thread);
+    /* The process has a new program. This may come twice for one exec. */
+    void (*executed)(struct ts_sampler *sampler, struct ts_thread *thread);
+    /* These two release what the source's state holds. The state itself is freed for it. */
+    void (*thread_ended)(struct ts_sampler *sampler, struct ts_thread *thread);
+    void (*process_ended)(struct ts_sampler *sampler, struct ts_process *process);
 
-    int timer;
-    bool timer_refused;
-    uint64_t timed_from, timed_until; /* The part of its CPU time that samples stand for. */
+    /* For sources that trace threads: see tracees.h. */
 
-    uint64_t stops;
-    uint64_t
-        credit; /* Towards the next unit of weight. It starts at random, so rounding is fair. */
-    struct ts_stand_in *classes; /* TS_DEPTH_CLASSES of them, from the first stop on. */
-    struct ts_stand_in *latest_class, wait;
-    bool wait_sampled;
-    uint64_t wait_runs, stops_at_look;
+    /* Whether it needs the thread to stay traced. */
+    bool (*keeps)(const struct ts_sampler *sampler, const struct ts_thread *thread);
+    /* Whether it sent the signal that the thread is about to get, which is then dropped. */
+    bool (*sent)(const struct ts_sampler *sampler, const struct ts_thread *thread,
+                 const struct ts_event *event);
+    /* The thread has stopped, by the source's own signal if `own`. It may be held. */
+    void (*stopped)(struct ts_sampler *sampler, struct ts_thread *thread,
+                    const struct ts_event *event, bool own);
+    /* The thread is about to go on from a stop in which calls can be made for it. */
+    void (*inject)(struct ts_sampler *sampler, struct ts_thread *thread, struct ts_event *event);
+    /* The process is to be left alone for a while, or for good. */
+    void (*withdraw)(struct ts_sampler *sampler, struct ts_process *process);
+    /* After that: whether nothing of the source's is left in it. If not, it hurries that along. */
+    bool (*has_withdrawn)(struct ts_sampler *sampler, struct ts_process *process);
 };
 
 struct ts_recorder {
     const struct ts_record_options *options;
-    struct ts_sampled_event event;
-    struct ts_profile *profile;
+    struct ts_sampled_events events;
+    struct ts_cpus cpus;
+    struct ts_plan plan;
+    pid_t command; /* The process that we started, or 0. */
+    int cgroup;    /* The folder of --cgroup. */
+
     struct ts_samples *samples;
     struct ts_unwinders *unwinders;
-    struct ts_red_zones *red_zones;
-    struct ts_rings *rings; /* NULL on timers, and once sampling has ended. */
-    bool on_timers;
-    GHashTable *threads, *processes;
-    bool ending;
-    bool events_may_repeat; /* Some thread may have both inherited events and been given them. */
-    bool mappings_lost, some_paused;
+    struct ts_sampler *sources[TS_SOURCE_KINDS]; /* NULL for those that are not used. */
+    GHashTable *threads, *processes;             /* By id. */
+    struct ts_tracees *tracees;
 
-    uint64_t running_weight; /* Of the samples of running threads. */
-    uint64_t dropped;        /* For want of room. */
-    uint64_t reported_lost;  /* By the rings, and so counted in the profile already. */
-    unsigned stopped_threads, traced_threads, births;
-    GPtrArray *notes; /* For the summary. */
-    GString *unsampled_threads;
-    unsigned unsampled_count;
+    uint64_t started;
+    uint64_t now;        /* The first source has told of all that happened until then. */
+    unsigned generation; /* How many profiles --every has closed. */
+    bool ending;
 
     size_t latest_snapshot; /* Its size. */
-    unsigned stop_spacing;  /* The periods that a stop stands for. */
-    unsigned widest_spacing;
-    uint64_t stops;
-    uint64_t stopped_time; /* The CPU time that stops have stood for since `paced_at`. */
-    int64_t paced_at;
-
-    int64_t last_look, next_look;
-    uint64_t wall_credit;
+    uint64_t cpu_accounted; /* The CPU time that is in the profiles, with a stack or without. */
+    GPtrArray *notes;       /* For the summary. */
+    GString *unsampled_threads;
+    unsigned unsampled_count;
 };
 
-static inline uint64_t ts_now_ns(void)
+/* Runs its statement with `sampler` at each source that has the hook. */
+#define TS_EACH_WITH_HOOK(sampler, recorder, hook)                                                 \
+    for (struct ts_sampler *const *at_ = (recorder)->sources, *(sampler);                          \
+         at_ < (recorder)->sources + TS_SOURCE_KINDS; at_++)                                       \
+        if (((sampler) = *at_) && (sampler)->hooks->hook)
+
+/* All but `tracees`, `events`, `plan` and what ts_profiles_init makes. */
+void ts_recorder_init(struct ts_recorder *recorder, const struct ts_record_options *options);
+void ts_recorder_deinit(struct ts_recorder *recorder);
+
+/* A zeroed source of `size` bytes, which starts with its struct ts_sampler. */
+void *ts_sampler_create(struct ts_recorder *recorder, size_t size,
+                        const struct ts_source_type *type, const struct ts_sampler_hooks *hooks);
+
+/* The `destroy` of a source that holds nothing else. */
+void ts_sampler_destroy(struct ts_source *source);
+
+/* Has the first source tell what has happened by now, such as new mappings. */
+void ts_recorder_catch_up(struct ts_recorder *recorder);
+
+/* The command, or the first process of -p, or 0. What belongs to no known thread is put there. */
+pid_t ts_recorder_main_process(const struct ts_recorder *recorder);
+
+/* Only where there is CPU time among the events. */
+static inline uint32_t ts_clock_metric(const struct ts_recorder *recorder)
 {
-    return (uint64_t)g_get_monotonic_time() * TS_NS_PER_US;
+    return (uint32_t)recorder->events.clock;
 }
 
-/* threads.c: what is known of each thread and process. */
-
-struct ts_thread *ts_thread_find(const struct ts_recorder *recorder, pid_t tid);
-struct ts_thread *ts_thread_get(struct ts_recorder *recorder, pid_t pid, pid_t tid);
-void ts_thread_forget(struct ts_thread *thread);
-void ts_thread_release(struct ts_thread *thread);
-void ts_thread_close_stop_event(struct ts_thread *thread);
-void ts_process_forget_program(struct ts_process *process);
-
-/* The threads, held, so that a loop over them may forget some. */
-GPtrArray *ts_threads_list(const struct ts_recorder *recorder);
-
-/* The bytes from `sp` to where the thread's frames end, or 0 if it is not on its own stack. */
-uint64_t ts_thread_depth(struct ts_thread *thread, uint64_t sp);
-
-/* Gives a stand-in's stack the weight that it is owed, if that stack is known yet. */
-void ts_stand_in_settle(struct ts_recorder *recorder, struct ts_stand_in *stand_in);
-void ts_thread_settle(struct ts_thread *thread);
+static inline uint64_t ts_clock_period(const struct ts_recorder *recorder)
+{
+    return recorder->events.items[recorder->events.clock].period;
+}
 
 /* Adds a sentence to the summary. Only the first few are kept. */
 void ts_recorder_note(struct ts_recorder *recorder, const char *format, ...) G_GNUC_PRINTF(2, 3);
 void ts_recorder_name_unsampled(struct ts_recorder *recorder, pid_t tid, const char *why);
+#define TS_HIDDEN_PROGRAM "it is set-ID or cannot be read, so only root may watch it"
 
-/* copies.c: the records in the rings. */
+/* Adds a few words to what the profile says of how it was sampled. */
+void ts_describe_capture(struct ts_profile *profile, const char *format, ...) G_GNUC_PRINTF(2, 3);
 
-bool ts_copies_attach(struct ts_recorder *recorder, pid_t pid, GError **error);
-void ts_copies_drain(struct ts_recorder *recorder);
-void ts_copies_judge(struct ts_recorder *recorder, const struct ts_job *job);
-
-/* capture.c: the stacks of threads that are standing still. */
-
-void ts_capture_submit(struct ts_thread *thread, struct ts_job *job);
-
-/* Samples a stopped thread, for `amount` of the event. If it leaves the thread `held`, the thread
- * must stay stopped until ts_tracees_let_go. */
-void ts_capture_stopped(struct ts_thread *thread, uint64_t amount);
-
-/* Lets the latest sample stand for `amount` more. */
-void ts_capture_extend(struct ts_thread *thread, uint64_t amount);
-
-/* A job with the stack of a sleeping thread, or NULL. */
-struct ts_job *ts_capture_waiting(struct ts_thread *thread, const struct ts_task_wait *wait);
-
-/* Takes in the jobs that are done or, with `all`, waits for every one. */
-void ts_capture_collect(struct ts_recorder *recorder, bool all);
-
-/* stops.c: moving threads between copies and stops. */
-
-void ts_stops_begin(struct ts_thread *thread);
-void ts_stops_begin_all(struct ts_recorder *recorder, struct ts_process *process);
-void ts_stops_copy_failed(struct ts_thread *thread, bool for_depth);
-void ts_stops_sample(struct ts_thread *thread);
-void ts_stops_check_continue(struct ts_thread *thread);
-void ts_stops_pace(struct ts_recorder *recorder, int64_t now);
-void ts_stops_resume_paused(struct ts_recorder *recorder);
-
-/* tracees.c: what traced threads report. */
-
-bool ts_tracees_seize(struct ts_thread *thread, GError **error);
-const char *ts_tracees_exemption(struct ts_process *process);
-void ts_tracees_handle(struct ts_recorder *recorder, struct ts_event *event);
-void ts_tracees_let_go(struct ts_thread *thread);
-
-/* Stops sampling, and has each thread detached when it next stops. */
-void ts_tracees_end(struct ts_recorder *recorder);
-
-/* Whether we could now exit and leave no trace. If not, it hurries the threads along. */
-bool ts_tracees_settled(struct ts_recorder *recorder);
-
-/* timers.c: sampling where there are no perf events. */
-
-bool ts_timers_attach(struct ts_recorder *recorder, pid_t pid, GError **error);
-bool ts_timers_sent(const struct ts_event *event);
-void ts_timers_sample(struct ts_thread *thread, const struct ts_event *event);
-void ts_timers_read_mappings(struct ts_thread *thread);
-
-/* Whether some thread of the process must stop, for timers to be made or deleted. */
-bool ts_timers_have_work(const struct ts_recorder *recorder, const struct ts_process *process);
-void ts_timers_work(struct ts_thread *thread, struct ts_event *event);
-void ts_timers_ask_for_stop(struct ts_process *process);
-void ts_timers_note_exit(struct ts_thread *thread);
-void ts_timers_check_blocked(struct ts_thread *thread);
-
-/* The time between samples that the kernel's tick allows. */
-uint64_t ts_timers_period(const struct ts_recorder *recorder);
-
-/* waits.c: threads that are asleep. */
-
-void ts_waits_look_at(struct ts_thread *thread, uint64_t weight);
-void ts_waits_look(struct ts_recorder *recorder, int64_t now);
-
-/* account.c: what the profile says about how it was made. */
-
-/* The CPU time of a live process, if `pid` is not 0, and of our children that have ended. */
-uint64_t ts_account_cpu_time(pid_t pid);
-void ts_account(struct ts_recorder *recorder, uint64_t duration_ns, uint64_t cpu_ns);
+/* Has the profile, which is locked, say how it was made. */
+void ts_recorder_describe(struct ts_recorder *recorder, struct ts_profile *profile);

@@ -1,53 +1,50 @@
-/* The perf events that copy stacks, and the ring on each CPU that they all write to. */
+/* Perf events, and the rings on each CPU that they write to.
+ *
+ * A sample takes 64 KB of a ring, however little of that is filled. So the news of threads and
+ * mappings has rings of its own, where samples cannot crowd it out. */
 #pragma once
 
-#include "record/event.h"
+#include "record/events.h"
 #include "samples/perf_record.h"
-
-/* The most that a record has room for. The kernel takes the other fields' size off it. */
-enum { TS_COPY_SIZE = 65528 };
 
 struct ts_rings;
 
-/* 0 if we may sample this event, in the `kernel` too or not, or else the errno. */
-int ts_rings_probe(const struct ts_sampled_event *event, bool kernel);
+enum ts_ring_kind { TS_RING_NEWS, TS_RING_SAMPLES };
 
-struct ts_rings *ts_rings_create(const struct ts_sampled_event *event, bool kernel, GError **error);
+/* `attr` gives the form of the records. Each ring is as large as asked or, if we may not lock that
+ * much, smaller. With a `sample_size` of 0, or with very little room, there is one for both kinds.
+ */
+struct ts_rings *ts_rings_create(const struct ts_cpus *cpus, const struct perf_event_attr *attr,
+                                 size_t news_size, size_t sample_size, GError **error);
 void ts_rings_destroy(struct ts_rings *rings);
 
-enum ts_cover {
-    TS_COVER_FROM_EXEC,
-    TS_COVER_NOW,
-    TS_COVER_AGAIN, /* It may have inherited events already, so its time is not counted. */
-};
+/* Has an event, which is on the CPU at `cpu` in the list, write to a ring. Takes over `descriptor`,
+ * even on failure. Its records come back with `tag`. Keeps errno. */
+bool ts_rings_add(struct ts_rings *rings, int descriptor, unsigned cpu, enum ts_ring_kind kind,
+                  unsigned tag);
 
-/* Samples a thread, and all the threads and processes that it goes on to start. Keeps errno. */
-bool ts_rings_cover(struct ts_rings *rings, pid_t tid, enum ts_cover how);
-
-/* No more samples are taken, but those in the rings can still be read. */
+/* No more records are written, but those in the rings can still be read. */
 void ts_rings_disable(struct ts_rings *rings);
 
 /* Readable when some ring is filling up. */
 int ts_rings_descriptor(const struct ts_rings *rings);
 
-struct ts_ring_origin {
-    unsigned cpu;
-    uint64_t event_id; /* Of a sample's event, or of the one that it was inherited from. */
-};
+/* Puts in time order the records that were written up to `until`. */
+void ts_rings_gather(struct ts_rings *rings, uint64_t until);
 
-typedef void ts_record_reader(void *context, const struct ts_perf_record *record,
-                              struct ts_ring_origin origin);
+/* The next of those, if it is no later than `until`. It lasts until the next call. */
+bool ts_rings_next(struct ts_rings *rings, uint64_t until, struct ts_perf_record *out);
 
-/* Shows `read` every record written so far, in time order. Times are of CLOCK_MONOTONIC. */
-void ts_rings_drain(struct ts_rings *rings, ts_record_reader *read, void *context);
+/* The tag of the event that wrote a record. */
+unsigned ts_rings_tag(const struct ts_rings *rings, const struct ts_perf_record *record);
 
-/* One more than the highest CPU in any origin. */
-unsigned ts_rings_cpus(const struct ts_rings *rings);
+/* Whether a LOST record may stand for news. */
+bool ts_rings_lost_news(const struct ts_rings *rings);
 
-/* As read(2) gives them for one event. */
+/* As read(2) gives them, added up over the events with one tag. */
 struct ts_ring_totals {
-    uint64_t events; /* Sampled or not. Nanoseconds, for a clock. */
-    uint64_t lost;   /* Also the latest losses, which a ring reports only with its next record. */
+    uint64_t events; /* Sampled or not. */
+    uint64_t lost;   /* Samples. 0 before Linux 6.0. */
 };
 
-struct ts_ring_totals ts_rings_totals(const struct ts_rings *rings);
+struct ts_ring_totals ts_rings_totals(const struct ts_rings *rings, unsigned tag);

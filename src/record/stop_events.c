@@ -1,5 +1,7 @@
 #include "record/stop_events.h"
 
+#include "process/tasks.h"
+
 #include <fcntl.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
@@ -65,10 +67,10 @@ void ts_stop_guard_deinit(struct ts_stop_guard *guard)
 int ts_stop_event_open(const struct ts_sampled_event *event, uint64_t period, pid_t pid, pid_t tid,
                        struct ts_stop_guard *guard)
 {
-    struct perf_event_attr attr = ts_sampled_event_attr(event);
+    struct perf_event_attr attr = ts_sampled_event_attr(event, NULL);
     attr.sample_period = period;
     attr.exclude_kernel = true; /* A stop inside a system call would interrupt it. */
-    int descriptor = arm(guard, pid) ? ts_perf_open(&attr, tid, -1) : -1;
+    int descriptor = arm(guard, pid) ? ts_perf_open(&attr, tid, -1, 0) : -1;
     if (descriptor < 0)
         return -1;
     if (raise_above(&descriptor, MAX(guard->below[0], guard->below[1])) &&
@@ -77,6 +79,17 @@ int ts_stop_event_open(const struct ts_sampled_event *event, uint64_t period, pi
         return descriptor;
     close(descriptor);
     return -1;
+}
+
+void ts_stop_event_close(int descriptor)
+{
+    close(descriptor);
+}
+
+bool ts_stop_would_discard_continue(pid_t tid)
+{
+    struct ts_task_status status;
+    return ts_task_status(tid, &status) && (status.pending & ts_signal_bit(SIGCONT));
 }
 
 void ts_stop_event_set_period(int descriptor, uint64_t period)

@@ -6,7 +6,7 @@
  * SIGSTOP. */
 #pragma once
 
-#include "record/event.h"
+#include "record/events.h"
 
 #include <signal.h>
 
@@ -23,7 +23,11 @@ void ts_stop_guard_deinit(struct ts_stop_guard *guard);
 int ts_stop_event_open(const struct ts_sampled_event *event, uint64_t period, pid_t pid, pid_t tid,
                        struct ts_stop_guard *guard);
 
+void ts_stop_event_close(int descriptor);
 void ts_stop_event_set_period(int descriptor, uint64_t period);
+
+/* Whether the thread has a SIGCONT pending, which no stop of ours may come before. */
+bool ts_stop_would_discard_continue(pid_t tid);
 
 /* Whether that event, which may have been closed since, sent this signal. */
 bool ts_stop_event_sent(int descriptor, const siginfo_t *info);

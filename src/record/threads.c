@@ -1,23 +1,18 @@
-#include "record/recorder.h"
-
-#include "process/maps.h"
-#include "process/memory.h"
-
-#include <unistd.h>
-
-enum { MAX_NOTES = 8, MAX_NAMED_THREADS = 8, SMALLEST_PAGE = 4096, SURELY_OWN_STACK = 256 << 10 };
-
-/* Farther than this below its top, sp is taken to be on some other stack. */
-static const uint64_t DEEPEST_STACK = UINT64_C(1) << 30;
+#include "record/threads.h"
 
 struct ts_thread *ts_thread_find(const struct ts_recorder *recorder, pid_t tid)
 {
     return g_hash_table_lookup(recorder->threads, GINT_TO_POINTER(tid));
 }
 
+struct ts_process *ts_process_find(const struct ts_recorder *recorder, pid_t pid)
+{
+    return g_hash_table_lookup(recorder->processes, GINT_TO_POINTER(pid));
+}
+
 static struct ts_process *get_process(struct ts_recorder *recorder, pid_t pid)
 {
-    struct ts_process *process = g_hash_table_lookup(recorder->processes, GINT_TO_POINTER(pid));
+    struct ts_process *process = ts_process_find(recorder, pid);
     if (!process) {
         process = g_new0(struct ts_process, 1);
         process->pid = pid;
@@ -29,105 +24,64 @@ static struct ts_process *get_process(struct ts_recorder *recorder, pid_t pid)
 struct ts_thread *ts_thread_get(struct ts_recorder *recorder, pid_t pid, pid_t tid)
 {
     struct ts_thread *thread = ts_thread_find(recorder, tid);
-    if (thread && thread->process->pid == pid)
+    if (thread && thread->pid == pid)
         return thread;
     if (thread)
         ts_thread_forget(thread);
     thread = g_rc_box_new(struct ts_thread);
-    *thread =
-        (struct ts_thread){.recorder = recorder,
-                           .process = get_process(recorder, pid),
-                           .link.data = thread,
-                           .tid = tid,
-                           .credit = (uint64_t)(g_random_double() * (double)recorder->event.period),
-                           .stop_event = TS_NOT_OPEN,
-                           .stop_number = TS_NOT_OPEN,
-                           .timer = TS_NOT_OPEN};
+    *thread = (struct ts_thread){.recorder = recorder,
+                                 .process = get_process(recorder, pid),
+                                 .link.data = thread,
+                                 .pid = pid,
+                                 .tid = tid};
     g_queue_push_tail_link(&thread->process->threads, &thread->link);
     g_hash_table_insert(recorder->threads, GINT_TO_POINTER(tid), thread);
     return thread;
 }
 
-void ts_thread_close_stop_event(struct ts_thread *thread)
+static void free_states(void *states[])
 {
-    if (thread->stop_event == TS_NOT_OPEN)
-        return;
-    close(thread->stop_event);
-    thread->stop_event = TS_NOT_OPEN;
-    thread->stops_until = MIN(thread->stops_until, ts_now_ns());
+    for (unsigned i = 0; i < TS_SOURCE_KINDS; i++)
+        g_clear_pointer(&states[i], g_free);
 }
 
-void ts_process_forget_program(struct ts_process *process)
+static void forget_process(struct ts_recorder *recorder, struct ts_process *process)
 {
-    if (process->program.spent_timers)
-        g_array_unref(process->program.spent_timers);
-    process->program = (struct ts_program){0};
-    for (GList *link = process->threads.head; link; link = link->next) {
-        struct ts_thread *thread = link->data;
-        thread->stack = (struct ts_stack_bounds){0};
-        thread->timer = TS_NOT_OPEN;
-        thread->timer_refused = thread->copy_failed = false;
-    }
+    TS_EACH_WITH_HOOK (sampler, recorder, process_ended)
+        sampler->hooks->process_ended(sampler, process);
+    free_states(process->states);
+    ts_stop_guard_deinit(&process->guard);
+    g_hash_table_remove(recorder->processes, GINT_TO_POINTER(process->pid));
+    g_free(process);
 }
 
+/* The first source comes last, since it accounts for the time that the others leave. */
 void ts_thread_forget(struct ts_thread *thread)
 {
     struct ts_recorder *recorder = thread->recorder;
-    struct ts_process *process = g_steal_pointer(&thread->process);
-    ts_thread_close_stop_event(thread);
-    recorder->traced_threads -= thread->traced;
-    if (thread->timer != TS_NOT_OPEN) {
-        if (!process->program.spent_timers)
-            process->program.spent_timers = g_array_new(false, false, sizeof(int));
-        g_array_append_val(process->program.spent_timers, thread->timer);
+    struct ts_process *process = thread->process;
+    for (unsigned kind = TS_SOURCE_KINDS; kind--;) {
+        struct ts_sampler *sampler = recorder->sources[kind];
+        if (sampler && sampler->hooks->thread_ended)
+            sampler->hooks->thread_ended(sampler, thread);
+        g_clear_pointer(&thread->states[kind], g_free);
     }
+    thread->process = NULL;
     g_hash_table_remove(recorder->threads, GINT_TO_POINTER(thread->tid));
     g_queue_unlink(&process->threads, &thread->link);
-    if (!process->threads.length) {
-        ts_process_forget_program(process);
-        ts_stop_guard_deinit(&process->guard);
-        g_hash_table_remove(recorder->processes, GINT_TO_POINTER(process->pid));
-        g_free(process);
-    }
+    if (!process->threads.length)
+        forget_process(recorder, process);
     ts_thread_release(thread);
-}
-
-void ts_stand_in_settle(struct ts_recorder *recorder, struct ts_stand_in *stand_in)
-{
-    if (!stand_in->owed || !stand_in->known)
-        return;
-    ts_samples_add_again(recorder->samples, stand_in->stack, stand_in->owed);
-    stand_in->owed = 0;
-}
-
-void ts_thread_settle(struct ts_thread *thread)
-{
-    ts_stand_in_settle(thread->recorder, &thread->wait);
-    for (unsigned i = 0; thread->classes && i < TS_DEPTH_CLASSES; i++)
-        ts_stand_in_settle(thread->recorder, &thread->classes[i]);
-}
-
-static void clear_thread(void *pointer)
-{
-    struct ts_thread *thread = pointer;
-    ts_thread_settle(thread);
-    g_free(thread->classes);
-    g_free(thread->event_ids);
 }
 
 void ts_thread_release(struct ts_thread *thread)
 {
-    g_rc_box_release_full(thread, clear_thread);
-}
-
-static void release_listed(void *thread)
-{
-    ts_thread_release(thread);
+    g_rc_box_release(thread);
 }
 
 GPtrArray *ts_threads_list(const struct ts_recorder *recorder)
 {
-    GPtrArray *list = g_ptr_array_new_full(g_hash_table_size(recorder->threads), release_listed);
+    GPtrArray *list = g_ptr_array_new_full(g_hash_table_size(recorder->threads), g_rc_box_release);
     GHashTableIter threads;
     g_hash_table_iter_init(&threads, recorder->threads);
     for (void *thread; g_hash_table_iter_next(&threads, NULL, &thread);)
@@ -135,70 +89,38 @@ GPtrArray *ts_threads_list(const struct ts_recorder *recorder)
     return list;
 }
 
-/* A copy ends at the first page that was never touched, as in a large local array. Reading such a
- * page maps the shared page of zeroes there, which takes no memory. */
-static void touch_stack(struct ts_thread *thread, uint64_t top)
+static uint64_t cpu_time(const struct ts_thread *thread, uint64_t time)
 {
-    uint8_t byte;
-    for (uint64_t below = 0;
-         below <= TS_COPY_SIZE && ts_remote_read(thread->tid, top - below, &byte, 1);)
-        below += SMALLEST_PAGE;
-    thread->stack.touched_at = ts_now_ns();
+    bool running = thread->phase == TS_ON_CPU && thread->phase_since;
+    return thread->cpu_before + (running ? ts_excess(time, thread->phase_since) : 0);
 }
 
-static uint64_t stack_top(struct ts_thread *thread)
+void ts_thread_switch(struct ts_thread *thread, enum ts_phase phase, uint64_t time)
 {
-    struct ts_stack_bounds *stack = &thread->stack;
-    if (!stack->top)
-        stack->top = thread->tid == thread->process->pid ? ts_task_first_sp(thread->tid)
-                                                         : ts_task_control_block(thread->tid);
-    return stack->top;
+    thread->cpu_before = cpu_time(thread, time);
+    thread->phase = phase;
+    thread->phase_since = MAX(time, thread->phase_since);
+    TS_EACH_WITH_HOOK (sampler, thread->recorder, switched)
+        sampler->hooks->switched(sampler, thread);
 }
 
-/* The main thread's stack has room below it to grow into, but coroutines may lie just below any
- * other. Reading the mappings is slow, so it is left until sp is far down. */
-static bool is_below_stack(struct ts_thread *thread, uint64_t sp)
+void ts_thread_executed(struct ts_thread *thread)
 {
-    struct ts_stack_bounds *stack = &thread->stack;
-    if (stack->top - sp <= SURELY_OWN_STACK || thread->tid == thread->process->pid)
-        return false;
-    if (!stack->floor) {
-        g_autoptr(GArray) maps = ts_maps_read(thread->tid, NULL);
-        const struct ts_process_mapping *mapping = maps ? ts_maps_find(maps, stack->top) : NULL;
-        stack->floor = mapping ? mapping->start : stack->top;
-    }
-    return sp < stack->floor;
+    thread->process->program = (struct ts_program){0};
+    thread->stack = (struct ts_stack_bounds){0};
+    TS_EACH_WITH_HOOK (sampler, thread->recorder, executed)
+        sampler->hooks->executed(sampler, thread);
 }
 
-uint64_t ts_thread_depth(struct ts_thread *thread, uint64_t sp)
+uint64_t ts_thread_unaccounted(const struct ts_thread *thread, uint64_t time)
 {
-    uint64_t top = stack_top(thread);
-    if (sp >= top || top - sp > DEEPEST_STACK || is_below_stack(thread, sp))
-        return 0;
-    if (thread->recorder->rings && !thread->stack.touched_at)
-        touch_stack(thread, top);
-    return top - sp;
+    return ts_excess(cpu_time(thread, time), thread->cpu_accounted);
 }
 
-void ts_recorder_note(struct ts_recorder *recorder, const char *format, ...)
+void ts_thread_account(struct ts_thread *thread, uint32_t metric, uint64_t amount)
 {
-    va_list arguments;
-    va_start(arguments, format);
-    g_autofree char *note = g_strdup_vprintf(format, arguments);
-    va_end(arguments);
-    if (recorder->notes->len < MAX_NOTES &&
-        !g_ptr_array_find_with_equal_func(recorder->notes, note, g_str_equal, NULL))
-        g_ptr_array_add(recorder->notes, g_steal_pointer(&note));
-}
-
-void ts_recorder_name_unsampled(struct ts_recorder *recorder, pid_t tid, const char *why)
-{
-    struct ts_task_status status;
-    if (!ts_task_status(tid, &status) || status.state == 'Z')
+    if ((int)metric != thread->recorder->events.clock)
         return;
-    if (recorder->unsampled_count++ < MAX_NAMED_THREADS)
-        g_string_append_printf(recorder->unsampled_threads, "%s%s (thread %d): %s",
-                               recorder->unsampled_threads->len ? "; " : "", status.name, tid, why);
-    else if (recorder->unsampled_count == MAX_NAMED_THREADS + 1)
-        g_string_append(recorder->unsampled_threads, "; and more");
+    thread->cpu_accounted += amount;
+    thread->recorder->cpu_accounted += amount;
 }

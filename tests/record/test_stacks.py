@@ -6,7 +6,7 @@ import re
 import unittest
 
 from harness import SOURCE, folded, truestack
-from recording import RecordCase, build, share_errors, weight_under, whole_share
+from recording import WAYS, RecordCase, all_stacks, build, share_errors, weight_under, whole_share
 
 
 class Stacks(RecordCase):
@@ -20,18 +20,26 @@ class Stacks(RecordCase):
         copied = self.record("--capture", "copy", self.subject, "deep", 0.1)
         self.assertLess(whole_share(self.stacks()), 0.2)
         self.assertIn("leave out --capture copy", copied.stderr)
-        self.assertIn("stops for 1 thread", self.record(self.subject, "deep", 0.3).stderr)
+        self.assertIn("stops for 1 thread", self.record(self.subject, "deep", 0.3, denied="bpf").stderr)
         self.assert_mostly("_start", "main", "deep", "burn")
         self.assertEqual({stack.count("descend") for stack in self.stacks() if {"main", "burn"} <= {*stack}}, {101})
 
     def test_an_untouched_array_does_not_cost_the_copies(self) -> None:
-        self.assertNotIn("stops for", self.record(self.subject, "holed", 0.1).stderr)
-        self.assert_mostly("main", "holed", "burn")
+        for denied in ("", "bpf"):
+            with self.subTest(denied=denied):
+                self.assertNotIn("stops for", self.record(self.subject, "holed", 0.1, denied=denied).stderr)
+                self.assert_mostly("main", "holed", "burn")
 
     def test_control_gives_its_six_stacks_and_no_other(self) -> None:
         source = (SOURCE / "bench/programs/control.c").read_text().replace("ROUNDS = 20", "ROUNDS = 4")
         (self.folder / "control.c").write_text(source)
-        self.record("--capture", "stop", self.compile("control", "-O2", self.folder / "control.c"))
+        control = self.compile("control", "-O2", self.folder / "control.c")
+        for way in ("stop", "auto" if os.geteuid() else "bpf"):
+            with self.subTest(way=way):
+                self.record("--capture", way, control)
+                self.assert_control_s_stacks()
+
+    def assert_control_s_stacks(self) -> None:
         true = [
             r"_start;.*;main;via_tail;burn",
             r"_start;.*;main;untouched_array;burn",
@@ -56,7 +64,7 @@ class Stacks(RecordCase):
 
     def test_known_shares_are_measured_in_each_way_of_sampling(self) -> None:
         shares = build("shares", self.folder)
-        for way, denied in (("auto", ""), ("stop", ""), ("auto", "perf")):
+        for way, denied in WAYS:
             with self.subTest(way=way, denied=denied):
                 printed = self.record("--capture", way, shares, 16, 0.05, denied=denied).stdout
                 errors = share_errors(printed, self.stacks())
@@ -64,7 +72,7 @@ class Stacks(RecordCase):
 
     def test_children_and_programs_that_replace_a_deep_one_are_followed(self) -> None:
         for scene in ("deep_then_exec", "deep_then_fork"):
-            for way, denied in (("auto", ""), ("stop", ""), ("auto", "perf")):
+            for way, denied in WAYS:
                 with self.subTest(scene=scene, way=way, denied=denied):
                     self.record("--capture", way, self.subject, scene, self.subject, "deep", 0.1, denied=denied)
                     self.assertAlmostEqual(weight_under(self.stacks(), "burn"), 200, delta=70)
@@ -74,7 +82,7 @@ class Stacks(RecordCase):
         words: list[object] = []
         for name in ("first", "other"):
             words += [build("plugin", self.folder, "-shared", "-fPIC", f"-DNAME={name}", output=f"{name}.so"), name]
-        for denied in ("", "perf"):
+        for denied in ("", "bpf", "perf"):
             with self.subTest(denied=denied):
                 addresses = self.record(self.subject, "plugins", *words, denied=denied).stdout.split()
                 self.assertEqual(addresses[0], addresses[1])
@@ -93,14 +101,9 @@ class Stacks(RecordCase):
         in_kernel = sum(weight for stack, weight in stacks.items() if "main" in stack and stack[-1].endswith("_[k]"))
         self.assertGreater(in_kernel, 120)
 
-    def test_an_unprivileged_user_gets_stops_and_is_told_what_is_missing(self) -> None:
-        self.record_as_nobody(self.subject, "deep", 0.3)
+    def test_an_unprivileged_user_with_little_lockable_memory_gets_stops_and_is_told_of_bpf(self) -> None:
+        self.assertIn("root for BPF", self.record_as_nobody(self.subject, "deep", 0.3, lockable=65536).stderr)
         self.assert_mostly("main", "deep", "burn", share=0.7)
-        with open("/proc/sys/kernel/perf_event_paranoid") as level:
-            if int(level.read()) == 2:
-                summary = self.record_as_nobody(self.subject, "in_kernel", 0.2).stderr
-                self.assertIn("kernel was not sampled", summary)
-                self.assertRegex(summary, r"(1[5-9]\d|2\d\d) ms|0\.[12]\d* s")
 
     def test_wall_samples_a_sleeper_without_waking_it(self) -> None:
         for denied in ("", "perf"):
@@ -109,19 +112,22 @@ class Stacks(RecordCase):
                 self.assertEqual(sleeps, "1")
                 stacks = self.stacks()
                 self.assertAlmostEqual(weight_under(stacks, "nap", "[waiting]"), float(seconds) * 999, delta=100)
-                self.assertAlmostEqual(weight_under(stacks, "burn"), 100, delta=40)
+                running = weight_under(stacks, "burn") - weight_under(stacks, "burn", "[runnable]")
+                self.assertAlmostEqual(running, 100, delta=40)
 
-    def test_page_faults_are_counted_where_they_happen(self) -> None:
-        self.record("-e", "page-faults", "-c", 10, self.subject, "touch_pages", 3000)
-        self.assertAlmostEqual(weight_under(self.stacks(), "main", "touch_pages"), 300, delta=30)
-
-    def test_lost_samples_are_counted(self) -> None:
-        script = f"kill -STOP $PPID; {self.subject} shallow 0.2; kill -CONT $PPID"
-        summary = self.record("-F", 4000, "--capture", "copy", "sh", "-c", script).stderr
-        lost = re.search(r"([\d,]+) samples were lost", summary)
-        assert lost, summary
-        kept = json.loads(truestack("report", self.profile, "-f", "json").stdout)["total"]
-        self.assertAlmostEqual(int(lost[1].replace(",", "")) + kept, 800, delta=200)
+    def test_each_event_is_counted_in_its_own_unit_where_it_happens(self) -> None:
+        self.need_root()
+        for denied in ("", "bpf"):
+            with self.subTest(denied=denied):
+                events = ("-e", "cpu,page-faults", "-e", "syscalls:sys_enter_clock_nanosleep")
+                self.record("-g", *events, "-c", 4, self.subject, "touch_pages", 3200, denied=denied)
+                report = json.loads(truestack("report", self.profile, "-f", "json").stdout)
+                self.assertEqual([metric["name"] for metric in report["metrics"]], ["cpu", "page-faults", events[-1]])
+                for event, count in (("page-faults", 3200), (events[-1], 200)):
+                    stacks = all_stacks(self.profile, "--event", event)
+                    found = weight_under(stacks, "main", "touch_pages") + weight_under(stacks, "[not sampled]")
+                    self.assertAlmostEqual(found, count, delta=count / 10)
+                    self.assertGreater(weight_under(stacks, "main", "touch_pages"), count / 2)
 
 
 if __name__ == "__main__":

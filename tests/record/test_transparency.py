@@ -9,9 +9,10 @@ import sys
 import unittest
 
 from harness import SOURCE, TRUESTACK, run, truestack
-from recording import RecordCase, build, is_traced, status_of, survives_killed_launch, wait_until, whole_share
-
-WAYS = (("auto", ""), ("stop", ""), ("auto", "perf"))
+from recording import (
+    WAYS, RecordCase, all_stacks, build, is_traced, status_of, survives_killed_launch, wait_until, weight_under,
+    whole_share
+)
 
 
 class Failures(RecordCase):
@@ -42,14 +43,34 @@ class Failures(RecordCase):
     def test_our_own_failures_come_before_the_program_starts(self) -> None:
         self.assertIn("/no/such/folder", self.refused("-o", "/no/such/folder/out.html"))
         self.assertIn("cache-misses", self.refused("-e", "bogus"))
-        self.assertIn("auto, copy or stop", self.refused("--capture", "bogus"))
+        self.assertIn("auto, bpf, copy", self.refused("--capture", "bogus"))
+        self.assertIn("process ids", self.record("-p", "1,x", status=125).stderr)
+        self.assertIn("cgroup", self.refused("--cgroup", self.folder))
+        self.assertIn("BPF needs", self.refused("--capture", "bpf", denied="bpf"))
         self.assertIn("-F", self.refused("-F", 0))
         self.assertIn("either", self.refused("-p", 1))
         self.assertIn("seccomp", self.refused("--capture", "copy", denied="perf"))
-        self.assertRegex(self.refused(denied="both"), "perf events are denied.*ptrace of process")
+        self.assertRegex(self.refused(denied="perf,ptrace"), "perf events are denied.*ptrace of process")
+
+    def test_the_output_never_replaces_the_program(self) -> None:
+        program = shutil.copy(self.subject, self.folder / "precious")
+        truestack("record", "-o", program, program, "shallow", 0, status=125)
+        self.assertEqual(program.read_bytes(), self.subject.read_bytes())
+
+    def test_a_profile_with_little_in_it_says_why(self) -> None:
+        self.assertRegex(self.record("-F", 1, "--capture", "auto", "-e", "major-faults", "true").stderr, "too few")
+        daemon = self.record("sh", "-c", "sleep 30 >&- 2>&- & echo $!; sleep 0.05")
+        os.kill(int(daemon.stdout), signal.SIGKILL)
+        self.assertRegex(daemon.stderr, rf"outlived\s+it;\s+record\s+that\s+with\s+-p\s+{int(daemon.stdout)}")
+        self.need_root()
+        unreadable = shutil.copy(self.subject, self.folder / "unreadable")
+        os.chmod(unreadable, 0o711)
+        for command in ([unreadable, "shallow", 0.1], ["sh", "-c", f"{unreadable} shallow 0.1; true"]):
+            self.assertRegex(self.record_as_nobody(*command).stderr, r"cannot\s+be\s+read")
+            self.assertGreater(weight_under(all_stacks(self.profile), "[not sampled]"), 80)
 
     def test_denied_ptrace_leaves_copies_and_says_so(self) -> None:
-        summary = self.record(self.subject, "deep", 0.1, denied="ptrace").stderr
+        summary = self.record(self.subject, "deep", 0.1, denied="bpf,ptrace").stderr
         self.assertRegex(summary, r"stayed on stack copies:\s+ptrace")
         self.assertLess(whole_share(self.stacks()), 0.5)
 
@@ -57,7 +78,8 @@ class Failures(RecordCase):
 class Transparency(RecordCase):
     def test_default_files_and_exit_status(self) -> None:
         truestack("record", "--", "sh", "-c", "exit 42", status=42, cwd=self.folder)
-        self.assertEqual({path.name for path in self.folder.glob("truestack.*")}, {"truestack.pb.gz", "truestack.html"})
+        self.assertEqual({path.name for path in self.folder.glob("truestack.*")} - {"truestack.source.js"},
+                         {"truestack.pb.gz", "truestack.html"})
 
     def test_the_program_inherits_what_we_were_given(self) -> None:
         prepare = (
@@ -103,7 +125,7 @@ class Transparency(RecordCase):
                 self.assertEqual(recorder.wait(), -signal.SIGTERM)
 
     def test_another_sender_s_stop_holds_until_it_continues(self) -> None:
-        recorder = self.start(*self.command(self.subject, "forever"))
+        recorder = self.start(*self.command(self.subject, "forever", denied="bpf"))
         assert recorder.stdout
         pid = int(recorder.stdout.readline())
         self.assertTrue(wait_until(lambda: is_traced(pid)))
@@ -114,7 +136,7 @@ class Transparency(RecordCase):
         self.assertTrue(wait_until(lambda: status_of(pid, "State") == "R"))
 
     def test_a_pending_continue_is_kept_and_stops_go_on_after_it(self) -> None:
-        self.record(self.subject, "keep_continue_pending")
+        self.record(self.subject, "keep_continue_pending", denied="bpf")
         self.assert_mostly("main", "burn", share=0.5)
 
     def test_no_call_is_interrupted_in_a_program_that_blocks_every_signal(self) -> None:
@@ -129,7 +151,7 @@ class Transparency(RecordCase):
 
     def test_ignored_signals_cut_no_call_short_and_timeouts_keep_their_time(self) -> None:
         ignorer = build("ignorer", self.folder)
-        for denied in ("", "perf"):
+        for denied in ("bpf", "perf"):
             with self.subTest(denied=denied):
                 result = self.record(ignorer, denied=denied)
                 self.assertRegex(result.stderr, "stops for|timers")
@@ -144,7 +166,10 @@ class Transparency(RecordCase):
                 with self.subTest(flags=flags, way=way, denied=denied):
                     result = self.record("--capture", way, program, "leak", denied=denied, status=None)
                     self.assertIn("detected memory leaks", result.stderr)
-                    self.assertRegex(result.stderr, r"uses\s+LeakSanitizer")
+                    self.assertRegex(result.stderr, r"uses\s+LeakSanitizer|Capture: BPF")
+
+    def test_a_program_on_stops_can_be_traced_by_its_child(self) -> None:
+        self.assertIn("stops for", self.record(self.subject, "traced_by_child", denied="bpf").stderr)
 
     def test_a_set_user_id_program_keeps_its_privilege(self) -> None:
         if os.geteuid() or os.statvfs(self.folder).f_flag & os.ST_NOSUID:

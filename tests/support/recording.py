@@ -2,6 +2,7 @@
 
 import os
 import random
+import resource
 import select
 import shutil
 import signal
@@ -16,6 +17,8 @@ from harness import SANITIZED, SOURCE, TRUESTACK, Case, folded, run, truestack
 Stacks = dict[tuple[str, ...], int]
 PROGRAMS = SOURCE / "tests/record/programs"
 FIRST_SPARE_USER = 60001
+# What --capture is given and what is denied, for BPF where we may, copies, stops and timers.
+WAYS = (("auto", ""), ("auto", "bpf"), ("stop", ""), ("auto", "perf"))
 
 
 def build(name: str, folder: Path, *flags: object, output: str = "") -> Path:
@@ -34,11 +37,15 @@ def workload(name: str) -> list[str]:
     return run("bash", "-c", f"printf '%s\\0' {line}").stdout.split("\0")[:-1]
 
 
+def all_stacks(profile: Path, *options: object) -> Stacks:
+    return folded(truestack("report", profile, "-f", "folded", *options).stdout)
+
+
 def user_stacks(profile: Path) -> Stacks:
     """The stacks of the samples that were taken in user mode, without marks."""
     stacks: Stacks = {}
     for stack, weight in folded(truestack("report", profile, "-f", "folded", "--marks").stdout).items():
-        if not any(frame.endswith("_[k]") for frame in stack):
+        if stack[0] != "[not sampled]" and not any(frame.endswith("_[k]") for frame in stack):
             plain = tuple(frame[:-4] if frame[-4:-2] == "_[" else frame for frame in stack)
             stacks[plain] = stacks.get(plain, 0) + weight
     return stacks
@@ -54,9 +61,14 @@ def whole_share(stacks: Stacks) -> float:
     return 1 - cut / sum(stacks.values())
 
 
+def clock_readings(printed: str) -> dict[str, float]:
+    """The seconds that a test program says it spent in each part."""
+    return {name: float(seconds) for name, seconds in map(str.split, printed.splitlines())}
+
+
 def share_errors(printed: str, stacks: Stacks) -> dict[str, float]:
     """For each part of the program `shares`, its share of the samples less its share of the time."""
-    times = {name: float(seconds) for name, seconds in map(str.split, printed.splitlines())}
+    times = clock_readings(printed)
     total = sum(stacks.values())
     return {name: weight_under(stacks, name) / total - times[name] / sum(times.values()) for name in times}
 
@@ -73,6 +85,15 @@ def is_traced(pid: int) -> bool:
                 return True
         except OSError:
             continue
+    return False
+
+
+def is_recording(recorder: int) -> bool:
+    """Whether the recorder, or the child that does its work, has a perf event."""
+    with suppress(OSError):
+        for pid in (recorder, *Path(f"/proc/{recorder}/task/{recorder}/children").read_text().split()):
+            if any("perf_event" in os.readlink(link) for link in Path(f"/proc/{pid}/fd").iterdir()):
+                return True
     return False
 
 
@@ -121,7 +142,7 @@ def survives_killed_attach(server: Server, prefix: list[object], output: Path, c
     command = [*prefix, TRUESTACK, "record", "-o", output, "-p", server.pid]
     with subprocess.Popen([str(word) for word in command], stderr=subprocess.DEVNULL) as recorder:
         if chance.random() < 0.8:
-            wait_until(lambda: is_traced(server.pid))
+            wait_until(lambda: is_traced(server.pid) if prefix else is_recording(recorder.pid))
         time.sleep(chance.uniform(0, 0.012))
         recorder.kill()
     return wait_until(lambda: not is_traced(server.pid)) and server.ask() is not None
@@ -129,12 +150,14 @@ def survives_killed_attach(server: Server, prefix: list[object], output: Path, c
 
 def survives_killed_launch(subject: Path, output: Path, chance: random.Random) -> bool:
     """Records a program on frequent stops, kills the recorder, and sees whether the program runs."""
-    command = [TRUESTACK, "record", "-F", 10000, "--capture", "stop", "-o", output, subject, "forever"]
-    with subprocess.Popen([str(word) for word in command], stdout=subprocess.PIPE) as recorder:
+    command = [TRUESTACK, "record", "-F", 10000, "--capture", "stop", "-o", output, subject, "forever", "shallow"]
+    with subprocess.Popen([str(word) for word in command], stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as recorder:
         assert recorder.stdout
         pid = int(recorder.stdout.readline())
         try:
             time.sleep(chance.uniform(0, 0.002))
+            if chance.random() < 0.7 and not os.geteuid():  # The child that does the work.
+                os.kill(int(status_of(pid, "PPid")), signal.SIGKILL)
             recorder.kill()
             recorder.wait()
             before = cpu_ns(pid)
@@ -167,23 +190,30 @@ class RecordCase(Case):
 
     def command(self, *arguments: object, denied: str = "") -> list[str]:
         prefix: list[object] = [self.deny, denied] if denied else []
-        if SANITIZED and denied in ("ptrace", "both"):  # LeakSanitizer needs ptrace.
+        if SANITIZED and "ptrace" in denied:  # LeakSanitizer needs ptrace.
             prefix += ["env", "ASAN_OPTIONS=detect_leaks=0"]
         return [str(word) for word in (*prefix, TRUESTACK, "record", "-o", self.profile, *arguments)]
 
     def record(self, *arguments: object, denied: str = "", **options: Any) -> "subprocess.CompletedProcess[str]":
         return run(*self.command(*arguments, denied=denied), **options)
 
-    def record_as_nobody(self, *arguments: object, denied: str = "") -> "subprocess.CompletedProcess[str]":
-        """With the smallest memlock limit in use. A user other than root records as itself."""
+    def need_root(self) -> None:
+        if os.geteuid():
+            self.skip("this needs root")
+
+    def record_as_nobody(
+        self, *arguments: object, denied: str = "", lockable: int = 8 << 20, status: int = 0
+    ) -> "subprocess.CompletedProcess[str]":
+        """A user other than root records as itself."""
         program = shutil.copy(TRUESTACK, self.folder)
         command = [program if word == str(TRUESTACK) else word for word in self.command(*arguments, denied=denied)]
         self.profile.unlink(missing_ok=True)
         if os.geteuid():
-            return run(*command, cwd=self.folder)
+            return run(*command, cwd=self.folder, status=status)
         # Each user has one allowance of locked memory, which tests that run at once must not share.
         user = FIRST_SPARE_USER + os.getpid() % 5000
-        return run("prlimit", "--memlock=65536", *command, cwd=self.folder, user=user, group=user, extra_groups=[])
+        limit = f"--memlock={min(lockable, resource.getrlimit(resource.RLIMIT_MEMLOCK)[1] % 2**64)}"
+        return run("prlimit", limit, *command, cwd=self.folder, status=status, user=user, group=user, extra_groups=[])
 
     def start(self, *command: object, **options: Any) -> "subprocess.Popen[str]":
         """Starts a command in a process group of its own, which ends with the test."""

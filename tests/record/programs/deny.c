@@ -1,4 +1,5 @@
-/* deny perf|ptrace|both COMMAND...: runs a command under a seccomp filter, as a container would. */
+/* deny CALL[,CALL...] COMMAND...: runs a command under a seccomp filter, as a container would. The
+ * calls are perf, ptrace and bpf. */
 #include <errno.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
@@ -23,8 +24,9 @@ static int deny(unsigned number)
 int main(int count, char **arguments)
 {
     if (count < 3 || (geteuid() && prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)) ||
-        (strcmp(arguments[1], "ptrace") != 0 && deny(SYS_perf_event_open)) ||
-        (strcmp(arguments[1], "perf") != 0 && deny(SYS_ptrace)))
+        (strstr(arguments[1], "bpf") && deny(SYS_bpf)) ||
+        (strstr(arguments[1], "perf") && deny(SYS_perf_event_open)) ||
+        (strstr(arguments[1], "ptrace") && deny(SYS_ptrace)))
         return 2;
     execvp(arguments[2], arguments + 2);
     return 2;

@@ -8,7 +8,9 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
+#include <sys/ptrace.h>
 #include <sys/resource.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -200,6 +202,30 @@ static int in_kernel(char **arguments)
     return fclose(zeroes);
 }
 
+/* As a crash reporter does. It makes the call by its number, which leaves no sign in the file. */
+static int traced_by_child(char **arguments)
+{
+    int status;
+    prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY);
+    burn_deep(0.1);
+    if (!fork())
+        _exit(syscall(SYS_ptrace, PTRACE_SEIZE, getppid(), 0, 0) != 0);
+    return wait(&status) < 0 || status || !arguments;
+}
+
+static void *outlive_main(void *arguments)
+{
+    forever(arguments);
+    return NULL;
+}
+
+static int without_main(char **arguments)
+{
+    pthread_t thread;
+    pthread_create(&thread, NULL, outlive_main, arguments);
+    pthread_exit(NULL);
+}
+
 static int show_user(char **arguments)
 {
     printf("%d %s\n", geteuid(), arguments[0]);
@@ -241,6 +267,8 @@ int main(int count, char **arguments)
         SCENE(in_kernel),
         SCENE(show_user),
         SCENE(leak),
+        SCENE(traced_by_child),
+        SCENE(without_main),
     };
     for (size_t i = 0; count > 1 && i < sizeof scenes / sizeof *scenes; i++)
         if (strcmp(arguments[1], scenes[i].name) == 0)

@@ -1,0 +1,52 @@
+#include "record/priority.h"
+
+#include "process/tasks.h"
+
+#include <sched.h>
+#include <stdio.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+enum { HIGHEST = -20, CROWD_FOR_A_CPU = 8, LOOK_MS = 50 };
+
+/* The threads that it starts do the slow work, and get the usual priority. */
+void ts_priority_init(struct ts_priority *priority)
+{
+    priority->privileged = setpriority(PRIO_PROCESS, (id_t)gettid(), HIGHEST) == 0;
+    if (priority->privileged && sched_getscheduler(0) == SCHED_OTHER)
+        sched_setscheduler(0, SCHED_OTHER | SCHED_RESET_ON_FORK, &(struct sched_param){0});
+}
+
+static unsigned runnable_threads(void)
+{
+    g_autofree char *text = NULL;
+    unsigned count = 0;
+    if (g_file_get_contents("/proc/loadavg", &text, NULL, NULL))
+        sscanf(text, "%*s %*s %*s %u", &count);
+    return count;
+}
+
+static void raise_all_threads(void)
+{
+    g_autoptr(GArray) threads = ts_task_list(getpid(), NULL);
+    for (guint i = 0; threads && i < threads->len; i++)
+        setpriority(PRIO_PROCESS, (id_t)g_array_index(threads, pid_t, i), HIGHEST);
+}
+
+/* Without privilege there is the scheduler's autogroup, which shares a CPU among sessions before it
+ * does among their threads. Only behind a shield can we leave ours: see ts_launch_shield. */
+void ts_priority_review(struct ts_priority *priority, const struct ts_recorder *recorder)
+{
+    unsigned crowd = CROWD_FOR_A_CPU * recorder->cpus.online->len;
+    if (g_hash_table_size(recorder->threads) < crowd)
+        return;
+    if (!priority->privileged && !priority->raised && recorder->plan.needs_shield) {
+        setsid();
+        priority->raised = true;
+    }
+    if (!priority->privileged || recorder->now < priority->next_look)
+        return;
+    priority->next_look = recorder->now + LOOK_MS * TS_NS_PER_MS;
+    if (runnable_threads() >= crowd)
+        raise_all_threads();
+}

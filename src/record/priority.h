@@ -1,0 +1,17 @@
+/* Gets the recorder the little CPU time that it needs when the program has hundreds of busy
+ * threads, among which it would otherwise be one. */
+#pragma once
+
+#include "record/recorder.h"
+
+/* Zero it to start. */
+struct ts_priority {
+    bool privileged, raised;
+    uint64_t next_look;
+};
+
+/* For the calling thread alone. Call it after starting the command, which must not inherit it. */
+void ts_priority_init(struct ts_priority *priority);
+
+/* After each round. */
+void ts_priority_review(struct ts_priority *priority, const struct ts_recorder *recorder);
