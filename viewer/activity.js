@@ -6,9 +6,10 @@ export const STATES = /** @type {const} */ (["running", "runnable", "waiting"]);
 const stateOfLocation = Uint8Array.from({ length: locations.count }, (_, location) =>
   Math.max(0, ["", "[runnable]", "[waiting]"].indexOf(nameOf(holderOf(location)))),
 );
+const everWaits = stateOfLocation.some(Boolean);
 
 /** The index in STATES of what a thread was doing, by its sample's context. @param {number} context */
-export const stateAt = (context) => stateOfLocation[contexts.location[context]];
+export const stateAt = (context) => (everWaits ? stateOfLocation[contexts.location[context]] : 0);
 
 /**
  * A list of columns for each state. For a metric of time they hold a number of threads, and for any other
@@ -24,7 +25,8 @@ export function activityOf(metric, threads, [from, to], count) {
   for (const thread of threads)
     for (let i = first[thread]; i < first[thread + 1] && time[i] < to; i++) {
       if (time[i] < 0) continue;
-      const [start, ofState] = [(time[i] - from) * perNanosecond, columns[stateAt(context[i])]];
+      const ofState = columns[stateAt(context[i])];
+      const start = (time[i] - from) * perNanosecond;
       const end = Math.min(start + span, count);
       for (let column = Math.max(0, Math.floor(start)); column < end; column++)
         ofState[column] += amount[i] * scale * (Math.min(end, column + 1) - Math.max(start, column));

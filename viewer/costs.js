@@ -1,4 +1,5 @@
 // Costs by function and by arc. These are the rules of src/profile/graph.c, for any part of a profile.
+import { Arcs, SOME_INLINED, SOME_PLAIN, SOME_TAIL, findPairs } from "./arcs.js";
 import { INLINED, TAIL, holderOf, locations, profile, steps } from "./data.js";
 
 /**
@@ -12,97 +13,7 @@ import { INLINED, TAIL, holderOf, locations, profile, steps } from "./data.js";
  * @property {number} total
  */
 
-/** What some of an arc is. One that is none of these is not present. */
-export const [SOME_PLAIN, SOME_TAIL, SOME_INLINED] = [1, 2, 4];
-
 const byFunction = () => new Float64Array(profile.functions.length);
-
-/** Numbers the distinct pairs of a caller and a callee. A Map takes five times as long. */
-class Pairs {
-  /** @param {number} most */
-  constructor(most) {
-    this.count = 0;
-    this.caller = new Int32Array(most);
-    this.callee = new Int32Array(most);
-    this.slots = new Int32Array(2 ** Math.ceil(Math.log2(most * 1.5 + 2)));
-  }
-
-  /** @type {(caller: number, callee: number) => number} */
-  indexOf(caller, callee) {
-    const hash = Math.imul(Math.imul(caller, 0x9e3779b1) ^ callee, 0x85ebca6b);
-    for (let slot = hash ^ (hash >>> 15); ; slot++) {
-      slot &= this.slots.length - 1;
-      const index = this.slots[slot] - 1;
-      if (index < 0) {
-        this.caller[this.count] = caller;
-        this.callee[this.count] = callee;
-        return (this.slots[slot] = ++this.count) - 1;
-      }
-      if (this.caller[index] === caller && this.callee[index] === callee) return index;
-    }
-  }
-}
-
-/** The arcs' figures, by the index of their pair. */
-export class Arcs {
-  /** @param {Pairs} pairs */
-  constructor({ count, caller, callee }) {
-    this.count = count;
-    this.caller = caller;
-    this.callee = callee;
-    this.flags = new Uint8Array(count);
-    this.cost = new Float64Array(count);
-    this.calls = new Float64Array(count);
-    this.tailCalls = new Float64Array(count);
-    /** By function: the same number, from 1, in those that call each other. Otherwise 0. */
-    this.cycle = new Int32Array(profile.functions.length);
-  }
-
-  /** The arcs that are present, as a list for each function. Links are indexes plus one.
-   * @param {Int32Array} end Their callers, or their callees. */
-  listsBy(end) {
-    const [first, next] = [new Int32Array(this.cycle.length), new Int32Array(this.count)];
-    for (let arc = 0; arc < this.count; arc++) {
-      if (!this.flags[arc]) continue;
-      next[arc] = first[end[arc]];
-      first[end[arc]] = arc + 1;
-    }
-    return { first, next };
-  }
-
-  /** Tarjan's search for strongly connected components, with its own stack. */
-  findCycles() {
-    const { callee, caller, cycle } = this;
-    const { first: pending, next } = this.listsBy(caller);
-    const [number, low, component] = [0, 0, 0].map(() => new Int32Array(cycle.length));
-    const [path, open] = /** @type {number[][]} */ ([[], []]);
-    for (let start = 0, visits = 0; start < cycle.length; start++)
-      for (!number[start] && path.push(start); path.length;) {
-        const at = path[path.length - 1];
-        if (!number[at]) open.push(at);
-        low[at] ||= number[at] = ++visits;
-        const arc = pending[at] - 1;
-        if (arc < 0) {
-          while (low[at] === number[at] && !component[at]) component[Number(open.pop())] = number[at];
-          path.pop();
-        } else if (!number[callee[arc]]) {
-          path.push(callee[arc]);
-        } else {
-          if (!component[callee[arc]]) low[at] = Math.min(low[at], low[callee[arc]]);
-          pending[at] = next[arc];
-        }
-      }
-    for (let arc = 0; arc < this.count; arc++)
-      if (this.flags[arc] && component[caller[arc]] === component[callee[arc]])
-        cycle[caller[arc]] = component[caller[arc]];
-    return this;
-  }
-
-  /** @param {number} arc */
-  isInCycle(arc) {
-    return this.cycle[this.caller[arc]] > 0 && this.cycle[this.caller[arc]] === this.cycle[this.callee[arc]];
-  }
-}
 
 /** A function counts once in each stack, however often it recurs. @type {(tree: Tree, weights: Weights) => Float64Array[]} */
 export function costsOfStacks({ count, id, end }, weights) {
@@ -117,18 +28,31 @@ export function costsOfStacks({ count, id, end }, weights) {
   return [self, inclusive];
 }
 
-/** The arc that leads to each row, and the flags that the row gives it. @param {Tree} tree */
-function indexArcs({ count, id, parent, step }) {
-  const [pairs, arcOf, flagsOf] = [new Pairs(count), new Int32Array(count), new Uint8Array(count)];
+/** What holds for any weights: the flags that each row gives its arc, and whether it adds to the cost, which
+ * it does not under another row of that arc. Both are in the order of the pairs. @param {Tree} tree */
+function indexArcs({ count, id, parent, step, end }) {
+  const [callers, flagsOfRow] = [new Int32Array(count).fill(-1), new Uint8Array(count)];
   for (let row = 1; row < count; row++) {
     if (!parent[row]) continue;
-    const [here, site] = [steps.location[step[row]], steps.location[step[parent[row]]]];
-    const isTail = step[row] === locations.firstStep[here] && locations.kind[site] === TAIL;
-    arcOf[row] = pairs.indexOf(id[parent[row]], id[row]);
-    flagsOf[row] =
-      (isTail ? SOME_TAIL : 0) | (steps.kind[step[row]] === INLINED ? SOME_INLINED : 0) || SOME_PLAIN;
+    const isCalled = step[row] === locations.firstStep[steps.location[step[row]]];
+    const tail = isCalled && locations.kind[steps.location[step[parent[row]]]] === TAIL ? SOME_TAIL : 0;
+    flagsOfRow[row] = tail | (steps.kind[step[row]] === INLINED ? SOME_INLINED : 0) || SOME_PLAIN;
+    callers[row] = id[parent[row]];
   }
-  return { pairs, arcOf, flagsOf };
+  const pairs = findPairs(callers, id);
+  const { order, arcAt } = pairs;
+  const [flags, adds, openUntil] = [
+    new Uint8Array(order.length),
+    new Uint8Array(order.length),
+    new Int32Array(pairs.count),
+  ];
+  for (let i = 0; i < order.length; i++) {
+    flags[i] = flagsOfRow[order[i]];
+    if (order[i] < openUntil[arcAt[i]]) continue;
+    adds[i] = 1;
+    openUntil[arcAt[i]] = end[order[i]];
+  }
+  return { pairs, flags, adds };
 }
 
 /** @type {Map<Tree, ReturnType<typeof indexArcs>>} */
@@ -138,24 +62,24 @@ const arcIndexes = new Map();
 export function arcsOfStacks(tree, { total }) {
   const index = arcIndexes.get(tree) ?? indexArcs(tree);
   arcIndexes.set(tree, index);
-  const [{ count, end }, { pairs, arcOf, flagsOf }] = [tree, index];
-  const [arcs, openUntil] = [new Arcs(pairs), new Int32Array(pairs.count)];
-  for (let row = 1; row < count; row = total[row] ? row + 1 : end[row]) {
-    if (!total[row] || !flagsOf[row]) continue;
-    arcs.flags[arcOf[row]] |= flagsOf[row];
-    if (row < openUntil[arcOf[row]]) continue;
-    openUntil[arcOf[row]] = end[row];
-    arcs.cost[arcOf[row]] += total[row];
+  const [arcs, { order, arcAt }, { flags, adds }] = [new Arcs(index.pairs, false), index.pairs, index];
+  for (let i = 0; i < order.length; i++) {
+    const weight = total[order[i]];
+    arcs.flags[arcAt[i]] |= weight ? flags[i] : 0;
+    arcs.cost[arcAt[i]] += adds[i] * weight;
   }
   return arcs.findCycles();
 }
 
+/** @type {ReturnType<typeof findPairs> | undefined} */
+let exactPairs;
+
 /** @type {(graph: CallGraph, part: ExactPart) => Arcs} */
-function exactArcs({ arcs: { count, owner, site, target, isTail, calls } }, part) {
-  const pairs = new Pairs(count);
-  const arcOf = site.map((location, i) => pairs.indexOf(holderOf(location), holderOf(target[i])));
-  const arcs = new Arcs(pairs);
-  arcOf.forEach((arc, i) => {
+function exactArcs({ arcs: { owner, site, target, isTail, calls } }, part) {
+  exactPairs ??= findPairs(Int32Array.from(site, holderOf), Int32Array.from(target, holderOf));
+  const [arcs, { order, arcAt }] = [new Arcs(exactPairs, true), exactPairs];
+  order.forEach((i, place) => {
+    const arc = arcAt[place];
     if (!part.owners[owner[i]]) return;
     arcs.flags[arc] |= isTail[i] ? SOME_TAIL : SOME_PLAIN;
     arcs.calls[arc] += calls[i];

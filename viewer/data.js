@@ -48,8 +48,13 @@ const printable = (_, value) =>
     ? value.replace(/\p{Cc}/gu, (control) => `\\x${control.charCodeAt(0).toString(16).padStart(2, "0")}`)
     : value;
 
-/** @type {Profile} */
-export const profile = JSON.parse(byId("data").textContent ?? "", printable);
+const dataText = byId("data").textContent ?? "";
+
+/** Reviving is slow, and control characters are rare. @type {Profile} */
+export const profile = JSON.parse(
+  dataText,
+  /\\u00[01789]|\\[bfnrt]|\x7f/.test(dataText) ? printable : undefined,
+);
 
 /** Reads the numbers of one table in turn. */
 class Numbers {
@@ -132,7 +137,8 @@ function readContexts(numbers) {
   for (let i = 1; i < count; i++) {
     const head = numbers.next();
     location[i] = head >>> 1;
-    parent[i] = i - (head & 1 ? numbers.next() : 1);
+    parent[i] = i - 1;
+    for (let levels = head & 1 && numbers.next(); levels > 0; levels--) parent[i] = parent[parent[i]];
   }
   return { count, location, parent };
 }
@@ -154,7 +160,7 @@ export const locations = readLocations(locationNumbers);
 /** The source frames of each location: the function that holds the code, then those inlined there. */
 export const steps = readSteps(locationNumbers);
 
-/** The stacks of all threads as one tree of locations. 0 is its root, and a parent precedes its children. */
+/** The stacks of all threads as one tree of locations, depth first. 0 is its root. */
 export const contexts = readContexts(new Numbers("contexts"));
 
 /** A trace's exact costs, arcs and jumps, less their amounts. An owner is a thread plus one, or 0 if unknown. */

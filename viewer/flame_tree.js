@@ -1,5 +1,6 @@
 // The trees that flame graphs show. A frame's children are worked out only when it is wide enough to be
 // drawn, so the size of the profile hardly matters.
+import { orderByFunction } from "./arcs.js";
 import { KINDS, functionKinds, nameOf, profile, steps } from "./data.js";
 import { functionKey, functionOfKey } from "./state.js";
 
@@ -209,15 +210,14 @@ export class InvertedFrame extends Frame {
 
 /** Callers where there are no stacks. A frame is divided as the arcs into its function are. */
 class ArcFrame extends Frame {
-  /** @type {{first: Int32Array, next: Int32Array} | undefined} */
+  /** @type {ReturnType<typeof orderByFunction> | undefined} */
   arcsInto;
 
   findChildren() {
     const { arcs, inclusive } = this.scope;
-    const arcsInto = this.arcsInto ?? arcs.listsBy(arcs.callee);
+    const arcsInto = this.arcsInto ?? orderByFunction(arcs.callee);
     const passed = new Set(this.path.map(({ id }) => id));
-    const into = [];
-    for (let link = arcsInto.first[this.id]; link; link = arcsInto.next[link - 1]) into.push(link - 1);
+    const into = [...arcsInto.order.subarray(arcsInto.first[this.id], arcsInto.first[this.id + 1])];
     const whole = Math.max(
       inclusive[this.id],
       into.reduce((sum, arc) => sum + arcs.cost[arc], 0),

@@ -1,12 +1,6 @@
 // The part of the profile that every pane shows: one metric, some threads and a range of time.
-import {
-  SOME_INLINED,
-  SOME_PLAIN,
-  SOME_TAIL,
-  arcsOfStacks,
-  costsOfCallGraph,
-  costsOfStacks,
-} from "./costs.js";
+import { SOME_INLINED, SOME_PLAIN, SOME_TAIL } from "./arcs.js";
+import { arcsOfStacks, costsOfCallGraph, costsOfStacks } from "./costs.js";
 import { amountsOf, callGraph, profile } from "./data.js";
 import { everyone } from "./threads.js";
 import { treeOf, weigh } from "./tree.js";
@@ -35,13 +29,12 @@ export class Scope {
    * @param {boolean} inlined Whether inlined frames are shown.
    */
   constructor(metric, group, range, inlined) {
-    const { samples } = amountsOf(metric);
     this.metric = metric;
     this.group = group;
     this.range = range;
     this.tree = treeOf(inlined);
-    this.weights = weigh(this.tree, samples, group.threads, range);
-    this.oldWeights = profile.comparison && weigh(this.tree, samples, [OLD_THREAD], null);
+    this.weights = weigh(this.tree, metric, group.threads, range);
+    this.oldWeights = profile.comparison && weigh(this.tree, metric, [OLD_THREAD], null);
     this.exact = this.exactPart();
     this.total = this.exact?.total ?? this.weights.total[0];
     const exact = callGraph && this.exact && costsOfCallGraph(callGraph, this.exact);
@@ -84,7 +77,7 @@ export class Scope {
           callee: callee[arc],
           cost: cost[arc],
           calls: this.calls && calls[arc],
-          tailCalls: tailCalls[arc],
+          tailCalls: tailCalls[arc] ?? 0,
           plain: Boolean(flags[arc] & SOME_PLAIN),
           tail: Boolean(flags[arc] & SOME_TAIL),
           inlined: Boolean(flags[arc] & SOME_INLINED),

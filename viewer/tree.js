@@ -1,5 +1,5 @@
 // The stacks as rows in depth-first order, with inlined frames or without, and the weight on each row.
-import { INLINED, contexts, locations, steps } from "./data.js";
+import { INLINED, amountsOf, contexts, locations, steps } from "./data.js";
 
 /**
  * @typedef {ReturnType<typeof layOutTree>} Tree
@@ -16,28 +16,26 @@ function layOutTree(inlined) {
     inlined
       ? firstStep[location[context] + 1] - firstStep[location[context]]
       : Number(kind[location[context]] !== INLINED || !outer[context]);
-  /** First the size of each context's subtree, and once it is placed, the next free row in it. */
-  const room = new Int32Array(contexts.count);
-  for (let context = contexts.count - 1; context > 0; context--)
-    room[outer[context]] += room[context] += rowsOf(context);
-  const count = room[0] + 1;
+  let count = 1;
+  for (let context = 1; context < contexts.count; context++) count += rowsOf(context);
   const [step, id, parent, end] = [0, 0, 0, 0].map(() => new Int32Array(count));
   const rowOf = new Int32Array(contexts.count);
-  [id[0], end[0], room[0]] = [-1, count, 1];
-  for (let context = 1; context < contexts.count; context++) {
-    let row = room[outer[context]];
-    let above = rowOf[outer[context]];
-    const last = (room[outer[context]] += room[context]);
-    for (let i = 0, length = rowsOf(context); i < length; i++, above = row++) {
+  for (let context = 1, row = 1; context < contexts.count; context++) {
+    rowOf[context] = rowOf[outer[context]];
+    for (let i = 0, length = rowsOf(context); i < length; i++, rowOf[context] = row++) {
       step[row] = firstStep[location[context]] + i;
       id[row] = steps.id[step[row]];
-      parent[row] = above;
-      end[row] = last;
+      parent[row] = rowOf[context];
     }
-    rowOf[context] = above;
-    room[context] = row;
   }
-  return { count, step, id, parent, end, rowOf };
+  for (let row = count - 1; row > 0; row--) {
+    end[row] ||= row + 1;
+    end[parent[row]] ||= end[row];
+  }
+  id[0] = -1;
+  /** By metric, the row of each sample. @type {Int32Array[]} */
+  const sampleRows = [];
+  return { count, step, id, parent, end, rowOf, sampleRows };
 }
 
 /** @type {Tree[]} */
@@ -46,19 +44,31 @@ const trees = [];
 /** @param {boolean} inlined */
 export const treeOf = (inlined) => (trees[Number(inlined)] ??= layOutTree(inlined));
 
-/**
- * @param {Tree} tree
- * @param {ReturnType<typeof import("./data.js").amountsOf>["samples"]} samples
- * @param {number[]} threads
- * @param {Range | null} range
- * @returns {Weights}
- */
-export function weigh({ count, parent, rowOf }, { first, time, context, amount }, threads, range) {
-  const [from, to] = range ?? [-Infinity, Infinity];
-  const self = new Float64Array(count);
-  for (const thread of threads)
-    for (let i = first[thread]; i < first[thread + 1] && time[i] < to; i++)
-      if (time[i] >= from) self[rowOf[context[i]]] += amount[i];
+/** The first of the rising times from `low` on that is no less than `time`, or else `high`.
+ * @type {(times: Float64Array, low: number, high: number, time: number) => number} */
+function firstFrom(times, low, high, time) {
+  while (low < high) {
+    const middle = (low + high) >>> 1;
+    if (times[middle] < time) low = middle + 1;
+    else high = middle;
+  }
+  return low;
+}
+
+/** @type {(tree: Tree, metric: number, threads: number[], range: Range | null) => Weights} */
+export function weigh({ count, parent, rowOf, sampleRows }, metric, threads, range) {
+  const { first, time, context, amount } = amountsOf(metric).samples;
+  if (!sampleRows[metric]) {
+    sampleRows[metric] = new Int32Array(context.length);
+    for (let i = 0; i < context.length; i++) sampleRows[metric][i] = rowOf[context[i]];
+  }
+  const [rows, self] = [sampleRows[metric], new Float64Array(count)];
+  for (const thread of threads) {
+    const [start, end] = (range ?? [-Infinity, Infinity]).map((edge) =>
+      firstFrom(time, first[thread], first[thread + 1], edge),
+    );
+    for (let i = start; i < end; i++) self[rows[i]] += amount[i];
+  }
   const total = self.slice();
   for (let row = count - 1; row > 0; row--) total[parent[row]] += total[row];
   return { self, total };

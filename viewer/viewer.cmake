@@ -1,7 +1,7 @@
 # The viewer's modules become one script, in this order and without their imports, inside its page.
 # src/formats/CMakeLists.txt includes this file.
 set(viewer ${PROJECT_SOURCE_DIR}/viewer)
-set(modules dom labels data threads tree costs scope search state colours comparison flame_tree
+set(modules dom labels data threads tree arcs costs scope search state colours comparison flame_tree
             flame_layout tooltip flame flame_panes activity tracks timeline table graph spots companion
             source_lines instructions source overview choosers main)
 list(TRANSFORM modules REPLACE .+ ${viewer}/\\0.js)

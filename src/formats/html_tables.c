@@ -16,7 +16,7 @@ struct numbers {
 struct tables {
     const struct ts_profile *profile;
     struct ts_page_contents contents;
-    struct ts_profile *merged; /* Its nodes are the page's contexts, of the page's locations. */
+    struct ts_profile *merged; /* Its nodes become the page's contexts, of the page's locations. */
     uint32_t *contexts;        /* By the profile's node. */
     uint32_t *threads;         /* Likewise. */
     struct numbers numbers;
@@ -97,17 +97,47 @@ static void merge_stacks(struct tables *tables)
     }
 }
 
-/* A context is twice its location, plus one if how far back its parent is follows. */
+/* The place of each node in depth-first order. */
+static uint32_t *depth_first_places(const struct ts_profile *profile)
+{
+    const struct ts_node *nodes = profile->nodes.items;
+    uint32_t *places = g_new0(uint32_t, profile->nodes.count);
+    /* How many descendants a node has, and once it is placed, how many of them are. */
+    g_autofree uint32_t *below = g_new0(uint32_t, profile->nodes.count);
+    for (uint32_t i = profile->nodes.count; --i;)
+        below[nodes[i].parent] += below[i] + 1;
+    below[0] = 0;
+    for (uint32_t i = 1; i < profile->nodes.count; i++) {
+        places[i] = places[nodes[i].parent] + below[nodes[i].parent] + 1;
+        below[nodes[i].parent] += below[i] + 1;
+        below[i] = 0;
+    }
+    return places;
+}
+
+/* Depth first, so that the page's passes over them are quick. A context is twice its location, plus
+ * one if a number follows: how many levels less deep it is than a child of the last would be. */
 static void put_contexts(struct tables *tables)
 {
+    uint32_t count = tables->merged->nodes.count;
+    g_autofree uint32_t *places = depth_first_places(tables->merged);
+    g_autofree struct ts_node *ordered = g_new0(struct ts_node, count);
+    for (uint32_t i = 1; i < count; i++) {
+        struct ts_node node = tables->merged->nodes.items[i];
+        ordered[places[i]] = (struct ts_node){places[node.parent], node.location};
+    }
+    for (uint32_t i = 0; i < tables->profile->nodes.count; i++)
+        tables->contexts[i] = places[tables->contexts[i]];
     struct numbers *numbers = &tables->numbers;
     begin_table(numbers, "contexts");
-    put_number(numbers, tables->merged->nodes.count);
-    for (uint32_t i = 1; i < tables->merged->nodes.count; i++) {
-        struct ts_node node = tables->merged->nodes.items[i];
-        put_number(numbers, (uint64_t)node.location * 2 + (node.parent != i - 1));
-        if (node.parent != i - 1)
-            put_number(numbers, i - node.parent);
+    put_number(numbers, count);
+    for (uint32_t i = 1; i < count; i++) {
+        uint32_t levels = 0;
+        for (uint32_t at = i - 1; at != ordered[i].parent; at = ordered[at].parent)
+            levels++;
+        put_number(numbers, (uint64_t)ordered[i].location * 2 + (levels != 0));
+        if (levels)
+            put_number(numbers, levels);
     }
     end_table(numbers);
 }

@@ -4,12 +4,12 @@ import random
 import re
 import shutil
 import unittest
-from urllib.parse import urlencode
+from urllib.parse import parse_qsl, urlencode
 
 from browser import Chromium, Firefox
 from harness import SOURCE, run, truestack
 from page_figures import READ_TABLE, Comparer, perf_script, random_callgrind, random_frames, random_samples
-from profiles import ReportCase, callgrind_of, pprof, random_stacks
+from profiles import ReportCase, callgrind_of, pprof
 
 LEVEL = 19  # Pixels.
 SAMPLES = [
@@ -376,16 +376,26 @@ class Page:
 
     def test_every_figure_of_random_call_graphs_is_the_text_reports(self):
         chance = random.Random(self.seed)
-        for text, metric in (random_callgrind(chance), "D1mr"), (random_callgrind(chance), "CEst"), (
-                callgrind_of(random_stacks(chance, 20, 4)), "Ir"):
-            profile = self.file(text)
+        for metric, process in ("D1mr", ""), ("CEst", "20"), ("Ir", "10"):
+            profile = self.file(random_callgrind(chance))
             self.browser.open(self.convert(profile, "random.html"))
-            self.choose("#metric", metric) if metric != "Ir" else self.assertEqual(self.texts("#metric"), [])
-            comparer = Comparer(self, self.browser, profile, ["--event", metric], {"metric": metric})
+            self.choose("#metric", metric)
+            self.choose("#thread", f"app {process}" if process else "All")
+            self.assertEqual(self.texts("#command"), [f"app -n {process}" if process else "profile"])
+            options = ["--event", metric, *["--process", process] * bool(process)]
+            comparer = Comparer(self, self.browser, profile, options, dict(parse_qsl(self.address())))
             comparer.check_table()
             name = chance.choice(comparer.json["arcs"])["caller"]
             comparer.check_arcs(name)
             comparer.check_source(name)
+
+    def test_every_line_and_instruction_of_a_recording_is_annotates(self):
+        program = self.compile("words", "-O2", "-g1", SOURCE / "tests/formats/programs/words.cc", compiler="g++")
+        profile = self.folder / "words.pb.gz"
+        truestack("record", "-F", 4000, "-o", profile, program, 10)
+        self.browser.open(self.convert(profile, "words.html"))
+        for inline, name in ("", "words::scramble"), ("", "words::tally"), ("no", "words::tally"):
+            Comparer(self, self.browser, profile, ["--no-inline"] * bool(inline), {"inline": inline}).check_source(name)
 
     def test_every_figure_of_a_random_comparison_is_the_text_reports(self):
         chance = random.Random(self.seed)

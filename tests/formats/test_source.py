@@ -6,7 +6,7 @@ import unittest
 
 from frame_oracles import addr2line_frames
 from harness import SOURCE, run, truestack
-from profiles import ReportCase, inlined_frames, pprof
+from profiles import ReportCase, callgrind_of, inlined_frames, pprof
 
 PROGRAM = SOURCE / "tests/formats/programs/words.cc"
 HOT_LINE = next(i for i, line in enumerate(PROGRAM.read_text().splitlines(), 1) if "The hot line" in line)
@@ -72,6 +72,14 @@ class Recorded(ReportCase):
         self.assertEqual(self.costs(profile, "--sysroot", self.folder / "root"), before)
         shutil.copy(self.program, twin)
         self.assertGreater(self.costs(profile, "--sysroot", self.folder / "root")["words::scramble"][0], 0)
+
+
+class Cycles(ReportCase):
+    def test_no_line_in_mutual_recursion_costs_more_than_its_function(self):
+        stacks = {("even", *("odd", "even") * depth, *["odd"] * odd): 10 for depth in range(5) for odd in (0, 1)}
+        text = truestack("report", self.file(callgrind_of(stacks).replace("\n1 ", "\n2 ")), "-f", "annotate").stdout
+        self.assertRegex(text, r"50.00% +50 +100.00% +100 +2 ")
+        self.assertRegex(text, r"50.00% +50 +90.00% +90 +2 ")
 
 
 class Trust(ReportCase):

@@ -1,5 +1,6 @@
 """Random profiles, and the same figures read from a page and from the text reports."""
 
+import itertools
 import json
 import random
 import re
@@ -75,7 +76,8 @@ def random_callgrind(chance: random.Random) -> str:
     def costs(most: int) -> str:
         return f"{chance.randint(1, 5)} {chance.randint(1, most)} {chance.randint(0, most // 10)}\n"
 
-    for caller in range(9):
+    for process, caller in itertools.product((10, 20), range(9)):
+        text += f"# truestack thread {process}\t{process}\tapp\tapp\tapp -n {process}\n" * (caller == 0)
         text += f"fn=f{caller}\n{costs(500)}{costs(500)}"
         for _ in range(chance.randrange(4)):
             tail = "# truestack tail\n" * (chance.random() < 0.3)
