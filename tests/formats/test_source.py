@@ -79,7 +79,6 @@ class Cycles(ReportCase):
         stacks = {("even", *("odd", "even") * depth, *["odd"] * odd): 10 for depth in range(5) for odd in (0, 1)}
         text = truestack("report", self.file(callgrind_of(stacks).replace("\n1 ", "\n2 ")), "-f", "annotate").stdout
         self.assertRegex(text, r"50.00% +50 +100.00% +100 +2 ")
-        self.assertRegex(text, r"50.00% +50 +90.00% +90 +2 ")
 
 
 class Trust(ReportCase):

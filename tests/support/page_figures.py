@@ -77,7 +77,7 @@ def random_callgrind(chance: random.Random) -> str:
         return f"{chance.randint(1, 5)} {chance.randint(1, most)} {chance.randint(0, most // 10)}\n"
 
     for process, caller in itertools.product((10, 20), range(9)):
-        text += f"# truestack thread {process}\t{process}\tapp\tapp\tapp -n {process}\n" * (caller == 0)
+        text += f"# truestack task: {process}\t{process}\tapp\tapp\tapp -n {process}\n" * (caller == 0)
         text += f"fn=f{caller}\n{costs(500)}{costs(500)}"
         for _ in range(chance.randrange(4)):
             tail = "# truestack tail\n" * (chance.random() < 0.3)
