@@ -1,13 +1,18 @@
 #include "depth/call_graph.h"
 
 #include "core/base/reader.h"
+#include "core/functions/linear.h"
+#include "core/functions/outline.h"
 #include "core/image/elf.h"
 #include "core/image/vectors.h"
 #include "core/isa/linkage.h"
+#include "depth/data_pointers.h"
 #include "symbols/object.h"
 
 #include <elf.h>
 #include <inttypes.h>
+
+enum { LONGEST_MISSED = 1 << 16 };
 
 /* A function's file and place, or no file and an import's interned name. */
 struct node_key {
@@ -19,7 +24,13 @@ struct graph_builder {
     struct ts_call_graph *graph;
     GHashTable *globals; /* A name -> the index of the first function that has it. */
     GHashTable *taken;   /* The indexes that TS_ANY_FUNCTION calls. */
+    GArray *inside;      /* struct inside_pointer */
     struct ts_walked_file *file;
+};
+
+struct inside_pointer {
+    struct ts_walked_file *file;
+    struct ts_call_target target;
 };
 
 static guint hash_key(const void *item)
@@ -184,10 +195,16 @@ static bool imports_function(const struct ts_image *image, const char *name)
 static void add_taken(struct graph_builder *builder, const struct ts_call_target *target)
 {
     struct ts_call_graph *graph = builder->graph;
+    if (target->is_inside) {
+        g_array_append_vals(builder->inside, &(struct inside_pointer){builder->file, *target}, 1);
+        return;
+    }
     if (target->kind == TS_TARGET_THREAD || target->kind == TS_TARGET_CODE) {
         uint32_t index = function_node(graph, builder->file, target->place);
         make_root(graph, index, target->kind == TS_TARGET_THREAD ? TS_ROOT_TASK : TS_ROOT_CALLBACK);
+        /* A jump to the entry point is a restart, on a new stack. */
         if (target->kind == TS_TARGET_THREAD ||
+            ts_depth_node(graph, index)->root == TS_ROOT_ENTRY ||
             !g_hash_table_add(builder->taken, GUINT_TO_POINTER(index)))
             return;
     } else if (target->name && !g_hash_table_contains(builder->globals, target->name) &&
@@ -198,57 +215,27 @@ static void add_taken(struct graph_builder *builder, const struct ts_call_target
              &(struct ts_stack_call){.target = *target, .through_pointer = true});
 }
 
-/* Only the loader reads the GOT's slots for calls, and the hardware its vectors. */
-static bool may_hold_pointers(const struct ts_walked_file *file, uint64_t address,
-                              const struct ts_range *unread, size_t count)
+static void add_taken_in_data(void *builder, const struct ts_call_target *target)
 {
-    for (size_t i = 0; i < count; i++)
-        if (ts_range_holds(unread[i], address))
-            return false;
-    return !ts_is_explained(file, address);
+    add_taken(builder, target);
 }
 
-static struct ts_range section_range(const struct ts_binary *binary, const char *name)
+/* A pointer to code that no function reaches shows a function that was taken for part of another.
+ */
+static void add_missed_functions(struct graph_builder *builder, guint *next)
 {
-    struct ts_elf_section section;
-    return !binary->relocatable && ts_elf_section_named(ts_binary_elf(binary), name, &section)
-               ? (struct ts_range){section.address, section.address + section.size}
-               : (struct ts_range){0};
-}
-
-static void add_pointers_in_data(struct graph_builder *builder)
-{
-    struct ts_subject *subject = builder->file->subject;
-    const struct ts_image *image = subject->image;
-    unsigned word = image->abi->word_size;
-    const struct ts_range got = section_range(subject->binary, ".got");
-    const struct ts_range unread[] = {
-        ts_vector_table(image),
-        image->traced_entries,
-        image->descriptors,
-        section_range(subject->binary, ".got.plt"),
-        section_range(subject->binary, ".dynamic"),
-        section_range(subject->binary, ".dynsym"),
-        section_range(subject->binary, ".rela.dyn"),
-        section_range(subject->binary, ".rela.plt"),
-    };
-    const struct ts_elf *elf = ts_binary_elf(subject->binary);
-    for (const struct ts_segment *segment = image->segments;
-         segment < image->segments + image->segment_count; segment++) {
-        if (image->dynamic_symbols.count && image->position_independent && !segment->writable)
-            continue;
-        /* The file's own header names the entry point. */
-        uint64_t start = segment->bytes == elf->bytes ? sizeof(Elf64_Ehdr) : 0;
-        for (uint64_t at = start + -(segment->address + start) % word, pointer;
-             at + word <= segment->size; at += word) {
-            uint64_t address = segment->address + at;
-            struct ts_call_target target;
-            if (may_hold_pointers(builder->file, address, unread, TS_COUNT(unread)) &&
-                (ts_image_pointer(image, address, &pointer)
-                     ? ts_target_of_pointer(&subject->code, pointer, &target)
-                     : !ts_range_holds(got, address) && ts_bound_target(image, address, &target)))
-                add_taken(builder, &target);
-        }
+    for (; *next < builder->inside->len; ++*next) {
+        struct inside_pointer pointer =
+            g_array_index(builder->inside, struct inside_pointer, *next);
+        const struct ts_image *image = pointer.file->subject->image;
+        struct ts_place place = pointer.target.place;
+        builder->file = pointer.file;
+        pointer.target.is_inside = false;
+        if (!ts_is_explained(pointer.file, place.address) && !ts_is_run_into(image, place) &&
+            ts_outline(&pointer.file->subject->code, place, place.address + LONGEST_MISSED,
+                       (struct ts_range){0})
+                    .shape >= TS_SHAPE_UNCLEAR)
+            add_taken(builder, &pointer.target);
     }
 }
 
@@ -363,7 +350,8 @@ struct ts_call_graph *ts_call_graph_create(const GPtrArray *binaries, unsigned o
                                     g_hash_table_new_full(hash_key, equal_keys, g_free, NULL)};
     g_autoptr(GHashTable) globals = g_hash_table_new(g_str_hash, g_str_equal);
     g_autoptr(GHashTable) taken = g_hash_table_new(NULL, NULL);
-    struct graph_builder builder = {graph, globals, taken, NULL};
+    g_autoptr(GArray) inside = g_array_new(false, false, sizeof(struct inside_pointer));
+    struct graph_builder builder = {graph, globals, taken, inside, NULL};
     missing_node(graph, "[pointer]", NULL);
     bool is_closed = false, loads_more = false;
     for (guint i = 0; i < binaries->len; i++) {
@@ -381,9 +369,10 @@ struct ts_call_graph *ts_call_graph_create(const GPtrArray *binaries, unsigned o
     link_nodes(&builder, &next);
     for (guint i = 0; i < graph->files->len; i++) {
         builder.file = graph->files->pdata[i];
-        add_pointers_in_data(&builder);
+        ts_each_pointer_in_data(builder.file, add_taken_in_data, &builder);
     }
-    link_nodes(&builder, &next);
+    for (guint judged = 0; link_nodes(&builder, &next), judged < inside->len;)
+        add_missed_functions(&builder, &judged);
     for (guint i = 0; i < graph->files->len; i++)
         if (!ts_subject_check_whole(((struct ts_walked_file *)graph->files->pdata[i])->subject,
                                     error))

@@ -29,9 +29,9 @@ bool ts_target_of_pointer(struct ts_code *code, uint64_t pointer, struct ts_call
     struct ts_place place;
     struct ts_function function;
     if (!pointer || !ts_image_function_pointer(code->image, pointer, &place) ||
-        !ts_function_at(code, place.address, &function) ||
-        function.entry.address != place.address || function.entry.mode != place.mode)
+        !ts_function_at(code, place.address, &function) || function.entry.mode != place.mode)
         return false;
     *out = ts_target_at(code, place);
+    out->is_inside = function.entry.address != place.address;
     return true;
 }

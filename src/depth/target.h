@@ -15,6 +15,7 @@ struct ts_call_target {
     struct ts_place place;
     const char *name;
     enum ts_target_kind kind;
+    bool is_inside; /* No function is known to start at `place`: it may be a label, or data. */
 };
 
 /* What a call through the word at `slot` reaches, if the loader fills that in. */
@@ -23,5 +24,5 @@ bool ts_bound_target(const struct ts_image *image, uint64_t slot, struct ts_call
 /* What a direct call of `place` reaches, past any stub. */
 struct ts_call_target ts_target_at(struct ts_code *code, struct ts_place place);
 
-/* False unless `pointer` is that of a function. */
+/* False unless `pointer` leads into a function. */
 bool ts_target_of_pointer(struct ts_code *code, uint64_t pointer, struct ts_call_target *out);

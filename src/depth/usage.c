@@ -6,6 +6,8 @@
 #include "depth/sp_bounds.h"
 #include "depth/taken.h"
 
+#include <elf.h>
+
 /* A value of sp, or an address below it in the red zone. */
 struct stack_extent {
     struct ts_value sp;
@@ -27,6 +29,23 @@ struct usage_walk {
     uint64_t open_jump; /* One that may lead to code that was not found, or 0. */
 };
 
+/* Those that the program cannot write, though they may share a segment with some that it can. */
+static GArray *find_constant_sections(const struct ts_binary *binary)
+{
+    const struct ts_elf *elf = ts_binary_elf(binary);
+    GArray *ranges = g_array_new(false, false, sizeof(struct ts_range));
+    if (binary->relocatable || ts_environment_of(&binary->image)->patches_itself)
+        return ranges;
+    for (uint32_t i = 1; i < elf->section_count; i++) {
+        struct ts_elf_section section = ts_elf_section(elf, i);
+        struct ts_range range = {section.address, section.address + section.size};
+        if (section.flags & SHF_ALLOC &&
+            (!(section.flags & SHF_WRITE) || g_str_equal(section.name, ".data.rel.ro")))
+            g_array_append_val(ranges, range);
+    }
+    return ranges;
+}
+
 void ts_walked_file_init(struct ts_walked_file *file, const struct ts_binary *binary)
 {
     const struct ts_elf *elf = ts_binary_elf(binary);
@@ -37,15 +56,14 @@ void ts_walked_file_init(struct ts_walked_file *file, const struct ts_binary *bi
             file->explained[i] = g_malloc0(binary->image.segments[i].size / 8 + 1);
     file->has_landing_pads = ts_elf_section_named(elf, ".gcc_except_table", &section) ||
                              ts_elf_section_named(elf, ".ARM.extab", &section);
-    if (!binary->relocatable && ts_elf_section_named(elf, ".data.rel.ro", &section))
-        file->constant_after_loading =
-            (struct ts_range){section.address, section.address + section.size};
+    file->constant_sections = find_constant_sections(binary);
 }
 
 void ts_walked_file_deinit(struct ts_walked_file *file)
 {
     for (unsigned i = 0; i < TS_MAX_SEGMENTS; i++)
         g_free(file->explained[i]);
+    g_array_unref(file->constant_sections);
     ts_subject_destroy(file->subject);
 }
 
@@ -94,8 +112,11 @@ static void add_call(struct usage_walk *walk, const struct ts_flow_node *node, s
 
 static bool is_constant_memory(const struct usage_walk *walk, uint64_t address)
 {
-    return ts_image_is_constant(walk->code->image, address) ||
-           ts_range_holds(walk->file->constant_after_loading, address);
+    const GArray *sections = walk->file->constant_sections;
+    for (guint i = 0; i < sections->len; i++)
+        if (ts_range_holds(g_array_index(sections, struct ts_range, i), address))
+            return true;
+    return ts_image_is_constant(walk->code->image, address);
 }
 
 /* `handlers[i & 3]()`, where the table cannot change and the index has a bound. */
@@ -113,7 +134,7 @@ static bool call_through_table(struct usage_walk *walk, const struct ts_flow_nod
             !is_constant_memory(walk, table.entry_address))
             return false;
     for (uint32_t i = 0; i < table.limit && ts_jump_table_entry(&table, i, &pointer); i++)
-        if (ts_target_of_pointer(walk->code, pointer, &target))
+        if (ts_target_of_pointer(walk->code, pointer, &target) && !target.is_inside)
             add_call(walk, node, sp, target, true);
     return true;
 }

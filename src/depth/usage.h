@@ -24,7 +24,7 @@ struct ts_stack_usage {
 struct ts_walked_file {
     struct ts_subject *subject;
     uint8_t *explained[TS_MAX_SEGMENTS]; /* A bit for each byte of an executable segment. */
-    struct ts_range constant_after_loading;
+    GArray *constant_sections;           /* struct ts_range */
     bool has_landing_pads;
 };
 

@@ -25,7 +25,7 @@ def true_sizes(target: Target, file: Path) -> dict[int, int]:
     contents = file.read_bytes()
     sizes: dict[int, int] = {}
     for value, length, name in re.findall(r"^ *\d+: (\w+) +(\w+) I?FUNC .* \d+ (\S+)$", text, re.MULTILINE):
-        address = int(value, 16) & ~(target.name == "arm")
+        address = int(value, 16) & ~(target.qemu == "arm")
         if start <= address < start + size:
             at = address - start + offset
             address = int.from_bytes(contents[at:at + 8], "big")

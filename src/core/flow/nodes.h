@@ -16,7 +16,8 @@ struct ts_flow_node {
     bool guesses_cases;    /* A jump through a table whose length is not proved. */
     bool is_no_case;       /* Such a table only seemed to lead here. */
 
-    bool is_jump; /* A call that is none. */
+    bool is_jump;      /* A call that is none. */
+    bool awaits_table; /* A constant index came here first, by a path that cannot be taken. */
 
     /* Set afresh by each pass. */
     struct ts_visit {

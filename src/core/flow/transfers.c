@@ -412,6 +412,10 @@ static void jump_indirectly(struct ts_flow *flow, struct ts_flow_node *node, str
     struct ts_machine *machine = &flow->machine;
     bool frameless = is_frameless(flow, node, state), has_slot;
     bool was_table = node->step.kind == TS_STEP_TABLE_JUMP;
+    bool went_astray = node->step.kind == TS_STEP_JUMP &&
+                       !ts_flow_is_likely_case(flow, node, node->step.destination);
+    if (ts_is_constant(destination) && node->awaits_table)
+        return;
     if (ts_is_constant(destination)) {
         jump(flow, node, state,
              ts_flow_pointed_place(flow, node, ts_address_of(&machine->terms, destination)));
@@ -430,6 +434,8 @@ static void jump_indirectly(struct ts_flow *flow, struct ts_flow_node *node, str
     /* The shared jump of a computed goto is found from the first edge into it, and stays so. */
     if (ts_flow_through_table(flow, node, state, destination, frameless)) {
         node->table = destination;
+        flow->must_restart |= went_astray && !node->awaits_table;
+        node->awaits_table |= went_astray;
         return;
     }
     if (was_table && ts_flow_through_table(flow, node, state, node->table, frameless))

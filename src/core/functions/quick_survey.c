@@ -70,7 +70,8 @@ static bool read_step(struct pass *pass, const struct ts_table *bytes, uint64_t 
     uint64_t offset = address - bytes->address;
 
     if (offset + TS_SKIM_ROOM > bytes->size ||
-        !pass->skim(bytes->bytes + offset, address, &out->skimmed))
+        !pass->skim(bytes->bytes + offset, address, &out->skimmed) ||
+        (out->skimmed.transfer && ts_environment_of(pass->code->image)->patches_itself))
         return decode(pass, address, out);
     pass->instruction.op_count = 0;
     out->pushed = out->skimmed.pushed;
@@ -240,10 +241,8 @@ bool ts_survey_quickly(struct ts_code *code, const struct ts_function *function,
                         .body_depth = DEPTH,
                         .deepest = DEPTH};
     *out = (struct ts_survey){.alignment = abi->instruction_alignment, .has_frame_size = true};
-    /* A kernel's jumps are not what their bytes say. */
-    if (pass.skim && !ts_environment_of(code->image)->patches_itself && function->certain &&
-        size < MAX_BODY && (pass.places = TS_NEW(code->scratch, uint32_t, (size_t)size)) &&
-        run(&pass))
+    if (pass.skim && function->certain && size < MAX_BODY &&
+        (pass.places = TS_NEW(code->scratch, uint32_t, (size_t)size)) && run(&pass))
         return true;
     code->scratch->used = mark;
     return false;

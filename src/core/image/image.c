@@ -94,14 +94,14 @@ bool ts_image_code_range(const struct ts_image *image, uint64_t address, struct 
     return true;
 }
 
-/* A kernel writes some of its read-only data while it boots. */
+/* A kernel writes some of its read-only data while it boots, and firmware may have all its sections
+ * in one writable segment. */
 bool ts_image_is_constant(const struct ts_image *image, uint64_t address)
 {
     struct ts_code_range code;
     const struct ts_segment *segment = ts_image_segment(image, address);
-    return segment && !segment->writable &&
-           (!ts_environment_of(image)->patches_itself ||
-            ts_image_code_range(image, address, &code));
+    return (segment && !segment->writable && !ts_environment_of(image)->patches_itself) ||
+           (image->code_range_count && ts_image_code_range(image, address, &code));
 }
 
 /* Word `field` of a relocation: its slot, its symbol and type, or its addend. */
