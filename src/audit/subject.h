@@ -66,10 +66,5 @@ static inline const struct ts_step *ts_body_step(const struct ts_body *body, siz
 /* The index of the step at `address`, or SIZE_MAX. */
 size_t ts_body_find(const struct ts_body *body, uint64_t address);
 
-static inline uint64_t ts_step_end(const struct ts_step *step)
-{
-    return step->address + step->length;
-}
-
 /* Whether the instruction after it can be the next to run. */
 bool ts_step_goes_on(const struct ts_step *step);

@@ -202,9 +202,11 @@ static void add_taken(struct graph_builder *builder, const struct ts_call_target
     if (target->kind == TS_TARGET_THREAD || target->kind == TS_TARGET_CODE) {
         uint32_t index = function_node(graph, builder->file, target->place);
         make_root(graph, index, target->kind == TS_TARGET_THREAD ? TS_ROOT_TASK : TS_ROOT_CALLBACK);
-        /* A jump to the entry point is a restart, on a new stack. */
-        if (target->kind == TS_TARGET_THREAD ||
-            ts_depth_node(graph, index)->root == TS_ROOT_ENTRY ||
+        /* A jump to the entry point is a restart, and only the C library calls main by pointer. */
+        enum ts_root_kind root = ts_depth_node(graph, index)->root;
+        if (target->kind == TS_TARGET_THREAD || root == TS_ROOT_ENTRY ||
+            (root == TS_ROOT_MAIN &&
+             ts_environment_of(builder->file->subject->image)->linux_system_calls) ||
             !g_hash_table_add(builder->taken, GUINT_TO_POINTER(index)))
             return;
     } else if (target->name && !g_hash_table_contains(builder->globals, target->name) &&
@@ -296,6 +298,14 @@ char *ts_depth_reason_at(const struct ts_depth_node *node, const char *reason, u
                            ts_binary_shown_address(node->file->subject->binary, address, NULL));
 }
 
+/* Of an address that the entry point takes. */
+static bool is_main(const struct ts_image *image, const struct ts_call_target *target)
+{
+    return ts_environment_of(image)->linux_system_calls && !target->is_inside &&
+           (target->kind == TS_TARGET_THREAD ||
+            (target->kind == TS_TARGET_CODE && imports_function(image, "__libc_start_main")));
+}
+
 static void link_node(struct graph_builder *builder, uint32_t index)
 {
     struct ts_depth_node *node = ts_depth_node(builder->graph, index);
@@ -309,10 +319,14 @@ static void link_node(struct graph_builder *builder, uint32_t index)
     for (guint i = 0; i < usage->taken->len; i++) {
         const struct ts_call_target *target =
             &g_array_index(usage->taken, struct ts_call_target, i);
+        if (node->root == TS_ROOT_ENTRY && is_main(node->file->subject->image, target)) {
+            make_root(builder->graph, function_node(builder->graph, node->file, target->place),
+                      TS_ROOT_MAIN);
+            node->unbounded = node->unbounded
+                                  ? node->unbounded
+                                  : g_strdup("has the C library call main, which is listed apart");
+        }
         add_taken(builder, target);
-        if (target->kind == TS_TARGET_THREAD && node->root == TS_ROOT_ENTRY && !node->unbounded &&
-            ts_environment_of(node->file->subject->image)->linux_system_calls)
-            node->unbounded = g_strdup("has the C library call main, which is listed apart");
     }
 }
 

@@ -121,10 +121,11 @@ bool ts_taken_note_reference(struct ts_taken_addresses *taken, const struct ts_r
     }
     if (reference->kind == TS_REFERENCE_DATA && ts_image_import(image, reference->address))
         add(taken->slots, reference->address);
+    /* A literal of a position-independent file is a distance, unless it is relocated. */
     if (reference->kind == TS_REFERENCE_DATA && reference->pc_relative &&
-        !image->position_independent)
+        !(image->position_independent && ts_image_is_constant(image, reference->address)))
         for (uint32_t at = 0; at < reference->size; at += image->abi->word_size)
-            if (ts_image_read(image, reference->address + at, image->abi->word_size, &literal))
+            if (ts_image_pointer(image, reference->address + at, &literal))
                 add_pointer(taken, taken->formed, literal);
     return reference->kind == TS_REFERENCE_TABLE || reference->pc_relative;
 }
@@ -153,7 +154,8 @@ void ts_taken_finish(struct ts_taken_addresses *taken, GArray *out)
             g_array_append_val(out, target);
         }
     for (guint i = 0; i < taken->slots->len; i++)
-        if (ts_bound_target(image, item(taken->slots, i), &target))
+        if (!holds(taken->called, item(taken->slots, i)) &&
+            ts_bound_target(image, item(taken->slots, i), &target))
             g_array_append_val(out, target);
     GArray *lists[] = {taken->formed,       taken->stored,       taken->called, taken->started,
                        taken->upper_halves, taken->lower_halves, taken->slots};

@@ -24,7 +24,7 @@ void ts_taken_note_instruction(struct ts_taken_addresses *taken,
 void ts_taken_note_call(struct ts_taken_addresses *taken, const struct ts_state *state,
                         const struct ts_call_target *callee);
 
-/* For a constant that is called through a register, as with -mlong-calls. */
+/* For a constant or an import's slot that is loaded to be called, as with -mlong-calls. */
 void ts_taken_only_to_call(struct ts_taken_addresses *taken, uint64_t pointer);
 
 /* True if it is to data whose every use is now accounted for: a literal or a jump table. */

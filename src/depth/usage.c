@@ -2,11 +2,9 @@
 
 #include "core/flow/entry_flow.h"
 #include "core/flow/jump_tables.h"
-#include "core/image/elf.h"
+#include "core/functions/stubs.h"
 #include "depth/sp_bounds.h"
 #include "depth/taken.h"
-
-#include <elf.h>
 
 /* A value of sp, or an address below it in the red zone. */
 struct stack_extent {
@@ -29,69 +27,6 @@ struct usage_walk {
     uint64_t open_jump; /* One that may lead to code that was not found, or 0. */
 };
 
-/* Those that the program cannot write, though they may share a segment with some that it can. */
-static GArray *find_constant_sections(const struct ts_binary *binary)
-{
-    const struct ts_elf *elf = ts_binary_elf(binary);
-    GArray *ranges = g_array_new(false, false, sizeof(struct ts_range));
-    if (binary->relocatable || ts_environment_of(&binary->image)->patches_itself)
-        return ranges;
-    for (uint32_t i = 1; i < elf->section_count; i++) {
-        struct ts_elf_section section = ts_elf_section(elf, i);
-        struct ts_range range = {section.address, section.address + section.size};
-        if (section.flags & SHF_ALLOC &&
-            (!(section.flags & SHF_WRITE) || g_str_equal(section.name, ".data.rel.ro")))
-            g_array_append_val(ranges, range);
-    }
-    return ranges;
-}
-
-void ts_walked_file_init(struct ts_walked_file *file, const struct ts_binary *binary)
-{
-    const struct ts_elf *elf = ts_binary_elf(binary);
-    struct ts_elf_section section;
-    *file = (struct ts_walked_file){.subject = ts_subject_create(binary)};
-    for (unsigned i = 0; i < binary->image.segment_count; i++)
-        if (binary->image.segments[i].executable)
-            file->explained[i] = g_malloc0(binary->image.segments[i].size / 8 + 1);
-    file->has_landing_pads = ts_elf_section_named(elf, ".gcc_except_table", &section) ||
-                             ts_elf_section_named(elf, ".ARM.extab", &section);
-    file->constant_sections = find_constant_sections(binary);
-}
-
-void ts_walked_file_deinit(struct ts_walked_file *file)
-{
-    for (unsigned i = 0; i < TS_MAX_SEGMENTS; i++)
-        g_free(file->explained[i]);
-    g_array_unref(file->constant_sections);
-    ts_subject_destroy(file->subject);
-}
-
-/* The byte of the bitmap for `address`, or NULL outside the code. */
-static uint8_t *explained_byte(const struct ts_walked_file *file, uint64_t address, unsigned *bit)
-{
-    const struct ts_image *image = file->subject->image;
-    const struct ts_segment *segment = ts_image_segment(image, address);
-    if (!segment || !segment->executable)
-        return NULL;
-    *bit = (address - segment->address) % 8;
-    return &file->explained[segment - image->segments][(address - segment->address) / 8];
-}
-
-bool ts_is_explained(const struct ts_walked_file *file, uint64_t address)
-{
-    unsigned bit;
-    const uint8_t *byte = explained_byte(file, address, &bit);
-    return byte && *byte >> bit & 1;
-}
-
-static void explain(struct ts_walked_file *file, uint64_t address, uint32_t size)
-{
-    unsigned bit;
-    for (uint8_t *byte; size-- && (byte = explained_byte(file, address++, &bit));)
-        *byte |= (uint8_t)TS_BIT(bit);
-}
-
 static void give_no_bound(struct ts_stack_usage *usage, uint64_t at, const char *reason)
 {
     if (!usage->unbounded || (usage->unbounded == reason && at < usage->unbounded_at)) {
@@ -110,15 +45,6 @@ static void add_call(struct usage_walk *walk, const struct ts_flow_node *node, s
     g_array_append_val(walk->call_sps, sp);
 }
 
-static bool is_constant_memory(const struct usage_walk *walk, uint64_t address)
-{
-    const GArray *sections = walk->file->constant_sections;
-    for (guint i = 0; i < sections->len; i++)
-        if (ts_range_holds(g_array_index(sections, struct ts_range, i), address))
-            return true;
-    return ts_image_is_constant(walk->code->image, address);
-}
-
 /* `handlers[i & 3]()`, where the table cannot change and the index has a bound. */
 static bool call_through_table(struct usage_walk *walk, const struct ts_flow_node *node,
                                struct ts_value sp, struct ts_value destination)
@@ -131,7 +57,7 @@ static bool call_through_table(struct usage_walk *walk, const struct ts_flow_nod
         return false;
     for (uint32_t i = 0; i < table.limit; i++)
         if (!ts_jump_table_entry(&table, i, &pointer) ||
-            !is_constant_memory(walk, table.entry_address))
+            !ts_is_constant_memory(walk->file, table.entry_address))
             return false;
     for (uint32_t i = 0; i < table.limit && ts_jump_table_entry(&table, i, &pointer); i++)
         if (ts_target_of_pointer(walk->code, pointer, &target) && !target.is_inside)
@@ -154,6 +80,7 @@ static void call_indirectly(struct usage_walk *walk, const struct ts_flow_node *
                      false);
     } else if (ts_value_slot(terms, destination, &slot) &&
                ts_bound_target(terms->image, slot, &target)) {
+        ts_taken_only_to_call(&walk->taken, slot);
         add_call(walk, node, sp, target, false);
     } else if (!call_through_table(walk, node, sp, destination)) {
         add_call(walk, node, sp, (struct ts_call_target){.kind = TS_TARGET_ANY}, true);
@@ -169,8 +96,14 @@ static void note_transfer(struct usage_walk *walk, const struct ts_flow_node *no
     bool is_call = step->kind == TS_STEP_CALL || step->kind == TS_STEP_TAIL_CALL;
     struct ts_value sp = ts_state_sp(&walk->flow->machine, walk->after);
     struct ts_place destination = {step->destination, step->destination_mode};
+    struct ts_instruction jump;
+    if (step->destination && is_call &&
+        ts_is_register_jump(walk->code->image, destination, &jump)) {
+        ts_state_run(&walk->flow->machine, walk->after, &jump, false);
+        destination.address = 0;
+    }
     /* A switch may go by way of a routine. */
-    if (step->destination && (is_call || step->kind == TS_STEP_TABLE_JUMP)) {
+    if (destination.address && (is_call || step->kind == TS_STEP_TABLE_JUMP)) {
         struct ts_call_target target = ts_target_at(walk->code, destination);
         ts_taken_note_call(&walk->taken, state, &target);
         if (node->instruction->transfer >= TS_TRANSFER_INDIRECT_JUMP)
@@ -223,7 +156,7 @@ static void observe(void *context, struct ts_flow_node *node, const struct ts_st
                                   red_zone_used(walk, node->instruction, state), step->address};
     g_array_append_val(walk->extents, extent);
     note_transfer(walk, node, state);
-    explain(walk->file, step->address, step->length);
+    ts_explain(walk->file, step->address, step->length);
 }
 
 static void note_falling_out(struct usage_walk *walk)
@@ -251,7 +184,7 @@ static void measure_depths(struct usage_walk *walk)
             deepest = MAX(deepest, depth + extent->below);
         else
             give_no_bound(usage, extent->at,
-                          "moves sp by an amount that is not constant, as alloca does");
+                          "sets sp to what is not known, as alloca or a switch of stacks does");
     }
     usage->frame = (uint64_t)deepest + ts_abi_pushed_by_call(walk->abi);
     for (guint i = 0; i < walk->call_sps->len; i++)
@@ -302,8 +235,9 @@ static void follow(struct usage_walk *walk, const struct ts_walk *steps, const G
     measure_depths(walk);
     for (const struct ts_reference *data = steps->references;
          data < steps->references + steps->reference_count; data++)
-        if (ts_taken_note_reference(&walk->taken, data))
-            explain(walk->file, data->address, data->size);
+        if (!ts_is_in_unread_table(walk->file, data->address) &&
+            ts_taken_note_reference(&walk->taken, data))
+            ts_explain(walk->file, data->address, data->size);
     for (guint i = 0; parts && i < parts->len; i++)
         scan_unreached(walk, g_array_index(parts, struct ts_range, i), mode);
 }

@@ -1,8 +1,8 @@
 /* What one function does with the stack: its own frame, and what it calls at which depth. */
 #pragma once
 
-#include "audit/subject.h"
 #include "depth/target.h"
+#include "depth/walked_file.h"
 
 struct ts_stack_call {
     struct ts_call_target target;
@@ -19,18 +19,6 @@ struct ts_stack_usage {
     const char *unbounded; /* Why its own frame has no bound, or NULL. */
     uint64_t unbounded_at;
 };
-
-/* A file's code, and which of its bytes walks have explained as instructions or their literals. */
-struct ts_walked_file {
-    struct ts_subject *subject;
-    uint8_t *explained[TS_MAX_SEGMENTS]; /* A bit for each byte of an executable segment. */
-    GArray *constant_sections;           /* struct ts_range */
-    bool has_landing_pads;
-};
-
-void ts_walked_file_init(struct ts_walked_file *file, const struct ts_binary *binary);
-void ts_walked_file_deinit(struct ts_walked_file *file);
-bool ts_is_explained(const struct ts_walked_file *file, uint64_t address);
 
 /* `parts` holds the struct ts_range of each part if `entry` starts a function, and is otherwise
  * NULL. */

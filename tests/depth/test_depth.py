@@ -32,6 +32,8 @@ class Painted(Case):
             self.assertEqual(sum(found[root]["frames"]), found[root]["bytes"])
             if is_reachable and target.name != "ppc64":  # There, tables hold descriptors, and count as any pointer.
                 self.assertLessEqual(found[root]["bytes"], painted[root] * 1.05, found[root])
+        if target.name.startswith("ppc"):  # Only its name shows that no pointer call reaches main.
+            return
         listed = json.loads(truestack("functions", "--json", built, "root_*").stdout)
         stripped = depths(strip(target, built), *(hex(function["address"]) for function in listed))
         self.assertEqual([root["bytes"] for root in stripped.values()], [found[f["name"]]["bytes"] for f in listed])

@@ -68,3 +68,8 @@ struct ts_walk {
     bool assumes_pops;   /* Where sp is rests on a guess at what some unseen callee pops. */
     bool undecodable;    /* Some path runs into bytes that are not an instruction. */
 };
+
+static inline uint64_t ts_step_end(const struct ts_step *step)
+{
+    return step->address + step->length;
+}

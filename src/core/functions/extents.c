@@ -12,7 +12,8 @@
 #include "core/image/tables.h"
 
 enum {
-    MAX_HOPS = 3,          /* From a part to the part that jumps to it, and so on. */
+    MAX_HOPS = 3, /* From a part to the part that jumps to it, and so on. */
+    MAX_VENEER_DISTANCE = 1 << 14,
     MAX_PADDING = 64,      /* Between neighbours. */
     MAX_BLOCK_BEFORE = 512 /* The size of a block that is placed before its function's entry. */
 };
@@ -137,7 +138,11 @@ static bool is_stub(struct ts_code *code, const struct ts_piece *body)
         return true;
     if (body->source == TS_FROM_SYMBOL)
         return ts_symbol_exactly_at(code->image, body->range.start, &next)->stub;
-    return ts_is_stub_among_code(code, (struct ts_place){body->range.start, body->mode});
+    struct ts_place start = {body->range.start, body->mode};
+    struct ts_instruction jump;
+    return ts_is_stub_among_code(code, start) ||
+           (ts_is_register_jump(code->image, start, &jump) &&
+            start.address - ts_hint_at(code, start.address).first_caller < MAX_VENEER_DISTANCE);
 }
 
 static void describe(struct ts_code *code, struct ts_piece *piece, struct ts_function *out)

@@ -35,8 +35,3 @@ bool ts_trial_walk(struct ts_trial *trial);
 
 /* The shape of what starts at `place`, in the midst of a trial. `size` gets its steps' number. */
 enum ts_shape ts_shape_at(const struct ts_trial *outer, struct ts_place place, uint32_t *size);
-
-static inline uint64_t ts_step_end(const struct ts_step *step)
-{
-    return step->address + step->length;
-}

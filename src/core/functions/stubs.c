@@ -35,3 +35,11 @@ bool ts_is_stub_among_code(struct ts_code *code, struct ts_place start)
     }
     return false;
 }
+
+bool ts_is_register_jump(const struct ts_image *image, struct ts_place place,
+                         struct ts_instruction *out)
+{
+    return image->abi->has_modes && ts_image_decode(image, place, out) &&
+           out->transfer == TS_TRANSFER_INDIRECT_JUMP && out->condition == TS_ALWAYS &&
+           out->op_count == 1 && out->ops[0].kind == TS_OP_ADD && out->ops[0].a < TS_TEMP0;
+}
