@@ -7,10 +7,13 @@
 
 static struct ts_range section_range(const struct ts_binary *binary, const char *name)
 {
-    struct ts_elf_section section;
-    return !binary->relocatable && ts_elf_section_named(ts_binary_elf(binary), name, &section)
-               ? (struct ts_range){section.address, section.address + section.size}
-               : (struct ts_range){0};
+    const struct ts_elf *elf = ts_binary_elf(binary);
+    for (uint32_t i = 1; i < elf->section_count && !binary->relocatable; i++) {
+        struct ts_elf_section section = ts_elf_section(elf, i);
+        if (g_str_equal(section.name, name))
+            return (struct ts_range){section.address, section.address + section.size};
+    }
+    return (struct ts_range){0};
 }
 
 static GArray *find_unread(const struct ts_binary *binary)
