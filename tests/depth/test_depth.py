@@ -124,7 +124,8 @@ class Assembly(Case):
                                ("dispatch -> small\ndispatch -> never_taken,", 8024), ("large = 100", 116)]:
             calls.write_bytes(text.encode())
             self.assertEqual(depths(file, "dispatch", "--calls", calls)["dispatch"]["bytes"], expected, text)
-        for text, message in [("\ndispatch small", "txt:2: write"), ("dispatch -> smal", "txt:1: there is no function smal")]:
+        for text, message in [("\ndispatch small", "txt:2: write"),
+                              ("dispatch -> smal", "txt:1: there is no function smal")]:
             calls.write_text(text)
             self.assertIn(message, truestack("depth", file, "--calls", calls, status=2).stderr)
 
@@ -155,7 +156,8 @@ class Assembly(Case):
             ARM, "-mcpu=cortex-m0", "-Wl,-Ttext=0x8000000,-e,reset",
         )
         self.assertEqual([(name, root["kind"], root["bytes"]) for name, root in depths(file).items()],
-                         [("reset", "entry", 40), ("tick", "handler", 24), ("fault", "handler", 0), ("task", "task", 20)])
+                         [("reset", "entry", 40), ("tick", "handler", 24), ("fault", "handler", 0),
+                          ("task", "task", 20)])
         image = self.folder / "flash.bin"
         run(ARM.tool("objcopy"), "-O", "binary", file, image)
         raw = depths("--arch", "cortex-m", "--base", "0x8000000", image)
