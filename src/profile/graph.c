@@ -111,24 +111,25 @@ static void add_rows(struct ts_graph *graph, const struct ts_metric *metric,
     }
 }
 
+/* The sorts are stable, so the last key decides first. */
 static void adopt_edges(struct ts_graph *graph, edge_set *edges)
 {
-    graph->edge_count = edges->count;
-    graph->edges = g_new(struct ts_edge, edges->count + 1);
-    g_autofree struct ts_keyed *order = g_new(struct ts_keyed, edges->count + 1);
-    for (uint32_t i = 0; i < edges->count; i++)
+    uint32_t count = graph->edge_count = edges->count;
+    graph->edges = g_new0(struct ts_edge, count + 1);
+    g_autofree struct ts_keyed *order = g_new(struct ts_keyed, count + 1);
+    for (uint32_t i = 0; i < count; i++)
         order[i] = (struct ts_keyed){edges->items[i].callee, i};
-    ts_radix_sort(order, edges->count);
-    for (uint32_t i = 0; i < edges->count; i++)
+    ts_radix_sort(order, count);
+    for (uint32_t i = 0; i < count; i++)
         order[i].key = ~edges->items[order[i].index].inclusive;
-    ts_radix_sort(order, edges->count);
-    for (uint32_t i = 0; i < edges->count; i++)
+    ts_radix_sort(order, count);
+    for (uint32_t i = 0; i < count; i++)
         order[i].key = edges->items[order[i].index].caller;
-    ts_radix_sort(order, edges->count);
-    for (uint32_t i = 0; i < edges->count; i++)
+    ts_radix_sort(order, count);
+    for (uint32_t i = 0; i < count; i++)
         graph->edges[i] = edges->items[order[i].index];
     ts_intern_deinit(&edges->table);
-    for (uint32_t i = graph->edge_count; i--;) {
+    for (uint32_t i = count; i--;) {
         struct ts_graph_function *caller = &graph->functions[graph->edges[i].caller];
         caller->first_edge = i;
         caller->edge_count++;

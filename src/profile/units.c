@@ -56,7 +56,9 @@ static bool counts_samples(const struct ts_metric *metric)
 bool ts_profile_show(struct ts_profile *profile, const char *name, GError **error)
 {
     enum { MOST_LISTED = 30 };
-    uint32_t found = name ? ts_find_metric(profile, name) : profile->shown;
+    if (!name)
+        return true;
+    uint32_t found = ts_find_metric(profile, name);
     /* A pprof file calls a column by its unit. */
     for (uint32_t i = 0; i < profile->metrics.count && found == TS_NONE; i++)
         if (g_str_equal(name, TS_SAMPLES) ? counts_samples(&profile->metrics.items[i])
