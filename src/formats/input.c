@@ -203,7 +203,7 @@ uint32_t ts_input_thread(struct ts_input *input, struct ts_thread_table *table,
     uint32_t thread = ts_intern(&table->known, &key, tid);
     if (thread == profile->threads->len) {
         ts_profile_add_thread(profile, key.pid, key.tid, key.name, key.process_name);
-        ts_profile_set_command(profile, thread, key.command);
+        ts_profile_thread(profile, thread)->command = ts_profile_string(profile, key.command);
     }
     if (thread >= TS_MAX_THREADS)
         ts_input_fail(input, "it has more than the limit of 4 million threads");

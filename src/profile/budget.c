@@ -4,7 +4,7 @@
 
 /* How many frames a folded stack keeps at each end: at first, and before threads are joined. */
 enum { MOST_KEPT = 128, FEWEST_KEPT_APART = 32 };
-enum { FEWEST_THREADS_TO_JOIN = 100 };
+enum { FEWEST_THREADS_TO_JOIN = 100, NODES_FOR_A_THREAD = 40 };
 
 struct folding {
     struct ts_profile *profile;
@@ -14,6 +14,7 @@ struct folding {
     uint32_t marker;
     uint32_t *joined; /* By thread, the one that stands for it. NULL while each is itself. */
     uint32_t kept;
+    bool has_folded; /* Joining threads may have been enough. */
 };
 
 static struct ts_column find_ends(const struct ts_profile *profile)
@@ -44,6 +45,7 @@ static bool try_folding(struct folding *folding, uint32_t max_nodes)
     uint32_t kept = folding->kept, *map = folding->old.map;
     g_autofree uint32_t *heads = g_new(uint32_t, folding->old.count); /* The first frames. */
     ts_rebuild_restart(profile, &folding->old);
+    folding->has_folded = false;
     for (uint32_t i = 0; i < folding->old.count && profile->nodes.count <= max_nodes; i++) {
         struct ts_node node = folding->old.nodes[i];
         uint32_t depth = folding->depths[i];
@@ -55,6 +57,7 @@ static bool try_folding(struct folding *folding, uint32_t max_nodes)
         } else {
             uint32_t base = heads[i] = heads[node.parent];
             bool folds = depth > 2 * kept + 1;
+            folding->has_folded |= folds;
             if (folding->is_end[i] && folds)
                 base = ts_profile_child(profile, base, folding->marker);
             if (folding->is_end[i])
@@ -64,35 +67,25 @@ static bool try_folding(struct folding *folding, uint32_t max_nodes)
     return profile->nodes.count <= max_nodes;
 }
 
-struct joined_thread {
-    const char *name, *process_name;
-
-    uint32_t thread;
-    bool is_shared; /* It has no ids, and stands for several. */
-};
-
-/* Threads that share their names go to one with no ids. */
+/* A thread whose names no other has stays itself. */
 static uint32_t *join_threads(struct ts_profile *profile)
 {
-    TS_INTERNED(struct joined_thread) groups = {0};
+    TS_INTERNED(struct ts_shared_thread) only = {0}; /* TS_NONE where there are several. */
     uint32_t count = profile->threads->len, *joined = g_new(uint32_t, count);
     for (uint32_t i = 0; i < count; i++) {
-        struct ts_profile_thread thread = *ts_profile_thread(profile, i);
-        struct joined_thread key = {thread.name, thread.process_name, i, !thread.tid};
-        joined[i] = ts_intern(&groups, &key, process_name);
-        struct joined_thread *group = &groups.items[joined[i]];
-        if (!thread.tid)
-            *group = key;
-        else if (group->thread != i && !group->is_shared)
-            group->thread = TS_NONE;
+        const struct ts_profile_thread *thread = ts_profile_thread(profile, i);
+        struct ts_shared_thread key = {thread->name, thread->process_name, i};
+        joined[i] = ts_intern(&only, &key, process_name);
+        if (only.items[joined[i]].thread != i)
+            only.items[joined[i]].thread = TS_NONE;
     }
     for (uint32_t i = 0; i < count; i++) {
-        struct joined_thread *group = &groups.items[joined[i]];
+        struct ts_shared_thread *group = &only.items[joined[i]];
         if (group->thread == TS_NONE)
-            group->thread = ts_profile_add_thread(profile, 0, 0, group->name, group->process_name);
+            group->thread = ts_profile_shared_thread(profile, group->name, group->process_name);
         joined[i] = group->thread;
     }
-    ts_intern_deinit(&groups.table);
+    ts_intern_deinit(&only.table);
     return joined;
 }
 
@@ -121,12 +114,12 @@ void ts_profile_fold(struct ts_profile *profile, uint32_t max_nodes)
     }
     ts_rebuild_end(profile, &folding.old);
     profile->kept_frames = folding.kept;
-    ts_profile_note(profile,
-                    "There were too many distinct stacks to keep, so " TS_FOLDED " stands for the "
-                    "middles of the deepest. Self costs and the total are exact, and inclusive "
-                    "costs may be too low. A shorter run or a lower -F keeps more.");
-    if (joined)
-        ts_profile_note(profile, "To save memory, threads of one name were joined.");
+    if (folding.has_folded)
+        ts_profile_note(
+            profile,
+            "There were too many distinct stacks to keep, so " TS_FOLDED " stands for the "
+            "middles of the deepest. Self costs and the total are exact, and inclusive "
+            "costs may be too low. A shorter run or a lower rate, such as -F 99, keeps more.");
 }
 
 bool ts_profile_keep_budget(struct ts_profile *profile)
@@ -138,6 +131,18 @@ bool ts_profile_keep_budget(struct ts_profile *profile)
     uint32_t left = profile->nodes.count - profile->threads->len;
     profile->node_budget = MAX(profile->node_budget, left + left / 2);
     return true;
+}
+
+uint32_t ts_profile_add_thread_in_budget(struct ts_profile *profile, uint32_t pid, uint32_t tid,
+                                         const char *name, const char *process_name)
+{
+    uint32_t budget = profile->node_budget / NODES_FOR_A_THREAD;
+    if (profile->threads->len < budget)
+        return ts_profile_add_thread(profile, pid, tid, name, process_name);
+    /* A program may give each of its threads a name of its own. */
+    if (profile->shared_threads.count >= budget)
+        name = process_name = TS_OTHER;
+    return ts_profile_shared_thread(profile, name, process_name);
 }
 
 uint32_t ts_profile_hold(struct ts_profile *profile, uint32_t node)

@@ -12,6 +12,10 @@ bool ts_profile_keep_budget(struct ts_profile *profile);
  * left if that can be. Where short stacks are too many, threads of one name become one. */
 void ts_profile_fold(struct ts_profile *profile, uint32_t max_nodes);
 
+/* As ts_profile_add_thread, but once there are very many it gives a shared one. */
+uint32_t ts_profile_add_thread_in_budget(struct ts_profile *profile, uint32_t pid, uint32_t tid,
+                                         const char *name, const char *process_name);
+
 /* A handle on a node that the producer will add to later, which lasts through folding. */
 uint32_t ts_profile_hold(struct ts_profile *profile, uint32_t node);
 void ts_profile_release(struct ts_profile *profile, uint32_t handle);

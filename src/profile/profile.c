@@ -66,6 +66,7 @@ void ts_profile_destroy(struct ts_profile *profile)
     TS_EACH_METRIC (metric, profile)
         ts_metric_deinit(metric);
     g_free(profile->metrics.items);
+    ts_intern_deinit(&profile->shared_threads.table);
     g_free(profile->held.items);
     g_free(profile->released.items);
     g_array_unref(profile->threads);
@@ -267,21 +268,51 @@ uint32_t ts_profile_add_thread(struct ts_profile *profile, uint32_t pid, uint32_
     return index;
 }
 
-void ts_profile_rename_thread(struct ts_profile *profile, uint32_t thread, const char *name,
-                              const char *process_name)
+uint32_t ts_profile_shared_thread(struct ts_profile *profile, const char *name,
+                                  const char *process_name)
 {
-    if (name)
-        ts_profile_thread(profile, thread)->name = ts_profile_string(profile, name);
-    if (process_name)
-        ts_profile_thread(profile, thread)->process_name = ts_profile_string(profile, process_name);
+    struct ts_shared_thread key = {ts_profile_string(profile, name),
+                                   ts_profile_string(profile, process_name), profile->threads->len};
+    uint32_t index = ts_intern(&profile->shared_threads, &key, process_name);
+    if (profile->shared_threads.items[index].thread == key.thread) {
+        ts_profile_add_thread(profile, 0, 0, name, process_name);
+        ts_profile_note(profile, "To save memory, some threads of one name were joined.");
+    }
+    return profile->shared_threads.items[index].thread;
+}
+
+static bool is_shared(const struct ts_profile *profile, uint32_t thread)
+{
+    const struct ts_profile_thread *entry = ts_profile_thread(profile, thread);
+    struct ts_shared_thread key = {entry->name, entry->process_name, thread};
+    uint32_t index = ts_intern_find(&profile->shared_threads, &key, process_name);
+    return index != TS_NONE && profile->shared_threads.items[index].thread == thread;
+}
+
+uint32_t ts_profile_rename_thread(struct ts_profile *profile, uint32_t thread, const char *name,
+                                  const char *process_name)
+{
+    struct ts_profile_thread *entry = ts_profile_thread(profile, thread);
+    name = name ? name : entry->name;
+    process_name = process_name ? process_name : entry->process_name;
+    if (is_shared(profile, thread))
+        return ts_profile_shared_thread(profile, name, process_name);
+    entry->name = ts_profile_string(profile, name);
+    entry->process_name = ts_profile_string(profile, process_name);
+    return thread;
 }
 
 void ts_profile_set_command(struct ts_profile *profile, uint32_t thread, const char *command)
 {
-    enum { MAX_COMMAND_BYTES = 1024 };
+    enum { MAX_COMMAND_BYTES = 1024, MAX_BYTES_IN_ALL = 16 << 20 };
+    bool is_kept =
+        command && profile->command_bytes < MAX_BYTES_IN_ALL && !is_shared(profile, thread);
     g_autofree char *head =
-        command ? g_strndup(command, strnlen(command, MAX_COMMAND_BYTES)) : NULL;
-    ts_profile_thread(profile, thread)->command = ts_profile_string(profile, head);
+        is_kept ? g_strndup(command, strnlen(command, MAX_COMMAND_BYTES)) : NULL;
+    const char *kept = ts_profile_thread(profile, thread)->command =
+        ts_profile_string(profile, head);
+    if (!thread || kept != ts_profile_thread(profile, thread - 1)->command)
+        profile->command_bytes += strlen(kept);
 }
 
 uint32_t ts_profile_stack_base(struct ts_profile *profile, uint32_t thread, enum ts_stack_end end)

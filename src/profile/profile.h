@@ -89,6 +89,13 @@ struct ts_profile_thread {
     uint32_t root;       /* Its node. */
 };
 
+/* A thread with no ids, which stands for all that have its names. */
+struct ts_shared_thread {
+    const char *name, *process_name;
+
+    uint32_t thread;
+};
+
 /* A calling context. A parent comes before its children. */
 struct ts_node {
     uint32_t parent;   /* TS_NONE at a thread's root. */
@@ -179,7 +186,9 @@ struct ts_profile {
     uint32_t log_count, log_limit; /* Private to time_log.c. */
     /* See budget.h. A producer may change the budget. */
     uint32_t node_budget;
-    uint32_t kept_frames;       /* At each end of a stack, at the latest folding. */
+    uint32_t kept_frames; /* At each end of a stack, at the latest folding. */
+    TS_INTERNED(struct ts_shared_thread) shared_threads;
+    size_t command_bytes;
     TS_LIST(uint32_t) held;     /* Nodes by handle. TS_NONE where the handle is free. */
     TS_LIST(uint32_t) released; /* The free handles. */
 
@@ -282,10 +291,15 @@ uint32_t ts_profile_frame(struct ts_profile *profile, uint32_t outer, uint32_t f
 uint32_t ts_profile_add_thread(struct ts_profile *profile, uint32_t pid, uint32_t tid,
                                const char *name, const char *process_name);
 
-/* NULL leaves a name as it is. */
-void ts_profile_rename_thread(struct ts_profile *profile, uint32_t thread, const char *name,
-                              const char *process_name);
+/* The one thread, with no ids, that stands for all of these names. */
+uint32_t ts_profile_shared_thread(struct ts_profile *profile, const char *name,
+                                  const char *process_name);
 
+/* NULL leaves a name as it is. Returns the thread to use from now on: another, if it was shared. */
+uint32_t ts_profile_rename_thread(struct ts_profile *profile, uint32_t thread, const char *name,
+                                  const char *process_name);
+
+/* It keeps the first 1 KiB, and no more once all of them come to 16 MiB. */
 void ts_profile_set_command(struct ts_profile *profile, uint32_t thread, const char *command);
 
 static inline struct ts_profile_thread *ts_profile_thread(const struct ts_profile *profile,

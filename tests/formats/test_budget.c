@@ -81,6 +81,20 @@ TEST(very_many_threads_are_joined_by_name)
     check_folding(20000, 6, 1);
 }
 
+TEST(threads_past_the_budget_are_shared_and_follow_a_change_of_name)
+{
+    g_autoptr(ts_profile) profile = ts_profile_create();
+    profile->node_budget = BUDGET;
+    uint32_t shell = 0;
+    for (uint32_t i = 1; i < BUDGET; i++)
+        shell = ts_profile_add_thread_in_budget(profile, i, i, "sh", "sh");
+    assert_true(profile->threads->len < BUDGET / 10);
+    uint32_t compiler = ts_profile_rename_thread(profile, shell, "cc", "cc");
+    assert_string_equal(ts_profile_thread(profile, shell)->name, "sh");
+    assert_string_equal(ts_profile_thread(profile, compiler)->name, "cc");
+    assert_int_equal(ts_profile_thread(profile, compiler)->pid, 0);
+}
+
 TEST(the_time_log_stays_bounded_and_keeps_each_amount_in_its_slot)
 {
     enum { THREADS = 1000, SECONDS = 3600, STEP = 900 };
@@ -106,6 +120,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(deep_varied_stacks_are_folded_with_their_roots_and_leaves_exact),
         cmocka_unit_test(very_many_threads_are_joined_by_name),
+        cmocka_unit_test(threads_past_the_budget_are_shared_and_follow_a_change_of_name),
         cmocka_unit_test(the_time_log_stays_bounded_and_keeps_each_amount_in_its_slot),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
