@@ -8,7 +8,15 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-enum { LINES_AROUND = 8, MAX_SOURCE_BYTES = 8 << 20, MAX_CODE_BYTES = 128 << 10 };
+enum { LINES_AROUND = 8, MAX_SOURCE_BYTES = 8 << 20 };
+
+/* objdump takes about a millisecond for each KiB, and ten for each module. The page that `record`
+ * or `trace` writes adds that to the run, so it has less. */
+struct code_limits {
+    uint64_t bytes;
+    double least_interest;
+};
+static const struct code_limits after_a_run = {32 << 10, 0.002}, in_a_report = {512 << 10, 0};
 
 static const char heading[] = "// Source text for the truestack page beside this file.\n";
 
@@ -18,6 +26,8 @@ struct gathering {
     struct ts_sources *sources;
     json_t *files, *code, *problems;
     size_t source_bytes;
+    struct code_limits limits;
+    uint32_t listed_count; /* How many of the most interesting locations may have their code. */
 };
 
 static void add_shares(const struct ts_profile *profile, const struct ts_metric *metric,
@@ -59,7 +69,7 @@ static double *interest_by_function(const struct ts_profile *profile)
 
 /* The page's locations that have a line or an instruction. If not all text fits, theirs does who
  * come first. */
-static GArray *locations_by_interest(const struct gathering *gathering)
+static GArray *locations_by_interest(struct gathering *gathering)
 {
     static const double resolution = 1e9;
     const struct ts_profile *profile = gathering->profile;
@@ -78,8 +88,11 @@ static GArray *locations_by_interest(const struct gathering *gathering)
             (uint64_t)(resolution * interest[ts_location_function(profile, order[i].index)]);
     ts_radix_sort(order, count);
     GArray *locations = g_array_sized_new(FALSE, FALSE, sizeof(uint32_t), count);
-    while (count--)
+    while (count--) {
         g_array_append_val(locations, order[count].index);
+        gathering->listed_count +=
+            (double)order[count].key >= resolution * gathering->limits.least_interest;
+    }
     return locations;
 }
 
@@ -152,7 +165,7 @@ static void add_code(struct gathering *gathering, const GArray *locations)
 {
     const struct ts_profile *profile = gathering->profile;
     g_autoptr(ts_listings) listings =
-        ts_listings_create(profile, gathering->sources, locations, MAX_CODE_BYTES);
+        ts_listings_create(profile, gathering->sources, locations, gathering->limits.bytes);
     g_autoptr(GHashTable) added = g_hash_table_new(NULL, NULL);
     g_autofree bool *explained = g_new0(bool, profile->modules.count);
     for (unsigned i = 0; i < locations->len; i++) {
@@ -181,13 +194,18 @@ json_t *ts_companion_of(const struct ts_profile *profile, const struct ts_page_c
                         const struct ts_write_options *options)
 {
     g_autoptr(ts_sources) sources = ts_sources_create(profile, options);
-    struct gathering gathering = {profile,       contents,      sources, json_object(),
-                                  json_object(), json_object(), 0};
+    struct gathering gathering = {profile,
+                                  contents,
+                                  sources,
+                                  json_object(),
+                                  json_object(),
+                                  json_object(),
+                                  .limits = options->input_paths ? in_a_report : after_a_run};
     g_autoptr(json_t) companion = json_pack("{so so so}", "files", gathering.files, "code",
                                             gathering.code, "problems", gathering.problems);
     g_autoptr(GArray) locations = locations_by_interest(&gathering);
     add_lines(&gathering, locations);
-    add_code(&gathering, locations);
+    add_code(&gathering, g_array_set_size(locations, gathering.listed_count));
     bool is_empty = !json_object_size(gathering.files) && !json_object_size(gathering.code) &&
                     !json_object_size(gathering.problems);
     return is_empty ? NULL : g_steal_pointer(&companion);
