@@ -30,7 +30,7 @@ export const palette = {};
 export function readPalette() {
   const style = getComputedStyle(document.documentElement);
   const ofFrames = [...KINDS, "match", "mark", "frame-ink", "frame-saturation", "frame-lightness"];
-  for (const name of [...ofFrames, "ink", "line", "running", "runnable", "waiting"])
+  for (const name of [...ofFrames, "ink", "line", "running", "takeover", "runnable", "waiting"])
     palette[name] = style.getPropertyValue(`--${name}`);
 }
 

@@ -34,6 +34,12 @@ export const faint = (text) => html("span", { class: "faint" }, text);
 /** @param {string} colour */
 export const swatch = (colour) => html("span", { class: "swatch", style: `background:${colour}` });
 
+/** One entry alone says nothing. @type {(list: HTMLElement, entries: string[][]) => void} */
+export function drawLegend(list, entries) {
+  const items = entries.map(([colour, words]) => html("li", {}, colour ? swatch(colour) : "", words));
+  list.replaceChildren(...(items.length > 1 ? items : []));
+}
+
 const groups = new Intl.NumberFormat("en-US");
 const compacts = new Intl.NumberFormat("en-US", { notation: "compact", maximumSignificantDigits: 3 });
 

@@ -1,7 +1,7 @@
 // The two flame graphs: the main one, and that of the selected function's callers.
 import { KIND_WORDS, changeColour, palette } from "./colours.js";
 import { INLINED, KINDS, profile, steps } from "./data.js";
-import { byId, html, swatch } from "./dom.js";
+import { byId, drawLegend } from "./dom.js";
 import { FlameGraph } from "./flame.js";
 import { InvertedFrame, TopDownFrame, callersOf } from "./flame_tree.js";
 import { change, functionKey, onChange, state, view } from "./state.js";
@@ -29,7 +29,7 @@ export function drawCallers() {
   callerFlames.show(isCurrent ? root : callersOf(view.scope, view.subject), state.callers);
 }
 
-function drawLegend() {
+function drawKindLegend() {
   const entries = profile.comparison
     ? [
         [changeColour(0, 1), "Grew"],
@@ -39,8 +39,7 @@ function drawLegend() {
     : [...KIND_WORDS]
         .filter(([kind]) => kindsPresent.has(kind))
         .map(([kind, word]) => [palette[KINDS[kind]], word]);
-  const items = entries.map(([colour, word]) => html("li", {}, colour ? swatch(colour) : "", word));
-  byId("legend").replaceChildren(...(items.length > 1 ? items : []));
+  drawLegend(byId("legend"), entries);
 }
 
 export function toggleInlined() {
@@ -59,7 +58,7 @@ export function startFlames() {
     byId("inverted").ariaPressed = String(Boolean(state.inverted));
     byId("inline").ariaChecked = String(state.inline !== "no");
     byId("reset").hidden = !state.zoom;
-    if (changed("theme")) drawLegend();
+    if (changed("theme")) drawKindLegend();
     const isNew = changed("scope", "inverted");
     const root = isNew ? (state.inverted ? InvertedFrame : TopDownFrame).root(view.scope) : mainFlames.root;
     if (isNew || changed("zoom", "matches")) mainFlames.show(root, state.zoom);

@@ -64,24 +64,39 @@ function entriesOf(holder, spots) {
   return [...(isWhole ? listing : listing.filter(isNearCost)), ...unlisted];
 }
 
-/** Shorter jumps get the inner lanes. A row of null is a gap. @param {(Entry | null)[]} rows */
-function drawJumps(rows) {
+/** Jumps to one place share a lane, and shorter ones get the inner lanes. A row of null is a gap.
+ * @param {(Entry | null)[]} rows */
+function layOutJumps(rows) {
   const places = new Map(rows.map((entry, place) => [entry?.address, place]));
-  const jumps = rows
-    .map((entry, from) => [from, places.get(entry?.target ?? -1) ?? from])
-    .filter(([from, to]) => from !== to)
-    .sort((a, b) => Math.abs(a[0] - a[1]) - Math.abs(b[0] - b[1]));
-  const lanesTaken = new Uint8Array(rows.length);
-  const laid = jumps.map(([from, to]) => {
-    const passed = lanesTaken.subarray(Math.min(from, to), Math.max(from, to) + 1);
-    const lane = Math.min(
-      LANES - 1,
-      passed.reduce((most, count) => Math.max(most, count), 0),
-    );
-    passed.fill(lane + 1);
-    return { from, to, lane };
+  /** @type {Map<number, number[]>} */
+  const sources = new Map();
+  rows.forEach((entry, from) => {
+    const to = places.get(entry?.target ?? -1) ?? from;
+    if (to !== from) sources.set(to, [...(sources.get(to) ?? []), from]);
   });
-  const width = ARROW_WIDTH + LANE_WIDTH * lanesTaken.reduce((most, count) => Math.max(most, count), 0);
+  const spans = [...sources].map(([to, all]) => ({
+    to,
+    all,
+    first: Math.min(to, ...all),
+    last: Math.max(to, ...all),
+  }));
+  /** By row, a bit for each lane that is taken. */
+  const taken = new Uint8Array(rows.length);
+  return spans
+    .sort((a, b) => a.last - a.first - (b.last - b.first))
+    .flatMap(({ to, all, first, last }) => {
+      const busy = taken.subarray(first, last + 1).reduce((bits, more) => bits | more, 0);
+      let lane = 0;
+      while (lane < LANES - 1 && (busy >> lane) & 1) lane++;
+      for (let row = first; row <= last; row++) taken[row] |= 1 << lane;
+      return all.map((from) => ({ from, to, lane }));
+    });
+}
+
+/** @param {(Entry | null)[]} rows */
+function drawJumps(rows) {
+  const laid = layOutJumps(rows);
+  const width = ARROW_WIDTH + LANE_WIDTH * laid.reduce((most, { lane }) => Math.max(most, lane + 1), 0);
   const arrows = laid.map(({ from, to, lane }) => {
     const [y1, y2] = [(from + 0.5) * INSTRUCTION_HEIGHT + 2.5, (to + 0.5) * INSTRUCTION_HEIGHT - 1.5];
     const d = `M${width} ${y1}H${width - ARROW_WIDTH - lane * LANE_WIDTH + 0.5}V${y2}H${width}m-4 -3l4 3l-4 3`;

@@ -1,5 +1,6 @@
 // What can be chosen: all threads, the processes of one name, one process or one thread.
 import { amountsOf, profile } from "./data.js";
+import { grouped } from "./dom.js";
 
 /**
  * @typedef {object} Group
@@ -61,7 +62,8 @@ function allThreads() {
   const threads = [...profile.threads.keys()];
   let parts = partition(threads, ({ process }) => process).flatMap(namesakes);
   while (parts.length === 1) parts = parts[0].parts;
-  const label = threads.length > 1 ? `All ${threads.length} threads` : "All";
+  const label =
+    threads.length > 1 ? `All ${grouped(threads.length)} threads` : profile.threads[0]?.name || "All";
   return registered({ key: "", label, command: "", threads, parts });
 }
 

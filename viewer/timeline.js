@@ -1,10 +1,10 @@
 // The timeline's axis, and the range that is dragged on it.
 import { STATES } from "./activity.js";
 import { palette } from "./colours.js";
-import { amountsOf, profile } from "./data.js";
-import { actOnKey, byId, compact, duration, html, swatch } from "./dom.js";
+import { amountsOf, briefNameOf, profile } from "./data.js";
+import { actOnKey, byId, compact, duration, drawLegend, html } from "./dom.js";
 import { change, onChange, parseRange, rangeText, state, view } from "./state.js";
-import { groupOf } from "./threads.js";
+import { everyone, groupOf } from "./threads.js";
 import { hideTooltip, showTooltip } from "./tooltip.js";
 import { Tracks } from "./tracks.js";
 
@@ -56,6 +56,21 @@ function drawRange() {
   if (range) byId("range").style.cssText = `--from:${100 * from}%;--to:${100 * to}%`;
 }
 
+function drawStateLegend() {
+  const { states, takeovers } = tracks.activity(everyone);
+  const entries = [
+    ...STATES.filter((_, i) => states[i].some(Boolean)).map((name) => [
+      name,
+      name[0].toUpperCase() + name.slice(1),
+    ]),
+    ...(takeovers.some((id) => id >= 0) ? [["takeover", "Mostly in one rare function"]] : []),
+  ];
+  drawLegend(
+    byId("states"),
+    entries.map(([name, words]) => [palette[name], words]),
+  );
+}
+
 function drawTimeline() {
   if (!timelinePort.offsetWidth) return;
   tracks.measure(axisInView(), byId("ticks").clientWidth);
@@ -66,11 +81,7 @@ function drawTimeline() {
     ticks.push(html("span", { style: `left:${100 * placeOf(time)}%` }, seconds(time)));
   byId("ticks").replaceChildren(...ticks);
   tracks.draw();
-  const present = STATES.filter((_, i) => tracks.activity(groupOf(""))[i].some(Boolean));
-  const legend = present.map((name) =>
-    html("li", {}, swatch(palette[name]), name[0].toUpperCase() + name.slice(1)),
-  );
-  byId("states").replaceChildren(...(legend.length > 1 ? legend : []));
+  drawStateLegend();
   drawRange();
 }
 
@@ -79,8 +90,9 @@ function describeMoment(event) {
   const key = event.target instanceof HTMLElement ? event.target.dataset.track : undefined;
   if (key === undefined) return hideTooltip();
   const [group, time] = [groupOf(key), timeAt(event)];
-  const figures = tracks.activity(group).flatMap((columns, i) => {
-    const level = columns[Math.min(columns.length - 1, Math.floor(placeOf(time) * columns.length))];
+  const { states, takeovers } = tracks.activity(group);
+  const column = Math.min(takeovers.length - 1, Math.floor(placeOf(time) * takeovers.length));
+  const figures = states.flatMap(({ [column]: level }, i) => {
     if (!level) return [];
     const [term, text] = tracks.isTime
       ? [
@@ -92,6 +104,8 @@ function describeMoment(event) {
       : [profile.metrics[tracks.metric].unit, `${compact(Math.round(level))} a second`];
     return [html("dt", {}, term), html("dd", {}, text)];
   });
+  if (takeovers[column] >= 0)
+    figures.push(html("dt", {}, "mostly in"), html("dd", {}, briefNameOf(takeovers[column])));
   const command = html("p", { class: "faint signature" }, group.command);
   const heading = html("h3", {}, `${group.label} at ${seconds(time)}`);
   showTooltip([heading, command, html("dl", {}, ...figures)], event.clientX, event.clientY);
@@ -155,7 +169,11 @@ export function startTimeline() {
   onChange((changed) => {
     byId("timeline-pane").hidden = amountsOf(view.scope.metric).samples.latest < 0;
     if (tracks.metric !== view.scope.metric) tracks = new Tracks(view.scope.metric);
-    if (changed("metric", "thread", "axis", "theme", "full")) drawTimeline();
+    if (
+      changed("metric", "thread", "axis", "search", "theme", "full") ||
+      (changed("matches") && !changed("time"))
+    )
+      drawTimeline();
     else if (changed("time")) drawRange();
   });
 }

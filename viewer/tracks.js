@@ -1,5 +1,5 @@
 // The timeline's tracks: one for all threads, and under it those of programs, processes and threads.
-import { STATES, activityOf, peakOf, stateAt } from "./activity.js";
+import { STATES, partOf, peakOf, stateAt, statesOf, takeoversOf } from "./activity.js";
 import { palette } from "./colours.js";
 import { amountsOf, profile } from "./data.js";
 import { byId, compact, freshPen, html } from "./dom.js";
@@ -29,7 +29,7 @@ export class Tracks {
     /** @type {import("./tree.js").Range} */
     this.axis = [0, 1];
     this.width = 0;
-    /** @type {Map<Group, Float32Array[]>} */
+    /** @type {Map<Group, {states: Float32Array[], takeovers: Int32Array}>} */
     this.activities = new Map();
   }
 
@@ -40,24 +40,44 @@ export class Tracks {
   }
 
   /** @param {Group} group */
+  spanOf({ threads }) {
+    return {
+      metric: this.metric,
+      threads,
+      axis: this.axis,
+      count: Math.max(1, Math.floor(this.width / COLUMN_WIDTH)),
+    };
+  }
+
+  /** @param {Group} group */
   activity(group) {
-    const columns = Math.max(1, Math.floor(this.width / COLUMN_WIDTH));
-    const known = this.activities.get(group) ?? activityOf(this.metric, group.threads, this.axis, columns);
+    const span = this.spanOf(group);
+    const known = this.activities.get(group) ?? { states: statesOf(span), takeovers: takeoversOf(span) };
     this.activities.set(group, known);
     return known;
   }
 
+  /** The part of a track whose stacks match the search. @param {Group} group */
+  matched(group) {
+    const [above, { rowOf }] = [view.matches?.above, view.scope.tree];
+    return above ? partOf(this.spanOf(group), (context) => above[rowOf[context]]) : [];
+  }
+
   /** What the full height of a track stands for. @param {Group} group */
   scaleOf(group) {
-    if (!this.isTime) return peakOf(this.activity(everyone)) || 1;
-    return Math.max(1, Math.min(group.threads.length, Math.ceil(peakOf(this.activity(group)) - PEAK_NOISE)));
+    if (!this.isTime) return peakOf(this.activity(everyone).states) || 1;
+    return Math.max(
+      1,
+      Math.min(group.threads.length, Math.ceil(peakOf(this.activity(group).states) - PEAK_NOISE)),
+    );
   }
 
   /** @type {(group: Group, height: number) => HTMLElement} */
   plot(group, height) {
     const canvas = /** @type {HTMLCanvasElement} */ (html("canvas", { "data-track": group.key }));
     const pen = freshPen(canvas, this.width, height);
-    const [running, runnable, waiting] = this.activity(group);
+    const [{ states, takeovers }, matched] = [this.activity(group), this.matched(group)];
+    const [running, runnable, waiting] = states;
     const [step, unit] = [this.width / running.length, (height - 2) / this.scaleOf(group)];
     /** @type {(colour: string, level: (column: number) => number) => void} */
     const fill = (colour, level) => {
@@ -71,6 +91,8 @@ export class Tracks {
     fill(palette.waiting, (i) => waiting[i] && Infinity);
     fill(palette.runnable, (i) => runnable[i] && running[i] + runnable[i]);
     fill(palette.running, (i) => running[i]);
+    fill(palette.takeover, (i) => (takeovers[i] < 0 ? 0 : running[i]));
+    fill(palette.mark, (i) => matched[i]);
     return canvas;
   }
 

@@ -1,6 +1,7 @@
 #include "formats/listing.h"
 
 #include "base/reserve.h"
+#include "profile/short_names.h"
 #include "symbols/disassemble.h"
 #include "symbols/names.h"
 
@@ -109,7 +110,8 @@ static void add_instruction(struct module_code *module, struct ts_listing *listi
     if ((jumps || calls) && (!ts_range_holds(listing->range, decoded.destination) ||
                              (calls && decoded.destination == listing->range.start))) {
         g_autofree char *name = ts_name_at(module->binary, &module->code, decoded.destination).text;
-        named = g_strdup_printf("%s <%s>", line->text, name);
+        g_autofree char *brief = ts_brief_name(name);
+        named = g_strdup_printf("%s <%s>", line->text, brief);
     }
     listed.text = ts_printable(named ? named : line->text);
     g_array_append_val(listing->instructions, listed);

@@ -214,21 +214,25 @@ class Page:
             self.choose("#thread", words)
             self.assertEqual(self.texts("#summary")[0].split()[0], total)
 
-    def test_a_stall_shows_in_the_timeline_and_a_drag_chooses_it(self):
+    def test_stalls_show_in_the_timeline_and_a_drag_chooses_one(self):
         def frames(tick):
-            return ["main", "fsync", "[waiting]"] if 600 <= tick < 620 else ["main", "serve"]
+            return {10: ["main", "rehash"], 30: ["main", "fsync", "[waiting]"]}.get(tick // 200, ["main", "serve"])
 
-        self.show(perf_script(("d", 1, 1, tick / 100, "cpu-clock", 10**7, frames(tick)) for tick in range(1001)))
+        self.show(perf_script(("d", 1, 1, tick / 1000, "cpu-clock", 10**6, frames(tick)) for tick in range(10000)))
         row = self.colours("#overall canvas", 20)
-        stalled = [x / len(row) for x, (red, _, blue, _) in enumerate(row) if blue > red]
-        self.assertTrue(0.595 < min(stalled) < 0.605 and 0.615 < max(stalled) < 0.625, stalled)
-        self.assertEqual(self.texts("#states li"), ["Running", "Waiting"])
+        for start, shows in (0.6, lambda red, blue: blue > red), (0.2, lambda red, blue: blue < red < 200):
+            places = [x / len(row) for x, (red, _, blue, _) in enumerate(row) if shows(red, blue)]
+            self.assertAlmostEqual(min(places), start, delta=0.004)
+            self.assertAlmostEqual(max(places), start + 0.02, delta=0.004)
+        self.assertEqual(self.texts("#states li"), ["Running", "Waiting", "Mostly in one rare function"])
+        self.browser.point("#overall canvas", 0.21)
+        self.assertEqual(self.tooltip()[1:], ["100%", "rehash"])
         self.browser.drag("#overall canvas", 0.605, 0.615)
         self.assertRegex(self.address(), r"^time=6\.0\d*,6\.1\d*$")
         self.browser.open(self.page, self.address())
         self.assertEqual((self.frame(0.5, 2)[:2], len(self.names())), (["fsync", "100%"], 3))
         self.click("#clear-range")
-        self.assertEqual(self.frame(0.5, 2)[:2], ["serve", "98.0%"])
+        self.assertEqual(self.frame(0.5, 2)[:2], ["serve", "96.0%"])
 
     def test_a_function_that_is_both_inlined_and_called_is_one_inverted_frame(self):
         self.show({("main", "a", "both_[i]"): 3, ("main", "both"): 3, ("main", "other"): 4}, "inverted=1")
