@@ -54,7 +54,7 @@ static void print_remark(const struct ts_printer *printer, const char *text, con
     fprintf(printer->out, "%s\n", printer->colours->plain);
 }
 
-static void print_line(const struct ts_printer *printer, const struct ts_source *source,
+static void print_line(const struct ts_printer *printer, const struct ts_source_text *source,
                        uint64_t number, const struct ts_spot *spot)
 {
     bool has_text = source->lines && number <= source->lines->len;
@@ -71,7 +71,8 @@ static void print_file(struct annotator *annotator, struct spots *spots)
 {
     const struct ts_printer *printer = &annotator->printer;
     const char *file = spots->at->file;
-    const struct ts_source *source = ts_source_of(annotator->sources, file, spots->at->location);
+    const struct ts_source_text *source =
+        ts_source_of(annotator->sources, file, spots->at->location);
     print_remark(printer, *file ? file : "(unknown file)",
                  !source->lines     ? " (not read; --source DIR says where it is)"
                  : source->is_newer ? " (changed since the run)"

@@ -111,7 +111,7 @@ static struct member_name name_of(uint32_t number)
 static void add_excerpt(struct gathering *gathering, const struct ts_profile_frame *frame,
                         uint32_t location)
 {
-    const struct ts_source *source = ts_source_of(gathering->sources, frame->file, location);
+    const struct ts_source_text *source = ts_source_of(gathering->sources, frame->file, location);
     uint32_t number = ts_intern_find_bytes(&gathering->contents->files.table, &frame->file,
                                            sizeof frame->file, sizeof frame->file);
     if (!source->lines || number == TS_NONE)

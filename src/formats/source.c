@@ -31,7 +31,7 @@ struct ts_sources {
     const struct ts_profile *profile;
     const struct ts_write_options *options;
     GPtrArray *trusted; /* Real paths of folders, each ending in "/". */
-    GHashTable *files;  /* struct ts_source, by the interned path. */
+    GHashTable *files;  /* struct ts_source_text, by the interned path. */
     struct opened_module *modules;
     size_t bytes_read;
 };
@@ -45,7 +45,7 @@ static void trust(struct ts_sources *sources, const char *folder)
 
 static void destroy_source(void *data)
 {
-    struct ts_source *source = data;
+    struct ts_source_text *source = data;
     g_clear_pointer(&source->lines, g_ptr_array_unref);
     g_free(source);
 }
@@ -143,7 +143,7 @@ static char *printable_line(const char *text, size_t length)
 }
 
 static bool try_path(struct ts_sources *sources, const char *path, const char *file,
-                     uint32_t location, struct ts_source *out)
+                     uint32_t location, struct ts_source_text *out)
 {
     g_autofree char *real = realpath(path, NULL);
     g_autofree char *text = NULL;
@@ -169,7 +169,7 @@ static bool try_path(struct ts_sources *sources, const char *path, const char *f
 /* A folder that the user names may hold a tree that was built elsewhere, so ever shorter endings of
  * the path are tried in it. */
 static void find_source(struct ts_sources *sources, const char *file, uint32_t location,
-                        struct ts_source *out)
+                        struct ts_source_text *out)
 {
     const struct ts_write_options *options = sources->options;
     for (const char *rest = file; rest; rest = strchr(rest + 1, '/'))
@@ -184,12 +184,12 @@ static void find_source(struct ts_sources *sources, const char *file, uint32_t l
         try_path(sources, file, file, location, out);
 }
 
-const struct ts_source *ts_source_of(struct ts_sources *sources, const char *file,
-                                     uint32_t location)
+const struct ts_source_text *ts_source_of(struct ts_sources *sources, const char *file,
+                                          uint32_t location)
 {
-    struct ts_source *source = g_hash_table_lookup(sources->files, file);
+    struct ts_source_text *source = g_hash_table_lookup(sources->files, file);
     if (!source) {
-        source = g_new0(struct ts_source, 1);
+        source = g_new0(struct ts_source_text, 1);
         g_hash_table_insert(sources->files, (void *)file, source);
         if (*file && strlen(file) < PATH_MAX && !sources->options->no_source)
             find_source(sources, file, location, source);

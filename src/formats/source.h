@@ -9,7 +9,7 @@
 
 #include "formats/options.h"
 
-struct ts_source {
+struct ts_source_text {
     GPtrArray
         *lines;    /* Printable, with spaces for tabs. Line 1 is first. NULL if it was not read. */
     bool is_newer; /* It was changed after the run, so its lines may have moved. */
@@ -26,8 +26,8 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(ts_sources, ts_sources_destroy)
 
 /* The source of `file`, which is one of the frames' at `location`. It lasts as long as `sources`.
  */
-const struct ts_source *ts_source_of(struct ts_sources *sources, const char *file,
-                                     uint32_t location);
+const struct ts_source_text *ts_source_of(struct ts_sources *sources, const char *file,
+                                          uint32_t location);
 
 /* A module's file, opened once, or NULL, with the reason in `*why`. `why` may be NULL. */
 const struct ts_binary *ts_sources_binary(struct ts_sources *sources, uint32_t module,
