@@ -4,7 +4,6 @@
 #include <bpf/libbpf.h>
 #include <elf.h>
 #include <sys/resource.h>
-#include <unistd.h>
 
 struct bpf_object *ts_bpf_open(const struct ts_bpf_image *image, GError **error)
 {
@@ -30,11 +29,9 @@ bool ts_bpf_load(struct bpf_object *object, GError **error)
     if (!cause)
         return true;
     if (cause == EPERM)
-        return ts_fail(error, "BPF needs root, or CAP_BPF and CAP_PERFMON");
+        return ts_fail(error, TS_BPF_NEEDS_PRIVILEGE);
     if (cause == ENOSYS)
         return ts_fail(error, "this kernel has no BPF (CONFIG_BPF_SYSCALL)");
-    if (access("/sys/kernel/btf/vmlinux", R_OK))
-        return ts_fail(error, "BPF needs /sys/kernel/btf/vmlinux (CONFIG_DEBUG_INFO_BTF)");
     return ts_fail(error,
                    "the kernel refused the BPF program, which needs Linux 5.18 (%s; set "
                    "TRUESTACK_BPF_LOG=1 to see why)",

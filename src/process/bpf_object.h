@@ -12,6 +12,8 @@ struct ts_bpf_image {
     uint8_t bytes[];
 };
 
+#define TS_BPF_NEEDS_PRIVILEGE "BPF needs root, or CAP_BPF and CAP_PERFMON"
+
 /* Each error says why BPF cannot be used, in a clause such as "BPF needs ...". */
 struct bpf_object *ts_bpf_open(const struct ts_bpf_image *image, GError **error);
 bool ts_bpf_load(struct bpf_object *object, GError **error);

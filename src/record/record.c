@@ -1,6 +1,7 @@
 /* Finds out what the machine allows, and sets a recording up. */
 #include "record/record.h"
 
+#include "process/bpf_object.h"
 #include "record/session.h"
 #include "record/sources/bpf.h"
 #include "record/sources/copies.h"
@@ -48,11 +49,14 @@ static bool make_plan(struct setup *setup, GError **error)
         setup->perf_refusal = cause ? ts_perf_refusal(&events->items[i], cause) : NULL;
     }
     g_autoptr(GError) bpf_refusal = NULL;
-    if (!setup->perf_refusal && ts_policy_wants_bpf(&setup->options))
+    bool kernel = !ts_copy_events_probe(&events->items[0], true);
+    if (!kernel)
+        (void)ts_fail(&bpf_refusal, TS_BPF_NEEDS_PRIVILEGE);
+    else if (!setup->perf_refusal && ts_policy_wants_bpf(&setup->options))
         setup->bpf = ts_bpf_program_load(&setup->options, events, &recorder->cpus, &bpf_refusal);
     struct ts_abilities abilities = {.bpf_refusal = bpf_refusal ? bpf_refusal->message : NULL,
                                      .perf_refusal = setup->perf_refusal,
-                                     .kernel = !ts_copy_events_probe(&events->items[0], true),
+                                     .kernel = kernel,
                                      .is_hybrid = recorder->cpus.is_hybrid};
     if (!ts_policy_choose(&setup->options, events, &abilities, &recorder->plan, error))
         return false;

@@ -1,8 +1,11 @@
 /* The choice of sources, and what it goes by. */
 #include "support/unit.h"
 
+#include "record/kernel_fields.h"
 #include "record/policy.h"
 #include "record/profiles.h"
+
+#include <bpf/btf.h>
 
 static const struct ts_abilities as_root = {.kernel = true};
 static const struct ts_abilities old_kernel = {.bpf_refusal = "no BTF", .kernel = true};
@@ -35,6 +38,28 @@ static const char *choice(struct ts_record_options options, const char *event_li
 
 #define CHOICE(events, abilities, ...)                                                             \
     choice((struct ts_record_options){__VA_ARGS__}, events, abilities)
+
+TEST(fields_are_found_through_nameless_and_named_members)
+{
+    enum { INT = 1, BITS, EITHER };
+    struct btf *types = btf__new_empty();
+    btf__add_int(types, "int", 4, 0);
+    btf__add_struct(types, "bits", 8);
+    btf__add_field(types, "whole", INT, 0, 0);
+    btf__add_field(types, "one", INT, 35, 1);
+    btf__add_union(types, NULL, 8);
+    btf__add_field(types, "inner", BITS, 0, 0);
+    btf__add_struct(types, "outer", 32);
+    btf__add_field(types, "inner_not", INT, 0, 0);
+    btf__add_field(types, NULL, EITHER, 64, 0);
+    uint32_t size, offsets[4];
+    const void *bytes = btf__raw_data(types, &size);
+    g_autoptr(GBytes) btf = g_bytes_new(bytes, size);
+    btf__free(types);
+    static const char *const paths[] = {"outer.inner.one", "outer.inner", "outer.one", "out.inner"};
+    ts_find_kernel_fields(btf, paths, G_N_ELEMENTS(paths), offsets);
+    assert_memory_equal(offsets, ((uint32_t[]){99, 64, TS_NO_FIELD, TS_NO_FIELD}), sizeof offsets);
+}
 
 TEST(the_default_is_the_best_that_is_permitted)
 {
@@ -143,6 +168,7 @@ TEST(the_time_goes_before_a_file_s_ending)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(fields_are_found_through_nameless_and_named_members),
         cmocka_unit_test(the_default_is_the_best_that_is_permitted),
         cmocka_unit_test(a_way_that_is_asked_for_is_used_alone_or_refused),
         cmocka_unit_test(a_whole_machine_is_never_traced),

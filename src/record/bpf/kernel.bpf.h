@@ -1,5 +1,4 @@
-/* The fields of the kernel's structures that the program reads, and what differs between machines.
- * libbpf finds the fields' offsets in the running kernel's BTF. */
+/* How the program reads the kernel's memory and the thread's, and what differs between machines. */
 #pragma once
 
 #include "record/bpf/messages.h"
@@ -7,60 +6,37 @@
 #include <linux/bpf.h>
 #include <stdbool.h>
 
-#include <bpf/bpf_core_read.h>
 #include <bpf/bpf_helpers.h>
 
-#define RELOCATED __attribute__((preserve_access_index))
+const volatile struct ts_bpf_settings settings;
 
-struct ns_common {
-    unsigned inum;
-} RELOCATED;
+/* The kernel's structures are named by their addresses. A field that cannot be read is 0. */
+static __always_inline __u64 field_address(__u64 structure, enum ts_bpf_field field)
+{
+    return structure + settings.fields[field] / 8;
+}
 
-struct pid_namespace {
-    struct ns_common ns;
-} RELOCATED;
+static __always_inline __u64 long_field(__u64 structure, enum ts_bpf_field field)
+{
+    __u64 value;
+    bpf_probe_read_kernel(&value, sizeof value, (const void *)field_address(structure, field));
+    return value;
+}
 
-struct upid {
-    int nr;
-    struct pid_namespace *ns;
-};
+static __always_inline __u32 int_field(__u64 structure, enum ts_bpf_field field)
+{
+    return (__u32)long_field(structure, field);
+}
 
-struct pid {
-    unsigned level;
-    struct upid numbers[1];
-} RELOCATED;
+static __always_inline bool bit_field(__u64 structure, enum ts_bpf_field field)
+{
+    return long_field(structure, field) >> settings.fields[field] % 8 & 1;
+}
 
-struct mm_struct {
-    unsigned long start_stack;
-} RELOCATED;
-
-struct vm_area_struct {
-    unsigned long vm_start, vm_end;
-} RELOCATED;
-
-#ifdef __TARGET_ARCH_x86
-struct thread_struct {
-    unsigned long fsbase;
-} RELOCATED;
-#else
-struct thread_struct {
-    struct {
-        unsigned long tp_value;
-    } uw;
-    unsigned vl[2];
-} RELOCATED;
-#endif
-
-struct task_struct {
-    unsigned __state, flags;
-    int pid, tgid;
-    unsigned in_execve : 1;
-    struct mm_struct *mm;
-    struct task_struct *group_leader;
-    struct pid *thread_pid;
-    unsigned long sas_ss_sp, sas_ss_size;
-    struct thread_struct thread;
-} RELOCATED;
+static __always_inline __u64 own_field(enum ts_bpf_field field)
+{
+    return long_field(bpf_get_current_task(), field);
+}
 
 enum { PF_IO_WORKER = 0x10, PF_KTHREAD = 0x200000 };
 
@@ -83,17 +59,6 @@ static __always_inline __u64 stack_pointer(const __u64 *registers)
 {
     return registers[TS_BPF_SP];
 }
-
-static __always_inline __u64 thread_pointer(const struct task_struct *task)
-{
-    return task->thread.fsbase;
-}
-
-static __always_inline __u64 vector_bytes(const struct task_struct *task)
-{
-    (void)task;
-    return 0;
-}
 #else
 enum { REGISTER_NARROW_SP = 13, REGISTER_GOROUTINE = 28 };
 enum { TLS_GOROUTINE = 16, RED_ZONE = 0, CONTEXT_SP = 432 };
@@ -108,16 +73,6 @@ static __always_inline __u64 stack_pointer(const __u64 *registers)
 {
     return ts_bpf_is_narrow(registers[TS_BPF_STATUS]) ? (__u32)registers[REGISTER_NARROW_SP]
                                                       : registers[TS_BPF_SP];
-}
-
-static __always_inline __u64 thread_pointer(const struct task_struct *task)
-{
-    return task->thread.uw.tp_value;
-}
-
-static __always_inline __u64 vector_bytes(const struct task_struct *task)
-{
-    return bpf_core_field_exists(task->thread.vl) ? task->thread.vl[0] : 0;
 }
 #endif
 

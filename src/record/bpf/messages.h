@@ -65,11 +65,35 @@ struct ts_bpf_piece {
 
 enum ts_bpf_scope { TS_BPF_PROCESSES, TS_BPF_CGROUP, TS_BPF_MACHINE };
 
+/* The fields of the kernel's structures that the program reads. */
+enum ts_bpf_field {
+    TS_TASK_STATE,
+    TS_TASK_FLAGS,
+    TS_TASK_TID,
+    TS_TASK_PID,
+    TS_TASK_IN_EXEC,
+    TS_TASK_MEMORY,
+    TS_TASK_LEADER,
+    TS_TASK_IDS,
+    TS_TASK_SIGNAL_STACK,
+    TS_TASK_SIGNAL_STACK_SIZE,
+    TS_TASK_THREAD_POINTER,
+    TS_MEMORY_FIRST_SP,
+    TS_AREA_START,
+    TS_AREA_END,
+    TS_IDS_LEVEL,
+    TS_IDS_NUMBERS,
+    TS_NAMESPACE_INODE,
+    TS_TASK_VECTOR_BYTES, /* The only one that a kernel may lack. */
+    TS_BPF_FIELDS,
+};
+
 /* Fixed before the program is loaded, so that the verifier leaves out what is not needed. */
 struct ts_bpf_settings {
     __u32 scope;
     __u32 pid_namespace; /* Its inode, or 0 for the first one. */
     __u64 ring_size;
+    __u32 fields[TS_BPF_FIELDS];  /* Their offsets in bits, or all ones. */
     __u64 periods[TS_BPF_EVENTS]; /* Of tracepoints, which the program counts by itself. */
 };
 

@@ -37,10 +37,15 @@ struct {
     __type(value, struct thread_memory);
 } threads SEC(".maps");
 
-static __always_inline struct thread_memory *memory_of(const struct task_struct *task)
+static __always_inline __u64 own_first_sp(void)
 {
-    __u32 place = (__u32)task->pid % THREAD_PLACES;
-    __u64 owner = task->mm->start_stack ^ (__u64)task->pid << 32;
+    return long_field(own_field(TS_TASK_MEMORY), TS_MEMORY_FIRST_SP);
+}
+
+static __always_inline struct thread_memory *own_memory(void)
+{
+    __u32 tid = (__u32)bpf_get_current_pid_tgid(), place = tid % THREAD_PLACES;
+    __u64 owner = own_first_sp() ^ (__u64)tid << 32;
     struct thread_memory *memory = bpf_map_lookup_elem(&threads, &place);
     if (memory && memory->owner != owner)
         *memory = (struct thread_memory){.owner = owner};
@@ -61,42 +66,42 @@ __noinline int add_range(struct plan *plan, __u64 start, __u64 end)
     return 0;
 }
 
-static long note_mapping(struct task_struct *task, struct vm_area_struct *area, struct range *out)
+static long note_mapping(void *task, void *area, struct range *out)
 {
     (void)task;
-    *out = (struct range){area->vm_start, area->vm_end};
+    *out = (struct range){long_field((__u64)area, TS_AREA_START),
+                          long_field((__u64)area, TS_AREA_END)};
     return 0;
 }
 
 /* The main thread's frames end at argc, and those of the C library's threads below their thread
  * pointer. Linux keeps 128 MB free below the first. 0 unless sp is plainly on one of the two. */
-static __always_inline __u64 evident_stack_end(const struct task_struct *task, __u64 sp)
+__noinline long evident_stack_end(__u64 sp)
 {
     enum { MAIN_STACK_ROOM = 128 << 20, SURELY_OWN_STACK = 64 << 10 };
-    __u64 first_sp = task->mm->start_stack, tls = thread_pointer(task);
+    __u64 first_sp = own_first_sp(), tls = own_field(TS_TASK_THREAD_POINTER);
+    __u64 ids = bpf_get_current_pid_tgid();
     if (first_sp - sp < MAIN_STACK_ROOM)
         return first_sp + sizeof(__u64);
-    return task->pid != task->tgid && tls - sp < SURELY_OWN_STACK ? tls : 0;
+    return (__u32)ids != ids >> 32 && tls - sp < SURELY_OWN_STACK ? tls : 0;
 }
 
 /* Adds the stack from `sp` to its end, which is at `known_end` unless that is 0. */
 __noinline int add_stack(struct plan *plan, __u64 sp, __u64 known_end)
 {
-    struct task_struct *task = bpf_get_current_task_btf();
-    struct thread_memory *memory = memory_of(task);
-    __u64 end = known_end ?: evident_stack_end(task, sp);
-    if (!plan || !memory)
-        return 0;
+    __u64 end = known_end ?: (__u64)evident_stack_end(sp);
     if (end)
         return add_range(plan, sp - RED_ZONE, end);
-
+    struct thread_memory *memory = own_memory();
+    if (!plan || !memory)
+        return 0;
     struct range mapping = memory->mapping;
     if (!holds(mapping, sp)) {
         mapping = (struct range){0, ~0ULL}; /* The kernel does not tell while mappings change. */
-        if (bpf_find_vma(task, sp, note_mapping, &mapping, 0) == 0)
+        if (bpf_find_vma(bpf_get_current_task_btf(), sp, note_mapping, &mapping, 0) == 0)
             memory->mapping = mapping;
     }
-    __u64 first_sp = task->mm->start_stack, tls = thread_pointer(task);
+    __u64 first_sp = own_first_sp(), tls = own_field(TS_TASK_THREAD_POINTER);
     if (mapping.start && holds((struct range){sp, mapping.end}, first_sp)) {
         end = first_sp + sizeof(__u64);
     } else if (mapping.start && holds((struct range){sp, mapping.end}, tls)) {
@@ -178,8 +183,7 @@ __noinline int add_goroutine(struct plan *plan, __u64 m, __u32 index, __u64 sp)
     if (is_current && !is_system)
         add_stack(plan, sp, goroutine.stack.end);
     else if (is_current)
-        add_stack(plan, sp,
-                  evident_stack_end(bpf_get_current_task_btf(), sp) ?: goroutine.stack.end);
+        add_stack(plan, sp, (__u64)evident_stack_end(sp) ?: goroutine.stack.end);
     else if (!is_system) /* A call into the vDSO leaves its stack without saving sp. */
         add_range(plan,
                   goroutine.stack.end - goroutine.stack.start > SMALL_STACK &&
@@ -212,7 +216,7 @@ __noinline int add_go_stacks(struct plan *plan, __u64 sp, __u64 g)
         add_stack(plan, sp, goroutine.stack.end);
         return true;
     }
-    __u64 slot = thread_pointer(bpf_get_current_task_btf()) + TLS_GOROUTINE;
+    __u64 slot = own_field(TS_TASK_THREAD_POINTER) + TLS_GOROUTINE;
     if (!search.m && may_be_pointer(slot))
         search.m = (__u64)go_thread_of(user_word(slot));
     if (!search.m)
@@ -280,9 +284,10 @@ __noinline int choose_ranges(struct plan *plan, const struct registers *register
 {
     if (!plan || !registers)
         return 0;
-    const struct task_struct *task = bpf_get_current_task_btf();
     __u64 sp = stack_pointer(registers->words);
-    struct range signal_stack = {task->sas_ss_sp, task->sas_ss_sp + task->sas_ss_size};
+    struct range signal_stack = {own_field(TS_TASK_SIGNAL_STACK),
+                                 own_field(TS_TASK_SIGNAL_STACK_SIZE)};
+    signal_stack.end += signal_stack.start;
     if (holds(signal_stack, sp)) {
         add_stack(plan, sp, signal_stack.end);
         sp = (__u64)interrupted_sp(signal_stack.start, signal_stack.end);

@@ -5,8 +5,6 @@
 /* The helpers that read memory are open only to programs whose licence the GPL admits. */
 char licence[] SEC("license") = "Dual MIT/GPL";
 
-const volatile struct ts_bpf_settings settings;
-
 struct {
     __uint(type, BPF_MAP_TYPE_RINGBUF);
 } ring SEC(".maps");
@@ -28,33 +26,33 @@ struct {
 /* Whom we follow. */
 
 /* A struct pid's number in the recorder's PID namespace, or 0 if it has none there. */
-__noinline int id_in_namespace(__u64 address)
+__noinline int id_in_namespace(__u64 ids)
 {
     enum { DEEPEST_NESTING = 8 };
-    const struct pid *pid = (const struct pid *)address;
-    unsigned deepest = BPF_CORE_READ(pid, level);
-    const struct upid *numbers = __builtin_preserve_access_index(&pid->numbers[0]);
+    __u64 numbers = field_address(ids, TS_IDS_NUMBERS);
+    unsigned deepest = int_field(ids, TS_IDS_LEVEL);
     for (unsigned level = 1; level <= deepest && level < DEEPEST_NESTING; level++) {
-        struct upid number;
-        bpf_probe_read_kernel(&number, sizeof number, numbers + level);
-        const struct pid_namespace *space = number.ns;
-        if (BPF_CORE_READ(space, ns.inum) == settings.pid_namespace)
-            return number.nr;
+        struct {
+            int id;
+            __u64 space;
+        } number; /* A struct upid. */
+        bpf_probe_read_kernel(&number, sizeof number, (void *)(numbers + level * sizeof number));
+        if (int_field(number.space, TS_NAMESPACE_INODE) == settings.pid_namespace)
+            return number.id;
     }
     return 0;
 }
 
-static __always_inline __u32 thread_id(const struct task_struct *task)
+static __always_inline __u32 thread_id(__u64 task)
 {
-    return settings.pid_namespace ? id_in_namespace((__u64)BPF_CORE_READ(task, thread_pid))
-                                  : BPF_CORE_READ(task, pid);
+    return settings.pid_namespace ? (__u32)id_in_namespace(long_field(task, TS_TASK_IDS))
+                                  : int_field(task, TS_TASK_TID);
 }
 
-static __always_inline __u32 process_id(const struct task_struct *task)
+static __always_inline __u32 process_id(__u64 task)
 {
-    return settings.pid_namespace
-               ? id_in_namespace((__u64)BPF_CORE_READ(task, group_leader, thread_pid))
-               : BPF_CORE_READ(task, tgid);
+    return settings.pid_namespace ? thread_id(long_field(task, TS_TASK_LEADER))
+                                  : int_field(task, TS_TASK_PID);
 }
 
 static __always_inline __u64 *word_of(__u32 pid)
@@ -76,7 +74,7 @@ static __always_inline void set_followed(__u32 pid, bool followed)
 /* The id of the running process if we follow it, or 0. */
 __noinline int followed_process(void)
 {
-    __u32 pid = process_id(bpf_get_current_task_btf());
+    __u32 pid = process_id(bpf_get_current_task());
     if (settings.scope == TS_BPF_CGROUP && pid) {
         bool inside = bpf_current_task_under_cgroup(&cgroup, 0) == 1;
         __u64 bit = 1ULL << pid % 64;
@@ -92,7 +90,7 @@ __noinline int followed_process(void)
 SEC("raw_tp/sched_process_fork")
 int on_fork(struct bpf_raw_tracepoint_args *context)
 {
-    const struct task_struct *child = (const struct task_struct *)context->args[1];
+    __u64 child = context->args[1];
     __u32 pid = process_id(child);
     if (pid && pid == thread_id(child))
         set_followed(pid, followed_process());
@@ -222,7 +220,7 @@ __noinline int limit_plan(struct plan *plan)
 
 __noinline int wants_copy(struct ts_bpf_moment *moment)
 {
-    struct thread_memory *memory = memory_of(bpf_get_current_task_btf());
+    struct thread_memory *memory = own_memory();
     if (!moment || !memory)
         return false;
     if (moment->head.cause == TS_BPF_SWITCH ? affords_copy(memory, moment->depth, moment->time)
@@ -233,19 +231,18 @@ __noinline int wants_copy(struct ts_bpf_moment *moment)
 }
 
 /* During exec, the registers are still those of the program whose memory has gone. */
-static __always_inline bool has_user_stack(struct task_struct *task, __u64 sp)
+static __always_inline bool has_user_stack(__u64 sp)
 {
     __u8 byte;
-    if (!task->mm || task->flags & (PF_KTHREAD | PF_IO_WORKER))
+    if (!own_field(TS_TASK_MEMORY) || own_field(TS_TASK_FLAGS) & (PF_KTHREAD | PF_IO_WORKER))
         return false;
-    return !BPF_CORE_READ_BITFIELD_PROBED(task, in_execve) ||
+    return !bit_field(bpf_get_current_task(), TS_TASK_IN_EXEC) ||
            !bpf_probe_read_user(&byte, sizeof byte, (const void *)sp);
 }
 
 /* Sends all of a sample but its kernel frames and its end. False if it is to have neither. */
 __noinline int begin_sample(struct ts_bpf_moment *moment)
 {
-    struct task_struct *task = bpf_get_current_task_btf();
     struct plan plan = {0};
     struct ts_bpf_begin *begin = bpf_ringbuf_reserve(&ring, sizeof *begin, 0);
     if (!begin || !moment) {
@@ -256,9 +253,10 @@ __noinline int begin_sample(struct ts_bpf_moment *moment)
         return false;
     }
     bpf_probe_read_kernel(begin->registers, TS_BPF_USED_REGISTERS * sizeof(__u64),
-                          (const void *)bpf_task_pt_regs(task));
-    begin->vector_bytes = vector_bytes(task);
-    if (has_user_stack(task, stack_pointer(begin->registers)))
+                          (const void *)bpf_task_pt_regs(bpf_get_current_task_btf()));
+    begin->vector_bytes =
+        settings.fields[TS_TASK_VECTOR_BYTES] == ~0U ? 0 : (__u32)own_field(TS_TASK_VECTOR_BYTES);
+    if (has_user_stack(stack_pointer(begin->registers)))
         choose_ranges(&plan, (const struct registers *)begin->registers);
     else
         plan.flags = TS_BPF_NO_USER_STACK;
@@ -293,8 +291,7 @@ static __always_inline void send_kernel_chain(void *context, struct ts_bpf_head 
 static __always_inline void take_sample(void *context, __u32 pid, enum ts_bpf_cause cause,
                                         __u16 event, __u16 flags)
 {
-    struct ts_bpf_moment moment =
-        moment_of(TS_BPF_BEGIN, pid, thread_id(bpf_get_current_task_btf()));
+    struct ts_bpf_moment moment = moment_of(TS_BPF_BEGIN, pid, thread_id(bpf_get_current_task()));
     moment.head.cause = cause;
     moment.event = event;
     moment.flags = flags;
@@ -331,7 +328,7 @@ int on_tracepoint(void *context)
     return 1; /* 0 would hide the hit from every other user of perf. */
 }
 
-static __always_inline void tell_of(const struct task_struct *task, enum ts_bpf_kind kind)
+static __always_inline void tell_of(__u64 task, enum ts_bpf_kind kind)
 {
     __u32 pid = process_id(task);
     if (!is_followed(pid))
@@ -343,18 +340,17 @@ static __always_inline void tell_of(const struct task_struct *task, enum ts_bpf_
 SEC("raw_tp/sched_switch")
 int on_switch(struct bpf_raw_tracepoint_args *context)
 {
-    const struct task_struct *task = bpf_get_current_task_btf();
-    bool preempted = (__u8)context->args[0] || !task->__state;
+    bool preempted = (__u8)context->args[0] || !(__u32)own_field(TS_TASK_STATE);
     __u32 pid = followed_process();
     if (pid)
         take_sample(context, pid, TS_BPF_SWITCH, 0, preempted ? TS_BPF_PREEMPTED : 0);
-    tell_of((const struct task_struct *)context->args[2], TS_BPF_SWITCHED_IN);
+    tell_of(context->args[2], TS_BPF_SWITCHED_IN);
     return 0;
 }
 
 SEC("raw_tp/sched_wakeup")
 int on_wakeup(struct bpf_raw_tracepoint_args *context)
 {
-    tell_of((const struct task_struct *)context->args[0], TS_BPF_WOKEN);
+    tell_of(context->args[0], TS_BPF_WOKEN);
     return 0;
 }

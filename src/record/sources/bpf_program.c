@@ -1,6 +1,7 @@
 #include "record/sources/bpf_program.h"
 
 #include "process/bpf_object.h"
+#include "record/kernel_fields.h"
 
 #include <bpf/bpf.h>
 #include <bpf/libbpf.h>
@@ -20,6 +21,42 @@ static uint32_t pid_namespace(void)
     static const ino_t FIRST_NAMESPACE = 0xeffffffc;
     struct stat own;
     return stat("/proc/self/ns/pid", &own) || own.st_ino == FIRST_NAMESPACE ? 0 : own.st_ino;
+}
+
+static bool find_fields(struct ts_bpf_settings *settings, GError **error)
+{
+    static const char *const paths[TS_BPF_FIELDS] = {
+        [TS_TASK_STATE] = "task_struct.__state",
+        [TS_TASK_FLAGS] = "task_struct.flags",
+        [TS_TASK_TID] = "task_struct.pid",
+        [TS_TASK_PID] = "task_struct.tgid",
+        [TS_TASK_IN_EXEC] = "task_struct.in_execve",
+        [TS_TASK_MEMORY] = "task_struct.mm",
+        [TS_TASK_LEADER] = "task_struct.group_leader",
+        [TS_TASK_IDS] = "task_struct.thread_pid",
+        [TS_TASK_SIGNAL_STACK] = "task_struct.sas_ss_sp",
+        [TS_TASK_SIGNAL_STACK_SIZE] = "task_struct.sas_ss_size",
+#ifdef __x86_64__
+        [TS_TASK_THREAD_POINTER] = "task_struct.thread.fsbase",
+#else
+        [TS_TASK_THREAD_POINTER] = "task_struct.thread.uw.tp_value",
+#endif
+        [TS_MEMORY_FIRST_SP] = "mm_struct.start_stack",
+        [TS_AREA_START] = "vm_area_struct.vm_start",
+        [TS_AREA_END] = "vm_area_struct.vm_end",
+        [TS_IDS_LEVEL] = "pid.level",
+        [TS_IDS_NUMBERS] = "pid.numbers",
+        [TS_NAMESPACE_INODE] = "pid_namespace.ns.inum",
+        [TS_TASK_VECTOR_BYTES] = "task_struct.thread.vl",
+    };
+    g_autoptr(GBytes) btf = ts_kernel_btf();
+    if (!btf)
+        return ts_fail(error, "BPF needs /sys/kernel/btf/vmlinux (CONFIG_DEBUG_INFO_BTF)");
+    ts_find_kernel_fields(btf, paths, TS_BPF_FIELDS, settings->fields);
+    for (unsigned i = 0; i < TS_TASK_VECTOR_BYTES; i++)
+        if (settings->fields[i] == TS_NO_FIELD)
+            return ts_fail(error, "the BPF program needs %s, which this kernel lacks", paths[i]);
+    return true;
 }
 
 static struct ts_bpf_settings settings_for(const struct ts_record_options *options,
@@ -74,6 +111,10 @@ struct ts_bpf_program *ts_bpf_program_load(const struct ts_record_options *optio
     *program =
         (struct ts_bpf_program){.object = object, .links = g_array_new(false, false, sizeof(int))};
     struct ts_bpf_settings settings = settings_for(options, events, cpus);
+    if (!find_fields(&settings, error)) {
+        ts_bpf_program_destroy(program);
+        return NULL;
+    }
     bpf_map__set_initial_value(map(program, ".rodata"), &settings, sizeof settings);
     bpf_map__set_max_entries(map(program, "ring"), (uint32_t)settings.ring_size);
     choose_parts(program, options, events);
