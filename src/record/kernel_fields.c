@@ -1,5 +1,6 @@
 #include "record/kernel_fields.h"
 
+#include "core/base/bits.h"
 #include "core/base/reader.h"
 
 #include <linux/btf.h>
@@ -80,13 +81,22 @@ static uint32_t find_member(struct type_table *table, const struct btf_type *typ
     return TS_NO_FIELD;
 }
 
-static uint32_t find_field(struct type_table *table, const char *path)
+static void find_fields(struct type_table *table, const char *const *paths, unsigned count,
+                        uint32_t *offsets)
 {
     const struct btf_type *type;
-    for (uint32_t id = 1; (type = type_at(table, id)); id++)
-        if (has_members(type) && type->name_off && starts_path(table, type->name_off, path))
-            return find_member(table, type, strchr(path, '.') + 1, 0);
-    return TS_NO_FIELD;
+    uint64_t pending = count < 64 ? TS_BIT(count) - 1 : UINT64_MAX;
+    for (uint32_t id = 1; pending && (type = type_at(table, id)); id++) {
+        if (!has_members(type) || !type->name_off || type->name_off >= table->names_size)
+            continue;
+        TS_EACH_BIT (i, pending) {
+            if (table->names[type->name_off] != paths[i][0] ||
+                !starts_path(table, type->name_off, paths[i]))
+                continue;
+            offsets[i] = find_member(table, type, strchr(paths[i], '.') + 1, 0);
+            pending &= ~TS_BIT(i);
+        }
+    }
 }
 
 static struct ts_reader section(struct ts_reader file, uint64_t offset, uint32_t size)
@@ -112,7 +122,8 @@ void ts_find_kernel_fields(GBytes *btf, const char *const *paths, unsigned count
                                g_ptr_array_new()};
     g_ptr_array_add(table.types, NULL); /* void */
     for (unsigned i = 0; i < count; i++)
-        offsets[i] = find_field(&table, paths[i]);
+        offsets[i] = TS_NO_FIELD;
+    find_fields(&table, paths, count, offsets);
     g_ptr_array_unref(table.types);
 }
 

@@ -25,6 +25,7 @@ enum { THREAD_PLACES = 4096, DEPTH_CLASSES = 8 };
 struct thread_memory {
     __u64 owner;
     struct range mapping;        /* The one that held its sp when we last had to ask. */
+    __u64 lua_dispatch;          /* Where LuaJIT's dispatch table is, once it has been seen. */
     __u64 budget_spent_until;    /* See affords_copy. */
     __u8 seen[DEPTH_CLASSES];    /* Samples of a deep stack, up to 255. */
     __u8 thinned[DEPTH_CLASSES]; /* Those since the last copy. */
@@ -262,13 +263,18 @@ static long look_for_lua_frame(__u32 step, struct lua_search *search)
 
 __noinline int add_lua_state(struct plan *plan, __u64 sp, __u64 dispatch)
 {
-    enum { MOST_STEPS = 128 };
+    enum { FIRST_STEPS = 64, MOST_STEPS = 1024 };
     struct lua_search search = {sp, 0};
-    if (!is_dispatch_table(dispatch))
+    struct thread_memory *memory = own_memory();
+    if (!memory)
         return 0;
-    bpf_loop(MOST_STEPS, look_for_lua_frame, &search, 0);
+    if (!is_dispatch_table(dispatch)) /* C code that a trace has called may use the register. */
+        dispatch = memory->lua_dispatch;
+    if (dispatch)
+        bpf_loop(memory->lua_dispatch ? MOST_STEPS : FIRST_STEPS, look_for_lua_frame, &search, 0);
     if (!search.state)
         return 0;
+    memory->lua_dispatch = dispatch;
     add_range(plan, dispatch - LUA_GLOBALS_SIZE, dispatch);
     if (!holds((struct range){dispatch - LUA_GLOBALS_SIZE, dispatch}, search.state))
         add_range(plan, search.state, search.state + LUA_STATE_SIZE);
