@@ -1,6 +1,7 @@
 #include "core/isa/bare_metal.h"
 
 #include "core/isa/arm.h"
+#include "core/isa/riscv.h"
 
 #include <elf.h>
 
@@ -87,3 +88,13 @@ const struct ts_environment ts_bare_metal = {
     .return_kind = return_kind,
     .unstack = unstack,
 };
+
+uint64_t ts_system_registers(const struct ts_abi *abi)
+{
+    return abi->elf_machine == EM_ARM ? TS_BIT(ARM_PSP) : TS_BITS(TS_RISCV_MEPC, TS_RISCV_MSCRATCH);
+}
+
+unsigned ts_trap_pc_register(const struct ts_abi *abi)
+{
+    return abi->elf_machine == EM_ARM ? TS_NO_REGISTER : TS_RISCV_MEPC;
+}

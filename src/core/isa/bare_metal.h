@@ -28,3 +28,12 @@ struct ts_cortex_m_state {
     bool (*read_psp)(struct ts_cortex_m_state *state, uint32_t *out);
     uint32_t xpsr; /* Set from each frame that is unstacked. */
 };
+
+#define TS_MCAUSE_INTERRUPT 0x80000000u
+
+/* A bit for each register that only handlers use, and that calls leave alone: psp, or mepc and
+ * mscratch. */
+uint64_t ts_system_registers(const struct ts_abi *abi);
+
+/* The one that a trap leaves its pc in. TS_NO_REGISTER where the processor stacks that. */
+unsigned ts_trap_pc_register(const struct ts_abi *abi);

@@ -1,0 +1,28 @@
+/* The rules of code that does not return as functions do: RISC-V trap handlers, what saves mepc for
+ * them, and the Cortex-M handlers that switch tasks. They take the place of the general rules. */
+#pragma once
+
+#include "core/values/code.h"
+#include "firmware/tracker.h"
+
+#include <glib.h>
+
+/* One instruction. For a call, the rules also hold while the callee runs. */
+struct ts_handler_row {
+    uint64_t address;
+    uint8_t length;
+    bool is_trap; /* The rule's pc is where a trap came, and no return address. */
+    bool is_call;
+    /* With none, the stack is cut. Of two, the first holds if the EXC_RETURN that it gives says
+     * that no floating-point registers were stacked, and the second if it says that they were. */
+    uint8_t rule_count;
+    struct ts_handler_rule rules[2];
+};
+
+enum { TS_MAX_HANDLER_INSTRUCTIONS = 16384 };
+
+/* The struct ts_handler_row of an image, by address. */
+GArray *ts_find_handler_rows(struct ts_code *code);
+
+/* The row whose instruction holds `address`, or NULL. */
+const struct ts_handler_row *ts_handler_row_at(const GArray *rows, uint64_t address);

@@ -1,0 +1,2 @@
+#define WALK walk_rv32
+#include "host_walker.h"

@@ -1,0 +1,117 @@
+/* A task takes an interrupt, in which SCENE happens. It then prints a line and waits. */
+#include "board.h"
+#include "truestack_walker.h"
+
+#ifndef BUFFER_WORDS
+#define BUFFER_WORDS 4
+#endif
+
+extern uint32_t data_start[], stack_top[];
+static volatile unsigned count;
+static void (*volatile no_callback)(void);
+
+KEPT_APART static void bus_error(void)
+{
+    count = *(volatile unsigned *)NO_DEVICE;
+}
+
+KEPT_APART static void undefined(void)
+{
+#ifdef __riscv
+    __asm__ volatile(".word 0xffffffff");
+#else
+    __asm__ volatile("udf #1");
+#endif
+}
+
+KEPT_APART static void null_call(void)
+{
+    no_callback();
+    count++;
+}
+
+KEPT_APART static void spin(void)
+{
+    board_print("spinning\n");
+    while (count < ~0u)
+        count = count % 1000 + 1;
+}
+
+KEPT_APART static void filter(int depth)
+{
+    volatile unsigned buffer[BUFFER_WORDS];
+    buffer[0] = count;
+    if (depth)
+        filter(depth - 1);
+    else
+        SCENE();
+    count = buffer[0];
+}
+
+void on_interrupt(int level)
+{
+    filter(DEPTH);
+    count += level;
+}
+
+void on_tick(void)
+{
+}
+
+void truestack_report_fault(const uint32_t *frames, unsigned length, enum truestack_end end)
+{
+    while (length--)
+        board_print_word(*frames++);
+    board_print(end == TRUESTACK_ROOT       ? "root\n"
+                : end == TRUESTACK_NO_TABLE ? "refused\n"
+                                            : "cut\n");
+    for (;;)
+        __asm__ volatile("");
+}
+
+/* On Cortex-M, truestack_hardfault.c comes first. */
+void on_fault(void)
+{
+    uint32_t frames[64];
+    struct truestack_backtrace backtrace = {frames, 64, 0};
+    const struct truestack_ram ram[] = {{(uint32_t)data_start, (uint32_t)stack_top}, {0, 0}};
+    enum truestack_end end = truestack_walk_here(truestack_checked_table(), ram, &backtrace);
+    truestack_report_fault(frames, backtrace.count, end);
+}
+
+KEPT_APART static void sample(int size)
+{
+    volatile float readings[size];
+    readings[0] = (float)count * 1.5f;
+    board_raise(0);
+    while (readings[0] >= 0) {}
+}
+
+static void sensor(void *unused)
+{
+    (void)unused;
+    yield();
+    sample(count % 3 + 1);
+    count++;
+}
+
+KEPT_APART static void wait_for_work(void)
+{
+    yield();
+    count++;
+}
+
+static void logger(void *unused)
+{
+    (void)unused;
+    for (;;)
+        wait_for_work();
+}
+
+int main(void)
+{
+    static void (*const tasks[])(void *) = {logger, sensor};
+    (void)bus_error, (void)undefined, (void)null_call, (void)spin;
+    start_tasks(tasks, 2);
+    return 0;
+}
