@@ -309,7 +309,8 @@ static void note_mapping(struct ts_samples *samples, const struct ts_perf_record
     struct ts_followed_process *process = thread_of(samples, record->pid, record->tid)->process;
     struct ts_range range = {mapping->start, mapping->start + mapping->size};
     g_autofree char *path = g_strdup(mapping->path);
-    if (g_str_has_suffix(path, DELETED))
+    bool deleted = g_str_has_suffix(path, DELETED);
+    if (deleted)
         path[strlen(path) - strlen(DELETED)] = '\0';
 
     if (ts_path_may_be_generated(path))
@@ -322,7 +323,7 @@ static void note_mapping(struct ts_samples *samples, const struct ts_perf_record
         struct ts_process_mapping live = {.start = range.start,
                                           .end = range.end,
                                           .offset = mapping->offset,
-                                          .inode = mapping->inode,
+                                          .inode = mapping->inode, .deleted = deleted,
                                           .path = path};
         ts_mappings_add_live(&process->mappings, samples->files, record->pid, &live,
                              age_of(record));
