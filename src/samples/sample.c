@@ -50,8 +50,10 @@ void ts_sample_from_record(struct ts_sample *sample, const struct ts_perf_record
     sample->precise = record->misc & PERF_RECORD_MISC_EXACT_IP && !sample->in_kernel;
     sample->abi = ts_mappings_abi(sample->task->mappings, sample->task->machine);
     split_chain(sample, fields->chain);
-    /* The mode may have changed between an event and its interrupt. Then neither is to be trusted. */
-    if (sample->in_kernel && !ts_reader_left(&fields->chain) && ts_task_mapping(sample->task, sample->pc)) {
+    /* The mode may have changed between an event and its interrupt. Then neither is to be trusted.
+     */
+    if (sample->in_kernel && !ts_reader_left(&fields->chain) &&
+        ts_task_mapping(sample->task, sample->pc)) {
         sample->in_kernel = false;
         sample->pc = 0;
     }

@@ -323,7 +323,8 @@ static void note_mapping(struct ts_samples *samples, const struct ts_perf_record
         struct ts_process_mapping live = {.start = range.start,
                                           .end = range.end,
                                           .offset = mapping->offset,
-                                          .inode = mapping->inode, .deleted = deleted,
+                                          .inode = mapping->inode,
+                                          .deleted = deleted,
                                           .path = path};
         ts_mappings_add_live(&process->mappings, samples->files, record->pid, &live,
                              age_of(record));

@@ -21,11 +21,12 @@ enum {
     BATCH_MICROSECONDS = 8000,
     BACKLOG_FOR_EACH = 1000,
 
-    /* A recording. A small one is done before threads would pay. */
+    /* A recording. */
     MAX_HELPERS = 3,
     BATCH_SIZE = 128,
     BATCHES_FOR_EACH = 3,
-    BATCHES_BEFORE_HELP = 16,
+    MICROSECONDS_BEFORE_HELP = 5000, /* A small one is done before threads would pay. */
+    MOST_UNNAMED = 4096,
     MOST_HELD_MAPPINGS = 1 << 19, /* Each waiting sample may hold a set that has since changed. */
 };
 
@@ -53,7 +54,7 @@ struct ts_unwinders {
     GQueue batch, spare;
     bool batch_is_urgent;
     int64_t next_batch;
-    uint64_t batches;
+    int64_t created;
     GQueue unnamed; /* Samples in the kernel, until `namer` has read its names. */
     GThread *namer;
     size_t backlog_bytes, spare_bytes, outstanding, mappings_when_idle;
@@ -182,6 +183,7 @@ struct ts_unwinders *ts_unwinders_create(struct ts_samples *samples)
 {
     struct ts_unwinders *pool = g_new0(struct ts_unwinders, 1);
     pool->samples = samples;
+    pool->created = g_get_monotonic_time();
     pool->urgent = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
     for (unsigned i = 0; i < MAX_THREADS; i++)
         pool->threads[i].pool = pool;
@@ -328,15 +330,22 @@ static size_t offer_batch(struct ts_unwinders *pool, size_t most)
     return behind;
 }
 
-static void submit_recorded(struct ts_unwinders *pool, struct unwinding_job *job)
+static void admit_kernel_samples(struct ts_unwinders *pool)
 {
-    g_queue_push_tail_link(&pool->batch, &job->link);
+    g_clear_pointer(&pool->namer, g_thread_join);
+    move(&pool->unnamed, &pool->batch, SIZE_MAX);
+}
+
+/* A recording is read no faster than it is unwound. */
+static void keep_up(struct ts_unwinders *pool)
+{
+    if (pool->unnamed.length &&
+        (pool->unnamed.length > MOST_UNNAMED || g_atomic_int_get(&pool->names_read)))
+        admit_kernel_samples(pool);
     if (ts_mappings_total() > pool->mappings_when_idle + MOST_HELD_MAPPINGS) {
         ts_unwinders_finish(pool);
-    } else if (job->sample.payload == TS_PAYLOAD_STOPPED) {
-        unwind_here(pool, &pool->batch);
     } else if (pool->batch.length >= BATCH_SIZE) {
-        if (++pool->batches >= BATCHES_BEFORE_HELP) {
+        if (g_get_monotonic_time() - pool->created > MICROSECONDS_BEFORE_HELP) {
             offer_batch(pool, (size_t)BATCH_SIZE * BATCHES_FOR_EACH * pool->limit);
             wake(pool, pool->limit);
         }
@@ -367,28 +376,29 @@ static void *read_kernel_names(void *argument)
     return NULL;
 }
 
+static bool must_wait_for_names(struct ts_unwinders *pool, const struct ts_sample *sample)
+{
+    if ((!sample->in_kernel && !ts_reader_left(&sample->kernel_chain)) || !pool->limit ||
+        g_atomic_int_get(&pool->names_read))
+        return false;
+    pool->namer = pool->namer ?: start_thread("kernel names", read_kernel_names, pool);
+    return pool->namer;
+}
+
 void ts_unwinders_submit(struct ts_unwinders *pool, struct ts_sample *sample)
 {
     struct unwinding_job *job = job_of(sample);
     pool->outstanding++;
-    if (pool->collector) {
-        submit_recorded(pool, job);
-    } else if (sample->payload == TS_PAYLOAD_STOPPED) {
+    if (sample->payload == TS_PAYLOAD_STOPPED && !pool->collector) {
         submit_stopped(pool, job);
-    } else if ((sample->in_kernel || ts_reader_left(&sample->kernel_chain)) &&
-               !g_atomic_int_get(&pool->names_read)) {
-        pool->namer = pool->namer ?: start_thread("kernel names", read_kernel_names, pool);
+    } else if (must_wait_for_names(pool, sample)) {
         g_queue_push_tail_link(&pool->unnamed, &job->link);
     } else {
         g_queue_push_tail_link(&pool->batch, &job->link);
         pool->batch_is_urgent |= sample->urgent;
     }
-}
-
-static void admit_kernel_samples(struct ts_unwinders *pool)
-{
-    g_clear_pointer(&pool->namer, g_thread_join);
-    move(&pool->unnamed, &pool->batch, SIZE_MAX);
+    if (pool->collector)
+        keep_up(pool);
 }
 
 static void start_live_batch(struct ts_unwinders *pool)
@@ -428,12 +438,12 @@ void ts_unwinders_finish(struct ts_unwinders *pool)
 {
     /* A sample's `done` may submit others. */
     while (pool->outstanding) {
+        admit_kernel_samples(pool);
         if (pool->collector) {
             unwind_here(pool, &pool->batch);
             for (GQueue jobs; (jobs = take(pool, &pool->waiting, BATCH_SIZE)).length;)
                 unwind_here(pool, &jobs);
         } else {
-            admit_kernel_samples(pool);
             start_live_batch(pool);
         }
         g_mutex_lock(&pool->lock);
@@ -443,6 +453,5 @@ void ts_unwinders_finish(struct ts_unwinders *pool)
         g_mutex_unlock(&pool->lock);
         complete_done(pool);
     }
-    g_clear_pointer(&pool->namer, g_thread_join);
     pool->mappings_when_idle = ts_mappings_total();
 }
