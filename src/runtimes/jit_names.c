@@ -232,10 +232,11 @@ static bool was_rewritten(const struct name_file *source, int descriptor, const 
     if (now->st_ino != before->st_ino || now->st_size < before->st_size)
         return true;
     /* A jitdump file is only ever added to, and its code is stepped over. */
-    return source->parse == parse_map &&
-           memcmp(&now->st_mtim, &before->st_mtim, sizeof now->st_mtim) != 0 &&
-           (now->st_size == before->st_size ||
-            hash_before(descriptor, source->position) != source->last_bytes);
+    if (source->parse != parse_map)
+        return false;
+    return now->st_size == before->st_size
+               ? memcmp(&now->st_mtim, &before->st_mtim, sizeof now->st_mtim) != 0
+               : hash_before(descriptor, source->position) != source->last_bytes;
 }
 
 /* False, having read nothing, if the file is not the one that was read before. */

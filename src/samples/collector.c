@@ -25,7 +25,6 @@ struct ts_collector {
     uint32_t generation, folds; /* Of the profile that the nodes and locations below belong to. */
 
     /* The stack that was unwound last. */
-    struct ts_sample old;
     struct ts_walked_stack stack;
     GArray *kernel; /* uint64_t addresses inside instructions, leaf first */
 
@@ -265,11 +264,6 @@ static void add(struct ts_collector *collector, struct ts_sample *sample)
         forget_nodes(collector);
     uint32_t node = base_node(collector, sample->task->thread);
     node = add_kernel_frames(collector, add_user_frames(collector, sample->task, node));
-    if (sample == &collector->old) { /* OLD FORM */
-        ts_profile_add_weight(samples->profile, sample->context = node, sample->amount);
-        g_mutex_unlock(&samples->lock);
-        return;
-    }
     if (sample->keep)
         sample->context = ts_profile_hold(samples->profile, node);
     node = marked(samples->profile, node, sample->marker);
@@ -301,52 +295,4 @@ void ts_samples_release(struct ts_samples *samples, uint32_t context)
     ts_lock_briefly(&samples->lock);
     ts_profile_release(samples->profile, context);
     g_mutex_unlock(&samples->lock);
-}
-
-/* OLD FORMS */
-
-struct ts_unwound ts_collector_unwind_thread(struct ts_collector *collector, struct ts_task *task,
-                                             const struct ts_abi *abi,
-                                             const struct ts_registers *registers,
-                                             const struct ts_table *snapshot)
-{
-    collector->old = (struct ts_sample){.task = task,
-                                        .abi = abi,
-                                        .registers = *registers,
-                                        .payload = snapshot ? TS_PAYLOAD_COPY : TS_PAYLOAD_STOPPED};
-    if (snapshot)
-        collector->old.stack = *snapshot;
-    unwind(collector, &collector->old);
-    return collector->old.unwound;
-}
-
-struct ts_unwound ts_collector_unwind_record(struct ts_collector *collector, struct ts_task *task,
-                                             const struct ts_perf_record *record)
-{
-    collector->old = (struct ts_sample){.task = task};
-    ts_sample_from_record(&collector->old, record);
-    unwind(collector, &collector->old);
-    return collector->old.unwound;
-}
-
-uint32_t ts_collector_add(struct ts_collector *collector, uint64_t weight)
-{
-    collector->old.amount = weight;
-    add(collector, &collector->old);
-    return collector->old.context;
-}
-
-void ts_samples_add_again(struct ts_samples *samples, uint32_t node, uint64_t weight)
-{
-    g_mutex_lock(&samples->lock);
-    ts_profile_add_weight(samples->profile, node, weight);
-    g_mutex_unlock(&samples->lock);
-}
-
-uint32_t ts_samples_mark(struct ts_samples *samples, uint32_t node, const char *marker)
-{
-    g_mutex_lock(&samples->lock);
-    node = ts_profile_child(samples->profile, node, ts_profile_marker(samples->profile, marker));
-    g_mutex_unlock(&samples->lock);
-    return node;
 }

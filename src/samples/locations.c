@@ -5,6 +5,9 @@
 
 #include <inttypes.h>
 
+/* Each address of code with no name yet takes some 200 bytes. Those past this many get none. */
+enum { MOST_UNNAMED_ADDRESSES = 1 << 18 };
+
 static const char UNNAMED_JIT[] = "[jit]";
 
 /* The entry's location is TS_NONE if it is new. */
@@ -180,8 +183,11 @@ static uint32_t jit_location(struct ts_samples *samples, struct ts_jit_names *na
         return location_of_jit_name(samples, name);
 
     /* Files' modules count up from 0, and these down from the other end. */
-    struct ts_named_address *named =
-        named_address(samples, TS_NONE - 1 - ts_jit_names_number(names), address);
+    struct ts_named_address wanted = {address, TS_NONE - 1 - ts_jit_names_number(names), TS_NONE};
+    if (samples->unnamed->len >= MOST_UNNAMED_ADDRESSES &&
+        ts_intern_find(&samples->named, &wanted, module) == TS_NONE)
+        return unnamed_location(samples, file, 0);
+    struct ts_named_address *named = named_address(samples, wanted.module, address);
     if (named->location == TS_NONE) {
         /* The address only keeps it apart from the others until it has a name. */
         named->location = unnamed_location(samples, file, samples->named.count);

@@ -12,7 +12,6 @@ struct ts_binary;
 struct ts_build_id;
 struct ts_profile;
 struct ts_samples;
-struct ts_collector;
 
 struct ts_samples_options {
     /* The processes are running here. Their files are opened through /proc as they are mapped, and
@@ -81,31 +80,3 @@ void ts_sample_from_record(struct ts_sample *sample, const struct ts_perf_record
 void ts_samples_add_to(struct ts_samples *samples, uint32_t context, const char *marker,
                        uint32_t metric, uint64_t time, uint64_t amount);
 void ts_samples_release(struct ts_samples *samples, uint32_t context);
-
-/* Reads the kernel's names, if no thread has yet. Adding a stack with kernel frames waits for that.
- */
-void ts_samples_want_kernel_names(struct ts_samples *samples);
-
-/* One for each unwinding thread. Destroy them before `samples`. */
-struct ts_collector *ts_collector_create(struct ts_samples *samples);
-void ts_collector_destroy(struct ts_collector *collector);
-
-/* Unwinds a SAMPLE from whatever it holds: a stack copy, a call chain, or only a pc. */
-struct ts_unwound ts_collector_unwind_record(struct ts_collector *collector, struct ts_task *task,
-                                             const struct ts_perf_record *record);
-
-/* Unwinds a live thread from a snapshot of its stack. With none, the thread must be stopped or
- * asleep until this returns, and whatever the rules ask for is read from it. */
-struct ts_unwound ts_collector_unwind_thread(struct ts_collector *collector, struct ts_task *task,
-                                             const struct ts_abi *abi,
-                                             const struct ts_registers *registers,
-                                             const struct ts_table *snapshot);
-
-/* Adds the stack that was unwound last, as `weight` samples. Its task must still be held. Returns
- * the stack's node in the profile. */
-uint32_t ts_collector_add(struct ts_collector *collector, uint64_t weight);
-
-/* Any thread may call these two. The first adds to a stack that was added before. */
-void ts_samples_add_again(struct ts_samples *samples, uint32_t node, uint64_t weight);
-/* The node of that stack with a leaf such as "[waiting]" on top. */
-uint32_t ts_samples_mark(struct ts_samples *samples, uint32_t node, const char *marker);

@@ -7,6 +7,8 @@
 #include "space/walker.h"
 #include "symbols/kallsyms.h"
 
+#define TS_VDSO "[vdso]"
+
 /* A thread from its start or exec to its end. It is an atomic rc box. */
 struct ts_followed_thread {
     int32_t pid, tid;
@@ -72,6 +74,14 @@ struct ts_samples {
     TS_INTERNED(struct ts_named_address) named;
     GArray *unnamed; /* struct ts_unnamed_code */
 };
+
+/* In processes.c. */
+void ts_processes_init(struct ts_samples *samples);
+void ts_processes_deinit(struct ts_samples *samples);
+
+/* Reads the kernel's names, if no thread has yet. Adding a stack with kernel frames waits for it.
+ */
+void ts_samples_want_kernel_names(struct ts_samples *samples);
 
 /* Locations for frames, in locations.c. They are called under the lock. */
 

@@ -10,12 +10,6 @@
 
 #include "samples/samples.h"
 
-/* Until record/unwinders.c has gone. */
-#define ts_unwinders_create ts_pool_create
-#define ts_unwinders_destroy ts_pool_destroy
-#define ts_unwinders_submit ts_pool_submit
-#define ts_unwinders_descriptor ts_pool_descriptor
-
 struct ts_unwinders;
 
 /* With live processes the submitting thread never unwinds. With a recording it does its share. */

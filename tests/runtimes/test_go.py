@@ -3,9 +3,11 @@
 import json
 import os
 import re
+import struct
 import unittest
 from pathlib import Path
 
+from frame_oracles import LOOKUP, our_frames, symbols
 from harness import SOURCE, Case, run, truestack
 from recording import Stacks, user_stacks, whole_share
 
@@ -54,6 +56,21 @@ class Go(Case):
         self.assertGreater(len(symbols), 5)
         for address, size, name in symbols:
             self.assertEqual((listed[name]["address"], listed[name]["size"]), (int(address, 16), int(size)), name)
+
+    def test_inlined_frames_are_found_wherever_moduledata_has_them_and_missed_aloud(self) -> None:
+        program = self.build("moved", SOURCE / "tests/runtimes/programs/cold.go", "-ldflags=-w")
+        at = symbols(program)
+        addresses = list(range(at["main.cold"], at["main.cold"] + 32))
+        expected = our_frames(program, addresses)
+        self.assertIn(("main.twice", "main.cold"), {tuple(name for name, _ in stack) for stack in expected})
+
+        data = program.read_bytes()
+        member = struct.pack("<Q", at.get("go:func.*") or at["go.func.*"])
+        where = data.index(member, data.rindex(struct.pack("<Q", at["runtime.pclntab"])))
+        program.write_bytes(data[:where] + bytes(16) + member + data[where + 24:])
+        self.assertEqual(our_frames(program, addresses), expected)
+        program.write_bytes(data[:where] + bytes(8) + data[where + 8:])
+        self.assertIn("inlined Go functions", run(LOOKUP, program, input="").stderr)
 
 
 if __name__ == "__main__":

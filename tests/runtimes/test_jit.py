@@ -4,7 +4,7 @@ import os
 import unittest
 from pathlib import Path
 
-from harness import SANITIZED, SOURCE, Case, truestack
+from harness import SOURCE, Case, truestack
 from recording import Stacks, user_stacks, weight_under, whole_share
 
 PROGRAMS = SOURCE / "bench/programs"
@@ -33,16 +33,21 @@ class Jit(Case):
         self.assertGreater(right, 0.9 * weight_under(stacks, "inner"))
         self.assertGreater(right, 0.8 * sum(stacks.values()))
 
+    def test_a_forked_child_has_its_parents_names_and_its_own(self) -> None:
+        stacks = self.record(self.compile("forks", SOURCE / "tests/runtimes/programs/forks.c", "-O1"))
+        for path in self.printed.split():
+            os.unlink(path)
+        for name in "inherited", "own":
+            self.assertGreater(weight_under(stacks, "main", name), 0.3 * sum(stacks.values()), stacks)
+
     def test_node_is_named_from_its_jitdump(self) -> None:
         stacks = self.record("node", "--perf-prof", PROGRAMS / "busy.js", 3)
         self.assertGreater(whole_share(stacks), 0.97)
         self.assert_always_under(stacks, "fib ", "_start", "v8::Function::Call")
 
     def test_luajit_traces_stand_on_the_interpreters_callers(self) -> None:
-        # Its frames are found through the heap, so what is cut before stops begin would depend on the load.
         stacks = self.record("--capture", "stop", "luajit", PROGRAMS / "busy.lua", 8)
-        # The heap is read after the thread has gone on, so a recorder slowed by sanitizers cuts more.
-        self.assertGreater(whole_share(stacks), 0.5 if SANITIZED else 0.95)
+        self.assertGreater(whole_share(stacks), 0.95)
         self.assert_always_under(stacks, "[jit]", "_start", "lua_cpcall", "lua_pcall")
 
     def test_hotspot_needs_no_frame_pointers(self) -> None:

@@ -7,6 +7,7 @@
 #include "space/mappings.h"
 
 #include <stdio.h>
+#include <unistd.h>
 
 enum { SEED = 7, PAGES = 48, PAGE = 4096, RECORDS = 2000, PID = 4242 };
 
@@ -108,6 +109,45 @@ TEST(perf_map_is_read_as_people_save_it_and_new_code_ends_old)
     ts_jit_names_release(names);
 }
 
+TEST(perf_map_that_is_written_afresh_is_read_from_its_start)
+{
+    static const char *const texts[] = {"1000 10 one\n", "1000 10 two\n2000 10 more\n",
+                                        "3000 10 3\n"};
+    static const char *const expected[][2] = {{"one", "none"}, {"two", "more"}, {"none", "none"}};
+    g_autofree char *root = fixture_path(""), *path = fixture_path("tmp/perf-7.map");
+    struct ts_jit_names *names = ts_jit_names_recorded(7, root);
+    for (size_t i = 0; i < G_N_ELEMENTS(texts); i++) {
+        assert_true(!i || truncate(path, 0) == 0);
+        append("perf-7.map", texts[i], strlen(texts[i]));
+        ts_jit_names_update(names);
+        assert_string_equal(name_at(names, 0x1000), expected[i][0]);
+        assert_string_equal(name_at(names, 0x2000), expected[i][1]);
+    }
+    ts_jit_names_release(names);
+}
+
+TEST(live_process_takes_no_map_of_another_user)
+{
+    enum { STRANGER = 61234 };
+    g_autofree char *path = g_strdup_printf("/tmp/perf-%d.map", getpid());
+    const char *seen[2];
+    assert_true(g_file_set_contents(path, "1000 10 ours\n", -1, NULL));
+    for (int given_away = 0; given_away < 2; given_away++) {
+        if (given_away && chown(path, STRANGER, STRANGER)) {
+            unlink(path);
+            print_message("only root can give a file away\n");
+            skip();
+        }
+        struct ts_jit_names *names = ts_jit_names_live(getpid());
+        ts_jit_names_update(names);
+        seen[given_away] = g_intern_string(name_at(names, 0x1000));
+        ts_jit_names_release(names);
+    }
+    unlink(path);
+    assert_string_equal(seen[0], "ours");
+    assert_string_equal(seen[1], "none");
+}
+
 /* Each character of `sizes` is that of one number. */
 static void put(GByteArray *bytes, bool big_endian, const char *sizes, const uint64_t *numbers)
 {
@@ -154,6 +194,8 @@ int main(void)
         cmocka_unit_test(queue_gives_the_earliest_record_and_keeps_ties_in_order),
         cmocka_unit_test(later_mappings_cover_earlier_ones_but_not_in_a_set_that_is_held),
         cmocka_unit_test(perf_map_is_read_as_people_save_it_and_new_code_ends_old),
+        cmocka_unit_test(perf_map_that_is_written_afresh_is_read_from_its_start),
+        cmocka_unit_test(live_process_takes_no_map_of_another_user),
         cmocka_unit_test(jitdump_is_read_as_it_grows_in_either_byte_order),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -3,6 +3,7 @@
 import json
 import os
 import random
+import re
 import shutil
 import subprocess
 import unittest
@@ -10,7 +11,7 @@ from pathlib import Path
 
 import perf_file
 from harness import NATIVE, SOURCE, TARGETS, Case, Target, folded, run, truestack
-from perf_file import CONTEXT_KERNEL, CONTEXT_USER, IP, TID, TIME, PerfFile
+from perf_file import CONTEXT_DEFERRED, CONTEXT_KERNEL, CONTEXT_USER, IP, TID, TIME, PerfFile
 
 PROGRAMS = SOURCE / "tests/samples/programs"
 BUILD_ID = bytes(range(20))
@@ -129,6 +130,93 @@ class MadeUp(Case):
             self.assertEqual(self.stacks(data, "--event", "cycles"), {WHOLE: 2})
             self.assertRegex(self.report(data, "--event", "cycle", status=2).stderr, "cycles:u.* faults")
 
+    def test_samples_weigh_their_periods_and_events_are_never_added_up(self) -> None:
+        fields = PerfFile.fields | perf_file.ID | perf_file.PERIOD
+        recording = self.started(PerfFile(fields=fields, events=("dummy", "faults", "cycles", "cycles")))
+        for time, (event, period) in enumerate([(1, 1), (1, 400), (2, 7000), (3, 50)], 2):
+            recording.sample(self.chain(), time, event=event, period=period)
+        report = json.loads(self.report(recording.as_file(), "-f", "json").stdout)
+        self.assertEqual([(metric["name"], metric["total"]) for metric in report["metrics"]],
+                         [("faults", 401), ("cycles", 7000), ("cycles#2", 50)])
+        self.assertEqual(report["total"], 401)
+
+    def test_a_groups_sample_stands_for_what_each_count_has_gained(self) -> None:
+        fields = PerfFile.fields | perf_file.ID | perf_file.READ
+        recording = self.started(PerfFile(fields=fields, events=("cycles", "faults")))
+        recording.sample(self.chain("in_outer", "in_start"), time=3, counts=(250, 9))
+        recording.sample(self.chain(), time=2, counts=(100, 2))
+        recording.sample(self.chain(), time=4, counts=(300, 9))
+        self.assertEqual(self.stacks(recording.as_file()), {WHOLE: 150, WHOLE[:2]: 150})
+        self.assertEqual(self.stacks(recording.as_file(), "--event", "faults"), {WHOLE: 2, WHOLE[:2]: 7})
+
+    def test_a_deferred_user_chain_goes_to_the_samples_with_its_cookie(self) -> None:
+        recording = self.started()
+        recording.fork(1, 2, time=1)
+
+        def in_kernel(cookie: int, time: int, pid: int = 1) -> None:
+            recording.sample([CONTEXT_KERNEL, 0xFFFFFFFF81000000, CONTEXT_DEFERRED, cookie], time, pid)
+
+        in_kernel(7, time=2)
+        in_kernel(8, time=3, pid=2)
+        in_kernel(7, time=4)
+        recording.user_chain(8, self.chain("in_outer", "in_start")[1:], time=5, pid=2)
+        recording.user_chain(7, self.chain()[1:], time=6)
+        in_kernel(7, time=7)
+        in_kernel(9, time=8)  # Its chain is lost.
+        recording.user_chain(10, self.chain()[1:], time=9)
+        expected = {(*WHOLE, "[kernel]"): 3, (*WHOLE[:2], "[kernel]"): 1, ("[cut: no call stack]", "[kernel]"): 1}
+        self.assertEqual(self.stacks(recording.as_file()), expected)
+        self.assertEqual(self.stacks(recording.as_pipe()), expected)
+
+    def test_waits_are_read_in_both_of_perfs_forms_long_after_their_threads_ended(self) -> None:
+        at_the_end = 2**64 - 2**32
+        for in_raw_data in False, True:
+            fields = PerfFile.fields | perf_file.ID | perf_file.PERIOD | perf_file.RAW * in_raw_data
+            recording = self.started(PerfFile(fields=fields, events=("cpu-clock", "offcpu-time")))
+            for child in range(2, 2000):
+                recording.fork(1, child, time=child)
+                recording.exit(child, time=child)
+            if in_raw_data:
+                raw = recording.pack("ii7Q", 2, 2, 5_000_000, 4, *self.chain(), 0)
+                recording.sample([CONTEXT_KERNEL, 1], at_the_end, pid=0, event=1, raw=raw)
+            else:
+                recording.sample(self.chain(), at_the_end, pid=2, event=1, period=5_000_000)
+            self.assertEqual(self.stacks(recording.as_file()), {(*WHOLE, "[waiting]"): 5_000_000})
+
+    def test_the_files_of_perfs_threads_are_merged_by_time(self) -> None:
+        folder = self.folder / "threads.data"
+        folder.mkdir()
+        (folder / "data").write_bytes(PerfFile(is_split=True).as_file())
+        first, second = PerfFile(), self.started()
+        for time in range(2, 30000):
+            first.sample(self.chain(), time)
+        second.map("/nowhere/other", BASE + TEXT, time=30000)
+        second.compress()
+        (folder / "data.0").write_bytes(first.data)
+        (folder / "data.1").write_bytes(second.data)
+        self.assertEqual(folded(truestack("report", folder, "-f", "folded").stdout), {WHOLE: 29998})
+        self.assertIn("whole folder", self.report((folder / "data").read_bytes(), status=2).stderr)
+
+    def test_precise_samples_have_the_registers_from_after_their_instruction(self) -> None:
+        def stacks(pc: int, *words: int) -> Stacks:
+            fields = IP | TID | TIME | perf_file.REGS_USER | perf_file.STACK_USER
+            recording = self.started(PerfFile(fields=fields, register_mask=0b111 << 6))  # rbp, rsp, rip
+            recording.sample([pc], time=2, registers=(0x7000 + 8 * (len(words) - 2), 0x7000, pc),
+                             stack=recording.pack(f"{len(words)}Q", *words), misc=perf_file.EXACT)
+            return self.stacks(recording.as_file())
+
+        at = self.at
+        self.assertEqual(stacks(at["in_outer"] - 5, at["in_outer"], 0, at["in_start"]), {WHOLE[:2]: 1})  # call
+        self.assertEqual(stacks(at["outer"], 0, at["in_start"]), {WHOLE[:2]: 1})  # push
+        self.assertEqual(stacks(at["leaf"], at["in_indirect"], 0), {("[cut: sampled after a return]", "leaf"): 1})
+
+    def test_a_kernel_module_has_its_share_without_kallsyms(self) -> None:
+        recording = self.started()
+        recording.map("/lib/modules/6.1/snd-hda.ko.xz", 0xFFFFFFFFC0000000, time=0, pid=-1, misc=perf_file.KERNEL)
+        for pc in 0xFFFFFFFFC0000010, 0xFFFFFFFF81000000:
+            recording.sample([CONTEXT_KERNEL, pc, *self.chain()], time=2)
+        self.assertEqual(self.stacks(recording.as_file()), {(*WHOLE, "[snd_hda]"): 1, (*WHOLE, "[kernel]"): 1})
+
     def test_lost_samples_are_counted(self) -> None:
         recording = self.started()
         recording.sample(self.chain(), time=2)
@@ -238,6 +326,16 @@ class Recorded(Case):
 
     def test_compressed_pipe_with_no_build_ids(self) -> None:
         self.check(self.record("--call-graph", "dwarf", "-z", "-o", "-"))
+
+    def test_each_events_total_is_that_of_perf_report(self) -> None:
+        data = self.record("-e", "{page-faults:u,task-clock:u}:S", "-g", "-o", "perf.data")
+        listing = run("perf", "report", "-i", data, "--stdio", "--no-group", "-g", "none").stdout
+        counts = dict(re.findall(r"of events? '(\S+)'\n# Event count \(approx.\): (\d+)", listing))
+        metrics = json.loads(truestack("report", data, "-f", "json").stdout)["metrics"]
+        self.assertEqual(len(metrics), 3)
+        for metric in metrics:
+            unit = metric["period_ns"] or 1
+            self.assertLess(abs(metric["total"] * unit - int(counts[metric["name"]])), unit, metric)
 
     def test_frame_pointers(self) -> None:
         data = self.record("-g", "-o", "perf.data", flags=("-O0",))

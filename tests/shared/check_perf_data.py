@@ -5,6 +5,7 @@ import os
 import re
 import tarfile
 import unittest
+from collections import Counter
 from pathlib import Path
 
 from harness import Case, folded, run, truestack
@@ -64,14 +65,24 @@ class Recordings(Case):
         self.assert_no_false_frame(stacks)
         self.assertFalse([stack for stack in stacks if "frame_dummy" in stack])
 
-    def test_public_files_have_the_samples_that_perf_counts(self) -> None:
+    def test_public_files_give_each_module_what_perf_report_does(self) -> None:
         paths = sorted((SHARED / "public/perf-data").iterdir())
         self.assertTrue(paths)
         for path in paths:
-            with self.subTest(path.name):
-                statistics = run("perf", "report", "-f", "--stats", "-i", path).stdout
-                counted = re.findall(r"SAMPLE events: +(\d+)", statistics)
-                self.assertEqual(json.loads(truestack("report", path, "-f", "json").stdout)["total"], int(counted[0]))
+            listing = run("perf", "report", "-f", "-i", path, "--stdio", "--no-children", "--no-group", "-g", "none",
+                          "-F", "period,dso").stdout
+            parts = re.split(r"^# Samples: .* of events? '(.*)'$", listing, flags=re.M)
+            self.assertGreater(len(parts), 1)
+            # A recording that was not allowed to see the kernel leaves perf with no name for it.
+            maps_kernel = "[kernel.kallsyms]" in listing
+            names = {"[kernel.kallsyms]": "[kernel]", "[unknown]": "" if maps_kernel else "[kernel]"}
+            for event, table in zip(parts[1::2], parts[2::2]):
+                expected = {names.get(name, name): int(n) for n, name in re.findall(r"^ *(\d+) +(.*\S)", table, re.M)}
+                ours: Counter[str] = Counter()
+                report = json.loads(truestack("report", path, "-f", "json", "--event", event).stdout)
+                for function in report["functions"]:
+                    ours[function["module"]] += function["self"]
+                self.assertEqual(dict(+ours), expected, f"{path.name} {event}")
 
 
 if __name__ == "__main__":

@@ -5,8 +5,11 @@ import subprocess
 from dataclasses import dataclass, field
 
 IP, TID, TIME, CALLCHAIN, ID, CPU, REGS_USER, STACK_USER, IDENTIFIER = (1 << n for n in (0, 1, 2, 5, 6, 7, 12, 13, 16))
-KERNEL, USER, EXEC = 1, 2, 1 << 13
-CONTEXT_KERNEL, CONTEXT_USER = 2**64 - 128, 2**64 - 512
+READ, PERIOD, RAW = 1 << 4, 1 << 8, 1 << 10
+KERNEL, USER, EXEC, EXACT = 1, 2, 1 << 13, 1 << 14
+CONTEXT_KERNEL, CONTEXT_USER, CONTEXT_DEFERRED = 2**64 - 128, 2**64 - 512, 2**64 - 640
+GROUP_WITH_IDS = 1 << 3 | 1 << 2
+SOFTWARE_EVENTS = {"cpu-clock": 0, "faults": 2, "dummy": 9, "offcpu-time": 10}
 ATTRIBUTES_SIZE = 96
 
 
@@ -24,6 +27,7 @@ class PerfFile:
     register_mask: int = 0
     events: tuple[str, ...] = ("cpu-clock",)
     build_ids: dict[str, bytes] = field(default_factory=dict)
+    is_split: bool = False
     data: bytes = b""
 
     def pack(self, form: str, *values: int) -> bytes:
@@ -49,6 +53,12 @@ class PerfFile:
     def fork(self, parent: int, child: int, time: int) -> None:
         self.note(7, self.pack("iiiiQ", child, parent, child, parent, time), parent, time)
 
+    def exit(self, pid: int, time: int) -> None:
+        self.note(4, self.pack("iiiiQ", pid, 1, pid, 1, time), pid, time)
+
+    def user_chain(self, cookie: int, chain: list[int], time: int, pid: int = 1) -> None:
+        self.note(22, self.pack(f"{len(chain) + 2}Q", cookie, len(chain), *chain), pid, time)
+
     def lose(self, count: int, time: int) -> None:
         self.note(2, self.pack("QQ", 100, count), 1, time)
 
@@ -57,26 +67,33 @@ class PerfFile:
 
     def sample(
         self, chain: list[int], time: int, pid: int = 1, event: int = 0, registers: tuple[int, ...] = (),
-        stack: bytes = b""
+        stack: bytes = b"", period: int = 1, counts: tuple[int, ...] = (), raw: bytes = b"", misc: int = 0
     ) -> None:
-        pc = next(word for word in chain if word < CONTEXT_USER)
+        pc = next(word for word in chain if word < CONTEXT_DEFERRED)
         body = self.pack("Q", 100 + event) if self.fields & IDENTIFIER else b""
         body += self.pack("Q", pc) + self.identity(pid, time, event)
+        if self.fields & PERIOD:
+            body += self.pack("Q", period)
+        if self.fields & READ:
+            body += self.pack("Q", len(counts)) + b"".join(self.pack("QQ", n, 100 + i) for i, n in enumerate(counts))
         if self.fields & CALLCHAIN:
             body += self.pack(f"{len(chain) + 1}Q", len(chain), *chain)
+        if self.fields & RAW:
+            body += self.pack("I", len(raw) + 4) + raw + bytes(4)
         if self.fields & STACK_USER:
             body += self.pack(f"{len(registers) + 2}Q", self.long_size // 4, *registers, 256)
             body += stack.ljust(256, b"\xee") + self.pack("Q", len(stack))
-        self.data += self.frame(9, body, KERNEL if chain[0] == CONTEXT_KERNEL else USER)
+        self.data += self.frame(9, body, misc | (KERNEL if chain[0] == CONTEXT_KERNEL else USER))
 
     def compress(self, piece: int = 60000) -> None:
         """As perf record -z does: one stream, cut anywhere."""
         stream = subprocess.run(["zstd", "-c"], input=self.data, capture_output=True, check=True).stdout
         self.data = b"".join(self.frame(81, stream[at:at + piece]) for at in range(0, len(stream), piece))
 
-    def attributes(self) -> bytes:
+    def attributes(self, name: str) -> bytes:
         flags = sum(1 << (bit if self.order == "<" else 63 - bit) for bit in (10, 18))  # freq, sample_id_all
-        start = self.pack("IIQQQQQ", 1, ATTRIBUTES_SIZE, 0, 1000, self.fields, 0, flags)
+        kind, config = (1, SOFTWARE_EVENTS[name]) if name in SOFTWARE_EVENTS else (0, 0)
+        start = self.pack("IIQQQQQ", kind, ATTRIBUTES_SIZE, config, 1000, self.fields, GROUP_WITH_IDS, flags)
         return start + bytes(32) + self.pack("QII", self.register_mask, 256, 0)
 
     def text(self, text: str) -> bytes:
@@ -85,22 +102,23 @@ class PerfFile:
     def features(self) -> dict[int, bytes]:
         ids = (self.frame(0, self.pack("i", -1) + value.ljust(24, b"\0") + padded(path))
                for path, value in self.build_ids.items())
-        names = (self.attributes() + self.pack("I", 0) + self.text(name) for name in self.events)
+        names = (self.attributes(name) + self.pack("I", 0) + self.text(name) for name in self.events)
         described = self.pack("II", len(self.events), ATTRIBUTES_SIZE) + b"".join(names)
-        return {2: b"".join(ids), 3: self.text("some board"), 6: self.text(self.machine), 12: described}
+        features = {2: b"".join(ids), 3: self.text("some board"), 6: self.text(self.machine), 12: described}
+        return features | ({24: self.pack("Q", 1)} if self.is_split else {})
 
     def magic(self) -> bytes:
         return self.pack("Q", int.from_bytes(b"PERFILE2", "little"))
 
     def as_pipe(self) -> bytes:
-        events = (self.frame(64, self.attributes() + self.pack("Q", 100 + i)) for i in range(len(self.events)))
+        events = (self.frame(64, self.attributes(name) + self.pack("Q", 100 + i)) for i, name in enumerate(self.events))
         features = (self.frame(80, self.pack("Q", number) + body) for number, body in self.features().items())
         return self.magic() + self.pack("Q", 16) + b"".join([*events, *features]) + self.data
 
     def as_file(self) -> bytes:
         count, features = len(self.events), self.features()
         ids = self.pack(f"{count}Q", *range(100, 100 + count))
-        events = b"".join(self.attributes() + self.pack("QQ", 104 + 8 * i, 8) for i in range(count))
+        events = b"".join(self.attributes(name) + self.pack("QQ", 104 + 8 * i, 8) for i, name in enumerate(self.events))
         start = 104 + len(ids) + len(events)
         header = self.magic() + self.pack("8Q", 104, len(events) // count, start - len(events), len(events), start,
                                           len(self.data), 0, 0)

@@ -135,17 +135,32 @@ class DebugFiles(Case):
         self.assertIn(".gnu_debugaltlink", run("readelf", "-SW", second).stdout)
         self.assertEqual(self.frames(first), self.expected)
 
-    def test_split_dwarf_beside_the_program(self):
-        for compiler, version in ("gcc", 4), ("gcc", 5), ("clang", 5):
-            with self.subTest(f"{compiler} {version}"):
-                flags = [compiler, "-O2", f"-gdwarf-{version}", f"-fdebug-prefix-map={self.home}=.", SHAPES]
-                run(*flags, "-o", "plain", cwd=self.home)
-                run(*flags, "-gsplit-dwarf", "-c", cwd=self.home)
-                run(compiler, "shapes.o", "-o", "split", cwd=self.home)
-                addresses = instructions(self.home / "plain")
-                split = our_frames(self.home / "split", addresses)
-                self.assertEqual(split, our_frames(self.home / "plain", addresses))
-                self.assertIn("scaled", [stack[0][0] for stack in split])
+    def test_split_dwarf_beside_the_program_compressed_or_in_a_package(self):
+        (self.home / "first.c").write_text("int first(int n) { return n + 1; }")
+        for compiler, version, packager in ("gcc", 4, "dwp"), ("gcc", 5, None), ("clang", 5, "llvm-dwp"):
+            flags = [compiler, "-O2", f"-gdwarf-{version}", f"-fdebug-prefix-map={self.home}=.", "first.c", SHAPES]
+            run(*flags, "-o", "plain", cwd=self.home)
+            run(*flags, "-gsplit-dwarf", "-c", cwd=self.home)
+            run(compiler, "first.o", "shapes.o", "-o", "split", cwd=self.home)
+            addresses = instructions(self.home / "plain")
+            expected = our_frames(self.home / "plain", addresses)
+            self.assertIn("scaled", [stack[0][0] for stack in expected])
+            self.assertEqual(our_frames(self.home / "split", addresses), expected, compiler)
+            if packager:
+                run(packager, "-e", "split", "-o", "package", cwd=self.home)
+            for method in "zlib", "zstd":
+                run("objcopy", f"--compress-debug-sections={method}", "shapes.dwo", cwd=self.home)
+                self.assertEqual(our_frames(self.home / "split", addresses), expected, f"{compiler} {method}")
+            if packager:
+                (self.home / "shapes.dwo").unlink()
+                package = (self.home / "package").rename(self.home / "split.dwp")
+                self.assertEqual(our_frames(self.home / "split", addresses), expected, packager)
+                package.unlink()
+
+    def test_a_file_without_its_tail_is_read_with_a_warning(self):
+        self.stripped.write_bytes(self.whole.read_bytes()[:-100])
+        self.assertIn("program: is cut short", run(LOOKUP, self.stripped, input=f"{self.addresses[0]:x}").stderr)
+        self.assertEqual(run(LOOKUP, self.whole, input=f"{self.addresses[0]:x}").stderr, "")
 
     def test_a_replaced_binary_is_found_in_the_cache_of_perf(self):
         self.place(self.compile("other", "-O1", SHAPES), "program")

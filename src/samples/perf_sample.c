@@ -1,3 +1,4 @@
+/* From a SAMPLE record to a sample. */
 #include "samples/samples_private.h"
 
 enum { WORD = 8 };
