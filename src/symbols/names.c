@@ -110,15 +110,16 @@ static const char *import_of(struct ts_code *code, const struct ts_function *fun
     return function->stub ? stub_destination(code, function->entry) : NULL;
 }
 
-/* The unwind tables of a signal trampoline start one instruction early, so that they hold the byte
- * before a handler's return address. NULL if the function is none. */
+/* The unwind tables of a signal trampoline start one unit early, so that they hold the byte before
+ * a handler's return address. NULL if the function is none. */
 static const char *signal_trampoline_name(struct ts_code *code, struct ts_place entry)
 {
     const struct ts_abi *abi = code->image->abi;
     struct ts_place late = {entry.address + abi->instruction_alignment, entry.mode};
     struct ts_rule_buffer unused;
     if (!abi->decode || entry.mode == TS_MODE_UNKNOWN ||
-        !ts_signal_rule(code, entry, false, &unused))
+        (!ts_signal_rule(code, late, false, &unused) &&
+         !ts_signal_rule(code, entry, false, &unused)))
         return NULL;
     const struct ts_symbol *symbol = ts_symbol_at(code->image, late.address);
     return symbol ? symbol->name : "__restore_rt";

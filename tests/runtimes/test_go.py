@@ -12,6 +12,7 @@ from harness import SOURCE, Case, run, truestack
 from recording import Stacks, user_stacks, whole_share
 
 BUSY = SOURCE / "bench/programs/busy.go"
+LOADED_AT = 0x400000
 
 
 class Go(Case):
@@ -66,7 +67,7 @@ class Go(Case):
 
         data = program.read_bytes()
         member = struct.pack("<Q", at.get("go:func.*") or at["go.func.*"])
-        where = data.index(member, data.rindex(struct.pack("<Q", at["runtime.pclntab"])))
+        where = data.index(member, at["runtime.firstmoduledata"] - LOADED_AT)
         program.write_bytes(data[:where] + bytes(16) + member + data[where + 24:])
         self.assertEqual(our_frames(program, addresses), expected)
         program.write_bytes(data[:where] + bytes(8) + data[where + 8:])

@@ -32,7 +32,7 @@ class MappedCode(Case):
 
     def record_with_perf(self, *command: object) -> Stacks:
         run("perf", "record", "-q", "-N", "--no-bpf-event", "-e", "cpu-clock:u", "-F", 999, "--call-graph", "dwarf",
-            *command, cwd=self.folder)
+            "-o", "perf.data", *command, cwd=self.folder)
         return user_stacks(self.folder / "perf.data")
 
     def assert_mostly(self, stacks: Stacks, *frames: str, share: float = 0.8) -> None:

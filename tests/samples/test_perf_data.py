@@ -186,8 +186,9 @@ class MadeUp(Case):
     def test_the_files_of_perfs_threads_are_merged_by_time(self) -> None:
         folder = self.folder / "threads.data"
         folder.mkdir()
-        (folder / "data").write_bytes(PerfFile(is_split=True).as_file())
-        first, second = PerfFile(), self.started()
+        header, first, second = PerfFile(is_split=True), PerfFile(), self.started()
+        header.name("tiny", time=0)
+        (folder / "data").write_bytes(header.as_file())
         for time in range(2, 30000):
             first.sample(self.chain(), time)
         second.map("/nowhere/other", BASE + TEXT, time=30000)
