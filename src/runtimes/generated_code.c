@@ -1,6 +1,7 @@
 #include "runtimes/generated_code.h"
 
 #include "core/rules/from_returns.h"
+#include "core/rules/trampolines.h"
 
 #include <string.h>
 
@@ -47,7 +48,14 @@ static bool follow_to_returns(struct ts_generated_code *code, struct ts_range ar
     struct ts_arena cache = code->view.arenas->cache;
     struct ts_code analysed;
     ts_code_init(&analysed, &image, &cache, &code->view.arenas->scratch);
-    return ts_rule_from_returns(&analysed, from, out) == TS_RETURNS_FOUND;
+    /* Some kernels and emulators keep their signal trampolines in a page of no file. */
+    for (uint16_t mode = 0; mode <= image.abi->has_modes; mode++)
+        if ((from->place.mode == mode || from->place.mode == TS_MODE_UNKNOWN) &&
+            ts_signal_rule(&analysed, (struct ts_place){from->place.address, mode},
+                           !from->is_return, out))
+            return true;
+    return from->place.mode != TS_MODE_UNKNOWN &&
+           ts_rule_from_returns(&analysed, from, out) == TS_RETURNS_FOUND;
 }
 
 static uint64_t key_of(const struct ts_returns_request *from)
@@ -59,8 +67,7 @@ static struct known_site *learn_site(struct ts_generated_code *code, struct ts_r
                                      const struct ts_returns_request *from)
 {
     struct ts_rule_buffer buffer;
-    bool found =
-        from->place.mode != TS_MODE_UNKNOWN && follow_to_returns(code, area, from, &buffer);
+    bool found = follow_to_returns(code, area, from, &buffer);
     size_t saved_size = found ? buffer.rule.saved_count * sizeof *buffer.saved : 0;
     struct known_site *site = g_malloc0(sizeof *site + saved_size);
     site->key = key_of(from);
@@ -104,7 +111,7 @@ const struct ts_rule *ts_generated_code_rule(struct ts_generated_code *code,
                                       .is_return = unwinder->pc.is_return,
                                       .past_calls = true};
     struct ts_range area = {0};
-    code->view.mapping_at(code->view.context, ts_pc_inside(unwinder->pc), &area);
+    code->view.mapping_at(code->view.context, unwinder->pc.address, &area);
     const struct known_site *site = site_at(code, area, &from);
     if (was_read)
         *was_read = site;

@@ -179,6 +179,24 @@ static bool copy_agrees(const struct luajit *luajit, const struct ts_program_vie
     return false;
 }
 
+/* What a trace calls may enter the interpreter anew, as the compiler does for protection. Each such
+ * frame points to the one before it. */
+static bool leave_inner_frames(struct luajit *luajit, const struct ts_program_view *view,
+                               uint64_t sp)
+{
+    enum { PREVIOUS_FRAME = 32 };
+    bool is_late = false;
+    for (uint64_t word; luajit->frame < sp;) {
+        if (!read_word(view, luajit->frame + PREVIOUS_FRAME, &word, &is_late) || is_late ||
+            (word & luajit->handler.sp_mask) <= luajit->frame)
+            return false;
+        luajit->frame = word & luajit->handler.sp_mask;
+        if (luajit->frame >= sp)
+            return copy_agrees(luajit, view);
+    }
+    return true;
+}
+
 /* A process that has run on since the sample may be in another C frame by now. Its answer counts
  * only if the copy agrees, and it is so near that no other such frame fits in between. */
 static bool find_frame(struct luajit *luajit, const struct ts_program_view *view,
@@ -195,7 +213,7 @@ static bool find_frame(struct luajit *luajit, const struct ts_program_view *view
         luajit->lua_state = lua_state;
         luajit->frame = word & luajit->handler.sp_mask;
         if (!is_late)
-            return true;
+            return leave_inner_frames(luajit, view, registers->values[view->space->abi->sp]);
     }
     return luajit->frame - registers->values[view->space->abi->sp] < SMALLEST_NESTING &&
            copy_agrees(luajit, view);

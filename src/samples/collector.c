@@ -169,8 +169,11 @@ static uint32_t base_node(struct ts_collector *collector, struct ts_followed_thr
     const struct ts_walked_stack *stack = &collector->stack;
     if (thread->generation != collector->generation) {
         thread->generation = collector->generation;
-        thread->index = ts_profile_add_thread(profile, (uint32_t)thread->pid, (uint32_t)thread->tid,
-                                              thread->name, thread->process_name);
+        thread->index =
+            ts_profile_add_thread_in_budget(profile, (uint32_t)thread->pid, (uint32_t)thread->tid,
+                                            thread->name, thread->process_name);
+        if (thread->command)
+            ts_profile_set_command(profile, thread->index, thread->command);
     }
     uint32_t root = ts_profile_thread(profile, thread->index)->root;
     if (!stack->flaw && stack->end == TS_END_ROOT)

@@ -4,12 +4,14 @@
 #include "process/tasks.h"
 #include "space/moved_text.h"
 
+#include <fcntl.h>
 #include <string.h>
+#include <unistd.h>
 
 /* The kernel reports a thread's end a little before it takes the thread's last samples. */
 enum { ENDED_THREADS_KEPT = 512 };
 
-enum { NAME_LIFE_MICROSECONDS = 500000 };
+enum { NAME_LIFE_MICROSECONDS = 500000, LONGEST_COMMAND = 1024 };
 
 static const char KERNEL_MAPPING[] = "[kernel.kallsyms]";
 static const char DELETED[] = " (deleted)";
@@ -19,6 +21,7 @@ struct ts_followed_process {
     struct ts_samples *samples;
     int32_t pid;
     char *name;
+    char *command; /* A GRefString, or NULL. */
     struct ts_mappings *mappings;
     struct ts_jit_names *jit_names;
     /* When ts_samples_adopt last read the names, and the mappings as it last found and left them.
@@ -38,6 +41,7 @@ static void clear_process(void *data)
     if (g_hash_table_lookup(process->samples->processes, key_of(process->pid)) == process)
         g_hash_table_remove(process->samples->processes, key_of(process->pid));
     g_free(process->name);
+    g_clear_pointer(&process->command, g_ref_string_release);
     ts_mappings_release(process->mappings);
     g_clear_pointer(&process->jit_names, ts_jit_names_release);
 }
@@ -47,6 +51,7 @@ static void clear_thread(void *data)
     struct ts_followed_thread *thread = data;
     g_free(thread->name);
     g_free(thread->process_name);
+    g_clear_pointer(&thread->command, g_ref_string_release);
 }
 
 static void release_thread(void *thread)
@@ -85,13 +90,43 @@ static struct ts_followed_process *start_process(struct ts_samples *samples, int
     return process;
 }
 
+static char *hold_command(char *command)
+{
+    return command ? g_ref_string_acquire(command) : NULL;
+}
+
+/* NULL if the process has ended, or is no longer the one called `name`. That may be NULL. */
+static char *read_command(int32_t pid, const char *name)
+{
+    char text[LONGEST_COMMAND];
+    struct ts_task_status status;
+    g_autofree char *path = g_strdup_printf("/proc/%d/cmdline", pid);
+    int descriptor = open(path, O_RDONLY | O_CLOEXEC);
+    if (descriptor < 0)
+        return NULL;
+    ssize_t size = read(descriptor, text, sizeof text - 1);
+    close(descriptor);
+    if (size <= 0 || (name && (!ts_task_status(pid, &status) || strcmp(status.name, name) != 0)))
+        return NULL;
+    text[size] = '\0';
+    while (size--)
+        text[size] = (char)(text[size] ?: ' ');
+    return g_ref_string_new(g_strchomp(text));
+}
+
 /* It takes over a reference to `process`. */
 static struct ts_followed_thread *start_thread(struct ts_followed_process *process, int32_t tid,
                                                const char *name)
 {
     struct ts_followed_thread *thread = g_atomic_rc_box_new(struct ts_followed_thread);
-    *thread = (struct ts_followed_thread){
-        process->pid, tid, process, g_strdup(name), g_strdup(process->name), 0, 0};
+    *thread = (struct ts_followed_thread){process->pid,
+                                          tid,
+                                          process,
+                                          g_strdup(name),
+                                          g_strdup(process->name),
+                                          hold_command(process->command),
+                                          0,
+                                          0};
     g_hash_table_insert(process->samples->threads, key_of(tid), thread);
     return thread;
 }
@@ -125,7 +160,8 @@ void ts_samples_name_thread(struct ts_samples *samples, int pid, int tid, const 
     replace_text(&thread->name, name);
     replace_text(&thread->process_name, thread->process->name);
     if (thread->generation == samples->generation)
-        ts_profile_rename_thread(samples->profile, thread->index, name, thread->process_name);
+        thread->index =
+            ts_profile_rename_thread(samples->profile, thread->index, name, thread->process_name);
     g_mutex_unlock(&samples->lock);
 }
 
@@ -157,7 +193,17 @@ static void note_fork(struct ts_samples *samples, const struct ts_perf_record *r
         process->jit_names = ts_jit_names_fork(parent->process->jit_names, record->pid);
         g_mutex_unlock(&samples->lock);
     }
+    process->command = hold_command(parent->process->command);
     start_thread(process, record->tid, process->name);
+}
+
+static void note_exec(struct ts_samples *samples, const struct ts_perf_record *record)
+{
+    struct ts_followed_process *process =
+        start_process(samples, record->pid, record->name, ts_mappings_create());
+    if (samples->live)
+        process->command = read_command(record->pid, record->name);
+    start_thread(process, record->tid, record->name);
 }
 
 static void note_exit(struct ts_samples *samples, int32_t tid)
@@ -245,7 +291,8 @@ static void note_mapping(struct ts_samples *samples, const struct ts_perf_record
         ts_mappings_add_live(&process->mappings, samples->files, record->pid, &live,
                              age_of(record));
     } else if (!ts_path_has_binary(path)) {
-        if (ts_path_may_be_generated(path))
+        /* A signal frame has no frame record to follow, and a recording has not its code. */
+        if (ts_path_may_be_generated(path) && strcmp(path, "[sigpage]") != 0)
             ts_mappings_add_anonymous(&process->mappings, range, (struct ts_text_memory){0});
     } else {
         ts_mappings_add(&process->mappings, range, mapping->offset,
@@ -268,8 +315,7 @@ void ts_samples_note(struct ts_samples *samples, const struct ts_perf_record *re
         break;
     case PERF_RECORD_COMM:
         if (record->misc & PERF_RECORD_MISC_COMM_EXEC)
-            start_thread(start_process(samples, record->pid, record->name, ts_mappings_create()),
-                         record->tid, record->name);
+            note_exec(samples, record);
         else
             ts_samples_name_thread(samples, record->pid, record->tid, record->name);
         break;
@@ -337,6 +383,12 @@ bool ts_samples_adopt(struct ts_samples *samples, int pid, GError **error)
     if (!tids)
         return false;
     struct ts_followed_process *process = thread_of(samples, pid, pid)->process;
+    if (!process->command && (process->command = read_command(pid, NULL))) {
+        g_mutex_lock(&samples->lock);
+        struct ts_followed_thread *first = thread_of(samples, pid, pid);
+        first->command = first->command ?: hold_command(process->command);
+        g_mutex_unlock(&samples->lock);
+    }
     uint64_t hash = hash_executable(maps);
     /* A process that has just ended has no mappings, but its samples still want the old ones. */
     if (maps->len &&

@@ -15,6 +15,7 @@ struct ts_followed_thread {
     struct ts_followed_process *process; /* Only for the thread that follows processes. */
     /* These are under the profile's lock. */
     char *name, *process_name;
+    char *command;              /* Its process's: a GRefString, or NULL. */
     uint32_t index, generation; /* In the profile of that generation. It is 0 until a sample. */
 };
 

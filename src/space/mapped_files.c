@@ -92,7 +92,7 @@ bool ts_path_has_binary(const char *path)
 bool ts_path_may_be_generated(const char *path)
 {
     if (path[0] == '[')
-        return g_str_has_prefix(path, "[anon");
+        return g_str_has_prefix(path, "[anon") || !strcmp(path, "[sigpage]");
     return !ts_path_has_binary(path) || g_str_has_prefix(path, "/memfd:");
 }
 
@@ -167,7 +167,8 @@ static struct ts_mapped_file *live_vdso(struct ts_mapped_files *files, int pid,
     g_autofree void *bytes = g_malloc(size);
     size =
         ts_remote_read(like_ours ? getpid() : pid, like_ours ? own : mapping->start, bytes, size);
-    struct ts_binary *binary = ts_binary_open_memory(bytes, size, mapping->path, NULL, NULL);
+    struct ts_binary *binary = ts_binary_open_memory(
+        bytes, size, mapping->path, &(struct ts_binary_options){.offline = files->offline}, NULL);
     if (!binary)
         return NULL;
     file = add_file(files, identity, mapping->path);

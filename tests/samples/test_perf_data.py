@@ -189,13 +189,13 @@ class MadeUp(Case):
         header, first, second = PerfFile(is_split=True), PerfFile(), self.started()
         header.name("tiny", time=0)
         (folder / "data").write_bytes(header.as_file())
-        for time in range(2, 30000):
-            first.sample(self.chain(), time)
-        second.map("/nowhere/other", BASE + TEXT, time=30000)
+        first.sample(self.chain(), time=2)
+        first.data *= 50000  # More than the reader takes of one file at once.
+        second.map("/nowhere/other", BASE + TEXT, time=3)
         second.compress()
         (folder / "data.0").write_bytes(first.data)
         (folder / "data.1").write_bytes(second.data)
-        self.assertEqual(folded(truestack("report", folder, "-f", "folded").stdout), {WHOLE: 29998})
+        self.assertEqual(folded(truestack("report", folder, "-f", "folded").stdout), {WHOLE: 50000})
         self.assertIn("whole folder", self.report((folder / "data").read_bytes(), status=2).stderr)
 
     def test_precise_samples_have_the_registers_from_after_their_instruction(self) -> None:
