@@ -208,7 +208,7 @@ function measureColumns(ranks, count, across) {
 
 export function drawGraph() {
   if (view.subject < 0)
-    return graphPort.replaceChildren(html("p", { class: "empty" }, "The profile is empty."));
+    return graphPort.replaceChildren(html("p", { class: "empty" }, "There is no cost here."));
   const [across, room] = [graphPort.offsetWidth - 12, graphPort.offsetHeight - 12];
   const { ranks, loop } = findRanks(across > WIDE_GRAPH ? 2 : 1);
   const columnsShown = [...ranks.keys()]

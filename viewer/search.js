@@ -19,7 +19,7 @@ function holdsInOrder(text, pieces) {
 /** "…" stands for anything, so a name can be searched for as it is shown. @param {string} search */
 function matchText(search) {
   const text = search.toLowerCase();
-  const pieces = text.split(/…|\.{3}/);
+  const pieces = text.replace(/ ‹.*/, "").split(/…|\.{3}/);
   const meansModule = !profile.functions.some(([name]) => name === search);
   return Uint8Array.from(profile.functions, ([name, module], id) =>
     Number(

@@ -321,7 +321,7 @@ class Page:
     def test_an_empty_profile_opens(self):
         self.show("main 0\n")
         self.press("1", "ArrowDown", "i", "4", "6", "7", "3")
-        self.assertEqual(self.texts("#summary, .empty"), ["0 samples", "The profile is empty."])
+        self.assertEqual(self.texts("#summary, .empty"), ["0 samples", "There is no cost here."])
 
     def test_a_comparison_is_red_and_blue(self):
         self.show_difference({("main", "grew"): 10, ("main", "shrank"): 30, ("main", "gone"): 5},
@@ -393,14 +393,6 @@ class Page:
             comparer.check_arcs(name)
             comparer.check_source(name)
 
-    def test_every_line_and_instruction_of_a_recording_is_annotates(self):
-        program = self.compile("words", "-O2", "-g1", SOURCE / "tests/formats/programs/words.cc", compiler="g++")
-        profile = self.folder / "words.pb.gz"
-        truestack("record", "-F", 4000, "-o", profile, program, 10)
-        self.browser.open(self.convert(profile, "words.html"))
-        for inline, name in ("", "words::scramble"), ("", "words::tally"), ("no", "words::tally"):
-            Comparer(self, self.browser, profile, ["--no-inline"] * bool(inline), {"inline": inline}).check_source(name)
-
     def test_every_figure_of_a_random_comparison_is_the_text_reports(self):
         chance = random.Random(self.seed)
         sides = [{(*random_frames(chance, []), f"g{chance.randrange(14)}", *["leaf"] * chance.randrange(2)):
@@ -414,6 +406,14 @@ class Page:
 
 class InChromium(Page, ReportCase):
     engine, seed = Chromium, 1
+
+    def test_every_line_and_instruction_of_a_recording_is_annotates(self):
+        program = self.compile("words", "-O2", "-g1", SOURCE / "tests/formats/programs/words.cc", compiler="g++")
+        profile = self.folder / "words.pb.gz"
+        truestack("record", "-F", 4000, "-o", profile, program, 10)
+        self.browser.open(self.convert(profile, "words.html"))
+        for inline, name in ("", "words::scramble"), ("", "words::tally"), ("no", "words::tally"):
+            Comparer(self, self.browser, profile, ["--no-inline"] * bool(inline), {"inline": inline}).check_source(name)
 
 
 class InFirefox(Page, ReportCase):

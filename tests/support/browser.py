@@ -189,7 +189,7 @@ class Firefox(Browser):
     program = shutil.which(os.environ.get("FIREFOX", "firefox-esr"))
     PREFERENCES = {"marionette.port": 0, "network.dns.disabled": True, "network.proxy.type": 0,
                    "dom.ipc.processPrelaunch.enabled": False, "browser.newtab.preload": False,
-                   "dom.navigation.navigationRateLimit.count": 0, "toolkit.cosmeticAnimations.enabled": False}
+                   "browser.sessionhistory.max_total_viewers": 0, "extensions.systemAddon.update.enabled": False}
     KEYS = {"Enter": "\ue006", "Escape": "\ue00c", "Home": "\ue011", "ArrowLeft": "\ue012", "ArrowUp": "\ue013",
             "ArrowRight": "\ue014", "ArrowDown": "\ue015"}
     PATIENCE = 120
@@ -199,6 +199,8 @@ class Firefox(Browser):
         folder = Path(self._folder.name)
         lines = [f"user_pref({json.dumps(name)}, {json.dumps(value)});" for name, value in self.PREFERENCES.items()]
         (folder / "user.js").write_text("\n".join(lines))
+        self._blank = folder / "blank.html"
+        self._blank.touch()
         command = [str(self.program), "--headless", "--marionette", "--no-remote", "--profile", str(folder)]
         self._process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL,
                                          stderr=subprocess.DEVNULL, env={**os.environ, "HOME": str(folder)})
@@ -258,7 +260,7 @@ class Firefox(Browser):
         self.call("SetWindowRect", width=width + around[0], height=height + around[1])
 
     def navigate(self, address: str) -> None:
-        self.call("Navigate", url="about:blank")  # It would not wait for a page whose path is the last one's.
+        self.call("Navigate", url=self._blank.as_uri())  # It would not wait for a page whose path is the last one's.
         self.call("Navigate", url=address)
         self.evaluate("(window.thrown = [], addEventListener('error', event => window.thrown.push(event.message)))")
 
