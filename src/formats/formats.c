@@ -87,18 +87,18 @@ static bool can_be_read_back(const struct ts_profile *profile)
         MAX_SAMPLES = 8 * 1000 * 1000,
         MAX_SPELLED = 400 * 1000 * 1000
     };
-    g_autofree uint64_t *is_end = ts_stack_ends(profile).items;
-    g_autofree uint32_t *depths = g_new0(uint32_t, profile->nodes.count);
-    uint64_t frames = 0, samples = 0, spelled = 0, deepest = 0;
+    g_autofree bool *is_end = ts_stack_ends(profile, NULL);
+    uint32_t deepest;
+    g_autofree uint32_t *depths = ts_node_depths(profile, &deepest);
+    uint64_t frames = 0, samples = 0, spelled = 0;
     for (uint32_t i = 0; i < profile->nodes.count; i++) {
         const struct ts_node *node = &profile->nodes.items[i];
         if (node->parent == TS_NONE)
             continue;
-        depths[i] = depths[node->parent] + 1;
-        deepest = MAX(deepest, depths[i]);
+
         frames += 1 + ts_location_frame(profile, node->location)->depth;
         samples += is_end[i];
-        spelled += is_end[i] * depths[i];
+        spelled += is_end[i] ? depths[i] : 0;
     }
     return frames <= TS_MAX_TREE_FRAMES && deepest <= MAX_DEPTH && samples <= MAX_SAMPLES &&
            spelled <= MAX_SPELLED &&

@@ -287,31 +287,33 @@ static void put_sample(struct writer *writer, Pprof__Sample sample, uint32_t nod
 static void put_samples(struct writer *writer)
 {
     const struct ts_profile *profile = writer->profile;
-    g_auto(ts_preorder) tree = ts_preorder_of_all(profile);
+    g_autofree bool *is_end = ts_stack_ends(profile, NULL);
+    g_autofree uint32_t *order = ts_depth_first(profile, is_end);
+    uint32_t max_depth;
+    g_autofree uint32_t *depths = ts_node_depths(profile, &max_depth);
     g_autofree int64_t *values = g_new(int64_t, writer->columns->len);
     g_autoptr(GArray) times = g_array_new(FALSE, FALSE, sizeof(uint64_t));
-    g_autofree uint64_t *ids = g_new(uint64_t, tree.max_depth + 1); /* The root is last. */
+    g_autofree uint64_t *ids = g_new(uint64_t, max_depth + 1); /* The root is last. */
     Pprof__Label labels[LABELS];
     Pprof__Sample sample = PPROF__SAMPLE__INIT;
     sample.label = (Pprof__Label *[]){&labels[0], &labels[1], &labels[2], &labels[3], &labels[4]};
     sample.value = values;
     sample.n_value = writer->columns->len;
-    for (uint32_t i = 0; i < tree.count; i++) {
-        const struct ts_context *context = &tree.contexts[i];
-        sample.location_id = &ids[tree.max_depth - context->depth];
-        sample.n_location_id = context->depth;
-        if (context->depth) {
-            if (!writer->location_ids[context->location])
-                put_location(writer, context->location);
-            sample.location_id[0] = writer->location_ids[context->location];
+    for (uint32_t i = 0; order[i] != TS_NONE; i++) {
+        uint32_t node = order[i], location = profile->nodes.items[node].location;
+        sample.location_id = &ids[max_depth - depths[node]];
+        sample.n_location_id = depths[node];
+        if (depths[node]) {
+            if (!writer->location_ids[location])
+                put_location(writer, location);
+            sample.location_id[0] = writer->location_ids[location];
         } else {
-            sample.n_label =
-                label_thread(writer, ts_profile_thread(profile, context->location), labels);
+            sample.n_label = label_thread(writer, ts_profile_thread(profile, location), labels);
         }
-        if (!context->self)
+        if (!is_end[node])
             continue;
-        put_sample(writer, sample, context->node, times);
-        ts_progress("Writing stacks", i, tree.count);
+        put_sample(writer, sample, node, times);
+        ts_progress("Writing stacks", i, profile->nodes.count);
     }
 }
 

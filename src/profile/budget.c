@@ -10,20 +10,20 @@ struct folding {
     struct ts_profile *profile;
     struct ts_rebuild old;
     uint32_t *depths;
-    const uint64_t *is_end; /* Of some stack. */
+    const bool *is_end; /* Of some stack. */
     uint32_t marker;
     uint32_t *joined; /* By thread, the one that stands for it. NULL while each is itself. */
     uint32_t kept;
     bool has_folded; /* Joining threads may have been enough. */
 };
 
-static struct ts_column find_ends(const struct ts_profile *profile)
+static bool *find_ends(const struct ts_profile *profile)
 {
-    struct ts_column ends = ts_stack_ends(profile);
+    bool *is_end = ts_stack_ends(profile, NULL);
     for (uint32_t i = 0; i < profile->held.count; i++)
         if (profile->held.items[i] != TS_NONE)
-            ts_column_add(&ends, profile->held.items[i], 1);
-    return ends;
+            is_end[profile->held.items[i]] = true;
+    return is_end;
 }
 
 /* Adds the last `count` frames of the old node to the new node `base`. */
@@ -91,12 +91,9 @@ static uint32_t *join_threads(struct ts_profile *profile)
 
 void ts_profile_fold(struct ts_profile *profile, uint32_t max_nodes)
 {
-    g_autofree uint64_t *is_end = find_ends(profile).items;
-    g_autofree uint32_t *depths = g_new(uint32_t, profile->nodes.count);
-    for (uint32_t i = 0; i < profile->nodes.count; i++) {
-        uint32_t parent = profile->nodes.items[i].parent;
-        depths[i] = parent == TS_NONE ? 0 : depths[parent] + 1;
-    }
+    g_autofree bool *is_end = find_ends(profile);
+    uint32_t deepest;
+    g_autofree uint32_t *depths = ts_node_depths(profile, &deepest);
     g_autofree uint32_t *joined = NULL;
     struct folding folding = {profile,
                               ts_rebuild_begin(profile),

@@ -84,6 +84,16 @@ static bool check_selection(const struct ts_profile *profile, const struct ts_pr
     return true;
 }
 
+/* What lost samples would have added to the total. Our recorder puts it in [not sampled]. */
+static uint64_t lost_weight(const struct ts_profile *profile)
+{
+    const struct ts_metric *metric = ts_shown_metric(profile);
+    if (ts_find_marker(profile, TS_NOT_SAMPLED) != TS_NONE)
+        return 0;
+    uint64_t each = g_str_equal(metric->unit, TS_SAMPLES) ? 1 : MAX(metric->period, 1);
+    return MIN(profile->run.lost_samples, TS_MAX_TOTAL / each) * each;
+}
+
 static bool select_parts(struct ts_profile *const profiles[TS_SIDES],
                          const struct ts_compare_options *options, uint64_t *unseen, GError **error)
 {
@@ -96,10 +106,7 @@ static bool select_parts(struct ts_profile *const profiles[TS_SIDES],
             return fail_in(i, error);
     uint64_t missed[TS_SIDES], least = ts_profile_total(profiles[TS_NEW]) / NOTABLE_PART;
     for (enum ts_side i = 0; i < TS_SIDES; i++) {
-        const struct ts_metric *metric = ts_shown_metric(profiles[i]);
-        missed[i] = profiles[i]->run.lost_samples *
-                    (g_str_equal(metric->unit, TS_SAMPLES) ? 1 : metric->period);
-        missed[i] += focus ? ts_incomplete_weight(profiles[i]) : 0;
+        missed[i] = lost_weight(profiles[i]) + (focus ? ts_incomplete_weight(profiles[i]) : 0);
         filters.peer = profiles[!i];
         if (!ts_profile_filter(profiles[i], &filters, error))
             return fail_in(i, error);

@@ -255,6 +255,7 @@ void ts_profile_reduce_to_graph(struct ts_profile *profile)
     g_autofree uint32_t *seen_until = g_new0(uint32_t, profile->functions.count);
     g_autofree uint32_t *sites = g_new(uint32_t, tree.max_depth + 1);
     g_autofree uint32_t *costs = g_new(uint32_t, profile->nodes.count);
+    g_autofree bool *is_end = ts_stack_ends(profile, NULL);
     g_autoptr(GArray) outermost = g_array_new(FALSE, FALSE, sizeof(struct outermost_call));
     struct reduction reduction = {profile, tree, seen_until, outermost};
     sites[0] = TS_NONE;
@@ -264,7 +265,7 @@ void ts_profile_reduce_to_graph(struct ts_profile *profile)
         if (depth)
             sites[depth] = add_arcs_to(&reduction, i, sites[depth - 1],
                                        profile->locations.items[context->location].frame);
-        if (context->self)
+        if (is_end[context->node])
             costs[context->node] =
                 ts_profile_cost(profile, TS_NONE, depth ? sites[depth] : unknown);
     }

@@ -1,66 +1,67 @@
 #include "profile/preorder.h"
 
-struct subtree {
-    uint64_t total;
-    uint32_t size; /* In contexts. Once the node has its place, that place. */
-    uint32_t next; /* The place of its next child. */
-};
-
-/* Parents come before their children, so one pass backwards sums every subtree. */
-static uint32_t measure(const struct ts_profile *profile, const struct ts_column *weights,
-                        struct subtree *subtrees)
+/* Parents come before their children, so one pass backwards measures every subtree. */
+uint32_t *ts_depth_first(const struct ts_profile *profile, const bool *is_end)
 {
-    uint32_t count = 0;
-    for (uint32_t i = profile->nodes.count; i--;) {
-        const struct ts_node *node = &profile->nodes.items[i];
-        subtrees[i].total += ts_column_at(weights, i);
-        if (!subtrees[i].total)
+    const struct ts_node *nodes = profile->nodes.items;
+    /* A subtree's size and, once its node has a place, the place of its next child. */
+    g_autofree uint32_t *sizes = g_new0(uint32_t, profile->nodes.count + 1);
+    uint32_t count = 0, next_root = 0;
+    for (uint32_t i = profile->nodes.count; i--;)
+        if (sizes[i] || is_end[i])
+            *(nodes[i].parent == TS_NONE ? &count : &sizes[nodes[i].parent]) += ++sizes[i];
+    uint32_t *order = g_new0(uint32_t, count + 1);
+    for (uint32_t i = 0; i < profile->nodes.count; i++) {
+        if (!sizes[i])
             continue;
-        subtrees[i].size++;
-        count++;
-        if (node->parent != TS_NONE) {
-            subtrees[node->parent].total += subtrees[i].total;
-            subtrees[node->parent].size += subtrees[i].size;
-        }
+        uint32_t *next = nodes[i].parent == TS_NONE ? &next_root : &sizes[nodes[i].parent];
+        uint32_t place = *next;
+        order[place] = i;
+        *next += sizes[i];
+        sizes[i] = place + 1;
     }
-    return count;
+    order[count] = TS_NONE;
+    return order;
 }
 
-struct ts_preorder ts_preorder_by(const struct ts_profile *profile, const struct ts_column *weights)
+static struct ts_preorder preorder_of(const struct ts_profile *profile,
+                                      const struct ts_metric *only)
 {
-    g_autofree struct subtree *subtrees = g_new0(struct subtree, profile->nodes.count);
-    struct ts_preorder tree = {.count = measure(profile, weights, subtrees)};
-    tree.contexts = g_new0(struct ts_context, tree.count);
-    uint32_t next_root = 0;
-    for (uint32_t i = 0; i < profile->nodes.count; i++) {
-        const struct ts_node *node = &profile->nodes.items[i];
-        if (!subtrees[i].total)
-            continue;
-        bool is_root = node->parent == TS_NONE;
-        uint32_t *next = is_root ? &next_root : &subtrees[node->parent].next;
-        uint32_t place = *next, parent = is_root ? TS_NONE : subtrees[node->parent].size;
-        uint32_t depth = is_root ? 0 : tree.contexts[parent].depth + 1;
-        *next += subtrees[i].size;
-        tree.contexts[place] = (struct ts_context){
-            node->location, parent, *next, depth, i, ts_column_at(weights, i), subtrees[i].total};
+    g_autofree bool *is_end = ts_stack_ends(profile, only);
+    g_autofree uint32_t *order = ts_depth_first(profile, is_end);
+    struct ts_preorder tree = {0};
+    while (order[tree.count] != TS_NONE)
+        tree.count++;
+    struct ts_context *contexts = tree.contexts = g_new0(struct ts_context, tree.count + 1);
+    for (uint32_t i = 0; i < tree.count; i++) {
+        const struct ts_node *node = &profile->nodes.items[order[i]];
+        uint32_t parent = node->parent == TS_NONE ? TS_NONE : i - 1;
+        while (parent != TS_NONE && contexts[parent].node != node->parent)
+            parent = contexts[parent].parent;
+        uint32_t depth = parent == TS_NONE ? 0 : contexts[parent].depth + 1;
+        uint64_t self = ts_column_at(&ts_shown_metric(profile)->weights, order[i]);
+        contexts[i] =
+            (struct ts_context){node->location, parent, i + 1, depth, order[i], self, self};
         tree.max_depth = MAX(tree.max_depth, depth);
-        subtrees[i].size = place;
-        subtrees[i].next = place + 1;
+    }
+    for (uint32_t i = tree.count; i--;) {
+        if (contexts[i].parent == TS_NONE)
+            continue;
+        struct ts_context *parent = &contexts[contexts[i].parent];
+        parent->total += contexts[i].total;
+        parent->end = MAX(parent->end, contexts[i].end);
     }
     return tree;
 }
 
 struct ts_preorder ts_preorder_of(const struct ts_profile *profile)
 {
-    return ts_preorder_by(profile, &ts_shown_metric(profile)->weights);
+    return preorder_of(profile, ts_shown_metric(profile));
 }
 
 struct ts_preorder ts_preorder_of_all(const struct ts_profile *profile)
 {
-    struct ts_column ends = ts_stack_ends(profile);
-    struct ts_preorder tree = ts_preorder_by(profile, &ends);
-    ts_column_clear(&ends);
-    return tree;
+    return preorder_of(profile, NULL);
 }
 
 void ts_preorder_deinit(struct ts_preorder *tree)

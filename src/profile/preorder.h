@@ -19,13 +19,14 @@ struct ts_preorder {
     uint32_t max_depth;
 };
 
-struct ts_preorder ts_preorder_by(const struct ts_profile *profile,
-                                  const struct ts_column *weights);
+/* The nodes at or under which a stack ends, depth first, and then TS_NONE. It takes a tenth of the
+ * memory of a ts_preorder. The caller frees it. */
+uint32_t *ts_depth_first(const struct ts_profile *profile, const bool *is_end);
 
 /* By the shown metric. */
 struct ts_preorder ts_preorder_of(const struct ts_profile *profile);
 
-/* The stacks of all metrics, each with a weight of 1. */
+/* The stacks of all metrics, with the weights of the shown one. */
 struct ts_preorder ts_preorder_of_all(const struct ts_profile *profile);
 
 void ts_preorder_deinit(struct ts_preorder *tree);

@@ -384,6 +384,18 @@ const char *ts_function_module_name(const struct ts_profile *profile, uint32_t f
     return module == TS_NONE ? "" : profile->modules.items[module].name;
 }
 
+uint32_t *ts_node_depths(const struct ts_profile *profile, uint32_t *most)
+{
+    uint32_t *depths = g_new0(uint32_t, profile->nodes.count + 1);
+    *most = 0;
+    for (uint32_t i = 0; i < profile->nodes.count; i++) {
+        uint32_t parent = profile->nodes.items[i].parent;
+        depths[i] = parent == TS_NONE ? 0 : depths[parent] + 1;
+        *most = MAX(*most, depths[i]);
+    }
+    return depths;
+}
+
 uint32_t *ts_node_threads(const struct ts_profile *profile)
 {
     uint32_t *threads = g_new(uint32_t, profile->nodes.count);
@@ -410,13 +422,14 @@ uint64_t *ts_thread_totals(const struct ts_profile *profile)
     return totals;
 }
 
-struct ts_column ts_stack_ends(const struct ts_profile *profile)
+bool *ts_stack_ends(const struct ts_profile *profile, const struct ts_metric *only)
 {
-    struct ts_column ends = {g_new0(uint64_t, profile->nodes.count), profile->nodes.count};
+    bool *is_end = g_new0(bool, profile->nodes.count + 1);
     TS_EACH_METRIC (metric, profile)
-        for (uint32_t i = 0; i < MIN(metric->weights.count, ends.count); i++)
-            ends.items[i] |= metric->weights.items[i] != 0;
-    return ends;
+        for (uint32_t i = 0;
+             (!only || metric == only) && i < MIN(metric->weights.count, profile->nodes.count); i++)
+            is_end[i] |= metric->weights.items[i] != 0;
+    return is_end;
 }
 
 /* OLD FORMS */

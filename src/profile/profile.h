@@ -383,8 +383,12 @@ const char *ts_function_module_name(const struct ts_profile *profile, uint32_t f
 /* The shown metric's total for each thread. The caller frees it. */
 uint64_t *ts_thread_totals(const struct ts_profile *profile);
 
-/* A column that is 1 at each node with weight in some metric. */
-struct ts_column ts_stack_ends(const struct ts_profile *profile);
+/* By node, whether it has weight in `only`, or if that is NULL in some metric. The caller frees it.
+ */
+bool *ts_stack_ends(const struct ts_profile *profile, const struct ts_metric *only);
+
+/* How many frames each node's stack has, and the most that any has. The caller frees it. */
+uint32_t *ts_node_depths(const struct ts_profile *profile, uint32_t *most);
 
 /* The thread of each node. The caller frees it. */
 uint32_t *ts_node_threads(const struct ts_profile *profile);

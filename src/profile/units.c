@@ -155,20 +155,14 @@ static void scale_log(struct ts_metric *metric, const struct ts_column *scaled)
 
 static void divide_weights(const struct ts_profile *profile, struct ts_metric *metric)
 {
-    struct ts_column scaled = {0};
-    bool is_whole = true;
-    for (uint32_t node = metric->weights.count; node-- && is_whole;) {
-        is_whole = metric->weights.items[node] % metric->period == 0;
-        ts_column_add(&scaled, node, metric->weights.items[node] / metric->period);
-    }
-    if (!is_whole) {
-        ts_column_clear(&scaled);
-        g_auto(ts_preorder) tree = ts_preorder_by(profile, &metric->weights);
-        uint64_t carry = metric->period / 2;
-        for (uint32_t i = 0; i < tree.count; i++)
-            ts_column_add(&scaled, tree.contexts[i].node,
-                          divide_carrying(tree.contexts[i].self, metric->period, &carry));
-    }
+    struct ts_column scaled = {g_new0(uint64_t, profile->nodes.count), profile->nodes.count};
+    g_autofree bool *is_end = ts_stack_ends(profile, metric);
+    g_autofree uint32_t *order = ts_depth_first(profile, is_end);
+    uint64_t carry = metric->period / 2;
+    for (const uint32_t *node = order; *node != TS_NONE; node++)
+        if (is_end[*node])
+            scaled.items[*node] =
+                divide_carrying(metric->weights.items[*node], metric->period, &carry);
     scale_log(metric, &scaled);
     ts_column_clear(&metric->weights);
     metric->weights = scaled;
