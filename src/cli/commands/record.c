@@ -2,11 +2,13 @@
 
 #include "process/launch.h"
 #include "record/record.h"
+#include "record/remote.h"
 
 static char *output, *capture, *cgroup, **events, **pid_lists;
-static int frequency = TS_DEFAULT_FREQUENCY;
+static char *remote, *executable, *leave;
+static int frequency = -1;
 static gint64 count;
-static double seconds = -1, every = -1;
+static double seconds = -1, every = -1, timeout;
 static gboolean wall, all, wants_stacks;
 
 static const GOptionEntry options[] = {
@@ -32,6 +34,13 @@ static const GOptionEntry options[] = {
     {"count", 'c', 0, G_OPTION_ARG_INT64, &count, "With -e, take a sample every N events", "N"},
     {"stacks", 'g', 0, G_OPTION_ARG_NONE, &wants_stacks,
      "Accepted as in perf; stacks are always recorded", NULL},
+    {"remote", 0, 0, G_OPTION_ARG_FILENAME, &remote,
+     "Sample firmware through this gdb stub, at 99 Hz", "HOST:PORT"},
+    {"exe", 0, 0, G_OPTION_ARG_FILENAME, &executable, "The firmware's ELF file", "FILE"},
+    {"leave", 0, 0, G_OPTION_ARG_STRING, &leave,
+     "Leave the stub's target so, rather than as it was found", "running|halted"},
+    {"timeout", 0, 0, G_OPTION_ARG_DOUBLE, &timeout,
+     "Wait this long for each reply of the stub (5)", "SECONDS"},
     G_OPTION_ENTRY_NULL,
 };
 
@@ -75,8 +84,15 @@ static bool is_duration(double value, double shortest)
 static bool check_usage(bool has_command, GError **error)
 {
     static const double SHORTEST_FILE = 0.1;
-    if ((pid_lists != NULL) + all + (cgroup != NULL) + (has_command && !all && !cgroup) != 1)
-        return ts_fail(error, "record: give either a command to run, -p PID, -a or --cgroup PATH");
+    if (!remote && (executable || leave || timeout))
+        return ts_fail(error, "record: --exe, --leave and --timeout are for --remote");
+    if (frequency == -1)
+        frequency = remote ? TS_DEFAULT_REMOTE_FREQUENCY : TS_DEFAULT_FREQUENCY;
+    if ((remote != NULL) + (pid_lists != NULL) + all + (cgroup != NULL) +
+            (has_command && !all && !cgroup) !=
+        1)
+        return ts_fail(error, "record: give either a command to run, -p PID, -a, --cgroup PATH or "
+                              "--remote HOST:PORT");
     if (frequency < 1 || frequency > TS_MAX_FREQUENCY)
         return ts_fail(error, "record: -F takes a rate from 1 to %d", TS_MAX_FREQUENCY);
     if (!is_duration(seconds, 0))
@@ -90,6 +106,19 @@ static bool check_usage(bool has_command, GError **error)
     return count >= 0 || ts_fail(error, "record: -c takes a positive number of events");
 }
 
+static bool record_firmware(GError **error)
+{
+    struct ts_remote_recording recording = {
+        {remote, .timeout = timeout}, executable, output, (unsigned)frequency, MAX(seconds, 0)};
+    if (!executable)
+        return ts_fail(error, "record: name the firmware's ELF file with --exe");
+    if (events || count || wall || capture || every > 0)
+        return ts_fail(error,
+                       "record: -e, -c, --wall, --capture and --every do not go with --remote");
+    return ts_check_remote_options(&recording.stub, leave, error) &&
+           ts_record_remote(&recording, error);
+}
+
 static enum ts_scope scope(void)
 {
     if (all || cgroup)
@@ -99,6 +128,10 @@ static enum ts_scope scope(void)
 
 static int run(int argument_count, char **arguments, GError **error)
 {
+    if (!check_usage(argument_count, error))
+        return TS_EXIT_OWN_FAILURE;
+    if (remote)
+        return record_firmware(error) ? 0 : TS_EXIT_OWN_FAILURE;
     g_autoptr(GArray) pids = g_array_new(false, false, sizeof(pid_t));
     struct ts_record_options request = {.scope = scope(),
                                         .command = argument_count ? arguments : NULL,
@@ -112,8 +145,8 @@ static int run(int argument_count, char **arguments, GError **error)
                                         .seconds = MAX(seconds, 0),
                                         .every = MAX(every, 0)};
     struct ts_record_outcome outcome = {0};
-    if (check_usage(argument_count, error) && parse_capture(&request.capture, error) &&
-        parse_pids(pids, error) && ts_record(&request, &outcome, error))
+    if (parse_capture(&request.capture, error) && parse_pids(pids, error) &&
+        ts_record(&request, &outcome, error))
         return ts_exit_like(outcome.wait_status);
     return outcome.failure ? outcome.failure : TS_EXIT_OWN_FAILURE;
 }
@@ -121,7 +154,8 @@ static int run(int argument_count, char **arguments, GError **error)
 const struct ts_command ts_command_record = {
     .name = "record",
     .summary = "Sample a program's call stacks",
-    .arguments = "(-p PID[,PID...] | -a | --cgroup PATH | [--] COMMAND...)",
+    .arguments =
+        "(-p PID[,PID...] | -a | --cgroup PATH | --remote HOST:PORT --exe FILE | [--] COMMAND...)",
     .description =
         "Samples the call stacks of a command or of running processes, with all their threads "
         "and children.\nWrites truestack.pb.gz and the flame graph truestack.html, and "
@@ -133,7 +167,9 @@ const struct ts_command ts_command_record = {
                 "  # See where pages are first touched, and who writes\n"
                 "  truestack record -e page-faults,syscalls:sys_enter_write -- ./program\n"
                 "  # Profile the whole machine, with a file for each minute\n"
-                "  truestack record -a -F 99 --every 60 -o host.pb.gz\n",
+                "  truestack record -a -F 99 --every 60 -o host.pb.gz\n"
+                "  # Profile a microcontroller through OpenOCD\n"
+                "  truestack record --remote localhost:3333 --exe app.elf -d 10\n",
     .options = options,
     .runs_program = true,
     .run = run,

@@ -7,6 +7,10 @@
 #include "record/targets.h"
 #include "record/tracees.h"
 
+/* The kernel looks through all traced threads for each stop that it reports, so a process with more
+ * than this is not traced just for its time in the kernel. */
+enum { MOST_THREADS = 300 };
+
 struct timers_source {
     struct ts_sampler sampler;
     bool alone;      /* There are no perf events. */
@@ -21,19 +25,21 @@ struct timers_thread {
     uint64_t since, stops;
     uint64_t in_kernel;             /* The time that its stops have stood for. */
     uint64_t cpu_seen, unaccounted; /* At its latest stop. */
-    bool had_trigger, has_trigger;  /* A stop event, for a stop in which to make the timers. */
+    bool had_trigger;               /* A stop event, for a stop in which to make the timers. */
     int trigger;
     struct ts_snapshots snapshots;
 };
 
 struct timers_process {
     bool wanted, refused;
-    bool for_cut_copies; /* So it is wanted whatever its times are. */
-    GArray *spent;       /* int: the timers of threads that have gone. */
+    GArray *spent; /* int: the timers of threads that have gone. */
+    unsigned timers;
+    bool many_lack_timers;       /* Otherwise only a new thread may, and makes its own. */
+    struct ts_thread *triggered; /* The one whose trigger is open. */
     bool reviewed;
     struct ts_task_stat before; /* When we last started to count its time in the kernel. */
     uint64_t faults;            /* As of the last reading of its mappings. */
-    uint64_t next_reading;
+    uint64_t next_reading, samples;
 };
 
 static struct timers_source *source_of(const struct ts_recorder *recorder)
@@ -54,7 +60,8 @@ static struct timers_process *process_state(struct ts_process *process)
 static bool is_wanted(const struct ts_recorder *recorder, struct ts_process *process)
 {
     const struct timers_process *state = process_state(process);
-    return (state->wanted || source_of(recorder)->alone) && !state->refused &&
+    bool beside_copies = state->wanted && process->threads.length <= MOST_THREADS;
+    return (beside_copies || source_of(recorder)->alone) && !state->refused &&
            !ts_tracees_leave_alone(recorder, process);
 }
 
@@ -76,24 +83,19 @@ static bool lacks_timer(struct ts_thread *thread)
            !state_of(thread)->refused;
 }
 
-static bool has_work(const struct ts_recorder *recorder, struct ts_process *process)
+static bool has_work(struct ts_thread *thread)
 {
-    bool wanted = is_wanted(recorder, process);
-    for (const GList *link = process->threads.tail; link; link = link->prev)
-        if (wanted ? lacks_timer(link->data) : state_of(link->data)->has_timer)
-            return true;
-    return false;
+    const struct timers_process *state = process_state(thread->process);
+    return is_wanted(thread->recorder, thread->process)
+               ? state->many_lack_timers || lacks_timer(thread)
+               : state->timers > 0;
 }
 
-static void close_triggers(struct ts_process *process)
+static void close_trigger(struct ts_process *process)
 {
-    for (GList *link = process->threads.head; link; link = link->next) {
-        struct timers_thread *state = ((struct ts_thread *)link->data)->states[TS_SOURCE_TIMERS];
-        if (state && state->has_trigger)
-            ts_stop_event_close(state->trigger);
-        if (state)
-            state->has_trigger = false;
-    }
+    struct ts_thread *thread = g_steal_pointer(&process_state(process)->triggered);
+    if (thread)
+        ts_stop_event_close(state_of(thread)->trigger);
 }
 
 static uint64_t own_cpu_time(const struct ts_thread *thread)
@@ -118,6 +120,7 @@ static void start_timer(struct ts_injection *injection, struct ts_thread *thread
     if (state->refused)
         return;
     timers->threads += !state->since;
+    process_state(thread->process)->timers++;
     state->has_timer = true;
     state->since = ts_now();
     state->stops = 0;
@@ -131,43 +134,54 @@ static void start_timer(struct ts_injection *injection, struct ts_thread *thread
         ts_add_not_sampled(recorder, thread->pid, thread->tid, old);
 }
 
-/* With no injection, the timers are given up. */
-static void update_timers(struct ts_injection *injection, struct ts_process *process, bool wanted)
+/* With no injection, the timer is given up. */
+static void update_timer(struct ts_injection *injection, struct ts_thread *thread, bool wanted)
 {
-    GArray *spent = process_state(process)->spent;
+    struct timers_thread *state = state_of(thread);
+    if (wanted && lacks_timer(thread)) {
+        state->refused = !injection;
+        if (injection)
+            start_timer(injection, thread);
+    } else if (!wanted && state->has_timer) {
+        if (injection)
+            ts_cpu_timer_delete(injection, state->timer);
+        state->has_timer = false;
+        process_state(thread->process)->timers--;
+    }
+}
+
+static void update_timers(struct ts_injection *injection, struct ts_thread *thread, bool wanted)
+{
+    struct timers_process *state = process_state(thread->process);
+    GArray *spent = state->spent;
     for (; injection && spent && spent->len; g_array_set_size(spent, spent->len - 1))
         ts_cpu_timer_delete(injection, g_array_index(spent, int, spent->len - 1));
-    for (GList *link = process->threads.head; link; link = link->next) {
-        struct timers_thread *state = state_of(link->data);
-        if (wanted && injection && lacks_timer(link->data))
-            start_timer(injection, link->data);
-        if (!wanted && injection && state->has_timer)
-            ts_cpu_timer_delete(injection, state->timer);
-        state->refused |= wanted && !injection && !state->has_timer;
-        state->has_timer &= wanted;
-    }
+    update_timer(injection, thread, wanted);
+    if (wanted && !state->many_lack_timers)
+        return;
+    state->many_lack_timers = false;
+    for (GList *link = thread->process->threads.head; link; link = link->next)
+        update_timer(injection, link->data, wanted);
 }
 
 static void inject(struct ts_sampler *sampler, struct ts_thread *thread, struct ts_event *event)
 {
     struct ts_task_status status;
     struct ts_injection injection;
-    if (!thread->process->states[TS_SOURCE_TIMERS] && !source_of(sampler->recorder)->alone)
+    if (!has_work(thread) || !ts_task_status(thread->tid, &status))
         return;
-    if (!has_work(sampler->recorder, thread->process) || !ts_task_status(thread->tid, &status))
-        return;
-    close_triggers(thread->process);
+    close_trigger(thread->process);
     bool wanted = is_wanted(sampler->recorder, thread->process);
     const char *obstacle = ts_cpu_timer_obstacle(&status);
     if (obstacle || !ts_injection_begin(&injection, event)) {
         if (wanted)
             refuse(thread, obstacle ?: "we cannot make calls in it");
-        update_timers(NULL, thread->process, wanted);
+        update_timers(NULL, thread, wanted);
         return;
     }
     if (wanted)
         ts_cpu_timer_prepare(&injection, &status);
-    update_timers(&injection, thread->process, wanted);
+    update_timers(&injection, thread, wanted);
     ts_injection_end(&injection);
 }
 
@@ -218,9 +232,10 @@ static void trigger_stop(struct ts_process *process)
              thread->phase == TS_ON_CPU))
             busiest = thread;
     }
-    if (!busiest || state_of(busiest)->has_trigger || ts_stop_would_discard_continue(busiest->tid))
+    if (!busiest || process_state(process)->triggered == busiest ||
+        ts_stop_would_discard_continue(busiest->tid))
         return;
-    close_triggers(process);
+    close_trigger(process);
     const struct ts_sampled_events *events = &busiest->recorder->events;
     int trigger = ts_stop_event_open(&events->items[events->clock], TRIGGER_US * TS_NS_PER_US,
                                      process->pid, busiest->tid, &process->guard);
@@ -228,21 +243,24 @@ static void trigger_stop(struct ts_process *process)
         return;
     struct timers_thread *state = state_of(busiest);
     state->trigger = trigger;
-    busiest->tracee.gets_stop_signals = state->had_trigger = state->has_trigger = true;
+    busiest->tracee.gets_stop_signals = state->had_trigger = true;
+    process_state(process)->triggered = busiest;
 }
 
-static void pursue(struct ts_recorder *recorder, struct ts_process *process)
+static void pursue(struct ts_process *process)
 {
     struct ts_thread *first = process->threads.head->data;
     g_autoptr(GError) error = NULL;
     const char *exemption = ts_tracees_exemption(process);
     bool some = false;
-    for (GList *link = process->threads.head; link && !exemption; link = link->next)
+    for (GList *link = process->threads.head; link && !exemption; link = link->next) {
         some |= ts_tracees_seize(link->data, error ? NULL : &error);
+        process_state(process)->many_lack_timers |= lacks_timer(link->data);
+    }
     if (!some && (exemption || ts_process_lives(process->pid))) {
         process_state(process)->refused = true;
         refuse(first, exemption ?: error->message);
-    } else if (has_work(recorder, process)) {
+    } else if (process_state(process)->many_lack_timers) {
         trigger_stop(process);
     }
 }
@@ -250,7 +268,7 @@ static void pursue(struct ts_recorder *recorder, struct ts_process *process)
 void ts_timers_want(struct ts_recorder *recorder, struct ts_process *process)
 {
     if (source_of(recorder))
-        process_state(process)->wanted = process_state(process)->for_cut_copies = true;
+        process_state(process)->wanted = true;
 }
 
 /* Goes by the last second or so of its CPU time. */
@@ -273,7 +291,7 @@ static void review(struct ts_recorder *recorder, struct ts_process *process)
         }
     }
     if (is_wanted(recorder, process))
-        pursue(recorder, process);
+        pursue(process);
 }
 
 static bool drain(struct ts_source *source)
@@ -305,15 +323,16 @@ void ts_timers_read_mappings(struct ts_thread *thread)
         return;
     struct timers_process *state = process_state(thread->process);
     bool *stale = &thread->process->program.met_unknown_code;
-    uint64_t now = ts_now(), stops = state_of(thread)->stops;
-    struct ts_task_stat stat;
-    if ((now < state->next_reading && !*stale && stops > EARLY_STOPS) ||
-        (ts_process_stat(thread->pid, &stat) && stat.faults == state->faults && !*stale && stops))
+    uint64_t now = ts_now();
+    if (state->samples++ > EARLY_STOPS && now < state->next_reading && !*stale)
         return;
     uint64_t start = ts_own_time();
+    struct ts_task_stat stat;
+    ts_process_stat(thread->pid, &stat);
+    if (stat.faults != state->faults || *stale)
+        ts_samples_adopt(thread->recorder->samples, thread->pid, NULL);
     *stale = false;
     state->faults = stat.faults;
-    ts_samples_adopt(thread->recorder->samples, thread->pid, NULL);
     state->next_reading = now + TIME_SHARE * (ts_own_time() - start);
 }
 
@@ -394,7 +413,7 @@ static void stopped(struct ts_sampler *sampler, struct ts_thread *thread,
     if (event->kind == TS_EVENT_EXITING)
         account_for_rest(thread);
     if (own && !ts_cpu_timer_sent(event))
-        close_triggers(thread->process);
+        close_trigger(thread->process);
     if (!own || !ts_cpu_timer_sent(event) || !state_of(thread)->has_timer ||
         event->info.si_timerid != state_of(thread)->timer)
         return;
@@ -416,19 +435,19 @@ bool ts_timers_cover(const struct ts_thread *thread, unsigned event, uint64_t ti
 
 static bool keeps(const struct ts_sampler *sampler, const struct ts_thread *thread)
 {
-    return is_wanted(sampler->recorder, thread->process) ||
-           has_work(sampler->recorder, thread->process);
+    return is_wanted(sampler->recorder, thread->process) || process_state(thread->process)->timers;
 }
 
 static void withdraw(struct ts_sampler *sampler, struct ts_process *process)
 {
     (void)sampler;
-    close_triggers(process);
+    close_trigger(process);
 }
 
 static bool has_withdrawn(struct ts_sampler *sampler, struct ts_process *process)
 {
-    if (!has_work(sampler->recorder, process))
+    (void)sampler;
+    if (!process_state(process)->timers)
         return true;
     ask_for_stop(process);
     return false;
@@ -444,7 +463,7 @@ static void process_ended(struct ts_sampler *sampler, struct ts_process *process
 static void executed(struct ts_sampler *sampler, struct ts_thread *thread)
 {
     struct timers_process *state = process_state(thread->process);
-    close_triggers(thread->process);
+    close_trigger(thread->process);
     process_ended(sampler, thread->process);
     *state = (struct timers_process){.reviewed = state->reviewed, .before = state->before};
     for (GList *link = thread->process->threads.head; link; link = link->next)
@@ -483,10 +502,11 @@ static void thread_ended(struct ts_sampler *sampler, struct ts_thread *thread)
     if (!sampler->recorder->ending && !source_of(sampler->recorder)->alone)
         flush(sampler, thread, true);
     ts_snapshots_deinit(&state->snapshots, thread);
-    if (state->has_trigger)
-        ts_stop_event_close(state->trigger);
+    if (process_state(thread->process)->triggered == thread)
+        close_trigger(thread->process);
     if (!state->has_timer)
         return;
+    process_state(thread->process)->timers--;
     GArray **spent = &process_state(thread->process)->spent;
     *spent = *spent ?: g_array_new(false, false, sizeof(int));
     g_array_append_val(*spent, state->timer);
@@ -511,10 +531,12 @@ static bool attach(void *context, pid_t pid, bool named, GError **error)
         }
     }
     struct ts_process *process = ts_process_find(recorder, pid);
-    if (process)
+    if (process) {
+        process_state(process)->many_lack_timers = true;
         ask_for_stop(process);
-    else if (refusal && !named)
+    } else if (refusal && !named) {
         ts_recorder_name_unsampled(recorder, pid, refusal->message);
+    }
     return process || !named ||
            ts_fail(error, "%s", refusal ? refusal->message : "the process has ended");
 }
