@@ -1,40 +1,19 @@
 /* Callgrind files: ours, Valgrind's, Cachegrind's, and those of the tools that copy the format. */
+#include "formats/callgrind_names.h"
 #include "formats/metadata.h"
 #include "formats/readers.h"
 
 #include <inttypes.h>
 #include <math.h>
 
-enum { MAX_POSITIONS = 3, MAX_NAMES = 1 << 22, MAX_ARCS = 1 << 23, MAX_DESCRIPTION_BYTES = 4096 };
-
-struct party {
-    uint32_t function, kind;
-    bool is_inner; /* Valgrind's NAME'2: an activation inside another of the same function. */
-};
-
-/* What "(NUMBER)" stands for. */
-struct name {
-    uint64_t number;
-
-    const char *text;   /* Interned. "" if the file says ???, and NULL until it is defined. */
-    const char *detail; /* From our comments: a module's build-id, or a function's kind. */
-
-    /* What it came to at its latest use, which is mostly what it comes to at the next. */
-    bool is_resolved;
-    uint32_t module;
-    const char *file;
-    struct party party;
-};
-typedef TS_INTERNED(struct name) name_table;
+enum { MAX_POSITIONS = 3, MAX_ARCS = 1 << 23, MAX_DESCRIPTION_BYTES = 4096 };
 
 struct callgrind_reader {
     struct ts_input *input;
     struct ts_profile *profile;
-    name_table modules, files, functions;
-    struct name unnumbered;
-    size_t name_bytes;
+    struct ts_callgrind_names names;
 
-    bool is_ours, ends_with_totals, has_totals;
+    bool ends_with_totals, has_totals;
     struct ts_metadata metadata;
     unsigned skipped_lines, first_skipped;
 
@@ -54,7 +33,7 @@ struct callgrind_reader {
     uint32_t module, callee_module;
     bool has_callee_module;
     const char *function_file, *file, *callee_file; /* The last is NULL unless it was given. */
-    struct party caller, callee;
+    struct ts_callgrind_function caller, callee;
 
     /* Between a calls line and the cost line that it is about. */
     struct ts_arc arc;
@@ -64,100 +43,8 @@ struct callgrind_reader {
     struct ts_jump jump;
     bool in_jump;
     const char *jump_file;
-    struct party jump_function;
+    struct ts_callgrind_function jump_function;
 };
-
-static const char *skip_spaces(const char *text)
-{
-    while (g_ascii_isspace(*text))
-        text++;
-    return text;
-}
-
-static struct name *numbered(struct callgrind_reader *reader, name_table *table, uint64_t number)
-{
-    /* Most writers count from 1, and each table starts with 0. */
-    if (number < table->count && table->items[number].number == number)
-        return &table->items[number];
-    uint32_t index = ts_intern(table, (&(struct name){.number = number, .detail = ""}), number);
-    if (index >= MAX_NAMES)
-        ts_input_fail(reader->input, "there are more names than the limit of 4 million");
-    return &table->items[index];
-}
-
-static const char *intern_name(struct callgrind_reader *reader, const char *text)
-{
-    reader->name_bytes += strlen(text);
-    return ts_profile_string(reader->profile, g_str_equal(text, "???") ? "" : text);
-}
-
-/* "(12) text" defines a number, "(12)" uses one, and anything else is the name itself. The result
- * lasts until the next call. */
-static struct name *parse_name(struct callgrind_reader *reader, name_table *table, const char *text)
-{
-    const char *rest = text + 1;
-    uint64_t number;
-    if (*text != '(' || !ts_parse_count(&rest, &number) || *rest != ')') {
-        /* Our comments say 0 for the name that comes next, if it has no number. */
-        struct name *next = numbered(reader, table, 0);
-        reader->unnumbered =
-            (struct name){.text = intern_name(reader, text), .detail = next->detail};
-        next->detail = "";
-        return &reader->unnumbered;
-    }
-    struct name *name = numbered(reader, table, number);
-    if (!rest[1] && !name->text)
-        ts_profile_note(reader->profile, "%s uses numbers that it gives no name.",
-                        reader->input->path);
-    if (rest[1] || !name->text)
-        *name = (struct name){.number = number,
-                              .text = intern_name(reader, rest[1] ? skip_spaces(rest + 1) : text),
-                              .detail = name->detail};
-    return name;
-}
-
-static uint32_t parse_module(struct callgrind_reader *reader, const char *text)
-{
-    struct name *name = parse_name(reader, &reader->modules, text);
-    if (!name->is_resolved)
-        name->module = *name->text ? ts_profile_module(reader->profile, name->text,
-                                                       ts_input_spell(reader->input, name->detail))
-                                   : TS_NONE;
-    name->is_resolved = true;
-    return name->module;
-}
-
-static struct party resolve_function(struct callgrind_reader *reader, const struct name *name,
-                                     uint32_t module, const char *file)
-{
-    g_autofree char *plain =
-        g_strdup(*name->text ? ts_input_spell(reader->input, name->text) : "[unknown]");
-    char *quote = reader->is_ours ? NULL : strrchr(plain, '\'');
-    bool is_inner =
-        quote && quote > plain && quote[1] && !quote[1 + strspn(quote + 1, G_CSET_DIGITS)];
-    if (is_inner)
-        *quote = '\0';
-    if (reader->profile->functions.count > MAX_NAMES)
-        ts_input_fail(reader->input, "there are more functions than the limit of 4 million");
-    return (struct party){
-        ts_profile_function(reader->profile, module, plain, ts_input_spell(reader->input, file), 0),
-        ts_kind_of_name(plain, ts_kind_called(name->detail)), is_inner};
-}
-
-static struct party parse_function(struct callgrind_reader *reader, const char *text,
-                                   uint32_t module, const char *file)
-{
-    struct name *name = parse_name(reader, &reader->functions, text);
-    if (!name->is_resolved || name->module != module || name->file != file)
-        *name = (struct name){name->number,
-                              name->text,
-                              name->detail,
-                              true,
-                              module,
-                              file,
-                              resolve_function(reader, name, module, file)};
-    return name->party;
-}
 
 static bool parse_number(const char **text, uint64_t *out)
 {
@@ -173,7 +60,7 @@ static bool parse_number(const char **text, uint64_t *out)
 static bool parse_positions(const struct callgrind_reader *reader, const char **text, uint64_t *out)
 {
     for (unsigned i = 0; i < reader->position_count; i++) {
-        char sign = *(*text = skip_spaces(*text));
+        char sign = *(*text = ts_skip_spaces(*text));
         bool relative = sign == '+' || sign == '-' || sign == '*';
         uint64_t number = 0;
         *text += relative;
@@ -205,7 +92,7 @@ static bool parse_cost(const char **text, uint64_t *out)
 static bool parse_costs(struct callgrind_reader *reader, const char *text, uint32_t *count)
 {
     reader->costs[0] = 0;
-    for (*count = 0; *(text = skip_spaces(text)) && *count < reader->column_count; ++*count)
+    for (*count = 0; *(text = ts_skip_spaces(text)) && *count < reader->column_count; ++*count)
         if (!parse_cost(&text, &reader->costs[*count]))
             return false;
     while (*count && !reader->costs[*count - 1])
@@ -213,15 +100,15 @@ static bool parse_costs(struct callgrind_reader *reader, const char *text, uint3
     return true;
 }
 
-static uint32_t location_at(struct callgrind_reader *reader, struct party party, const char *file,
-                            const uint64_t *positions)
+static uint32_t location_at(struct callgrind_reader *reader, struct ts_callgrind_function owner,
+                            const char *file, const uint64_t *positions)
 {
     struct ts_profile *profile = reader->profile;
     uint32_t line = reader->line_column < 0 ? 0 : (uint32_t)positions[reader->line_column];
     struct ts_location location = {reader->address_column < 0 ? 0
                                                               : positions[reader->address_column],
-                                   profile->functions.items[party.function].module, party.kind,
-                                   ts_profile_frame(profile, TS_NONE, party.function, file, line)};
+                                   profile->functions.items[owner.function].module, owner.kind,
+                                   ts_profile_frame(profile, TS_NONE, owner.function, file, line)};
     if (profile->locations.count >= TS_MAX_LOCATIONS ||
         profile->arcs.count + profile->jumps.count >= MAX_ARCS)
         ts_input_fail(reader->input,
@@ -350,7 +237,7 @@ static void on_conditional_jump(struct callgrind_reader *reader, const char *tex
     uint64_t first, second;
     if (!parse_number(&text, &first) || !*text)
         return;
-    text = skip_spaces(text + 1);
+    text = ts_skip_spaces(text + 1);
     if (parse_number(&text, &second))
         begin_jump(reader,
                    (struct ts_jump){.is_conditional = true,
@@ -361,18 +248,18 @@ static void on_conditional_jump(struct callgrind_reader *reader, const char *tex
 
 static void on_module(struct callgrind_reader *reader, const char *text)
 {
-    reader->module = parse_module(reader, text);
+    reader->module = ts_callgrind_module(&reader->names, text);
 }
 
 static void on_callee_module(struct callgrind_reader *reader, const char *text)
 {
-    reader->callee_module = parse_module(reader, text);
+    reader->callee_module = ts_callgrind_module(&reader->names, text);
     reader->has_callee_module = true;
 }
 
 static void on_inner_file(struct callgrind_reader *reader, const char *text)
 {
-    reader->file = parse_name(reader, &reader->files, text)->text;
+    reader->file = ts_callgrind_file(&reader->names, text);
 }
 
 static void on_function_file(struct callgrind_reader *reader, const char *text)
@@ -383,19 +270,19 @@ static void on_function_file(struct callgrind_reader *reader, const char *text)
 
 static void on_callee_file(struct callgrind_reader *reader, const char *text)
 {
-    reader->callee_file = parse_name(reader, &reader->files, text)->text;
+    reader->callee_file = ts_callgrind_file(&reader->names, text);
 }
 
 static void on_function(struct callgrind_reader *reader, const char *text)
 {
     reader->file = reader->function_file;
-    reader->caller = parse_function(reader, text, reader->module, reader->file);
+    reader->caller = ts_callgrind_function(&reader->names, text, reader->module, reader->file);
 }
 
 static void on_callee(struct callgrind_reader *reader, const char *text)
 {
-    reader->callee = parse_function(
-        reader, text, reader->has_callee_module ? reader->callee_module : reader->module,
+    reader->callee = ts_callgrind_function(
+        &reader->names, text, reader->has_callee_module ? reader->callee_module : reader->module,
         reader->callee_file ? reader->callee_file : reader->file);
     reader->has_callee_module = false;
     reader->callee_file = NULL;
@@ -403,14 +290,14 @@ static void on_callee(struct callgrind_reader *reader, const char *text)
 
 static void on_jump_file(struct callgrind_reader *reader, const char *text)
 {
-    reader->jump_file = parse_name(reader, &reader->files, text)->text;
+    reader->jump_file = ts_callgrind_file(&reader->names, text);
 }
 
 static void on_jump_function(struct callgrind_reader *reader, const char *text)
 {
     reader->jump_function =
-        parse_function(reader, text, reader->module,
-                       reader->jump_file ? reader->jump_file : reader->function_file);
+        ts_callgrind_function(&reader->names, text, reader->module,
+                              reader->jump_file ? reader->jump_file : reader->function_file);
 }
 
 static char **split_words(const char *text)
@@ -458,9 +345,9 @@ static void on_command(struct callgrind_reader *reader, const char *text)
 {
     g_autofree char *program = g_strndup(text, strcspn(text, " "));
     const char *slash = strrchr(program, '/');
-    reader->profile->run.command = reader->task.command = intern_name(reader, text);
+    reader->profile->run.command = reader->task.command = ts_callgrind_text(&reader->names, text);
     reader->task.name = reader->task.process_name =
-        intern_name(reader, slash ? slash + 1 : program);
+        ts_callgrind_text(&reader->names, slash ? slash + 1 : program);
     reader->thread = TS_NONE;
 }
 
@@ -498,7 +385,7 @@ static void on_task(struct callgrind_reader *reader, const char *text)
     g_auto(GStrv) given = g_strsplit(text, "\t", FIELDS);
     const char *fields[FIELDS];
     for (unsigned i = 0; i < FIELDS; i++)
-        fields[i] = intern_name(reader, i < g_strv_length(given) ? given[i] : "");
+        fields[i] = ts_callgrind_text(&reader->names, i < g_strv_length(given) ? given[i] : "");
     reader->task = (struct ts_thread_key){fields[2], fields[3], fields[4],
                                           (uint32_t)strtoul(fields[0], NULL, 10),
                                           (uint32_t)strtoul(fields[1], NULL, 10)};
@@ -508,7 +395,7 @@ static void on_task(struct callgrind_reader *reader, const char *text)
 
 static void on_trigger(struct callgrind_reader *reader, const char *text)
 {
-    reader->profile->run.trigger = intern_name(reader, text);
+    reader->profile->run.trigger = ts_callgrind_text(&reader->names, text);
 }
 
 /* Those of the first part, but for its range of time. */
@@ -519,14 +406,14 @@ static void on_description(struct callgrind_reader *reader, const char *text)
         strlen(run->descriptions) + strlen(text) > MAX_DESCRIPTION_BYTES)
         return;
     g_autofree char *longer = g_strconcat(run->descriptions, text, "\n", NULL);
-    run->descriptions = intern_name(reader, longer);
+    run->descriptions = ts_callgrind_text(&reader->names, longer);
 }
 
 static void on_creator(struct callgrind_reader *reader, const char *text)
 {
-    reader->is_ours = g_str_has_prefix(text, "truestack");
+    reader->names.is_ours = g_str_has_prefix(text, "truestack");
     bool is_valgrinds = g_str_has_prefix(text, "callgrind-");
-    reader->ends_with_totals = reader->is_ours || is_valgrinds;
+    reader->ends_with_totals = reader->names.is_ours || is_valgrinds;
     reader->profile->run.repeats_counted |= is_valgrinds;
 }
 
@@ -545,21 +432,14 @@ static void on_summary(struct callgrind_reader *reader, const char *text)
         reader->summary += total;
 }
 
-static void describe_name(struct callgrind_reader *reader, name_table *table, const char *text)
-{
-    uint64_t number;
-    if (ts_parse_count(&text, &number))
-        numbered(reader, table, number)->detail = intern_name(reader, skip_spaces(text));
-}
-
 static void on_build_id(struct callgrind_reader *reader, const char *text)
 {
-    describe_name(reader, &reader->modules, text);
+    ts_callgrind_describe(&reader->names, TS_MODULE_NAMES, text);
 }
 
 static void on_kind(struct callgrind_reader *reader, const char *text)
 {
-    describe_name(reader, &reader->functions, text);
+    ts_callgrind_describe(&reader->names, TS_FUNCTION_NAMES, text);
 }
 
 static void on_tail(struct callgrind_reader *reader, const char *text G_GNUC_UNUSED)
@@ -574,8 +454,7 @@ static void on_uncounted(struct callgrind_reader *reader, const char *text G_GNU
 
 static void on_metadata(struct callgrind_reader *reader, const char *text)
 {
-    reader->name_bytes += strlen(text);
-    ts_metadata_parse(&reader->metadata, reader->profile, text);
+    ts_metadata_parse(&reader->metadata, reader->profile, ts_callgrind_text(&reader->names, text));
 }
 
 /* The first that matches counts. */
@@ -623,13 +502,9 @@ static void read_line(struct callgrind_reader *reader, const char *line)
         read_cost(reader, line);
         return;
     }
-    if (reader->name_bytes > TS_MAX_NAME_BYTES) {
-        ts_input_fail(reader->input, "the names take more than the limit of 512 MiB");
-        return;
-    }
     for (size_t i = 0; i < G_N_ELEMENTS(keywords); i++) {
         if (*line == *keywords[i].prefix && g_str_has_prefix(line, keywords[i].prefix)) {
-            keywords[i].read(reader, skip_spaces(line + strlen(keywords[i].prefix)));
+            keywords[i].read(reader, ts_skip_spaces(line + strlen(keywords[i].prefix)));
             return;
         }
     }
@@ -646,9 +521,9 @@ static void check_ending(const struct callgrind_reader *reader)
     bool adds_up =
         reader->summary ? reader->summary == reader->totals[0] : !reader->ends_with_totals;
     bool is_cut = reader->in_arc || (reader->ends_with_totals && !reader->has_totals &&
-                                     (reader->is_ours || !adds_up));
+                                     (reader->names.is_ours || !adds_up));
     g_autofree char *partial = NULL;
-    if (!reader->column_count || (is_cut && reader->is_ours))
+    if (!reader->column_count || (is_cut && reader->names.is_ours))
         ts_input_fail(input, "the Callgrind file is cut short; copy or make it again");
     else if (is_cut)
         partial = g_strdup_printf("%s is cut short; copy or make it again.", input->path);
@@ -680,20 +555,17 @@ static void read_callgrind(struct ts_input *input, struct ts_profile *profile)
         .file = unknown,
         .jump_function.function = TS_NONE,
     };
-    numbered(&reader, &reader.modules, 0);
-    numbered(&reader, &reader.files, 0);
-    reader.caller = reader.callee = parse_function(&reader, "", TS_NONE, unknown);
+    ts_callgrind_names_init(&reader.names, input, profile);
+    reader.caller = reader.callee = ts_callgrind_function(&reader.names, "", TS_NONE, unknown);
     for (const char *line; (line = ts_input_line(input));)
         read_line(&reader, line);
     check_ending(&reader);
-    if (!reader.is_ours && !profile->arcs.count) /* As from Cachegrind. */
+    if (!reader.names.is_ours && !profile->arcs.count) /* As from Cachegrind. */
         profile->run.calls_unknown = true;
     ts_input_drop_metrics(input, profile, reader.is_bad);
     ts_metadata_upgrade(&reader.metadata, profile);
     ts_intern_deinit(&reader.threads.known.table);
-    ts_intern_deinit(&reader.modules.table);
-    ts_intern_deinit(&reader.files.table);
-    ts_intern_deinit(&reader.functions.table);
+    ts_callgrind_names_deinit(&reader.names);
 }
 
 static bool recognize(const char *head, size_t size)

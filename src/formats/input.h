@@ -55,6 +55,13 @@ const char *ts_input_spell(struct ts_input *input, const char *name);
 /* Records a failure, after the file's name and the line's number. Always false. */
 bool ts_input_fail(struct ts_input *input, const char *format, ...) G_GNUC_PRINTF(2, 3);
 
+static inline const char *ts_skip_spaces(const char *text)
+{
+    while (g_ascii_isspace(*text))
+        text++;
+    return text;
+}
+
 /* Reads a decimal number of at most TS_MAX_TOTAL, and moves `*text` past it. */
 bool ts_parse_count(const char **text, uint64_t *out);
 

@@ -77,8 +77,7 @@ static size_t split_heading(const char *line, struct heading_word *words)
     size_t count = 0;
     for (; *line && count < MAX_WORDS; count++) {
         words[count] = (struct heading_word){line, strcspn(line, " \t")};
-        line += words[count].length;
-        line += strspn(line, " \t");
+        line = ts_skip_spaces(line + words[count].length);
     }
     return count;
 }
@@ -211,7 +210,7 @@ static uint32_t parse_frame(struct script_reader *reader, const char *line)
     size_t digits = strspn(line, G_CSET_DIGITS "abcdef");
     if (!digits || (line[digits] && !g_ascii_isspace(line[digits])))
         return TS_NONE;
-    const char *text = line + digits + strspn(line + digits, " \t");
+    const char *text = ts_skip_spaces(line + digits);
     uint32_t *location = ts_frame_of_text(&reader->frames, reader->input, text, strlen(text));
     if (*location == TS_NONE)
         *location = new_location(reader->profile, text,
