@@ -119,6 +119,10 @@ static void advise(const struct ts_perf_reader *reader, const struct ts_perf_eve
                               ? larger
                               : "The callers are on another stack, or below the stack pointer, and "
                                 "perf copies neither. Use truestack record.");
+    if (reader->no_rule_in_generated > reader->no_rule / 2)
+        ts_profile_set_remedy(reader->profile, ts_stack_end_name(TS_CUT_NO_RULE),
+                              "JIT code keeps no frame pointer, and perf.data does not hold its "
+                              "bytes. Use truestack record.");
     ts_profile_set_remedy(reader->profile, ts_stack_end_name(TS_CUT_REGISTER),
                           "The caller depends on a register that perf did not capture. Record "
                           "without --user-regs, or with truestack record.");

@@ -71,10 +71,11 @@ struct ts_perf_reader {
     int read_error;     /* An errno. */
 
     /* Of the samples. */
-    bool sampling;                       /* Some have been submitted. */
-    uint64_t first_sample, last_sample;  /* Times. */
-    uint64_t total;                      /* Of all amounts. */
-    uint64_t cut_by_size, cut_elsewhere; /* Samples whose copies lacked some memory. */
+    bool sampling;                          /* Some have been submitted. */
+    uint64_t first_sample, last_sample;     /* Times. */
+    uint64_t total;                         /* Of all amounts. */
+    uint64_t cut_by_size, cut_elsewhere;    /* Samples whose copies lacked some memory. */
+    uint64_t no_rule, no_rule_in_generated; /* Samples that were cut for want of one. */
     TS_INTERNED(struct ts_perf_counter) counters;
     GArray *amounts;      /* struct ts_amount, of the sample in hand */
     GHashTable *deferred; /* By thread. */

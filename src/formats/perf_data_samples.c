@@ -128,6 +128,10 @@ static void sample_done(const struct ts_sample *sample)
     struct ts_perf_reader *reader = sample->owner;
     reader->cut_by_size += sample->unwound.left_copy;
     reader->cut_elsewhere += sample->unwound.copy_failed && !sample->unwound.left_copy;
+    if (sample->unwound.end == TS_CUT_NO_RULE) {
+        reader->no_rule++;
+        reader->no_rule_in_generated += sample->unwound.ends_in_generated;
+    }
     ts_perf_block_release((struct ts_perf_block *)(uintptr_t)sample->tag);
 }
 

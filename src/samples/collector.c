@@ -104,6 +104,13 @@ static void unwind_pc(struct ts_collector *collector, const struct ts_sample *sa
         stack->flaw = TS_FLAW_NO_STACK;
 }
 
+static bool ends_in_generated(const struct ts_collector *collector)
+{
+    const struct ts_walked_stack *stack = &collector->stack;
+    uint32_t mapping = stack->count ? stack->frames[stack->count - 1].mapping : TS_NO_MAPPING;
+    return mapping != TS_NO_MAPPING && ts_walker_module(collector->walker, mapping)->jit;
+}
+
 static void unwind(struct ts_collector *collector, struct ts_sample *sample)
 {
     const struct ts_samples *samples = collector->samples;
@@ -141,6 +148,7 @@ static void unwind(struct ts_collector *collector, struct ts_sample *sample)
                                           .copy_failed = sample->payload == TS_PAYLOAD_COPY &&
                                                          stack->end == TS_CUT_MEMORY,
                                           .left_copy = ts_walk_left_copy(&target, stack),
+                                          .ends_in_generated = ends_in_generated(collector),
                                           .unmapped = stack->unmapped};
 }
 

@@ -22,11 +22,12 @@ struct ts_amount {
 };
 
 struct ts_unwound {
-    enum ts_stack_end end; /* TS_END_ROOT for a kernel thread. */
-    uint32_t depth;        /* User frames. */
-    bool copy_failed;      /* It was cut for want of memory that a stop could have read. */
-    bool left_copy;        /* That memory is more of the same stack. */
-    bool unmapped;         /* It met code that is in no known mapping. */
+    enum ts_stack_end end;  /* TS_END_ROOT for a kernel thread. */
+    uint32_t depth;         /* User frames. */
+    bool copy_failed;       /* It was cut for want of memory that a stop could have read. */
+    bool left_copy;         /* That memory is more of the same stack. */
+    bool ends_in_generated; /* Its outermost frame is in code that the program wrote. */
+    bool unmapped;          /* It met code that is in no known mapping. */
 };
 
 /* Whatever it points to must stay until it is done. */

@@ -8,6 +8,7 @@
 #include "core/image/symbols.h"
 #include "symbols/demangle.h"
 #include "symbols/function_names.h"
+#include "symbols/name_key.h"
 
 #include <elf.h>
 #include <inttypes.h>
@@ -51,7 +52,7 @@ struct symbol_details {
 
 struct ts_name_table {
     struct ts_name_sources sources;
-    bool has_ada;
+    bool has_ada, linker_folds;
     GStringChunk *strings;
     TS_INTERNED(struct symbol_bucket) buckets;
     uint32_t *next_in_bucket;
@@ -60,63 +61,6 @@ struct ts_name_table {
     GHashTable *by_name;   /* struct namesakes */
     GHashTable *by_symbol; /* struct source_function */
 };
-
-struct name_start {
-    uint64_t hash;
-    bool is_local; /* Its mangling says that no other file can refer to it. */
-};
-
-static const char *hash_text(struct name_start *start, const char *text, size_t most)
-{
-    for (; most-- && *text; text++)
-        start->hash = start->hash * 33 + (uint8_t)*text;
-    return text;
-}
-
-/* _ZNK5outer3Box4openEv starts with outer, Box and open. */
-static void read_mangled_start(const char *at, struct name_start *out)
-{
-    bool nested = *at == 'N';
-    at += nested ? 1 + strspn(at + 1, "rVKRO") : 0;
-    if (ts_text_after(at, "St")) {
-        hash_text(out, "std", SIZE_MAX);
-        at += strlen("St");
-    }
-    do {
-        out->is_local |= *at == 'L';
-        at += *at == 'L';
-        size_t length = 0;
-        for (; g_ascii_isdigit(*at); at++)
-            length = length * 10 + (size_t)(*at - '0');
-        if (!length)
-            return;
-        at = hash_text(out, at, length);
-    } while (nested);
-}
-
-/* It is the same for all symbols with one bare name, and mostly for that name itself. */
-static struct name_start start_of(const char *name)
-{
-    struct name_start start = {0};
-    if (ts_text_after(name, "_Z")) {
-        read_mangled_start(name + strlen("_Z"), &start);
-    } else if (ts_text_after(name, "_D") && g_ascii_isdigit(name[2])) {
-        for (const char *at = name + 2; g_ascii_isdigit(*at);) {
-            char *text;
-            size_t length = g_ascii_strtoull(at, &text, 10);
-            at = hash_text(&start, text, length);
-        }
-    } else {
-        for (const char *at = name; *at && !strchr(".@<({", *at); at += strspn(at, ":"))
-            at = hash_text(&start, at, strcspn(at, ":.@<({"));
-    }
-    return start;
-}
-
-static uint32_t key_of(const char *name)
-{
-    return (uint32_t)(ts_hash(0, start_of(name).hash) >> 32);
-}
 
 static bool is_function(const struct ts_symbol *symbol)
 {
@@ -129,11 +73,22 @@ static void destroy_namesakes(void *data)
     g_free(data);
 }
 
+static bool is_from_folding_linker(struct ts_elf_file *file)
+{
+    struct ts_table comment;
+    return ts_elf_file_has(file, ".note.gnu.gold-version") ||
+           (ts_elf_file_section(file, ".comment", &comment) &&
+            (memmem(comment.bytes, comment.size, "Linker: ", strlen("Linker: ")) ||
+             memmem(comment.bytes, comment.size, "mold ", strlen("mold "))));
+}
+
 struct ts_name_table *ts_name_table_create(const struct ts_name_sources *sources)
 {
     const struct ts_image *image = sources->image;
     struct ts_name_table *table = g_new0(struct ts_name_table, 1);
     table->sources = *sources;
+    for (size_t i = 0; i < G_N_ELEMENTS(sources->files); i++)
+        table->linker_folds |= sources->files[i] && is_from_folding_linker(sources->files[i]);
     table->strings = g_string_chunk_new(1 << 14);
     table->by_name = g_hash_table_new_full(NULL, NULL, NULL, destroy_namesakes);
     table->by_symbol = g_hash_table_new(NULL, NULL);
@@ -144,7 +99,7 @@ struct ts_name_table *ts_name_table_create(const struct ts_name_sources *sources
             continue;
         table->has_ada |= ts_text_after(name, "__gnat_") || ts_text_after(name, "_ada_") ||
                           g_str_has_suffix(name, "___elabb");
-        struct symbol_bucket empty = {key_of(name), TS_NONE};
+        struct symbol_bucket empty = {ts_name_key(name), TS_NONE};
         uint32_t index = ts_intern(&table->buckets, &empty, key);
         table->next_in_bucket[i] = table->buckets.items[index].first;
         table->buckets.items[index].first = i;
@@ -181,10 +136,10 @@ static void read_details(struct ts_name_table *table, struct ts_symbol_table sym
         struct ts_symbol symbol;
         if (raw.type == STT_FILE)
             unit = *raw.name ? raw.name : NULL;
-        if (raw.type != STT_FUNC)
+        if (raw.type != STT_FUNC && raw.type != STT_GNU_IFUNC)
             continue;
-        bool is_alias =
-            raw.binding == STB_WEAK || ts_is_old_version(versions, i, image->abi->big_endian);
+        bool is_alias = raw.binding == STB_WEAK || raw.type == STT_GNU_IFUNC ||
+                        ts_is_old_version(versions, i, image->abi->big_endian);
         const char *own_unit = raw.binding == STB_LOCAL ? unit : NULL;
         if ((is_alias || own_unit) && ts_symbol_in_code(image, &raw, &symbol)) {
             struct symbol_details details = {symbol.address, (uintptr_t)raw.name, own_unit,
@@ -226,6 +181,21 @@ static const struct ts_source_place *place_of(struct ts_name_table *table,
     return &function->place;
 }
 
+/* The last `parts` parts of a path. */
+static const char *tail_of(const char *path, unsigned parts)
+{
+    const char *at = path + strlen(path);
+    while (at > path && (at[-1] != '/' || --parts))
+        at--;
+    return at;
+}
+
+/* Units may reach one header by different paths. */
+static bool are_one_file(const char *a, const char *b)
+{
+    return a == b || (!strcmp(tail_of(a, 1), tail_of(b, 1)) && strstr(tail_of(a, 1), ".h"));
+}
+
 static bool are_one(struct ts_name_table *table, struct source_function *a,
                     struct source_function *b)
 {
@@ -235,7 +205,7 @@ static bool are_one(struct ts_name_table *table, struct source_function *a,
         return true;
     const struct ts_source_place *x = place_of(table, a), *y = place_of(table, b);
     if (x->file && y->file)
-        return x->file == y->file && x->line == y->line && x->column == y->column;
+        return are_one_file(x->file, y->file) && x->line == y->line && x->column == y->column;
     /* A compiler's copy of an external function is local. */
     if (a->external != b->external)
         return a->is_copy || b->is_copy;
@@ -283,17 +253,12 @@ static const char *bare_name(struct ts_name_table *table, const char *symbol)
     return intern(table, table->has_ada ? ts_ada_name(symbol) : ts_plain_name(symbol));
 }
 
-static bool is_mangled_as_external(const char *symbol)
-{
-    return ts_is_mangled(symbol) && !start_of(symbol).is_local && !strstr(symbol, "_GLOBAL__N_");
-}
-
 /* NULL for an external function. A linker makes a hidden one local too, but gives it no unit. */
 static const char *unit_of(struct ts_name_table *table, const struct ts_symbol *symbol)
 {
     static const char *const renamings[] = {".lto_priv.", ".__uniq.", ".llvm."};
     const char *name = symbol->name;
-    if (is_mangled_as_external(name))
+    if (ts_is_mangled_as_external(name))
         return NULL;
     /* Optimising a whole program leaves no units, but numbers the functions that would clash. */
     for (size_t i = 0; i < G_N_ELEMENTS(renamings); i++) {
@@ -319,7 +284,7 @@ static void add_symbol(struct ts_name_table *table, const struct ts_symbol *symb
 
 static uint32_t *bucket_of(struct ts_name_table *table, const char *name)
 {
-    struct symbol_bucket wanted = {.key = key_of(name)};
+    struct symbol_bucket wanted = {.key = ts_name_key(name)};
     uint32_t index = ts_intern_find(&table->buckets, &wanted, key);
     return index == TS_NONE ? NULL : &table->buckets.items[index].first;
 }
@@ -329,15 +294,6 @@ static void demangle_bucket(struct ts_name_table *table, const char *name)
     for (uint32_t *first = bucket_of(table, name); first && *first != TS_NONE;
          *first = table->next_in_bucket[*first])
         add_symbol(table, &table->sources.image->symbols[*first]);
-}
-
-/* The last `parts` parts of a path. */
-static const char *tail_of(const char *path, unsigned parts)
-{
-    const char *at = path + strlen(path);
-    while (at > path && (at[-1] != '/' || --parts))
-        at--;
-    return at;
 }
 
 enum place_detail { PLACE_FILE, PLACE_FOLDER, PLACE_LINE, PLACE_COLUMN, PLACE_ADDRESS };
@@ -415,16 +371,16 @@ static const char *name_of_symbol(struct ts_name_table *table, const struct ts_s
     return shown_name(table, g_hash_table_lookup(table->by_symbol, symbol));
 }
 
-/* C has real aliases, which the symbols do not tell from functions that were folded. Libraries make
- * them weak, give them an old version, or start them with what is reserved. */
+/* C has real aliases, which the symbols do not tell from functions that were folded. GNU ld folds
+ * nothing. Otherwise, libraries make theirs weak, give them an old version, or a reserved name. */
 static bool is_alias(struct ts_name_table *table, const struct ts_symbol *symbol)
 {
     const char *name = symbol->name, *version = strchr(name, '@');
     if (ts_is_mangled(name))
         return false;
-    return ts_text_after(name, "__") || (name[0] == '_' && !strpbrk(name, G_CSET_a_2_z)) ||
-           ts_text_after(name, "_IO_") || (version && version[1] != '@') ||
-           details_of(table, symbol).is_alias;
+    return !table->linker_folds || ts_text_after(name, "__") ||
+           (name[0] == '_' && !strpbrk(name, G_CSET_a_2_z)) || ts_text_after(name, "_IO_") ||
+           (version && version[1] != '@') || details_of(table, symbol).is_alias;
 }
 
 static int compare_names(const void *a, const void *b)
@@ -477,7 +433,7 @@ const char *ts_name_table_inlined(struct ts_name_table *table, struct ts_declara
     if (!declaration->user) {
         struct source_function function = {
             .parameters = parameters_of(table, declaration->symbol),
-            .external = declaration->symbol ? is_mangled_as_external(declaration->symbol)
+            .external = declaration->symbol ? ts_is_mangled_as_external(declaration->symbol)
                                             : declaration->external,
             .declaration = declaration};
         demangle_bucket(table, declaration->symbol ?: declaration->name);

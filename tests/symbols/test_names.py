@@ -212,7 +212,7 @@ class DebugFiles(Case):
 class Names(Case):
     def test_libc_functions_have_the_names_that_programs_use(self):
         exported = {name.split("@")[0]: at for name, at in symbols(LIBC, "-D").items() if "@@" in name}
-        wanted = ["malloc", "free", "read", "qsort_r", "__libc_start_main", "pthread_mutex_lock", "raise"]
+        wanted = ["malloc", "free", "read", "qsort_r", "__libc_start_main", "pthread_mutex_lock", "raise", "glob"]
         frames = our_frames(LIBC, [exported[name] + 1 for name in wanted])
         self.assertEqual([stack[-1][0] for stack in frames], wanted)
 
