@@ -91,6 +91,27 @@ static void drop_parameters(struct matcher *matcher, struct side *side, const st
             side->names[i] = bare[i];
 }
 
+/* Code that one build's linker folded, "f | g", is compared with all of f and g in the other. */
+static void join_folded(struct matcher *matcher, const struct side *side, struct side *other)
+{
+    g_autoptr(GHashTable) own = names_of(side), known = names_of(other),
+                          joined = g_hash_table_new(NULL, NULL);
+    for (uint32_t i = 0; i < side->profile->functions.count; i++) {
+        const char *name = side->names[i];
+        if (!name || !strstr(name, TS_FOLDED_SEPARATOR) || g_hash_table_contains(known, name))
+            continue;
+        g_auto(GStrv) members = g_strsplit(name, TS_FOLDED_SEPARATOR, 0);
+        for (char **text = members; *text; text++) {
+            char *member = g_string_chunk_insert_const(matcher->strings, *text);
+            if (!g_hash_table_contains(own, member))
+                g_hash_table_insert(joined, member, (void *)name);
+        }
+    }
+    for (uint32_t i = 0; i < other->profile->functions.count; i++)
+        if (g_hash_table_contains(joined, other->names[i]))
+            other->names[i] = g_hash_table_lookup(joined, other->names[i]);
+}
+
 static void add_pair(struct matcher *matcher, uint32_t old, uint32_t new)
 {
     const char **names = matcher->sides[TS_NEW].names;
@@ -241,6 +262,8 @@ uint32_t ts_match_functions(struct ts_profile *const profiles[TS_SIDES])
     name_by_symbols(&matcher, new);
     drop_parameters(&matcher, old, new);
     drop_parameters(&matcher, new, old);
+    join_folded(&matcher, old, new);
+    join_folded(&matcher, new, old);
     if (has_unnamed(old) || has_unnamed(new))
         match_unnamed(&matcher);
     for (enum ts_side i = 0; i < TS_SIDES; i++) {

@@ -107,6 +107,10 @@ class Diff(ReportCase):
         new = {("main", "f.constprop.3"): 5, ("main", "g::hfedcba9876543210"): 6}
         self.assertEqual(self.changes(old, new), {"main": (0, 0), "f": (3, 5), "g": (4, 6)})
 
+    def test_code_that_one_linker_folded_matches_all_its_functions_in_the_other_build(self):
+        old, new = {("main", "f"): 1, ("main", "g"): 2}, {("main", "f | g"): 4}
+        self.assertEqual(self.changes(old, new), {"main": (0, 0), "f | g": (3, 4)})
+
     def test_functions_with_no_symbol_match_by_their_place_in_the_call_graph(self):
         old = {("main", "a+0xf0"): 1, ("main", "a+0x200"): 2, ("main", "a+0x200", "a+0x80"): 3}
         new = {("main", "a+0x110"): 9, ("main", "a+0x220"): 2, ("main", "a+0x220", "a+0x90"): 3}
