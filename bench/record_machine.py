@@ -21,11 +21,10 @@ RUNS = {
     "machine-wall": "./truestack record -a --wall -o machine-wall.pb.gz ./halves calls 20 0.01 200",
     "machine-no-bpf": "./deny bpf ./truestack record -a -o machine-no-bpf.pb.gz ./halves processes 400 0.0008",
     "command": "./truestack record -o command.pb.gz ./halves calls 30 0.01 200",
-    "user": "su nobody -c './truestack record -o user.pb.gz ./halves calls 60 0.01'",
-    "user-threads": "su nobody -c './truestack record -o user-threads.pb.gz ./halves threads 200 0.003'",
+    "user": "./deny root ./truestack record -o user.pb.gz ./halves calls 60 0.01",
+    "user-threads": "./deny root ./truestack record -o user-threads.pb.gz ./halves threads 200 0.003",
 }
 PREPARE = """
-echo nobody:x:65534:65534::/:/bin/sh >>/etc/passwd
 chmod 755 /; chmod 777 .
 sysctl -qw kernel.perf_event_paranoid=2
 export LD_LIBRARY_PATH=/data/lib

@@ -4,6 +4,7 @@
 #include "record/news.h"
 
 #include <sys/resource.h>
+#include <unistd.h>
 
 enum { SAMPLE_RING = 4 << 20, NEWS_RING = 256 << 10, NEWS_RING_FOR_WALL = 2 << 20 };
 
@@ -48,12 +49,10 @@ int ts_copy_events_probe(const struct ts_sampled_event *event, bool kernel)
 }
 
 /* Takes `wish` for the form if this kernel has what it asks for. */
-static bool prefer(struct ts_copy_events *events, struct perf_event_attr wish)
+static void prefer(struct ts_copy_events *events, struct perf_event_attr wish)
 {
-    if (ts_perf_probe(&wish))
-        return false;
-    events->form = wish;
-    return true;
+    if (!ts_perf_probe(&wish))
+        events->form = wish;
 }
 
 static void choose_form(struct ts_copy_events *events)
@@ -67,7 +66,13 @@ static void choose_form(struct ts_copy_events *events)
     wish = events->form;
     wish.sample_type |=
         PERF_SAMPLE_READ; /* From 6.12, events that are read so are never swapped. */
-    events->keeps_periods = prefer(events, wish);
+    wish.disabled = true;
+    int trial = ts_perf_open(&wish, 0, -1, 0); /* The kernel checks this only for a real thread. */
+    events->keeps_periods = trial >= 0;
+    if (trial >= 0) {
+        events->form.sample_type = wish.sample_type;
+        close(trial);
+    }
 }
 
 bool ts_copy_events_init(struct ts_copy_events *events, struct ts_recorder *recorder,

@@ -1,5 +1,5 @@
 /* deny CALL[,CALL...] COMMAND...: runs a command under a seccomp filter, as a container would. The
- * calls are perf, ptrace and bpf. */
+ * calls are perf, ptrace and bpf. With "root" among them, it runs as nobody. */
 #include <errno.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
@@ -23,7 +23,9 @@ static int deny(unsigned number)
 
 int main(int count, char **arguments)
 {
+    enum { NOBODY = 65534 };
     if (count < 3 || (geteuid() && prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)) ||
+        (strstr(arguments[1], "root") && (setgid(NOBODY) || setuid(NOBODY))) ||
         (strstr(arguments[1], "bpf") && deny(SYS_bpf)) ||
         (strstr(arguments[1], "perf") && deny(SYS_perf_event_open)) ||
         (strstr(arguments[1], "ptrace") && deny(SYS_ptrace)))
