@@ -2,9 +2,10 @@
 
 Usage: perf_data.py [MEGABYTES]
 
-There are two files, of one program and of six, since reading a program's code is a cost that does not
-grow with its samples. Each is 250 MB unless another size is given, is recorded from the workloads
-once, and is then kept in the cache folder. samply is used if it is on PATH or named by SAMPLY.
+There are three files: of a small program, of six programs, and of a large one whose code is mostly met
+only once. Reading code is a cost that does not grow with the samples. Each is 250 MB unless another size
+is given, is recorded from the workloads once, and is then kept in the cache folder.
+samply is used if it is on PATH or named by SAMPLY.
 """
 
 import os
@@ -19,12 +20,12 @@ from recording import workload
 from timing import measure, peak_heap
 
 CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "truestack-workloads"
-SETS = [["python"], ["sqlite", "cc1plus", "python", "zstd", "lua", "gmp"]]
+SETS = [["python"], ["sqlite", "cc1plus", "python", "zstd", "lua", "gmp"], ["cc1plus"]]
 SAMPLE_BYTES, SECONDS_EACH = 8500, 1.0
 
 
 def recording(programs: list[str], megabytes: int) -> Path:
-    path = CACHE / f"perf-{len(programs)}-{megabytes}.data"
+    path = CACHE / f"perf-{'-'.join(programs)}-{megabytes}.data"
     if not path.exists():
         rate = min(15000, int(megabytes * 1e6 / SAMPLE_BYTES / SECONDS_EACH / len(programs)))
         each = "; ".join(f"timeout {2 * SECONDS_EACH} {shlex.join(workload(name))} >/dev/null" for name in programs)

@@ -8,6 +8,7 @@
 
 #include <errno.h>
 #include <inttypes.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 enum {
@@ -86,6 +87,9 @@ static bool open_inputs(struct ts_perf_reader *reader, int descriptor, GByteArra
                         GError **error)
 {
     uint8_t byte;
+    struct stat status;
+    if (!fstat(descriptor, &status) && S_ISREG(status.st_mode))
+        reader->written_us = ((int64_t)status.st_mtime + 1) * G_USEC_PER_SEC;
     while (head->len < PIPE_HEADER_SIZE && TEMP_FAILURE_RETRY(read(descriptor, &byte, 1)) == 1)
         g_byte_array_append(head, &byte, 1);
     if (!ts_perf_data_recognize(head->data, head->len))

@@ -155,7 +155,7 @@ static void read_release(struct ts_perf_reader *reader, struct ts_reader bytes)
 {
     struct utsname ours;
     if (reader->same_host && !uname(&ours) && !strcmp(read_text(&bytes), ours.release))
-        ts_samples_recorded_here(reader->source.samples);
+        ts_samples_recorded_here(reader->source.samples, reader->written_us);
 }
 
 /* How much of uname's word for a machine, such as armv7l or i686, one of the ABI's names covers. */

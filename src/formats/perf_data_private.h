@@ -53,6 +53,7 @@ struct ts_perf_reader {
     struct ts_source source;
     const char *path;
     bool big_endian;
+    int64_t written_us; /* When the file was, since 1970. 0 for a pipe. */
     struct ts_profile *profile;
 
     /* From the header. */

@@ -10,7 +10,6 @@
 struct ts_program_view {
     struct ts_space *space;
     struct ts_arenas *arenas;
-    const struct ts_table *stack; /* The sample's copy. It may be empty. */
     void *context;
     /* The executable mapping that holds `address`, or NULL. */
     const struct ts_module *(*mapping_at)(void *context, uint64_t address, struct ts_range *range);

@@ -167,15 +167,14 @@ static bool read_word(const struct ts_program_view *view, uint64_t address, uint
     return true;
 }
 
-/* Whether the sample's own copy has the lua_State among the first words of the frame. */
-static bool copy_agrees(const struct luajit *luajit, const struct ts_program_view *view)
+/* Whether the stack, as it was sampled, has the lua_State among the first words of the frame. */
+static bool stack_agrees(const struct luajit *luajit, const struct ts_program_view *view)
 {
-    const struct ts_abi *abi = view->space->abi;
-    struct ts_reader words = ts_reader_of(view->stack->bytes, view->stack->size, abi->big_endian);
-    ts_read_bytes(&words, luajit->frame - view->stack->address);
-    for (unsigned i = 0; i < STATE_WORDS; i++)
-        if (ts_read(&words, abi->word_size) == luajit->lua_state)
-            return !words.failed;
+    bool is_late = false;
+    for (uint64_t i = 0, word; i < STATE_WORDS; i++)
+        if (read_word(view, luajit->frame + i * view->space->abi->word_size, &word, &is_late) &&
+            word == luajit->lua_state)
+            return !is_late;
     return false;
 }
 
@@ -192,31 +191,33 @@ static bool leave_inner_frames(struct luajit *luajit, const struct ts_program_vi
             return false;
         luajit->frame = word & luajit->handler.sp_mask;
         if (luajit->frame >= sp)
-            return copy_agrees(luajit, view);
+            return stack_agrees(luajit, view);
     }
     return true;
 }
 
+enum frame_search { FRAME_FOUND, FRAME_NOT_SAMPLED, FRAME_LOST };
+
 /* A process that has run on since the sample may be in another C frame by now. Its answer counts
- * only if the copy agrees, and it is so near that no other such frame fits in between. */
-static bool find_frame(struct luajit *luajit, const struct ts_program_view *view,
-                       const struct ts_registers *registers)
+ * only if the stack agrees, and it is so near that no other such frame fits in between. */
+static enum frame_search find_frame(struct luajit *luajit, const struct ts_program_view *view,
+                                    const struct ts_registers *registers)
 {
-    const struct ts_expression *sp = &luajit->handler.sp;
-    uint64_t lua_state, word;
+    const struct ts_expression *loads = &luajit->handler.sp;
+    uint64_t lua_state, word, sp = registers->values[view->space->abi->sp];
     bool is_late = false;
-    if (!(registers->known & TS_BIT(sp->base)))
-        return false;
-    if (read_word(view, registers->values[sp->base] + (uint64_t)sp->offsets[0], &lua_state,
+    if (!(registers->known & TS_BIT(loads->base)))
+        return FRAME_LOST;
+    if (read_word(view, registers->values[loads->base] + (uint64_t)loads->offsets[0], &lua_state,
                   &is_late) &&
-        read_word(view, lua_state + (uint64_t)sp->offsets[1], &word, &is_late)) {
+        read_word(view, lua_state + (uint64_t)loads->offsets[1], &word, &is_late)) {
         luajit->lua_state = lua_state;
         luajit->frame = word & luajit->handler.sp_mask;
         if (!is_late)
-            return leave_inner_frames(luajit, view, registers->values[view->space->abi->sp]);
+            return leave_inner_frames(luajit, view, sp) ? FRAME_FOUND : FRAME_LOST;
     }
-    return luajit->frame - registers->values[view->space->abi->sp] < SMALLEST_NESTING &&
-           copy_agrees(luajit, view);
+    return luajit->frame - sp < SMALLEST_NESTING && stack_agrees(luajit, view) ? FRAME_FOUND
+                                                                               : FRAME_NOT_SAMPLED;
 }
 
 /* The rule that holds once the handler has gone back to the C frame, moved to this sp. */
@@ -230,9 +231,10 @@ static const struct ts_rule *frame_rule(struct luajit *luajit, struct ts_generat
         rule->cfa.base != sp || rule->cfa.loads)
         return &lost;
     rule->same = 0;
-    if (!find_frame(luajit, &code->view, registers))
+    enum frame_search search = find_frame(luajit, &code->view, registers);
+    if (search == FRAME_NOT_SAMPLED)
         rule->cfa = luajit->handler.sp; /* The unwinder will find what is missing, and say so. */
-    else if (luajit->frame - registers->values[sp] < INT16_MAX)
+    else if (search == FRAME_FOUND && luajit->frame - registers->values[sp] < INT16_MAX)
         rule->cfa.offsets[0] += (int32_t)(luajit->frame - registers->values[sp]);
     else
         return &lost;

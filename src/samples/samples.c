@@ -84,8 +84,9 @@ void ts_samples_expect_file(struct ts_samples *samples, const char *path,
     g_hash_table_insert(samples->build_ids, g_strdup(path), g_memdup2(build_id, sizeof *build_id));
 }
 
-void ts_samples_recorded_here(struct ts_samples *samples)
+void ts_samples_recorded_here(struct ts_samples *samples, int64_t time_us)
 {
+    ts_mapped_files_recorded_by(samples->files, time_us);
     if (!samples->kallsyms_path)
         samples->kallsyms_path = g_strdup(LIVE_KALLSYMS);
     g_autoptr(GArray) maps = ts_maps_read(getpid(), NULL);

@@ -40,8 +40,9 @@ void ts_samples_note(struct ts_samples *samples, const struct ts_perf_record *re
 /* For a recording, before its mappings: the ABI of its machine's widest programs. */
 void ts_samples_set_machine(struct ts_samples *samples, const struct ts_abi *abi);
 
-/* For a recording, before its mappings: it was made under the kernel that is running here. */
-void ts_samples_recorded_here(struct ts_samples *samples);
+/* For a recording, before its mappings: it was made under the kernel that is running here, and
+ * ended by `time_us` since 1970, unless that is 0. */
+void ts_samples_recorded_here(struct ts_samples *samples, int64_t time_us);
 
 /* For a recording, before its mappings: the build-id that the file at `path` had. */
 void ts_samples_expect_file(struct ts_samples *samples, const char *path,

@@ -30,6 +30,7 @@ struct ts_mapped_files {
     char *sysroot;
     GHashTable *by_identity;
     bool offline;
+    int64_t recorded_us; /* Or 0. */
     gint descriptors, copied_bytes;
 };
 
@@ -73,6 +74,11 @@ void ts_mapped_files_destroy(struct ts_mapped_files *files)
 void ts_mapped_files_stay_offline(struct ts_mapped_files *files)
 {
     files->offline = true;
+}
+
+void ts_mapped_files_recorded_by(struct ts_mapped_files *files, int64_t time_us)
+{
+    files->recorded_us = time_us;
 }
 
 static bool is_vdso(const char *path)
@@ -347,6 +353,16 @@ static struct ts_binary *open_recorded(struct ts_mapped_file *file, GError **err
 {
     struct ts_binary_options options = {.sysroot = file->owner->sysroot};
     const struct ts_build_id *id = file->build_id.size ? &file->build_id : NULL;
+    struct stat status;
+    if (!id && !options.sysroot && file->owner->recorded_us && !stat(file->path, &status) &&
+        microseconds_of(status.st_mtim) > file->owner->recorded_us) {
+        (void)ts_fail(
+            error,
+            "%s: is newer than the recording, which has no build-id for it. Name a folder that "
+            "holds the old file with --sysroot, or give --sysroot / if it is the same",
+            file->path);
+        return NULL;
+    }
     struct ts_binary *binary = ts_binary_find(file->path, id, file->abi, &options, error);
     if (binary)
         return binary;

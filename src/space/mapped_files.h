@@ -41,6 +41,10 @@ void ts_mapped_files_destroy(struct ts_mapped_files *files);
 /* Opening a live process's file never waits for debuginfod: see ts_binary_for_naming. */
 void ts_mapped_files_stay_offline(struct ts_mapped_files *files);
 
+/* The recording was made on this machine, by this time since 1970. A file with no known build-id
+ * that has been written since is not used. */
+void ts_mapped_files_recorded_by(struct ts_mapped_files *files, int64_t time_us);
+
 /* Whether a mapping of this name is a file or the vDSO, and not memory that a program wrote. */
 bool ts_path_has_binary(const char *path);
 

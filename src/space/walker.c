@@ -64,7 +64,6 @@ struct ts_walker *ts_walker_create(struct ts_shared_analysis *shared)
     ts_runtime_frames_init(&walker->runtimes,
                            &(struct ts_program_view){.space = &process->space,
                                                      .arenas = &process->arenas,
-                                                     .stack = &process->target.stack,
                                                      .context = process,
                                                      .mapping_at = mapping_at,
                                                      .read = ts_address_space_read});

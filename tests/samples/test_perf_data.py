@@ -326,7 +326,13 @@ class Recorded(Case):
         self.check(self.record("--call-graph", "dwarf", "-o", "perf.data"))
 
     def test_compressed_pipe_with_no_build_ids(self) -> None:
-        self.check(self.record("--call-graph", "dwarf", "-z", "-o", "-"))
+        data = self.record("--call-graph", "dwarf", "-z", "-o", "-")
+        self.check(data)
+        os.utime(self.folder / "busy", (0, data.stat().st_mtime + 2))
+        refused = truestack("report", data, "-f", "folded")
+        self.assertNotIn("inner", refused.stdout)
+        self.assertIn("busy: is newer than the recording", refused.stderr)
+        self.assertIn("inner", truestack("report", data, "-f", "folded", "--sysroot", "/").stdout)
 
     def test_each_events_total_is_that_of_perf_report(self) -> None:
         data = self.record("-e", "{page-faults:u,task-clock:u}:S", "-g", "-o", "perf.data")
