@@ -1,4 +1,4 @@
-ts_layer(trace USES ts_profile ts_process ts_samples ts_symbols)
+ts_layer(trace USES ts_formats ts_profile ts_process ts_space ts_symbols)
 foreach(engine x86 qemu)
   if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${engine}/CMakeLists.txt)
     add_subdirectory(${engine})

@@ -1,32 +1,16 @@
 #include "trace/engine.h"
 
-#include "base/mapped_file.h"
-#include "core/image/elf.h"
-
+#include <sys/personality.h>
 #include <sys/resource.h>
+#include <unistd.h>
 
-enum { MEBIBYTE = 1 << 20, CONTEXT_BYTES = sizeof(struct ts_entry) };
+enum { MEBIBYTE = 1 << 20, MOST_ARCS = 1 << 21, USUAL_ARCS = 1 << 15 };
 
-ts_trace_engine *ts_trace_choose_engine(struct ts_trace_request *request, GError **error)
+void ts_trace_client_dump(const struct ts_trace_request *request, struct ts_process_counts *counts,
+                          const char *label)
 {
-    /* What we cannot read as ELF, the kernel may still run: a script, or an execute-only file. */
-    g_autoptr(GBytes) bytes = ts_map_file(request->path, NULL);
-    struct ts_elf elf;
-    request->abi = ts_abi_native();
-    if (bytes && ts_elf_open(g_bytes_get_data(bytes, NULL), g_bytes_get_size(bytes), &elf))
-        request->abi = ts_abi_for_elf(elf.machine, elf.word_size, elf.big_endian);
-    if (!request->abi) {
-        (void)ts_fail(error,
-                      "%s is for an instruction set that cannot be traced; "
-                      "x86, ARM, AArch64, PowerPC and 64-bit RISC-V can",
-                      request->path);
-        return NULL;
-    }
-#ifdef __x86_64__
-    if (request->abi == ts_abi_native() && !request->qemu)
-        return ts_trace_x86;
-#endif
-    return ts_trace_qemu;
+    g_autofree char *trigger = g_strconcat("Client Request", label ? ": " : "", label, NULL);
+    ts_outputs_dump(request->outputs, counts, trigger);
 }
 
 unsigned ts_trace_space_divisor(void)
@@ -36,14 +20,46 @@ unsigned ts_trace_space_divisor(void)
     return tight || sizeof(void *) < 8 ? 8 : 1;
 }
 
-struct ts_ledger_limits ts_trace_limits(uint32_t max_contexts, uint32_t max_depth)
+struct ts_count_layout ts_trace_layout(bool simulates, uint32_t max_contexts, uint32_t max_depth)
 {
-    /* Each context may have one more under it, which says that the budget ran out. */
-    uint32_t contexts = 2 * max_contexts, divisor = ts_trace_space_divisor();
-    return (struct ts_ledger_limits){
-        .size = 256 * MEBIBYTE / divisor + contexts * CONTEXT_BYTES,
-        .tally_size = 64 * MEBIBYTE / divisor + contexts * sizeof(uint64_t),
+    uint32_t divisor = ts_trace_space_divisor();
+    return (struct ts_count_layout){
+        .width = simulates ? TS_COST_KINDS : 1,
+        .table_cells = (simulates ? 120 : 64) * MEBIBYTE / divisor,
+        /* Each context may have one more under it, which says that the budget ran out. */
+        .max_entries = MOST_ARCS / (simulates ? 4 : 1) / divisor + 2 * max_contexts,
+        .bucket_count = 1U << g_bit_storage((USUAL_ARCS + max_contexts) / 4),
         .max_contexts = max_contexts,
         .max_depth = max_depth,
     };
+}
+
+/* Addresses decide a few counts, in hash tables and aligned copies, so they are the same each run
+ * where the system allows it. */
+bool ts_trace_launch_init(struct ts_trace_launch *launch, const struct ts_trace_request *request,
+                          char *const *command, GError **error)
+{
+    launch->stand_in = getpid();
+    if (!ts_launch_shield(SIGCHLD, error))
+        return false;
+    int persona = personality(UINT32_MAX);
+    personality((unsigned)persona | ADDR_NO_RANDOMIZE);
+    bool ready = ts_launch_init(&launch->command, command, error);
+    personality((unsigned)persona);
+    if (ready)
+        ts_outputs_start(request->outputs, (uint32_t)launch->command.pid);
+    else
+        ts_launch_deinit(&launch->command);
+    return ready;
+}
+
+bool ts_trace_was_killed(struct ts_trace_launch *launch, const struct ts_trace_request *request)
+{
+    if (!launch->stand_in || getppid() == launch->stand_in)
+        return false;
+    GError *error = NULL;
+    (void)ts_fail(&error, "truestack was killed before the program ended");
+    ts_outputs_fail(request->outputs, error);
+    launch->stand_in = 0;
+    return true;
 }

@@ -14,6 +14,7 @@ from subprocess import PIPE
 from typing import Any, Iterable
 
 from harness import NATIVE, SOURCE, TARGETS, TRUESTACK, Case, Target, folded, run, truestack
+from tracing import PROGRAMS as TRACE_PROGRAMS, SIMULATE, SPELT_OUT, Events
 
 PROGRAMS = Path(__file__).parent / "programs"
 TRICKS = PROGRAMS / "tricks.c", PROGRAMS / "tricks.S"
@@ -138,9 +139,27 @@ class EveryTarget(ControlCase):
                 program = self.compile("steps", "-O2", "-static", *TRICKS, target=target)
                 run(f"qemu-{target.qemu}", "-singlestep", "-d", "exec,nochain", "-D", log, program)
                 addresses = re.findall(r"^Trace .*?/(\w+)/", log.read_text(), re.MULTILINE)
-                # Each round of a rep instruction is logged, and counts once with the others.
-                logged = len(list(groupby(addresses)))
+                # Each iteration of a rep instruction is logged, but not the last test of its count.
+                logged = len(addresses) + sum(len(list(same)) > 1 for _, same in groupby(addresses))
                 self.assertEqual(self.trace(target, (), program).report["total"], logged)
+
+    def test_caches_and_branches_are_simulated(self) -> None:
+        caches = ("--I1=4096,4,64", "--D1=8192,4,64", "--LL=1048576,8,64")
+        for target in (ARM, AARCH64, TARGETS["ppc"]):
+            with self.subTest(target.name):
+                program = self.compile("memory", "-O2", "-static", TRACE_PROGRAMS / "memory.c", target=target)
+                truestack("trace", "-o", self.folder / "events", *SIMULATE, *SPELT_OUT, *caches, program)
+                events = Events(self.folder / "events")
+                # 256 rows of 256 ints. A line holds 16 of them, and the cache less than one column.
+                for name, misses in (("by_rows", 4096), ("by_columns", 65536)):
+                    self.assertAlmostEqual(events.own[name]["D1mr"], misses, delta=4)
+                    self.assertAlmostEqual(events.own[name]["Dr"], 65536, delta=4)
+                    self.assertEqual(events.arcs["main", name], events.own[name])
+                self.assertAlmostEqual(events.own["by_rows"]["DLmr"], 4096, delta=4)
+                self.assertAlmostEqual(events.own["by_columns"]["DLmr"], 0, delta=4)
+                self.assertEqual(events.own["dispatch"]["Bi"], 1024)
+                self.assertAlmostEqual(events.own["dispatch"]["Bim"], 512, delta=1)
+                self.assertGreaterEqual(events.own["guess"]["Bc"], 20000)
 
     def test_a_throw_closes_the_frames_that_it_passes(self) -> None:
         expected = arcs_of("main>descend:3 main>mark:1 descend>descend:15 descend>cleanup:18")
@@ -229,7 +248,7 @@ class OneTarget(ControlCase):
 
     def test_the_program_runs_on_if_the_tracer_is_killed(self) -> None:
         command = [TRUESTACK, "trace", self.program, "outlives"]
-        with subprocess.Popen(command, stdin=PIPE, stdout=PIPE, text=True, cwd=self.folder) as tracer:
+        with subprocess.Popen(command, stdin=PIPE, stdout=PIPE, stderr=PIPE, text=True, cwd=self.folder) as tracer:
             assert tracer.stdout
             self.assertEqual(tracer.stdout.readline(), "ready\n")
             tracer.kill()
@@ -242,6 +261,14 @@ class OneTarget(ControlCase):
             self.skip("conda-forge's qemu-execve-aarch64 is not in PATH")
         program = self.build_control(AARCH64)
         self.check_control(self.trace(AARCH64, CONTROL, "--qemu", emulator, program, EVERYTHING, LONG_WARM_UP))
+
+    def test_in_qemu_10_a_block_counts_only_as_far_as_its_fault(self) -> None:
+        emulator = shutil.which("qemu-execve-aarch64")
+        if not emulator:
+            self.skip("conda-forge's qemu-execve-aarch64 is not in PATH")
+        program = self.compile("faults", "-O2", "-static", PROGRAMS / "faults.c", target=AARCH64)
+        trace = self.trace(AARCH64, (), "--qemu", emulator, program, status=-signal.SIGSEGV)
+        self.assertEqual((trace.function("crash")["calls"], trace.function("crash")["self"]), (4, 4 * 2))
 
     def test_a_faulting_instruction_counts_once(self) -> None:
         faulting, clean = self.control("signals"), self.control("no_fault")

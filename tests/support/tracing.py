@@ -1,7 +1,7 @@
 """Runs `truestack trace` and reads what it wrote."""
 
 import json
-from collections import Counter
+from collections import Counter, defaultdict
 from pathlib import Path
 from typing import Any
 
@@ -51,6 +51,43 @@ class Graph:
                 counts[address] += 0 if is_call else int(cost)
             is_call = line.startswith("calls=")
         return +counts
+
+
+EVENTS = ["Ir", "Dr", "Dw", "I1mr", "D1mr", "D1mw", "ILmr", "DLmr", "DLmw", "Bc", "Bcm", "Bi", "Bim"]
+SIMULATE = ("--cache-sim=yes", "--branch-sim=yes")
+SPELT_OUT = ("--compress-strings=no", "--compress-pos=no", "--dump-instr=yes", "--dump-line=no")
+
+
+class Events:
+    """Every event of a Callgrind file, ours or Callgrind's, that was written with SPELT_OUT."""
+
+    def __init__(self, path: Path) -> None:
+        self.at: defaultdict[int, Counter[str]] = defaultdict(Counter)
+        self.own: defaultdict[str, Counter[str]] = defaultdict(Counter)
+        self.arcs: defaultdict[tuple[str, str], Counter[str]] = defaultdict(Counter)
+        self.total: Counter[str] = Counter()
+        self.jumps: Counter[tuple[int, int, str]] = Counter()
+        names: list[str] = []
+        function = callee = before = ""
+        for line in path.read_text().splitlines():
+            if line.startswith("events:"):
+                names = line.split()[1:]
+            elif line.startswith("fn="):
+                function = line[3:].split("'")[0]
+            elif line.startswith("cfn="):
+                callee = line[4:].split("'")[0]
+            elif line.startswith("0x"):
+                address = int(line.split()[0], 16)
+                costs = +Counter(dict(zip(names, map(int, line.split()[1:]))))
+                if before.startswith("calls="):
+                    self.arcs[function, callee].update(costs)
+                elif before.startswith(("jump=", "jcnd=")):
+                    counts, target = before[5:].split()[:2]
+                    self.jumps[address, int(target, 16), "taken"] += int(counts.split("/")[0])
+                else:
+                    for counter in (self.at[address], self.own[function], self.total):
+                        counter.update(costs)
+            before = line
 
 
 class TraceCase(Case):

@@ -5,7 +5,7 @@ import unittest
 from pathlib import Path
 
 from harness import folded, run, truestack
-from tracing import PROGRAMS, Graph, TraceCase, work
+from tracing import PROGRAMS, SIMULATE, Graph, TraceCase, work
 
 ROUNDS = 10
 
@@ -19,11 +19,11 @@ class Counts(TraceCase):
         cls.static = cls.compile("static", "-static", *flags)
 
     def case(self, name: str, program: Path | None = None) -> Graph:
-        """Also runs it with --stacks, where the model sees every transfer, and compares the two."""
-        through_model = self.trace(program or self.control, name, options=("--stacks",))
+        """Also runs it with --stacks and a simulation, whose code differs, and compares them."""
+        simulated = self.trace(program or self.control, name, options=("--stacks", *SIMULATE))
         graph = self.trace(program or self.control, name)
-        self.assertEqual(graph.arcs, through_model.arcs)
-        self.assertEqual(graph.own, through_model.own)
+        self.assertEqual(graph.arcs, simulated.arcs)
+        self.assertEqual(graph.own, simulated.own)
         return graph
 
     def stacks(self, name: str, *options: object) -> dict[tuple[str, ...], int]:
@@ -147,7 +147,8 @@ class Counts(TraceCase):
                     self.assertEqual(graph.callers(body), {"[coroutine]": 1})
                     self.assertEqual(graph.arcs[body, "work"], (ROUNDS, ROUNDS * work(count)))
                 self.assert_closed(graph, "light_body", "heavy_body", "pause_coroutine", "schedule")
-                self.assertLess(graph.inclusive["schedule"], work(1000) * ROUNDS)
+                copying = sum(own for function, own in graph.own.items() if "memcpy" in function or "memmove" in function)
+                self.assertLess(graph.inclusive["schedule"] - copying, work(1000) * ROUNDS)
                 self.assertEqual(self.stacks(name)["[coroutine]", "heavy_body", "work"], ROUNDS * work(50000))
 
     def test_greenlets_keep_their_own_callers(self) -> None:

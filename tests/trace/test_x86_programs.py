@@ -8,7 +8,7 @@ import subprocess
 import unittest
 
 from harness import SANITIZED, TARGETS, TRUESTACK, run, truestack
-from tracing import PROGRAMS, Graph, TraceCase, work
+from tracing import PROGRAMS, SIMULATE, Graph, TraceCase, work
 
 
 class Programs(TraceCase):
@@ -29,7 +29,7 @@ class Programs(TraceCase):
         self.assertEqual(graph.calls["worker"], 12)
 
     def test_children_by_fork_vfork_spawn_and_exec_are_in_one_profile(self) -> None:
-        for options in ((), ("--stacks",)):
+        for options in ((), ("--stacks", *SIMULATE)):
             graph = self.case("children", options=options)
             self.assertEqual(graph.callers("work"), {"case_children": 4, "case_work": 3})
             self.assertEqual(graph.inclusive["work"], 7 * work(1000))
@@ -50,7 +50,8 @@ class Programs(TraceCase):
         self.assert_closed(graph, "case_killed")
 
     def test_a_fault_shows_the_programs_own_pc_and_registers(self) -> None:
-        self.assertEqual(self.case("faults").calls["on_fault"], 14)
+        for options in ((), SIMULATE):
+            self.assertEqual(self.case("faults", options=options).calls["on_fault"], 14)
 
     def test_a_stack_overflow_can_be_caught(self) -> None:
         graph = self.case("stack_overflow")
@@ -58,7 +59,7 @@ class Programs(TraceCase):
         self.assertEqual(graph.inclusive["overflow"], graph.own["overflow"] + graph.inclusive["on_overflow"])
 
     def test_signals_at_any_moment_change_no_register_and_no_count(self) -> None:
-        for options in ((), ("--stacks",)):
+        for options in ((), ("--stacks",), SIMULATE):
             graph = self.case("timer", options=options)
             rounds, ticks = map(int, graph.output.split())
             self.assertEqual(graph.calls["on_tick"], ticks)
@@ -107,7 +108,7 @@ class Programs(TraceCase):
         self.assertGreater(self.case("rseq").calls["add_in_sequence"], 20)
 
     def test_toggle_collect_counts_only_inside_the_function(self) -> None:
-        for pattern in ("measured", "me?sur*", "measured(void)"):
+        for pattern in ("measured", "me?sur*"):
             graph = self.case("measured", options=("--toggle-collect", pattern))
             self.assertEqual(set(+graph.own), {"measured", "work"})
             self.assertEqual(graph.arcs["measured", "work"], (5, 5 * work(100)))
@@ -119,10 +120,10 @@ class Programs(TraceCase):
         costs = re.findall(r"^ *([\d,]+) \(.*%\) +\S*:\w", run("callgrind_annotate", graph.path).stdout, re.M)
         self.assertEqual(sum(int(cost.replace(",", "")) for cost in costs), graph.total)
 
-    def test_a_toggle_that_matches_nothing_is_pointed_out(self) -> None:
-        graph = self.case("work", options=("--toggle-collect", "absent"))
+    def test_a_toggle_that_matches_nothing_is_an_error(self) -> None:
+        graph = self.trace(self.program, "work", options=("--toggle-collect", "absent"), status=125)
         self.assertEqual(graph.total, 0)
-        self.assertIn("--toggle-collect absent", graph.errors)
+        self.assertIn("--toggle-collect=absent", graph.errors)
 
     def test_client_requests_zero_toggle_stop_and_start(self) -> None:
         for options, counts in (((), (1, 100, 10000)), (("--collect-atstart=no",), (10,)),
@@ -160,16 +161,18 @@ class Programs(TraceCase):
         narrow = self.compile("narrow", "-static", source, target=TARGETS["i386"])
         self.assertIn("narrow is a 32-bit program", self.trace("sh", "-c", narrow, status=5).errors)
 
-    def test_what_cannot_be_traced_is_refused_by_name(self) -> None:
-        output = self.folder / "refused.callgrind"
+    def test_what_cannot_be_traced_is_named_and_its_counts_so_far_are_written_as_partial(self) -> None:
         for case, name in (("untraced_clone", "CLONE_UNTRACED"), ("trap_flag", "trap flag")):
-            self.assertIn(name, truestack("trace", "-o", output, self.program, case, status=125).stderr)
-            self.assertFalse(output.exists())
+            graph = self.trace(self.program, case, status=125)
+            self.assertIn(name, graph.errors)
+            self.assertEqual(graph.calls["main"], 1)
+            self.assertIn(name, truestack("report", graph.path).stdout)
 
-    def test_code_that_we_may_not_read_is_refused(self) -> None:
+    def test_a_program_that_makes_itself_undumpable_is_traced_without_privilege(self) -> None:
         unprivileged = ["setpriv", "--bounding-set=-sys_ptrace"] if os.geteuid() == 0 else []
-        result = run(*unprivileged, TRUESTACK, "trace", self.program, "undumpable", status=125, cwd=self.folder)
-        self.assertIn("undumpable", result.stderr)
+        result = run(*unprivileged, TRUESTACK, "trace", self.program, "undumpable", cwd=self.folder)
+        self.assertIn("kept dumpable", result.stderr)
+        self.assertEqual(Graph(self.folder / "truestack.callgrind").calls["exit"], 1)
 
     def test_failures_to_start_exit_as_a_shell_does(self) -> None:
         for arguments, status in ((["/no/such/program"], 127), (["/etc/passwd"], 126), ([], 125),

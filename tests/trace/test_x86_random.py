@@ -4,7 +4,7 @@ import random
 import unittest
 
 from harness import run
-from tracing import TraceCase
+from tracing import SIMULATE, TraceCase
 
 REGISTERS = ["rax", "rcx", "rdx", "rsi", "rdi", "r8", "r10", "r11"]
 CONDITIONS = ["z", "nz", "c", "nc", "s", "ns", "o", "p", "l", "ge", "a"]
@@ -72,12 +72,12 @@ class RandomPrograms(TraceCase):
                 source.write_text(Writer(seed).program())
                 program = self.compile("random", "-nostdlib", "-static", source)
                 state = run(program, encoding="latin-1").stdout
-                modelled = self.trace(program, options=("--stacks",), encoding="latin-1")
+                simulated = self.trace(program, options=("--stacks", *SIMULATE), encoding="latin-1")
                 graph = self.trace(program, encoding="latin-1")
-                self.assertEqual((graph.output, modelled.output), (state, state))
+                self.assertEqual((graph.output, simulated.output), (state, state))
                 steps = self.stepped(program)
                 self.assertEqual(graph.instructions(), steps)
-                self.assertEqual(graph.arcs, modelled.arcs)
+                self.assertEqual(graph.arcs, simulated.arcs)
                 entries = {line.split()[2]: int(line.split()[0], 16) for line in run("nm", program).stdout.splitlines()}
                 for name in (f"f{number}" for number in range(FUNCTIONS)):
                     self.assertEqual(graph.calls[name], steps[entries[name]], name)

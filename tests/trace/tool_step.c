@@ -1,8 +1,8 @@
 /* tool_trace_step FILE COMMAND...
  *
  * Counts a one-thread program's instructions by single-stepping it, and writes each address and its
- * count to FILE. An instruction that repeats in place (rep movs) counts once, and one that faults
- * does not count. It shares no code with the tracer. */
+ * count to FILE. A rep instruction counts for each iteration, and once more if it goes on to find
+ * that rcx is 0. One that faults does not count. It shares no code with the tracer. */
 #include <glib.h>
 #include <signal.h>
 #include <stdbool.h>
@@ -24,6 +24,22 @@ static void count(GHashTable *counts, void *pc)
     g_hash_table_insert(counts, pc, (void *)((size_t)g_hash_table_lookup(counts, pc) + 1));
 }
 
+/* After a step of a rep instruction with this rcx before it, which has now ended: whether a run
+ * that tests rcx follows, as none does if it had no iterations or its condition failed. */
+static bool tests_count_again(pid_t child, void *pc, unsigned long rcx)
+{
+    enum { REPEAT = 0xf3, REPEAT_NOT_EQUAL = 0xf2, ZERO_FLAG = 0x40 };
+    unsigned long bytes = ptrace(PTRACE_PEEKTEXT, child, pc, NULL);
+    unsigned prefix = bytes & 0xff, skipped = (bytes >> 12 & 0xf) == 4 ? 16 : 8;
+    unsigned opcode = bytes >> skipped & 0xfe;
+    bool compares = opcode == 0xa6 || opcode == 0xae,
+         moves = opcode == 0xa4 || opcode == 0xaa || opcode == 0xac;
+    bool equal =
+        ptrace(PTRACE_PEEKUSER, child, offsetof(struct user_regs_struct, eflags), NULL) & ZERO_FLAG;
+    return (prefix == REPEAT || prefix == REPEAT_NOT_EQUAL) && rcx &&
+           (moves || (compares && equal == (prefix == REPEAT)));
+}
+
 static void print(void *pc, void *times, void *file)
 {
     fprintf(file, "%zx %zu\n", (size_t)pc, (size_t)times);
@@ -33,6 +49,8 @@ static int step_to_the_end(pid_t child, GHashTable *counts)
 {
     int status, signal = 0;
     for (void *pc = pc_of(child);;) {
+        unsigned long rcx =
+            ptrace(PTRACE_PEEKUSER, child, offsetof(struct user_regs_struct, rcx), NULL);
         ptrace(PTRACE_SINGLESTEP, child, NULL, (long)signal);
         waitpid(child, &status, 0);
         if (!WIFSTOPPED(status)) {
@@ -47,7 +65,9 @@ static int step_to_the_end(pid_t child, GHashTable *counts)
         bool entered_handler = info.si_signo == SIGTRAP && info.si_code == SIGTRAP;
         bool breakpoint = info.si_signo == SIGTRAP && info.si_code == SI_KERNEL;
         void *next = pc_of(child);
-        if ((stepped || breakpoint) && next != pc)
+        if (stepped || breakpoint)
+            count(counts, pc);
+        if (stepped && next != pc && tests_count_again(child, pc, rcx))
             count(counts, pc);
         signal = stepped || entered_handler ? 0 : info.si_signo;
         pc = next;

@@ -1,16 +1,39 @@
+#include "trace/trace.h"
 #include "cli/command.h"
-#include "formats/results.h"
-#include "process/launch.h"
-#include "trace/catalog.h"
-#include "trace/engine.h"
 
 enum { MOST_CONTEXTS = 20000000 };
 
+/* The options that take yes or no. */
+enum answer {
+    CACHE_SIM,
+    BRANCH_SIM,
+    COLLECT_JUMPS,
+    COLLECT_AT_START,
+    INSTRUMENT_AT_START,
+    TRACE_CHILDREN,
+    SEPARATE_THREADS,
+    DUMP_INSTR,
+    DUMP_LINE,
+    COMPRESS_STRINGS,
+    COMPRESS_POS,
+    ANSWERS,
+};
+
 static struct {
-    char *output, *sysroot, *qemu, **toggles, *collect_at_start, *instrument_at_start;
-    gboolean stacks;
+    char *output, *callgrind_file, *log_file, *sysroot, *qemu, *tool, *i1, *d1, *ll;
+    char *answers[ANSWERS], **patterns[TS_PATTERN_OPTIONS];
+    gboolean stacks, quiet;
     int max_depth, max_contexts;
 } chosen = {.max_depth = 1024, .max_contexts = 1000000};
+
+#define YES_OR_NO(name, answer, help)                                                              \
+    {                                                                                              \
+        name, 0, 0, G_OPTION_ARG_STRING, &chosen.answers[answer], help, "yes|no"                   \
+    }
+#define FUNCTIONS(name, option, help)                                                              \
+    {                                                                                              \
+        name, 0, 0, G_OPTION_ARG_FILENAME_ARRAY, &chosen.patterns[option], help, "FUNCTION"        \
+    }
 
 static const GOptionEntry options[] = {
     {"output", 'o', 0, G_OPTION_ARG_FILENAME, &chosen.output,
@@ -21,12 +44,36 @@ static const GOptionEntry options[] = {
      "With --stacks, keep this many frames of a stack (1024)", "N"},
     {"max-contexts", 0, 0, G_OPTION_ARG_INT, &chosen.max_contexts,
      "With --stacks, keep this many contexts a process (1000000)", "N"},
-    {"toggle-collect", 0, 0, G_OPTION_ARG_FILENAME_ARRAY, &chosen.toggles,
-     "Count only inside this function; takes * and ?, and may be repeated", "FUNCTION"},
-    {"collect-atstart", 0, 0, G_OPTION_ARG_STRING, &chosen.collect_at_start,
-     "With no, count nothing until CALLGRIND_TOGGLE_COLLECT", "yes|no"},
-    {"instr-atstart", 0, 0, G_OPTION_ARG_STRING, &chosen.instrument_at_start,
-     "With no, count nothing until CALLGRIND_START_INSTRUMENTATION", "yes|no"},
+    YES_OR_NO("cache-sim", CACHE_SIM, "Simulate caches, and count accesses and misses (no)"),
+    YES_OR_NO("branch-sim", BRANCH_SIM, "Count branches and mispredictions (no)"),
+    {"I1", 0, 0, G_OPTION_ARG_STRING, &chosen.i1, "The first-level cache for instructions",
+     "SIZE,WAYS,LINE"},
+    {"D1", 0, 0, G_OPTION_ARG_STRING, &chosen.d1, "The first-level cache for data",
+     "SIZE,WAYS,LINE"},
+    {"LL", 0, 0, G_OPTION_ARG_STRING, &chosen.ll, "The last-level cache", "SIZE,WAYS,LINE"},
+    YES_OR_NO("collect-jumps", COLLECT_JUMPS, "Count how often each jump is taken (no)"),
+    FUNCTIONS("toggle-collect", TS_OPTION_TOGGLE,
+              "Count only inside this function; takes * and ?, and may be repeated"),
+    YES_OR_NO("collect-atstart", COLLECT_AT_START,
+              "With no, count nothing until CALLGRIND_TOGGLE_COLLECT"),
+    YES_OR_NO("instr-atstart", INSTRUMENT_AT_START,
+              "With no, count nothing until CALLGRIND_START_INSTRUMENTATION"),
+    FUNCTIONS("dump-before", TS_OPTION_DUMP_BEFORE, "Write a part on entering this function"),
+    FUNCTIONS("dump-after", TS_OPTION_DUMP_AFTER, "Write a part on leaving this function"),
+    FUNCTIONS("zero-before", TS_OPTION_ZERO_BEFORE, "Forget the counts on entering this function"),
+    YES_OR_NO("trace-children", TRACE_CHILDREN, "Go on tracing after an exec (yes)"),
+    YES_OR_NO("separate-threads", SEPARATE_THREADS, "Write a Callgrind file for each thread (no)"),
+    {"callgrind-out-file", 0, 0, G_OPTION_ARG_FILENAME, &chosen.callgrind_file,
+     "Write only this Callgrind file, with Callgrind's defaults; takes %p and %q{VAR}", "FILE"},
+    {"tool", 0, 0, G_OPTION_ARG_STRING, &chosen.tool,
+     "Write only callgrind.out.PID, with Callgrind's defaults", "callgrind"},
+    YES_OR_NO("dump-instr", DUMP_INSTR, "Give addresses in Callgrind files (yes)"),
+    YES_OR_NO("dump-line", DUMP_LINE, "Give source lines in Callgrind files (yes)"),
+    YES_OR_NO("compress-strings", COMPRESS_STRINGS, "Number the names in Callgrind files (yes)"),
+    YES_OR_NO("compress-pos", COMPRESS_POS, "Give relative positions in Callgrind files (yes)"),
+    {"log-file", 0, 0, G_OPTION_ARG_FILENAME, &chosen.log_file,
+     "Write the summary here; takes %p and %q{VAR}", "FILE"},
+    {"quiet", 'q', 0, G_OPTION_ARG_NONE, &chosen.quiet, "Print no summary", NULL},
     {"sysroot", 0, 0, G_OPTION_ARG_FILENAME, &chosen.sysroot,
      "Where another machine's loader and libraries are", "DIR"},
     {"qemu", 0, 0, G_OPTION_ARG_FILENAME, &chosen.qemu, "Run the program under this emulator",
@@ -34,71 +81,89 @@ static const GOptionEntry options[] = {
     {0},
 };
 
-/* Leaves `out` as it is if the option was not given. */
-static bool parse_answer(const char *option, const char *answer, bool *out, GError **error)
+/* Leaves a value as it is if its option was not given. */
+static bool read_answers(bool *values, GError **error)
 {
-    if (!answer)
-        return true;
-    *out = g_str_equal(answer, "yes");
-    return *out || g_str_equal(answer, "no") ||
-           ts_fail(error, "trace: --%s takes yes or no, not \"%s\"", option, answer);
+    for (const GOptionEntry *option = options; option->long_name; option++)
+        for (unsigned i = 0; i < ANSWERS; i++) {
+            if (option->arg_data != &chosen.answers[i] || !chosen.answers[i])
+                continue;
+            values[i] = g_str_equal(chosen.answers[i], "yes");
+            if (!values[i] && !g_str_equal(chosen.answers[i], "no"))
+                return ts_fail(error, "trace: --%s takes yes or no, not \"%s\"", option->long_name,
+                               chosen.answers[i]);
+        }
+    return true;
 }
 
-static bool read_options(struct ts_trace_request *request, GError **error)
+static bool check_options(char **arguments, GError **error)
 {
-    if (!request->arguments[0])
+    if (!arguments[0])
         return ts_fail(error, "trace: name a command to run, as in \"truestack trace -- ls\"");
+    if (chosen.tool && !g_str_equal(chosen.tool, "callgrind"))
+        return ts_fail(error, "trace: --tool=%s is not supported; only --tool=callgrind is",
+                       chosen.tool);
     if (chosen.max_depth < 1 || chosen.max_depth > TS_MAX_CONTEXT_DEPTH)
         return ts_fail(error, "trace: --max-depth must be from 1 to %d", TS_MAX_CONTEXT_DEPTH);
     if (chosen.max_contexts < 1 || chosen.max_contexts > MOST_CONTEXTS)
         return ts_fail(error, "trace: --max-contexts must be from 1 to %d", MOST_CONTEXTS);
-    request->limits = ts_trace_limits(chosen.stacks ? chosen.max_contexts : 0, chosen.max_depth);
-    request->collecting = !chosen.toggles;
-    bool instrumenting = true;
-    if (!parse_answer("collect-atstart", chosen.collect_at_start, &request->collecting, error) ||
-        !parse_answer("instr-atstart", chosen.instrument_at_start, &instrumenting, error))
-        return false;
-    request->paused = !instrumenting;
     return true;
 }
 
-static bool trace(struct ts_trace_request *request, struct ts_trace_outcome *outcome,
-                  GError **error)
+static bool read_options(char **arguments, struct ts_trace_options *out, GError **error)
 {
-    g_autofree char *path = ts_find_program(request->arguments[0], &outcome->failure, error);
-    request->path = path;
-    ts_trace_engine *engine = path ? ts_trace_choose_engine(request, error) : NULL;
-    if (!engine)
+    bool as_callgrind = chosen.tool || chosen.callgrind_file;
+    bool yes[ANSWERS] = {[CACHE_SIM] = chosen.i1 || chosen.d1 || chosen.ll,
+                         [COLLECT_AT_START] = !chosen.patterns[TS_OPTION_TOGGLE],
+                         [INSTRUMENT_AT_START] = true,
+                         [TRACE_CHILDREN] = !as_callgrind,
+                         [DUMP_INSTR] = !as_callgrind,
+                         [DUMP_LINE] = true,
+                         [COMPRESS_STRINGS] = true,
+                         [COMPRESS_POS] = true};
+    if (!check_options(arguments, error) || !read_answers(yes, error))
         return false;
-    unsigned parts = TS_RESULT_GRAPH | (chosen.stacks ? TS_RESULT_STACKS : 0);
-    g_autoptr(ts_results) results = ts_results_create(chosen.output, parts, error);
-    if (!results)
-        return false;
-
-    g_autoptr(ts_catalog) catalog = ts_catalog_create(chosen.toggles, chosen.sysroot);
-    g_autoptr(ts_profile) profile = ts_profile_create("instructions");
-    g_autofree char *command = g_strjoinv(" ", request->arguments);
-    request->catalog = catalog;
-    profile->run.command = ts_profile_string(profile, command);
-    profile->run.architecture = ts_profile_string(profile, request->abi->name);
-    if (!engine(request, profile, outcome, error))
-        return false;
-    const char *unmatched = ts_catalog_unmatched_toggle(catalog);
-    if (unmatched)
-        ts_profile_note(profile,
-                        "No function that ran matches --toggle-collect %s; it may be inlined or "
-                        "stripped. \"truestack functions\" lists the names.",
-                        unmatched);
-    ts_catalog_forget(catalog); /* Naming needs the most memory, and has its own analysis. */
-    return ts_results_write(results, profile, chosen.sysroot, error);
+    *out = (struct ts_trace_options){
+        .request = {.arguments = arguments,
+                    .sysroot = chosen.sysroot,
+                    .qemu = chosen.qemu,
+                    .simulates_caches = yes[CACHE_SIM],
+                    .simulates_branches = yes[BRANCH_SIM],
+                    .counts_jumps = yes[COLLECT_JUMPS],
+                    .follows_exec = yes[TRACE_CHILDREN],
+                    .collecting = yes[COLLECT_AT_START],
+                    .paused = !yes[INSTRUMENT_AT_START]},
+        .outputs = {.output = chosen.output,
+                    .callgrind_file = chosen.callgrind_file,
+                    .log_file = chosen.log_file,
+                    .program = arguments[0],
+                    .quiet = chosen.quiet,
+                    .stacks = chosen.stacks,
+                    .separate_threads = yes[SEPARATE_THREADS],
+                    .write = TS_DEFAULT_WRITE_OPTIONS},
+        .i1 = chosen.i1,
+        .d1 = chosen.d1,
+        .ll = chosen.ll,
+        .max_contexts = chosen.stacks ? chosen.max_contexts : 0,
+        .max_depth = chosen.max_depth,
+    };
+    memcpy(out->patterns, chosen.patterns, sizeof out->patterns);
+    if (chosen.tool && !chosen.callgrind_file && !chosen.output)
+        out->outputs.callgrind_file = "callgrind.out.%p";
+    struct ts_write_options *write = &out->outputs.write;
+    write->sysroot = chosen.sysroot;
+    write->dump_instr = yes[DUMP_INSTR];
+    write->dump_line = yes[DUMP_LINE];
+    write->compress_strings = yes[COMPRESS_STRINGS];
+    write->compress_pos = yes[COMPRESS_POS];
+    return true;
 }
 
 static int run(int count G_GNUC_UNUSED, char **arguments, GError **error)
 {
-    struct ts_trace_request request = {
-        .arguments = arguments, .sysroot = chosen.sysroot, .qemu = chosen.qemu};
+    struct ts_trace_options wanted;
     struct ts_trace_outcome outcome = {0};
-    if (!read_options(&request, error) || !trace(&request, &outcome, error))
+    if (!read_options(arguments, &wanted, error) || !ts_trace(&wanted, &outcome, error))
         return outcome.failure ? outcome.failure : TS_EXIT_OWN_FAILURE;
     return ts_exit_like(outcome.status);
 }
@@ -107,15 +172,20 @@ const struct ts_command ts_command_trace = {
     .name = "trace",
     .summary = "Count every call and instruction of a program",
     .arguments = "[--] COMMAND...",
-    .description = "Runs COMMAND and its children, and counts each instruction and each call "
-                   "exactly.\nWrites truestack.callgrind and truestack.html, and with --stacks "
-                   "truestack.pb.gz.\nPrograms for other machines run under QEMU.",
+    .description =
+        "Runs COMMAND and its children, and counts each instruction and each call "
+        "exactly.\nWrites truestack.callgrind and truestack.html, and with --stacks "
+        "truestack.pb.gz.\nPrograms for other machines run under QEMU.\nIt takes the place of "
+        "\"valgrind --tool=callgrind\". Options of Callgrind's that are not listed here are "
+        "refused.",
     .examples = "  # The call graph of a program\n"
                 "  truestack trace -- ./program input\n"
                 "  # A flame graph that is the same on every run\n"
                 "  truestack trace --stacks -o flame.svg -- ./program\n"
                 "  # The instructions of one function and all that it calls\n"
-                "  truestack trace --toggle-collect parse -- ./benchmark\n",
+                "  truestack trace --toggle-collect parse -- ./benchmark\n"
+                "  # Cache misses and mispredicted branches\n"
+                "  truestack trace --cache-sim=yes --branch-sim=yes -- ./program\n",
     .options = options,
     .runs_program = true,
     .run = run,

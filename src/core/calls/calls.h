@@ -1,5 +1,5 @@
 /* The tracer's model of calls. An engine counts blocks and reports transfers of control; this
- * decides what each transfer was, and fills the arcs and contexts of a ledger and its tallies.
+ * decides what each transfer was, and fills the arc table and each thread's counters.
  *
  * A call opens a frame. A jump to another function's entry is a tail call, which closes with the
  * frame that it was made in. A transfer to a deeper frame closes those that it passes. One to
@@ -17,7 +17,7 @@
  * that does not know it passes TS_UNKNOWN_SP, and addresses alone then decide. */
 #pragma once
 
-#include "core/calls/ledger.h"
+#include "core/calls/arc_table.h"
 
 enum { TS_UNKNOWN_SP = 0 };
 
@@ -30,12 +30,12 @@ enum ts_edge_flag {
     TS_EDGE_STARTS_STACK = 8,
 };
 
-/* A transfer from one place to another. Keep these: each remembers its arc. */
+/* A transfer from one place to another. Keep these: each remembers its arcs. */
 struct ts_call_edge {
     uint64_t site, target; /* Without a mode bit, as are return addresses. */
     uint32_t from, to;     /* The functions that hold them. */
     uint32_t flags;        /* enum ts_edge_flag */
-    uint32_t arc;          /* 0 at first. */
+    uint32_t arcs[2];      /* The cells of a call and of a tail call. 0 at first. */
 };
 
 /* Marks in the top bits of a frame's return address. They also make it differ from any real one, so
@@ -47,38 +47,43 @@ struct ts_call_frame {
     uint64_t sp;              /* As it will be after the return. */
     uint64_t return_address;  /* 0 if it is not known. */
     uint64_t resume;          /* The engine's. */
-    uint32_t newest, context; /* The tally's, before the frame was opened. */
+    uint32_t newest, context; /* The counters', before the frame was opened. */
 };
 
-enum { TS_CALLS_SIZE_CLASSES = 40, TS_CALLS_SHELVES = 64 };
+enum { TS_CALLS_SIZE_CLASSES = 40, TS_COPY_BUCKETS = 64 };
+
+struct ts_calls_thread;
 
 /* What the threads of an address space share. It lives in private memory, which a fork copies. The
- * engine sets the first seven fields and clears the rest. */
+ * engine sets the fields down to `alone`, and clears the rest. */
 struct ts_calls {
-    struct ts_ledger *ledger;
+    struct ts_arc_table *table;
+    struct ts_count_layout layout;
     unsigned pushed_by_call;        /* ts_abi_pushed_by_call */
     void *(*allocate)(size_t size); /* For 64 KB or more, never freed. It must not fail. */
     void (*yield)(void);            /* Lets another thread run. */
     /* Whether a word of the program's memory can be read in place. NULL unless the model runs in
      * the program, and calls push 8 bytes. */
     bool (*can_read)(uint64_t address);
+    /* Before the outermost activation of a function with TS_FUNCTION_TRIGGERS, and after it. */
+    void (*trigger)(struct ts_calls_thread *thread, uint32_t cell, bool entering);
     bool paused; /* Nothing is collected. Each thread follows at its next event. */
     bool alone;  /* Until it is cleared, only one thread runs at a time, so no lock is needed. */
 
     bool locked;
     struct ts_call_stack *stacks; /* A search tree. */
-    struct ts_call_stack *shelves[TS_CALLS_SHELVES];
+    struct ts_call_stack *copies[TS_COPY_BUCKETS];
     void *unused[TS_CALLS_SIZE_CLASSES];
 };
 
 /* The engine sets the first four fields and clears the rest. */
 struct ts_calls_thread {
     struct ts_calls *calls;
-    struct ts_tally *kept;      /* In shared memory. */
-    struct ts_tally *discarded; /* Takes the counts while collection is off. */
+    struct ts_counters *kept;      /* In shared memory. */
+    struct ts_counters *discarded; /* Takes the counts while collection is off. */
     bool collecting;
 
-    struct ts_tally *tally; /* The one to count blocks in. Any event may change it. */
+    struct ts_counters *counters; /* The one to count blocks in. Any event may change it. */
     struct ts_call_stack *stack, *home;
     uint64_t previous; /* The base of the stack that it suspended last. */
 };
@@ -93,7 +98,7 @@ void ts_calls_start_as(struct ts_calls_thread *thread, const struct ts_calls_thr
  */
 void ts_calls_copy_suspended(struct ts_calls *calls, const struct ts_calls *parent);
 
-/* Closes its frames, after which its tallies may go to a new thread. A thread that is killed needs
+/* Closes its frames, after which its counters may go to a new thread. A thread that is killed needs
  * no such call: readers close what is open. */
 void ts_calls_finish(struct ts_calls_thread *thread);
 
@@ -120,15 +125,19 @@ void ts_calls_signal_return(struct ts_calls_thread *thread, const struct ts_call
                             uint64_t sp);
 
 /* Takes up a change to thread->collecting or calls->paused. */
-void ts_calls_select_tally(struct ts_calls_thread *thread);
+void ts_calls_select_counters(struct ts_calls_thread *thread);
 
-/* Makes sure that tally->top is below tally->limit, for an engine that opens frames itself. */
+/* Makes sure that counters->top is below counters->limit, for an engine that opens frames itself.
+ */
 void ts_calls_make_room(struct ts_calls_thread *thread);
 
-/* After a fork the child needs a copy of the ledger and tallies of its own. This carries what is
- * open in the forking thread's tally, which must be at rest, over to the child's empty one. */
-void ts_tally_inherit(struct ts_tally *tally, const struct ts_tally *parent);
+/* Finds the context of a key under the thread's own, and puts it among the recent ones. */
+void ts_calls_find_context(struct ts_calls_thread *thread, uint32_t key);
 
-/* Then, in the child, once calls->ledger and the thread's three tallies point to the new ones. It
- * clears `resume` in every frame. */
-void ts_calls_forked(struct ts_calls_thread *thread);
+/* After a fork the child needs an arc table and counters of its own. This carries what is open in
+ * the forking thread's counters over to the child's empty ones. It trusts nothing in `parent`. */
+void ts_counters_inherit(struct ts_counters *counters, const struct ts_counters *parent,
+                         const struct ts_count_layout *layout);
+
+/* Then, in the child: whoever held the lock is not in this process. */
+void ts_calls_unlock_in_child(struct ts_calls *calls);

@@ -2,7 +2,9 @@
  *
  * Nothing says where stacks begin and end. They may be neighbours on the heap, or arrays in a frame
  * of another stack. But code that is resumed nearly always has the very sp that it made its last
- * call with, and each frame remembers that. Failing this, the closest frame above sp decides. */
+ * call with, and each frame remembers that. A function that is entered with that sp, less what a
+ * call pushes, runs in place of that frame's callee, as a tail call. Where the stack's memory can
+ * be read, it must agree. Failing all this, the closest frame above sp decides. */
 #include "core/calls/stacks.h"
 
 enum {
@@ -20,42 +22,64 @@ struct landing {
 
     struct ts_call_stack *candidates[MAX_CANDIDATES + 2];
     unsigned candidate_count;
+    bool enters_frame; /* It is a tail call in the newest frame of the stack that was resumed. */
 };
 
 static struct ts_call_frame *top_of(const struct landing *landing, struct ts_call_stack *stack)
 {
-    return stack->running ? landing->thread->tally->top : stack->top;
+    return stack->running ? landing->thread->counters->top : stack->top;
 }
 
 static bool is_active(const struct landing *landing, const struct ts_call_stack *stack)
 {
-    uint32_t cell = ts_ledger_entry(landing->thread->calls->ledger, landing->edge->to)->cell;
+    uint32_t cell = ts_function_cell(landing->edge->to);
     if (stack->running)
-        return ts_activation_at(landing->thread->tally, cell)->arc;
+        return ts_activation_at(landing->thread->counters, cell)->arc;
     for (size_t i = 0; i < stack->saved_count; i++)
         if (stack->saved[i].cell == cell)
             return true;
     return false;
 }
 
+/* Whether the function that is entered will return to where `frame` does. */
+static bool returns_like(const struct landing *landing, const struct ts_call_stack *stack,
+                         const struct ts_call_frame *frame)
+{
+    const struct ts_calls *calls = landing->thread->calls;
+    if (calls->can_read)
+        return calls->can_read(landing->sp) &&
+               *(const uint64_t *)(uintptr_t)landing->sp == ts_frame_return_address(frame);
+    /* A new coroutine in a dead one's memory starts at the base. */
+    return frame == stack->top && frame->sp != stack->base;
+}
+
 /* The frame that was opened with exactly this sp. Leaves that keep their return address in a
  * register share their caller's, so the address decides among several, or else the oldest wins. */
-static struct ts_call_frame *frame_at_sp(const struct landing *landing, struct ts_call_stack *stack)
+static struct ts_call_frame *frame_with_sp(const struct landing *landing,
+                                           struct ts_call_stack *stack, uint64_t sp)
 {
     struct ts_call_frame *top = top_of(landing, stack), *found = NULL;
-    if (landing->sp > stack->base && !stack->signal_frames)
+    if (sp > stack->base && !stack->signal_frames)
         return NULL;
     for (struct ts_call_frame *frame = top; frame > stack->frames; frame--) {
-        if (frame->sp == landing->sp) {
+        if (frame->sp == sp) {
             if (ts_frame_return_address(frame) == landing->edge->target)
                 return frame;
             found = frame;
-        } else if (found || (frame->sp > landing->sp && top - frame > DISORDERED_FRAMES &&
-                             !stack->signal_frames)) {
+        } else if (found ||
+                   (frame->sp > sp && top - frame > DISORDERED_FRAMES && !stack->signal_frames)) {
             break;
         }
     }
-    return landing->edge->flags & TS_EDGE_ENTERS ? NULL : found;
+    return found;
+}
+
+/* The frame that the transfer returns from, or abandons. */
+static struct ts_call_frame *frame_at_sp(const struct landing *landing, struct ts_call_stack *stack)
+{
+    struct ts_call_frame *frame = frame_with_sp(landing, stack, landing->sp);
+    bool returns = frame && ts_frame_return_address(frame) == landing->edge->target;
+    return returns || !(landing->edge->flags & TS_EDGE_ENTERS) ? frame : NULL;
 }
 
 /* Makes `frame` the newest of `stack`, and runs that stack. */
@@ -64,7 +88,7 @@ static void resume_in(const struct landing *landing, struct ts_call_stack *stack
 {
     if (!stack->running)
         ts_stack_switch(landing->thread, stack);
-    if (frame < landing->thread->tally->top)
+    if (frame < landing->thread->counters->top)
         ts_calls_unwind(landing->thread, frame + 1);
 }
 
@@ -75,15 +99,24 @@ static bool try_stack(struct landing *landing, struct ts_call_stack *stack)
         return false;
     landing->candidates[landing->candidate_count++] = stack;
     struct ts_call_frame *frame = frame_at_sp(landing, stack);
-    if (frame)
+    if (frame) {
         resume_in(landing, stack, frame - 1);
-    return frame;
+        return true;
+    }
+    uint64_t cfa = landing->sp + landing->thread->calls->pushed_by_call;
+    frame = landing->edge->flags & TS_EDGE_ENTERS ? frame_with_sp(landing, stack, cfa) : NULL;
+    landing->enters_frame = frame && returns_like(landing, stack, frame);
+    if (landing->enters_frame)
+        resume_in(landing, stack, frame);
+    return landing->enters_frame;
 }
 
 static bool resume_suspended(struct landing *landing)
 {
-    const struct ts_calls *calls = landing->thread->calls;
+    struct ts_calls *calls = landing->thread->calls;
     struct ts_call_stack *stack = ts_stack_above(calls, landing->sp);
+    if (stack && stack->shared && !stack->running)
+        ts_stack_restore_copy(calls, stack, landing->edge->target, landing->sp);
     if ((stack && try_stack(landing, stack)) || try_stack(landing, landing->thread->home))
         return true;
     for (unsigned i = 2; i < MAX_CANDIDATES && stack && (stack = ts_stack_next(calls, stack)); i++)
@@ -157,11 +190,14 @@ static void land_on_any_stack(struct landing *landing)
     uint64_t cfa = landing->sp + thread->calls->pushed_by_call;
     landing->candidates[0] = thread->stack;
     landing->candidate_count = 1;
+    landing->enters_frame = false;
     ts_calls_lock(thread->calls);
     if (!resume_suspended(landing) && (landing->edge->flags & TS_EDGE_ENTERS ||
                                        !(resume_moved(landing) || resume_closest(landing))))
         ts_calls_start_coroutine(thread, landing->edge->to, cfa);
     ts_calls_unlock(thread->calls);
+    if (landing->enters_frame)
+        ts_calls_tail(thread, landing->edge, cfa);
 }
 
 static void land_on_this_stack(const struct landing *landing)
@@ -169,7 +205,7 @@ static void land_on_this_stack(const struct landing *landing)
     struct ts_calls_thread *thread = landing->thread;
     if (return_past_root(landing))
         return;
-    struct ts_call_frame *frame = thread->tally->top;
+    struct ts_call_frame *frame = thread->counters->top;
     while (frame > thread->stack->frames && frame->sp < landing->sp)
         frame--;
     resume_in(landing, thread->stack, frame);
@@ -179,7 +215,7 @@ static void land_without_sp(const struct landing *landing)
 {
     struct ts_calls_thread *thread = landing->thread;
     struct ts_call_stack *stack = thread->stack;
-    struct ts_call_frame *top = thread->tally->top;
+    struct ts_call_frame *top = thread->counters->top;
     for (struct ts_call_frame *frame = top; frame > stack->frames && top - frame < MAX_BLIND_FRAMES;
          frame--)
         if (ts_frame_return_address(frame) == landing->edge->target) {
@@ -189,14 +225,15 @@ static void land_without_sp(const struct landing *landing)
     if (!is_active(landing, stack))
         return;
     /* Go back to the frame in which the target's function became active. */
-    uint32_t cell = ts_ledger_entry(thread->calls->ledger, landing->edge->to)->cell;
-    while (thread->tally->top > stack->frames) {
-        uint32_t opened = thread->tally->newest;
-        while (opened != cell && opened != thread->tally->top->newest)
-            opened = ts_activation_at(thread->tally, opened)->older;
-        if (opened == cell && (cell != thread->tally->top->newest || thread->tally->newest == cell))
+    uint32_t cell = ts_function_cell(landing->edge->to);
+    while (thread->counters->top > stack->frames) {
+        uint32_t opened = thread->counters->newest;
+        while (opened != cell && opened != thread->counters->top->newest)
+            opened = ts_activation_at(thread->counters, opened)->older;
+        if (opened == cell &&
+            (cell != thread->counters->top->newest || thread->counters->newest == cell))
             return;
-        ts_calls_unwind(thread, thread->tally->top);
+        ts_calls_unwind(thread, thread->counters->top);
     }
 }
 
@@ -206,7 +243,7 @@ void ts_calls_land(struct ts_calls_thread *thread, struct ts_call_edge *edge, ui
     landing.thread = thread;
     landing.edge = edge;
     landing.sp = sp;
-    struct ts_call_frame *top = thread->tally->top, *frame;
+    struct ts_call_frame *top = thread->counters->top, *frame;
     bool keeps = edge->flags & TS_EDGE_KEEPS_STACK, enters = edge->flags & TS_EDGE_ENTERS;
     bool near = keeps || ts_nearby(sp, top->sp);
     bool local = edge->to == edge->from && !(edge->flags & TS_EDGE_RETURNS);

@@ -1,6 +1,8 @@
 /* Memory comes in powers of two, each with a list of unused pieces. */
 #include "core/calls/pool.h"
 
+#include "core/calls/stacks.h"
+
 enum { SMALLEST_CLASS = 7, CHUNK_CLASS = 16 };
 
 static unsigned size_class(size_t size)
@@ -44,4 +46,25 @@ void *ts_pool_double(struct ts_calls *calls, void *items, size_t *capacity, size
     ts_pool_give(calls, items, size);
     *capacity *= 2;
     return larger;
+}
+
+struct ts_call_stack *ts_stack_copy(struct ts_calls *calls, const struct ts_call_stack *stack)
+{
+    struct ts_call_stack *copy = ts_pool_copy(calls, stack, sizeof *stack, sizeof *stack);
+    size_t depth = (size_t)(stack->top - stack->frames);
+    while (copy->capacity > 2 * depth + TS_FIRST_FRAMES)
+        copy->capacity /= 2;
+    copy->frames = ts_pool_copy(calls, stack->frames, (depth + 1) * sizeof *stack->frames,
+                                copy->capacity * sizeof *stack->frames);
+    copy->saved = ts_pool_copy(calls, stack->saved, stack->saved_count * sizeof *stack->saved,
+                               stack->saved_capacity * sizeof *stack->saved);
+    copy->top = copy->frames + depth;
+    return copy;
+}
+
+void ts_stack_release(struct ts_calls *calls, struct ts_call_stack *stack)
+{
+    ts_pool_give(calls, stack->frames, stack->capacity * sizeof *stack->frames);
+    ts_pool_give(calls, stack->saved, stack->saved_capacity * sizeof *stack->saved);
+    ts_pool_give(calls, stack, sizeof *stack);
 }

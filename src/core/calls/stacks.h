@@ -5,8 +5,10 @@
 
 /* An activation of a suspended stack. */
 struct ts_saved_activation {
-    uint32_t arc, cell, forwarded_arc, toggled;
+    uint32_t arc, cell, flags;
 };
+
+enum { TS_FIRST_FRAMES = 16 };
 
 struct ts_call_stack {
     uint64_t base;                /* The first frame's sp, and the stack's key in the tree. */
@@ -17,7 +19,7 @@ struct ts_call_stack {
     uint32_t signal_frames;
     bool running;
     bool shared;     /* Another coroutine had its memory before, and may come back. */
-    uint64_t digest; /* Of its frames, if it is on a shelf. */
+    uint64_t digest; /* Of its frames, if it is a saved copy. */
 
     /* While it is suspended. */
     struct ts_call_frame *top;
@@ -26,9 +28,9 @@ struct ts_call_stack {
     size_t saved_count, saved_capacity;
 };
 
-static inline struct ts_activation *ts_activation_at(struct ts_tally *tally, uint32_t cell)
+static inline struct ts_activation *ts_activation_at(struct ts_counters *counters, uint32_t cell)
 {
-    return ts_tally_cell(tally, cell);
+    return ts_counters_cell(counters, cell);
 }
 
 static inline uint64_t ts_frame_return_address(const struct ts_call_frame *frame)
@@ -36,21 +38,37 @@ static inline uint64_t ts_frame_return_address(const struct ts_call_frame *frame
     return frame->return_address & ~(TS_SIGNAL_MARK | TS_WATCHED_MARK);
 }
 
-static inline void ts_tally_set_context(struct ts_tally *tally, const struct ts_ledger *ledger,
-                                        uint32_t context)
+/* Nearly every run keeps one kind of cost, and should not pay for a loop. */
+static inline void ts_read_clock(const struct ts_calls_thread *thread, uint64_t *out)
 {
-    if (context == tally->context)
-        return;
-    if (tally->context) {
-        uint64_t *self = ts_tally_cell(tally, ts_ledger_entry(ledger, tally->context)->cell);
-        *self += tally->clock - tally->context_start;
-    }
-    tally->context_start = tally->clock;
-    tally->context = context;
+    out[0] = thread->counters->clock[0];
+    for (unsigned i = 1; i < thread->calls->layout.width; i++)
+        out[i] = thread->counters->clock[i];
 }
 
-/* stacks.c. The lock guards the tree, the memory and every stack that is not running. All that
- * follow it here need it held. */
+/* Adds the costs since `start` to an arc or a context. */
+static inline void ts_charge(const struct ts_calls_thread *thread, uint32_t cell,
+                             const uint64_t *start)
+{
+    struct ts_arc_counts *counts = ts_counters_cell(thread->counters, cell);
+    counts->costs[0] += thread->counters->clock[0] - start[0];
+    for (unsigned i = 1; i < thread->calls->layout.width; i++)
+        counts->costs[i] += thread->counters->clock[i] - start[i];
+}
+
+static inline void ts_set_context(const struct ts_calls_thread *thread, uint32_t context)
+{
+    struct ts_counters *counters = thread->counters;
+    if (context == counters->context)
+        return;
+    if (counters->context)
+        ts_charge(thread, counters->context, counters->context_start);
+    ts_read_clock(thread, counters->context_start);
+    counters->context = context;
+}
+
+/* stack_tree.c, pool.c and stacks.c. The lock guards the tree, the memory and every stack that is
+ * not running. All that follow it here need it held. */
 
 void ts_calls_lock(struct ts_calls *calls);
 void ts_calls_unlock(struct ts_calls *calls);
@@ -79,15 +97,37 @@ void ts_stack_switch(struct ts_calls_thread *thread, struct ts_call_stack *stack
 const struct ts_call_frame *ts_stack_switch_by_return(struct ts_calls_thread *thread,
                                                       uint64_t target, uint64_t sp);
 
-/* shelf.c. Both need the lock, and a stack that is suspended. */
+/* Runs a new stack, as a thread's first. It takes the lock itself. */
+void ts_stack_start(struct ts_calls_thread *thread, uint32_t root, uint64_t base);
 
-__attribute__((noinline)) void ts_shelve(struct ts_calls *calls, const struct ts_call_stack *stack);
+/* copied_stacks.c. Both need the lock, and a stack that is suspended. */
 
-/* Before a return: gives the stack those shelved frames that its memory agrees with best. */
-__attribute__((noinline)) void ts_unshelve(struct ts_calls *calls, struct ts_call_stack *stack,
-                                           uint64_t target, uint64_t sp);
+__attribute__((noinline)) void ts_stack_save_copy(struct ts_calls *calls,
+                                                  const struct ts_call_stack *stack);
 
-/* calls.c */
+/* Before a return: gives the stack those saved frames that its memory agrees with best. */
+__attribute__((noinline)) void ts_stack_restore_copy(struct ts_calls *calls,
+                                                     struct ts_call_stack *stack, uint64_t target,
+                                                     uint64_t sp);
+
+/* frames.c */
+
+static inline bool ts_is_frame_sp(const struct ts_call_frame *frame, uint64_t sp)
+{
+    return frame->sp == sp || sp == TS_UNKNOWN_SP || frame->sp == TS_UNKNOWN_SP;
+}
+
+void ts_calls_open_frame(struct ts_calls_thread *thread, uint64_t sp, uint64_t return_address,
+                         uint64_t resume);
+
+/* Counts a call along the edge, in the newest frame. */
+void ts_calls_activate(struct ts_calls_thread *thread, struct ts_call_edge *edge);
+
+/* Closes the activations that were opened in `frame` or since. */
+void ts_calls_close_activations(struct ts_calls_thread *thread, const struct ts_call_frame *frame);
+
+/* If a stub is running, closes it and makes its call go to the function that it jumps to. */
+bool ts_calls_forward(struct ts_calls_thread *thread, const struct ts_call_edge *edge);
 
 /* Closes `frame` and all that are newer. */
 void ts_calls_unwind(struct ts_calls_thread *thread, struct ts_call_frame *frame);

@@ -33,13 +33,15 @@ static unsigned hash_key(const void *key)
 }
 
 void ts_traced_blocks_init(struct ts_traced_blocks *blocks, const struct ts_channel *channel,
-                           struct ts_catalog *catalog, struct ts_ledger *ledger)
+                           struct ts_resolver *resolver, struct ts_code_table *code)
 {
     *blocks = (struct ts_traced_blocks){
         .by_id = g_new0(struct ts_traced_block *, TS_MAX_RECORDS),
         .channel = channel,
-        .catalog = catalog,
-        .ledger = ledger,
+        .resolver = resolver,
+        .code = code,
+        .records = g_new0(const struct ts_block_record *, TS_MAX_RECORDS),
+        .tails = g_hash_table_new(NULL, NULL),
         .modules = g_hash_table_new_full(NULL, NULL, NULL, g_free),
         .exits = g_hash_table_new_full(hash_key, g_int64_equal, g_free, NULL),
         .addresses = g_hash_table_new_full(hash_key, g_int64_equal, free_address, NULL),
@@ -51,6 +53,8 @@ void ts_traced_blocks_init(struct ts_traced_blocks *blocks, const struct ts_chan
 void ts_traced_blocks_deinit(struct ts_traced_blocks *blocks)
 {
     g_free(blocks->by_id);
+    g_free(blocks->records);
+    g_hash_table_unref(blocks->tails);
     g_hash_table_unref(blocks->modules);
     g_hash_table_unref(blocks->exits);
     g_hash_table_unref(blocks->addresses);
@@ -58,36 +62,54 @@ void ts_traced_blocks_deinit(struct ts_traced_blocks *blocks)
     g_ptr_array_unref(blocks->owned);
 }
 
-static void *own(struct ts_traced_blocks *blocks, size_t size)
+void *ts_traced_blocks_own(struct ts_traced_blocks *blocks, size_t size)
 {
     void *memory = g_malloc0(size);
     g_ptr_array_add(blocks->owned, memory);
     return memory;
 }
 
-/* A stray store of the program's can reach the channel, so no record is trusted. */
-static const void *record_of(const struct ts_channel *channel, uint32_t id, size_t least_size)
+/* A stray store of the program's can reach the channel, so a record is copied, and then checked. */
+static void *copy_record(const struct ts_channel *channel, uint32_t id, size_t least_size)
 {
+    enum { LONGEST = 8192 };
     if (!id || id >= TS_MAX_RECORDS)
         return NULL;
     const struct ts_record *record = (const void *)channel->records[id];
-    size_t room = (size_t)(TS_MAX_RECORDS - id) * TS_RECORD_UNIT;
-    return record->size > least_size && record->size <= room ? record : NULL;
+    uint32_t size = __atomic_load_n(&record->size, __ATOMIC_RELAXED);
+    if (size <= least_size || size > MIN((size_t)(TS_MAX_RECORDS - id) * TS_RECORD_UNIT, LONGEST))
+        return NULL;
+    struct ts_record *copy = memcpy(g_malloc(size + sizeof(struct ts_block_record)), record, size);
+    copy->size = size;
+    return copy;
 }
 
-const struct ts_block_record *ts_block_record_of(const struct ts_channel *channel, uint32_t id)
+const struct ts_block_record *ts_block_record_of(struct ts_traced_blocks *blocks, uint32_t id)
 {
     size_t fixed = offsetof(struct ts_block_record, lengths);
-    const struct ts_block_record *record = record_of(channel, id, fixed);
-    return record && record->head.size == fixed + record->count ? record : NULL;
+    if (blocks->records[id])
+        return blocks->records[id];
+    g_autofree struct ts_block_record *record = copy_record(blocks->channel, id, fixed);
+    if (!record || record->head.size != fixed + record->count ||
+        record->count > TS_MAX_BLOCK_INSTRUCTIONS)
+        return NULL;
+    g_ptr_array_add(blocks->owned, record);
+    return blocks->records[id] = g_steal_pointer(&record);
+}
+
+char *ts_text_record_of(const struct ts_channel *channel, uint32_t id)
+{
+    g_autofree struct ts_text_record *record = copy_record(channel, id, sizeof *record);
+    return record ? g_strndup(record->text, record->head.size - sizeof *record) : NULL;
 }
 
 static const struct ts_traced_module *module_of(struct ts_traced_blocks *blocks, uint32_t id,
                                                 pid_t pid)
 {
     struct ts_traced_module *module = g_hash_table_lookup(blocks->modules, GUINT_TO_POINTER(id));
-    const struct ts_mapping_record *record = record_of(blocks->channel, id, sizeof *record);
-    if (module || !record)
+    g_autofree struct ts_mapping_record *record =
+        module ? NULL : copy_record(blocks->channel, id, sizeof *record);
+    if (!record)
         return module;
     g_autofree char *path = g_strndup(record->path, record->head.size - sizeof *record);
     struct ts_process_mapping mapping = {.start = record->start,
@@ -96,11 +118,10 @@ static const struct ts_traced_module *module_of(struct ts_traced_blocks *blocks,
                                          .inode = record->inode,
                                          .path = path};
     module = g_new(struct ts_traced_module, 1);
-    *module =
-        ts_catalog_module(blocks->catalog, blocks->ledger, pid, &mapping, record->displacement);
+    *module = ts_resolver_module(blocks->resolver, pid, &mapping, record->displacement);
     g_hash_table_insert(blocks->modules, GUINT_TO_POINTER(id), module);
-    blocks->first_module = blocks->first_module ?: module->id;
-    blocks->left_first_module |= module->id != blocks->first_module;
+    blocks->first_module = blocks->first_module ?: module;
+    blocks->left_first_module |= module->file != blocks->first_module->file;
     return module;
 }
 
@@ -121,12 +142,14 @@ static uint64_t anonymous_entry(struct ts_traced_blocks *blocks,
 static void count_part(struct ts_traced_blocks *blocks, const uint8_t *lengths,
                        struct ts_block_part *part)
 {
-    struct ts_entry entry = {.kind = TS_ENTRY_BLOCK,
-                             .address = part->edge.target,
-                             .from = part->edge.to,
-                             .count = (uint16_t)part->count};
-    uint32_t id = ts_ledger_add(blocks->ledger, &entry, lengths, part->count);
-    part->cell = ts_ledger_entry(blocks->ledger, id)->cell;
+    struct ts_counted_instruction instructions[TS_MAX_BLOCK_INSTRUCTIONS];
+    for (uint32_t i = 0; i < part->count; i++)
+        instructions[i] = (struct ts_counted_instruction){.length = lengths[i]};
+    struct ts_counted_block counted = {
+        .address = part->edge.target, .function = part->edge.to, .count = part->count};
+    part->cell =
+        ts_counted_block(blocks->code, ts_code_table_add_block(blocks->code, counted, instructions))
+            ->cell;
 }
 
 static void split_into_parts(struct ts_traced_blocks *blocks, const struct ts_block_record *record,
@@ -136,15 +159,15 @@ static void split_into_parts(struct ts_traced_blocks *blocks, const struct ts_bl
     struct ts_block_part *part = &block->first;
     uint64_t address = block->address;
     for (unsigned index = 0;;) {
-        struct ts_traced_function function = ts_catalog_function(
-            blocks->catalog, blocks->ledger, module,
+        struct ts_traced_function function = ts_resolver_function(
+            blocks->resolver, blocks->code, module,
             module->file ? address : anonymous_entry(blocks, module, address, called));
         part->edge = (struct ts_call_edge){block->last_instruction,
                                            address,
                                            block->last_function,
                                            function.id,
                                            function.enters ? TS_EDGE_ENTERS : 0,
-                                           0};
+                                           {0}};
         /* Where no function is known, the rest stays together. */
         bool bounded = module->file && (function.enters || function.part.end > address + 1);
         const uint8_t *lengths = &record->lengths[index];
@@ -157,7 +180,7 @@ static void split_into_parts(struct ts_traced_blocks *blocks, const struct ts_bl
         block->last_function = function.id;
         if (index >= record->count)
             break;
-        part = part->next = own(blocks, sizeof *part);
+        part = part->next = ts_traced_blocks_own(blocks, sizeof *part);
     }
     block->end = address;
 }
@@ -181,12 +204,12 @@ static bool is_call(unsigned transfer)
 struct ts_traced_block *ts_traced_block_create(struct ts_traced_blocks *blocks, uint32_t id,
                                                pid_t pid, const struct ts_traced_block *previous)
 {
-    const struct ts_block_record *record = ts_block_record_of(blocks->channel, id);
+    const struct ts_block_record *record = ts_block_record_of(blocks, id);
     const struct ts_traced_module *module = record ? module_of(blocks, record->mapping, pid) : NULL;
     if (!module)
         return NULL;
     struct address *address = address_of(blocks, record->address);
-    struct ts_traced_block *block = own(blocks, sizeof *block);
+    struct ts_traced_block *block = ts_traced_blocks_own(blocks, sizeof *block);
     *block = (struct ts_traced_block){.address = record->address,
                                       .sp_step = record->sp_step,
                                       .taken_sp_step = record->taken_sp_step,
@@ -198,6 +221,7 @@ struct ts_traced_block *ts_traced_block_create(struct ts_traced_blocks *blocks, 
                                       .pops = record->pops,
                                       .return_address = record->return_address,
                                       .destination = record->destination,
+                                      .record = record,
                                       .id = id};
     bool called = previous && is_call(previous->transfer) && previous->end != block->address;
     split_into_parts(blocks, record, module, called, block);
@@ -223,20 +247,23 @@ bool ts_traced_blocks_is_handler(const struct ts_traced_blocks *blocks, uint64_t
     return entry && entry->is_handler;
 }
 
-/* Parts that stand for a block's instructions from `address` on. */
-static struct ts_block_part *parts_from(struct ts_traced_blocks *blocks,
-                                        const struct ts_traced_block *block, uint64_t address)
+struct ts_block_part *ts_block_tail(struct ts_traced_blocks *blocks,
+                                    const struct ts_traced_block *block, uint32_t first)
 {
-    const struct ts_block_record *record = ts_block_record_of(blocks->channel, block->id);
-    struct ts_block_part *rest = NULL;
+    const struct ts_block_record *record = block->record;
+    void *key = GUINT_TO_POINTER(block->id * TS_MAX_BLOCK_INSTRUCTIONS + first);
+    struct ts_block_part *rest =
+        first < record->count ? g_hash_table_lookup(blocks->tails, key) : NULL;
+    if (rest || first >= record->count)
+        return rest;
     unsigned index = 0;
-    for (const struct ts_block_part *part = &block->first; record && part; part = part->next) {
+    for (const struct ts_block_part *part = &block->first; part; part = part->next) {
         uint64_t at = part->edge.target;
-        unsigned end = MIN(index + part->count, record->count);
-        while (index < end && at < address)
+        unsigned end = index + part->count;
+        while (index < MIN(end, first))
             at += record->lengths[index++];
         if (index < end) {
-            struct ts_block_part *tail = own(blocks, sizeof *tail);
+            struct ts_block_part *tail = ts_traced_blocks_own(blocks, sizeof *tail);
             *tail = (struct ts_block_part){
                 .count = end - index, .next = rest, .edge = {.target = at, .to = part->edge.to}};
             count_part(blocks, &record->lengths[index], tail);
@@ -244,7 +271,16 @@ static struct ts_block_part *parts_from(struct ts_traced_blocks *blocks,
         }
         index = end;
     }
+    g_hash_table_insert(blocks->tails, key, rest);
     return rest;
+}
+
+static uint32_t index_at(const struct ts_traced_block *block, uint64_t address)
+{
+    uint32_t index = 0;
+    for (uint64_t at = block->address; at < address && index < block->record->count; index++)
+        at += block->record->lengths[index];
+    return index;
 }
 
 static enum ts_exit_kind direct_kind(const struct ts_traced_block *from,
@@ -271,6 +307,8 @@ static void classify(const struct ts_traced_block *from, struct ts_block_exit *e
     } else if (follows && (from->conditional || !indirect)) {
         bool falls_out = to->enters && to->first.edge.to != from->last_function;
         exit->kind = falls_out ? TS_EXIT_JUMP : TS_EXIT_PLAIN;
+    } else if (from->record->repeats && to->address == from->last_instruction) {
+        exit->kind = TS_EXIT_PLAIN; /* QEMU runs each iteration as a block. */
     } else if (inside && (!indirect || (to->address != from->address && !to->enters &&
                                         from->transfer != TS_TRANSFER_INDIRECT_JUMP))) {
         exit->kind = TS_EXIT_AGAIN;
@@ -298,10 +336,10 @@ struct ts_block_exit *ts_block_exit(struct ts_traced_blocks *blocks, struct ts_t
                      (from->transfer == TS_TRANSFER_RETURN ? TS_EDGE_RETURNS : 0);
     exit->to = to;
     exit->edge = (struct ts_call_edge){from->last_instruction, to->address, from->last_function,
-                                       to->first.edge.to,      flags,       0};
+                                       to->first.edge.to,      flags,       {0}};
     classify(from, exit);
     if (exit->kind == TS_EXIT_AGAIN)
-        exit->unfinished = parts_from(blocks, from, to->address);
+        exit->unfinished = ts_block_tail(blocks, from, index_at(from, to->address));
     if (exit->kind == TS_EXIT_PLAIN || (exit->kind == TS_EXIT_LOCAL && !from->taken_sp_step))
         from->plain[exit->taken] = to;
     return from->latest_exit = exit;

@@ -1,9 +1,9 @@
 /* The plugin's block records as the replay needs them: with their functions, their cells in the
- * ledger, and the ways that control has left them. */
+ * code table, and the ways that control has left them. */
 #pragma once
 
-#include "trace/catalog.h"
 #include "trace/qemu/channel.h"
+#include "trace/resolver.h"
 
 /* The instructions of a block that are in one function. Code may fall into the next function. */
 struct ts_block_part {
@@ -19,7 +19,7 @@ enum ts_exit_kind {
     TS_EXIT_CALL,
     TS_EXIT_JUMP, /* A direct jump or a fall into another function's entry. */
     TS_EXIT_INDIRECT,
-    TS_EXIT_AGAIN,  /* Back into the block, whose rest had not run: after a fault, or `rep`. */
+    TS_EXIT_AGAIN,  /* Back into the block, whose rest had not run: after a fault. */
     TS_EXIT_ABRUPT, /* Not one that the block's last instruction can make. */
 };
 
@@ -29,7 +29,11 @@ struct ts_block_exit {
     bool taken;
     struct ts_call_edge edge;
     struct ts_block_part *unfinished; /* For TS_EXIT_AGAIN. */
+    uint32_t jumps;                   /* With --collect-jumps, its cell once it has one. */
 };
+
+/* An instruction has cells for TS_COST_IR, TS_COST_DR, TS_COST_DW and these. */
+enum { TS_CELL_BC = TS_COST_DW + 1, TS_CELL_BI, TS_CELL_KINDS };
 
 /* What the replay of a plain run of calls and returns needs comes first. */
 struct ts_traced_block {
@@ -49,6 +53,8 @@ struct ts_traced_block {
 
     struct ts_block_exit *latest_exit;
     uint64_t destination, last_instruction, end;
+    const struct ts_block_record *record;
+    uint32_t (*miss_cells)[TS_CELL_KINDS]; /* For each instruction, once it is simulated. */
     uint32_t id, last_function;
     int32_t taken_sp_step;
     int16_t pops;
@@ -57,23 +63,34 @@ struct ts_traced_block {
 };
 
 struct ts_traced_blocks {
-    struct ts_traced_block **by_id; /* TS_MAX_RECORDS of them, NULL until first run. */
+    struct ts_traced_block **by_id;         /* TS_MAX_RECORDS of them, NULL until first run. */
+    const struct ts_block_record **records; /* Likewise. Our own copies. */
     const struct ts_channel *channel;
-    struct ts_catalog *catalog;
-    struct ts_ledger *ledger;
-    GHashTable *modules, *exits, *addresses;
+    struct ts_resolver *resolver;
+    struct ts_code_table *code;
+    GHashTable *modules, *exits, *tails, *addresses;
     GTree *anonymous; /* The functions of code with no file, by address. */
     GPtrArray *owned;
-    uint32_t first_module; /* The loader, or a static program. */
+    const struct ts_traced_module *first_module; /* The loader, or a static program. */
     bool left_first_module;
 };
 
 void ts_traced_blocks_init(struct ts_traced_blocks *blocks, const struct ts_channel *channel,
-                           struct ts_catalog *catalog, struct ts_ledger *ledger);
+                           struct ts_resolver *resolver, struct ts_code_table *code);
 void ts_traced_blocks_deinit(struct ts_traced_blocks *blocks);
 
 /* NULL if the channel holds no sound record with that id. */
-const struct ts_block_record *ts_block_record_of(const struct ts_channel *channel, uint32_t id);
+const struct ts_block_record *ts_block_record_of(struct ts_traced_blocks *blocks, uint32_t id);
+
+/* Likewise. The caller frees it. */
+char *ts_text_record_of(const struct ts_channel *channel, uint32_t id);
+
+/* Zeroes that last as long as the blocks. */
+void *ts_traced_blocks_own(struct ts_traced_blocks *blocks, size_t size);
+
+/* Parts that stand for a block's instructions from this one on, or NULL if there are none. */
+struct ts_block_part *ts_block_tail(struct ts_traced_blocks *blocks,
+                                    const struct ts_traced_block *block, uint32_t first);
 
 /* Makes the block, which process `pid` ran after `previous` or, if that is NULL, first. NULL if
  * its records are damaged. */

@@ -10,6 +10,7 @@
 #include "core/isa/effects.h"
 
 #include <errno.h>
+#include <linux/futex.h>
 #include <pthread.h>
 
 enum {
@@ -36,12 +37,26 @@ enum ts_stream_event {
     TS_EVENT_SIGNAL_RETURN,
     TS_EVENT_CONTEXT, /* The sp of a context that a system call has switched to. */
     TS_EVENT_FORK,    /* The origin that the child's stream will have. */
+    TS_EVENT_FAULT, /* The index of an instruction of the last block, which ran only up to there. */
+
+    /* The rest may come between any two, and say nothing of sp. */
+    TS_EVENT_LABEL,   /* The id of a text, for the request that follows. */
+    TS_EVENT_REQUEST, /* A client's, below the index of the instruction that follows it. */
+    /* An access by the last block, to this address. The event also holds the index of its
+     * instruction, whether it is a write, and the logarithm of its size. */
+    TS_EVENT_ACCESS = 4 * TS_MAX_RECORDS,
 };
+enum { TS_ACCESS_INDEX_SHIFT = 4, TS_ACCESS_WRITES = 8, TS_ACCESS_SIZE_MASK = 7 };
 enum { TS_VALUE_EVENT_WORDS = 3 };
 
 /* Equal records are kept once, so a forked child, or code that is translated again, adds none. */
 struct ts_record {
     uint32_t next, size; /* The size is of all of it, in bytes. */
+};
+
+struct ts_text_record {
+    struct ts_record head;
+    char text[];
 };
 
 struct ts_mapping_record {
@@ -61,7 +76,7 @@ enum ts_sp_change {
 
 /* An instruction whose first access gives sp away: sp is the address, or with `loads` the word
  * `offset` past it, plus `bias`. */
-struct ts_sp_witness {
+struct ts_sp_source {
     int32_t bias;
     int16_t instruction; /* Its index in the block, or -1 if there is none. */
     uint8_t loads, offset;
@@ -77,12 +92,13 @@ struct ts_block_record {
     int32_t sp_step;       /* For TS_SP_STEPPED. */
     int32_t taken_sp_step; /* More, if a conditional transfer is taken: popeq {r4, pc}. */
     /* For sp at its end and, if it does more than step sp, at its start. */
-    struct ts_sp_witness end, start;
+    struct ts_sp_source end, start;
     uint16_t count;
     int16_t pops;      /* Bytes of arguments that a return takes off the stack. */
     uint8_t sp_change; /* enum ts_sp_change */
     uint8_t transfer;  /* enum ts_transfer */
     uint8_t conditional;
+    uint8_t repeats;        /* Its last instruction has a rep prefix. */
     uint8_t abandons_stack; /* It loads sp and calls, and does not put sp back after the call. */
     uint8_t lengths[];
 };
@@ -97,6 +113,8 @@ struct ts_stream {
 
     uint32_t state; /* enum ts_stream_state */
     uint32_t pid, origin;
+    uint32_t command; /* The id of a text. */
+    uint32_t leaves;  /* It is in an exec that is not followed. */
     pthread_mutex_t alive;
 } __attribute__((aligned(128)));
 
@@ -105,18 +123,23 @@ struct ts_chunk_state {
     uint32_t stream, words;
 };
 
+#define TS_NEWEST_API_OPTION "api=7"
+
 /* Why tracing had to stop. */
 enum ts_overflow { TS_NO_OVERFLOW, TS_TOO_MANY_THREADS, TS_TOO_MUCH_CODE };
 
 struct ts_channel {
     char abi[16];
     pthread_mutex_t reader_alive;
-    uint32_t attached; /* The plugin was installed. */
+    char path[64]; /* By which the channel can be opened again. */
+    bool reports_accesses, follows_exec;
+    uint32_t attached; /* How often the plugin was installed. */
+    uint32_t followed_execs;
     uint32_t needs_sp; /* The reader has seen a longjmp, a throw or a switch of stacks. */
     uint32_t reader_gone;
     uint32_t overflow; /* enum ts_overflow */
     uint32_t forks;
-    uint32_t execs;
+    uint32_t execs;                    /* That were not followed. */
     char exec_path[TS_EXEC_PATH_SIZE]; /* Of the latest. */
 
     uint32_t queue; /* Full chunks, the newest first. */
@@ -145,10 +168,9 @@ static inline void ts_life_begin(pthread_mutex_t *alive)
     pthread_mutex_lock(alive);
 }
 
-static inline bool ts_life_ended(pthread_mutex_t *alive)
+/* It only reads the futex, which comes first: locking would follow pointers in shared memory. */
+static inline bool ts_life_ended(const pthread_mutex_t *alive)
 {
-    int result = pthread_mutex_trylock(alive);
-    if (result == 0 || result == EOWNERDEAD)
-        pthread_mutex_unlock(alive);
-    return result != EBUSY;
+    uint32_t futex = __atomic_load_n((const uint32_t *)alive, __ATOMIC_ACQUIRE);
+    return !(futex & FUTEX_TID_MASK) || futex & FUTEX_OWNER_DIED;
 }

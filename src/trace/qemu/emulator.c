@@ -3,6 +3,7 @@
 #include "base/mapped_file.h"
 #include "core/base/reader.h"
 #include "core/image/elf.h"
+#include "trace/qemu/channel.h"
 
 #include <elf.h>
 
@@ -90,6 +91,22 @@ static bool check_loader(const struct ts_trace_request *request, const char *loa
                    request->path, loader, sysroot, request->abi->debian);
 }
 
+/* QEMU reads the version that a plugin is for before it says which it has. From 11.1 on it takes
+ * only the newest, which no symbol tells from the one before. */
+static bool needs_newest_api(const char *qemu)
+{
+    const char *command[] = {qemu, "--version", NULL};
+    g_autofree char *text = NULL;
+    g_spawn_sync(NULL, (char **)command, NULL,
+                 G_SPAWN_STDERR_TO_DEV_NULL | G_SPAWN_LEAVE_DESCRIPTORS_OPEN, NULL, NULL, &text,
+                 NULL, NULL, NULL);
+    char *version = text ? strstr(text, " version ") : NULL;
+    uint64_t major = version ? g_ascii_strtoull(version + strlen(" version "), &version, 10) : 0;
+    return major > 11 ||
+           (major == 11 && *version == '.' && g_ascii_strtoull(version + 1, NULL, 10));
+}
+
+/* The plugin reads this command line too, and makes one like it to follow an exec. */
 char **ts_emulator_command(const struct ts_trace_request *request, int channel, GError **error)
 {
     g_autofree char *loader = loader_of(request->path), *sysroot = sysroot_of(request, loader);
@@ -99,7 +116,8 @@ char **ts_emulator_command(const struct ts_trace_request *request, int channel, 
     g_autoptr(GString) option = g_string_new(plugin);
     g_string_replace(option, ",", ",,", 0);
     g_string_prepend(option, "file=");
-    g_string_append_printf(option, ",channel=%d", channel);
+    g_string_append_printf(option, "%s,channel=%d",
+                           needs_newest_api(qemu) ? "," TS_NEWEST_API_OPTION : "", channel);
 
     g_autoptr(GStrvBuilder) command = g_strv_builder_new();
     g_strv_builder_add_many(command, qemu, "-plugin", option->str, "-L", sysroot, "-0",
@@ -111,12 +129,11 @@ char **ts_emulator_command(const struct ts_trace_request *request, int channel, 
 bool ts_emulator_blame_plugin(const struct ts_trace_request *request, char *const *command,
                               GError **error)
 {
-    return ts_fail(
-        error,
-        "%s did not load the tracing plugin; static builds of QEMU have no plugin "
-        "support. Install Debian 12's qemu-user, or give --qemu a qemu-%s that was built "
-        "with --enable-plugins",
-        command[0], request->abi->qemu);
+    return ts_fail(error,
+                   "%s did not load the tracing plugin; static builds of QEMU, such as Debian 13's "
+                   "qemu-user, have no plugin support. Give --qemu one that has: Debian 12's "
+                   "qemu-user, conda-forge's qemu-execve-%s, or a build with --enable-plugins",
+                   command[0], request->abi->qemu);
 }
 
 static bool is_installed(const struct ts_trace_request *request, const char *sysroot,

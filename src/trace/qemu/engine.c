@@ -1,22 +1,24 @@
 /* The engine for other machines' programs: runs QEMU, and reads what its plugin writes. */
-#include "process/launch.h"
+#include "trace/qemu/engine.h"
+
 #include "process/supervisor.h"
 #include "trace/qemu/emulator.h"
 #include "trace/qemu/reader.h"
 
 #include <poll.h>
-#include <sys/personality.h>
+
 #include <sys/signalfd.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 /* The plugin never makes a system call to wake us. The longest pause is about the time that the
  * fastest program takes to fill the backlog. */
-enum { SHORTEST_PAUSE_NS = 200000, LONGEST_PAUSE_NS = 3200000, CHORES_US = 2000 };
+enum { SHORTEST_PAUSE_NS = 200000, LONGEST_PAUSE_NS = 3200000, CHECK_US = 2000 };
 enum { QUIET_WAIT_US = 2 * G_USEC_PER_SEC };
 
 struct run {
-    struct ts_launch launch;
+    const struct ts_trace_request *request;
+    struct ts_trace_launch launch;
     struct ts_qemu_reader *reader;
     int64_t ended_at;
     bool announced; /* That we are waiting for the command's children. */
@@ -34,52 +36,45 @@ static bool is_interrupted(const struct ts_launch *launch)
 }
 
 /* False once the program and every child that it forked have ended or left tracing. */
-static bool do_chores(struct run *run, int64_t now)
+static bool check_processes(struct run *run, int64_t now)
 {
-    if (!run->launch.ended) {
-        ts_launch_relay(&run->launch);
+    if (ts_trace_was_killed(&run->launch, run->request))
+        return false;
+    ts_qemu_reader_save(run->reader);
+    if (!run->launch.command.ended) {
+        ts_launch_relay(&run->launch.command);
         for (struct ts_event event; ts_supervisor_next(-1, false, &event);)
-            ts_launch_observe(&run->launch, &event);
+            ts_launch_observe(&run->launch.command, &event);
         run->ended_at = now;
-    } else if (is_interrupted(&run->launch)) {
+    } else if (is_interrupted(&run->launch.command)) {
         return false;
     } else if (!run->announced && now - run->ended_at > QUIET_WAIT_US) {
         ts_warn("the command has ended; waiting for the processes that it started. Ctrl-C writes "
                 "the counts so far, and lets them run on");
         run->announced = true;
     }
-    return ts_qemu_reader_sweep(run->reader) || !run->launch.ended;
+    return ts_qemu_reader_sweep(run->reader) || !run->launch.command.ended;
 }
 
 static void follow(struct run *run)
 {
     long pause = SHORTEST_PAUSE_NS;
-    for (int64_t chores_due = 0;;) {
+    for (int64_t check_due = 0;;) {
         if (ts_qemu_reader_read(run->reader)) {
             pause = SHORTEST_PAUSE_NS;
         } else {
-            struct pollfd signals = {.fd = run->launch.signals, .events = POLLIN};
+            struct pollfd signals = {.fd = run->launch.command.signals, .events = POLLIN};
             if (ppoll(&signals, 1, &(struct timespec){.tv_nsec = pause}, NULL))
-                chores_due = 0;
+                check_due = 0;
             pause = MIN(2 * pause, LONGEST_PAUSE_NS);
         }
         int64_t now = g_get_monotonic_time();
-        if (now < chores_due)
+        if (now < check_due)
             continue;
-        if (!do_chores(run, now))
+        if (!check_processes(run, now))
             return;
-        chores_due = now + CHORES_US;
+        check_due = now + CHECK_US;
     }
-}
-
-/* Addresses decide a few counts, so they are the same each run where the system allows it. */
-static bool launch_in_place(struct ts_launch *launch, char *const *command, GError **error)
-{
-    int persona = personality(UINT32_MAX);
-    personality((unsigned)persona | ADDR_NO_RANDOMIZE);
-    bool ready = ts_launch_init(launch, command, error);
-    personality((unsigned)persona);
-    return ready;
 }
 
 /* Fails if the program never got to run. QEMU or the loader has by then given its own reason. */
@@ -102,25 +97,25 @@ static bool check_start(const struct ts_trace_request *request, char *const *com
     return true;
 }
 
-bool ts_trace_qemu(const struct ts_trace_request *request, struct ts_profile *profile,
-                   struct ts_trace_outcome *outcome, GError **error)
+bool ts_trace_qemu(const struct ts_trace_request *request, struct ts_trace_outcome *outcome,
+                   GError **error)
 {
     int channel = -1;
     g_autoptr(ts_qemu_reader) reader = ts_qemu_reader_create(request, &channel, error);
     g_auto(GStrv) command = reader ? ts_emulator_command(request, channel, error) : NULL;
-    struct run run = {.reader = reader};
-    bool done = command && launch_in_place(&run.launch, command, error);
-    if (channel >= 0)
-        close(channel);
-    if (done) {
-        ts_launch_release(&run.launch);
-        follow(&run);
-        outcome->status = run.launch.status;
-        done = ts_launch_check(&run.launch, error) &&
-               check_start(request, command, ts_qemu_reader_progress(reader), outcome, error) &&
-               ts_qemu_reader_finish(reader, run.launch.pid, profile, error);
-    }
-    if (command)
-        ts_launch_deinit(&run.launch);
+    struct run run = {.request = request, .reader = reader};
+    if (!command || !ts_trace_launch_init(&run.launch, request, command, error))
+        return false;
+    struct ts_launch *launch = &run.launch.command;
+    ts_qemu_reader_begin(reader);
+    ts_launch_release(launch);
+    follow(&run);
+    outcome->status = launch->status;
+    bool done = !launch->ended ||
+                (ts_launch_check(launch, error) &&
+                 check_start(request, command, ts_qemu_reader_progress(reader), outcome, error));
+    if (done)
+        ts_qemu_reader_finish(reader);
+    ts_launch_deinit(launch);
     return done;
 }

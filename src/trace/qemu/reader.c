@@ -1,48 +1,62 @@
 #include "trace/qemu/reader.h"
 
+#include "trace/client_requests.h"
 #include "trace/qemu/replay.h"
-#include "trace/totals.h"
 
 #include <sys/mman.h>
 #include <unistd.h>
 
-/* How long a child has to show itself after its parent's fork, which may have failed. */
-enum { FORK_PATIENCE_US = G_USEC_PER_SEC };
+/* How long a child has to show itself after its parent's fork or its own exec, which may have
+ * failed. */
+enum { FORK_PATIENCE_US = G_USEC_PER_SEC, EXEC_PATIENCE_US = 10 * G_USEC_PER_SEC };
 
-struct process {
+struct emulated_process {
     struct ts_calls calls;
-    GPtrArray *memory; /* What the model has allocated. */
+    struct ts_process_counts counts;
+    char *name, *command;
+    GPtrArray *memory;        /* What the model has allocated. */
+    GPtrArray *counters;      /* Those that are kept, and those that are not, for each thread. */
+    GPtrArray *idle_counters; /* The pairs of threads that have finished. */
     unsigned threads;
+    bool is_child, is_dropped;
 };
 
-struct thread {
+struct emulated_thread {
     struct ts_replay_thread replay;
-    struct process *process;
+    struct emulated_process *process;
 };
 
 struct ts_qemu_reader {
     const struct ts_trace_request *request;
     struct ts_channel *channel;
-    struct ts_ledger *ledger; /* One for all processes, since they run the same code. */
+    int descriptor;
+    pthread_mutex_t alive; /* The channel's, as we locked it. */
+    /* All processes share these, since they run much the same code. */
+    struct ts_code_table code;
+    struct ts_arc_table *table;
     struct ts_replay replay;
 
-    struct thread *threads[TS_MAX_STREAMS];
+    struct emulated_thread *threads[TS_MAX_STREAMS];
     GHashTable *processes; /* By pid. */
-    GHashTable *unborn;    /* By origin, the threads of forks that have not yet been heard from. */
-    int64_t latest_fork;
-    GPtrArray *kept_tallies, *discarded_tallies;
-    GPtrArray *idle_tallies; /* One of each kind for every thread that has finished. */
-    bool out_of_memory;
+    GHashTable *expected;  /* By origin, the threads of forks that have not yet been heard from. */
+    int64_t latest_fork, latest_stream;
+    bool out_of_memory, has_begun;
 };
 
-/* The model's allocator has no context. */
-static struct process *current_process;
+/* The model's callbacks have no context. */
+static struct emulated_process *current_process;
+static struct ts_trace_outputs *current_outputs;
 
 static void *allocate(size_t size)
 {
     void *memory = g_malloc(size);
     g_ptr_array_add(current_process->memory, memory);
     return memory;
+}
+
+static void trigger(struct ts_calls_thread *thread G_GNUC_UNUSED, uint32_t cell, bool entering)
+{
+    ts_outputs_trigger(current_outputs, &current_process->counts, cell, entering);
 }
 
 static void *reserve(size_t size)
@@ -52,106 +66,183 @@ static void *reserve(size_t size)
     return memory == MAP_FAILED ? NULL : memory;
 }
 
-static struct ts_tally *take_tally(struct ts_qemu_reader *reader, GPtrArray *kept_in)
+static struct emulated_process *create_process(const struct ts_qemu_reader *reader)
 {
-    struct ts_tally *tally = reserve(reader->request->limits.tally_size);
-    if (tally)
-        g_ptr_array_add(kept_in, tally);
-    reader->out_of_memory |= !tally;
-    return tally;
+    const struct ts_trace_request *request = reader->request;
+    struct emulated_process *process = g_new(struct emulated_process, 1);
+    *process =
+        (struct emulated_process){.calls = {.table = reader->table,
+                                            .layout = request->layout,
+                                            .pushed_by_call = ts_abi_pushed_by_call(request->abi),
+                                            .allocate = allocate,
+                                            .yield = g_thread_yield,
+                                            .trigger = trigger,
+                                            .paused = request->paused,
+                                            .alone = true},
+                                  .memory = g_ptr_array_new_with_free_func(g_free),
+                                  .counters = g_ptr_array_new(),
+                                  .idle_counters = g_ptr_array_new()};
+    ts_process_counts_init(&process->counts, (struct ts_counted_process){0}, &reader->code,
+                           reader->table);
+    return process;
 }
 
-/* Takes over the tallies of a thread that has finished, if there is one. */
-static bool give_tallies(struct ts_qemu_reader *reader, struct ts_calls_thread *model)
+static void name_process(const struct ts_qemu_reader *reader, struct emulated_process *process,
+                         const struct ts_stream *stream, uint32_t pid)
 {
-    GPtrArray *idle = reader->idle_tallies;
-    if (idle->len) {
-        model->discarded = g_ptr_array_steal_index(idle, idle->len - 1);
-        model->kept = g_ptr_array_steal_index(idle, idle->len - 1);
-    } else {
-        model->kept = take_tally(reader, reader->kept_tallies);
-        model->discarded = take_tally(reader, reader->discarded_tallies);
+    process->command =
+        ts_text_record_of(reader->channel, stream->command) ?: g_strdup(reader->request->path);
+    g_autofree char *first = g_strndup(process->command, strcspn(process->command, " "));
+    process->name = g_path_get_basename(first);
+    process->counts.process = (struct ts_counted_process){pid, process->name, process->command};
+}
+
+static void destroy_process(struct ts_qemu_reader *reader, struct emulated_process *process)
+{
+    void *pid = GUINT_TO_POINTER(process->counts.process.pid);
+    if (g_hash_table_lookup(reader->processes, pid) == process)
+        g_hash_table_remove(reader->processes, pid);
+    if (process->name && !process->is_dropped && reader->replay.blocks.first_module)
+        ts_outputs_add(reader->request->outputs, &process->counts);
+    ts_process_counts_deinit(&process->counts);
+    for (unsigned i = 0; i < process->counters->len; i++)
+        munmap(process->counters->pdata[i], ts_counters_size(&reader->request->layout));
+    g_ptr_array_unref(process->counters);
+    g_ptr_array_unref(process->idle_counters);
+    g_ptr_array_unref(process->memory);
+    g_free(process->name);
+    g_free(process->command);
+    g_free(process);
+}
+
+static struct ts_counters *take_counters(const struct ts_qemu_reader *reader,
+                                         struct emulated_process *process, bool kept)
+{
+    if (process->idle_counters->len)
+        return g_ptr_array_steal_index(process->idle_counters, process->idle_counters->len - 1);
+    struct ts_counters *counters = reserve(ts_counters_size(&reader->request->layout));
+    if (counters)
+        g_ptr_array_add(process->counters, counters);
+    if (counters && kept)
+        ts_process_counts_add_thread(&process->counts, counters);
+    return counters;
+}
+
+static void destroy_thread(struct ts_qemu_reader *reader, struct emulated_thread *thread)
+{
+    struct emulated_process *process = current_process = thread->process;
+    struct ts_calls_thread *model = &thread->replay.model;
+    if (model->stack)
+        ts_calls_finish(model);
+    if (model->kept && model->discarded) {
+        g_ptr_array_add(process->idle_counters, model->discarded);
+        g_ptr_array_add(process->idle_counters, model->kept);
     }
-    return model->kept && model->discarded;
+    if (thread->replay.simulation.simulator)
+        munmap(thread->replay.simulation.simulator, ts_simulator_size(&reader->request->caches));
+    g_clear_pointer(&thread->replay.held, g_array_unref);
+    g_free(thread);
+    if (!--process->threads)
+        destroy_process(reader, process);
 }
 
 /* In a new process if `process` is NULL. NULL if there is no address space. */
-static struct thread *create_thread(struct ts_qemu_reader *reader, struct process *process,
-                                    bool collecting)
+static struct emulated_thread *create_thread(struct ts_qemu_reader *reader,
+                                             struct emulated_process *process, bool collecting)
 {
-    struct ts_calls_thread model = {.collecting = collecting};
-    if (!give_tallies(reader, &model))
-        return NULL;
-    if (!process) {
-        process = g_new(struct process, 1);
-        *process = (struct process){
-            .calls = {.ledger = reader->ledger,
-                      .pushed_by_call = ts_abi_pushed_by_call(reader->request->abi),
-                      .allocate = allocate,
-                      .yield = g_thread_yield,
-                      .paused = reader->request->paused},
-            .memory = g_ptr_array_new_with_free_func(g_free)};
-    }
-    struct thread *thread = g_new(struct thread, 1);
-    model.calls = &process->calls;
-    *thread = (struct thread){.replay.model = model, .process = process};
+    const struct ts_trace_request *request = reader->request;
+    struct emulated_thread *thread = g_new0(struct emulated_thread, 1);
+    struct ts_calls_thread *model = &thread->replay.model;
+    struct ts_simulator *simulator =
+        ts_simulates(request) ? reserve(ts_simulator_size(&request->caches)) : NULL;
+    thread->process = process = process ?: create_process(reader);
     process->threads++;
-    return thread;
-}
-
-static void destroy_thread(struct ts_qemu_reader *reader, struct thread *thread)
-{
-    struct process *process = current_process = thread->process;
-    void *pid = GINT_TO_POINTER(thread->replay.pid);
-    if (thread->replay.model.stack)
-        ts_calls_finish(&thread->replay.model);
-    g_ptr_array_add(reader->idle_tallies, thread->replay.model.kept);
-    g_ptr_array_add(reader->idle_tallies, thread->replay.model.discarded);
-    g_clear_pointer(&thread->replay.held, g_array_unref);
-    g_free(thread);
-    if (--process->threads)
-        return;
-    if (g_hash_table_lookup(reader->processes, pid) == process)
-        g_hash_table_remove(reader->processes, pid);
-    g_ptr_array_unref(process->memory);
-    g_free(process);
+    *model = (struct ts_calls_thread){.calls = &process->calls, .collecting = collecting};
+    model->kept = take_counters(reader, process, true);
+    model->discarded = take_counters(reader, process, false);
+    thread->replay.simulation = (struct ts_qemu_simulation){.request = request,
+                                                            .blocks = &reader->replay.blocks,
+                                                            .model = model,
+                                                            .simulator = simulator};
+    if (simulator)
+        ts_simulator_init(simulator, &request->caches);
+    if (model->kept && model->discarded && (simulator || !ts_simulates(request)))
+        return thread;
+    reader->out_of_memory = true;
+    destroy_thread(reader, thread);
+    return NULL;
 }
 
 static void on_fork(void *context, const struct ts_replay_thread *parent, uint32_t origin)
 {
     struct ts_qemu_reader *reader = context;
-    struct process *parent_process = current_process;
-    struct thread *child = create_thread(reader, NULL, parent->model.collecting);
-    if (!child)
-        return;
-    current_process = child->process;
-    ts_calls_start_as(&child->replay.model, &parent->model);
-    ts_calls_copy_suspended(&child->process->calls, &parent_process->calls);
-    child->replay.place = parent->place;
-    struct thread *stale = g_hash_table_lookup(reader->unborn, GUINT_TO_POINTER(origin));
-    if (stale)
-        destroy_thread(reader, stale);
-    g_hash_table_insert(reader->unborn, GUINT_TO_POINTER(origin), child);
-    reader->latest_fork = g_get_monotonic_time();
+    struct emulated_process *parent_process = current_process;
+    struct emulated_thread *child = create_thread(reader, NULL, parent->model.collecting);
+    if (child) {
+        current_process = child->process;
+        child->process->is_child = true;
+        child->process->calls.paused = parent_process->calls.paused;
+        ts_calls_start_as(&child->replay.model, &parent->model);
+        ts_calls_copy_suspended(&child->process->calls, &parent_process->calls);
+        child->replay.place = parent->place;
+        child->replay.simulation.time = parent->simulation.time;
+        if (parent->simulation.simulator)
+            memcpy(child->replay.simulation.simulator, parent->simulation.simulator,
+                   ts_simulator_size(&reader->request->caches));
+        struct emulated_thread *stale =
+            g_hash_table_lookup(reader->expected, GUINT_TO_POINTER(origin));
+        if (stale)
+            destroy_thread(reader, stale);
+        g_hash_table_insert(reader->expected, GUINT_TO_POINTER(origin), child);
+        reader->latest_fork = g_get_monotonic_time();
+    }
     current_process = parent_process;
 }
 
-static struct thread *thread_of(struct ts_qemu_reader *reader, uint32_t index)
+static void on_request(void *context, struct ts_replay_thread *thread, uint32_t number,
+                       const char *label)
+{
+    const struct ts_trace_request *request = ((struct ts_qemu_reader *)context)->request;
+    struct ts_simulator *simulator = thread->simulation.simulator;
+    bool *paused = &current_process->calls.paused;
+    if (number == TS_CLIENT_ZERO) {
+        ts_process_counts_zero(&current_process->counts);
+    } else if (number == TS_CLIENT_DUMP || number == TS_CLIENT_DUMP_AT) {
+        ts_trace_client_dump(request, &current_process->counts, label);
+    } else if (number == TS_CLIENT_TOGGLE) {
+        thread->model.collecting = !thread->model.collecting;
+    } else if (number == (*paused ? TS_CLIENT_START : TS_CLIENT_STOP)) {
+        *paused = !*paused;
+        if (simulator && !madvise(simulator, ts_simulator_size(&request->caches), MADV_DONTNEED))
+            ts_simulator_init(simulator, &request->caches);
+    }
+    ts_calls_select_counters(&thread->model);
+}
+
+static struct emulated_thread *thread_of(struct ts_qemu_reader *reader, uint32_t index)
 {
     if (reader->threads[index])
         return reader->threads[index];
     const struct ts_stream *stream = &reader->channel->streams[index];
-    void *pid = GUINT_TO_POINTER(stream->pid), *found = NULL;
-    g_hash_table_steal_extended(reader->unborn, GUINT_TO_POINTER(stream->origin), NULL, &found);
-    struct thread *thread =
+    uint32_t pid = stream->pid, origin = stream->origin;
+    bool is_program = origin == TS_ORIGIN_PROGRAM;
+    void *found = NULL;
+    g_hash_table_steal_extended(reader->expected, GUINT_TO_POINTER(origin), NULL, &found);
+    struct emulated_thread *thread =
         found
-            ?: create_thread(reader, g_hash_table_lookup(reader->processes, pid),
+            ?: create_thread(reader,
+                             is_program
+                                 ? NULL
+                                 : g_hash_table_lookup(reader->processes, GUINT_TO_POINTER(pid)),
                              reader->request->collecting);
     if (!thread)
         return NULL;
-    thread->replay.pid = GPOINTER_TO_INT(pid);
-    thread->replay.root = stream->origin == TS_ORIGIN_PROGRAM ? TS_ROOT_PROGRAM : TS_ROOT_THREAD;
-    g_hash_table_insert(reader->processes, pid, thread->process);
+    thread->replay.pid = (pid_t)pid;
+    thread->replay.root = is_program ? TS_ROOT_PROGRAM : TS_ROOT_THREAD;
+    if (!thread->process->name) {
+        name_process(reader, thread->process, stream, pid);
+        g_hash_table_insert(reader->processes, GUINT_TO_POINTER(pid), thread->process);
+    }
     return reader->threads[index] = thread;
 }
 
@@ -162,9 +253,13 @@ static void replay_events(struct ts_qemu_reader *reader, uint32_t stream, const 
         reader->replay.damaged = true;
         return;
     }
-    struct thread *thread = thread_of(reader, stream);
+    struct emulated_thread *thread = thread_of(reader, stream);
     if (thread) {
+        uint32_t copy[TS_CHUNK_WORDS]; /* The program could change them as we read. */
+        events = memcpy(copy, events, words * sizeof *events);
         current_process = thread->process;
+        if (thread->replay.model.stack) /* Another thread may have paused. */
+            ts_calls_select_counters(&thread->replay.model);
         ts_replay_events(&reader->replay, &thread->replay, events, words, is_end);
     }
 }
@@ -197,8 +292,13 @@ static void close_stream(struct ts_qemu_reader *reader, uint32_t index)
 
     uintptr_t unused = ((uintptr_t)stream->end - (uintptr_t)stream->at) / sizeof *stream->at;
     replay_events(reader, index, reader->channel->drafts[index], TS_CHUNK_WORDS - unused, true);
-    if (reader->threads[index])
-        destroy_thread(reader, g_steal_pointer(&reader->threads[index]));
+    struct emulated_thread *thread = g_steal_pointer(&reader->threads[index]);
+    if (!thread)
+        return;
+    /* What a child counts before an exec that is not to be followed is no part of the profile. */
+    thread->process->is_dropped |=
+        stream->leaves && thread->process->is_child && !reader->request->follows_exec;
+    destroy_thread(reader, thread);
 }
 
 static uint32_t streams_used(const struct ts_qemu_reader *reader)
@@ -225,11 +325,15 @@ bool ts_qemu_reader_sweep(struct ts_qemu_reader *reader)
             __atomic_store_n(&stream->state, TS_STREAM_FREE, __ATOMIC_RELEASE);
         }
     }
-    return any || (g_hash_table_size(reader->unborn) &&
-                   g_get_monotonic_time() - reader->latest_fork < FORK_PATIENCE_US);
+    int64_t now = g_get_monotonic_time();
+    reader->latest_stream = any ? now : reader->latest_stream;
+    return any ||
+           (g_hash_table_size(reader->expected) && now - reader->latest_fork < FORK_PATIENCE_US) ||
+           (reader->channel->followed_execs >= MAX(reader->channel->attached, 1) &&
+            now - reader->latest_stream < EXEC_PATIENCE_US);
 }
 
-static struct ts_channel *create_channel(const struct ts_abi *abi, int *descriptor)
+static struct ts_channel *create_channel(const struct ts_trace_request *request, int *descriptor)
 {
     struct ts_channel *channel = MAP_FAILED;
     *descriptor = memfd_create("truestack", 0);
@@ -237,46 +341,67 @@ static struct ts_channel *create_channel(const struct ts_abi *abi, int *descript
         channel = mmap(NULL, sizeof *channel, PROT_READ | PROT_WRITE, MAP_SHARED, *descriptor, 0);
     if (channel == MAP_FAILED)
         return NULL;
-    g_strlcpy(channel->abi, abi->name, sizeof channel->abi);
-    ts_life_begin(&channel->reader_alive);
+    g_strlcpy(channel->abi, request->abi->name, sizeof channel->abi);
+    channel->reports_accesses = request->simulates_caches;
+    channel->follows_exec = request->follows_exec;
     return channel;
 }
 
 struct ts_qemu_reader *ts_qemu_reader_create(const struct ts_trace_request *request,
                                              int *descriptor, GError **error)
 {
-    struct ts_ledger *ledger = reserve(request->limits.size);
-    struct ts_channel *channel = ledger ? create_channel(request->abi, descriptor) : NULL;
+    size_t table_size = ts_arc_table_size(&request->layout);
+    struct ts_arc_table *table = reserve(table_size);
+    *descriptor = -1;
+    struct ts_channel *channel = table ? create_channel(request, descriptor) : NULL;
     if (!channel) {
         ts_set_errno_error(
             error, "cannot reserve %zu MB to trace %s in; see \"ulimit -v\" and \"ulimit -f\"",
-            (sizeof *channel + request->limits.size) >> 20, request->path);
-        if (ledger)
-            munmap(ledger, request->limits.size);
+            (sizeof *channel + table_size) >> 20, request->path);
+        if (table)
+            munmap(table, table_size);
+        if (*descriptor >= 0)
+            close(*descriptor);
         return NULL;
     }
     struct ts_qemu_reader *reader = g_new(struct ts_qemu_reader, 1);
     *reader = (struct ts_qemu_reader){
         .request = request,
         .channel = channel,
-        .ledger = ledger,
-        .replay = {.channel = channel, .context = reader, .forked = on_fork},
+        .descriptor = *descriptor,
+        .table = table,
+        .replay = {.channel = channel,
+                   .follows_each_block = ts_simulates(request) || request->counts_jumps,
+                   .context = reader,
+                   .forked = on_fork,
+                   .requested = on_request},
         .processes = g_hash_table_new(NULL, NULL),
-        .unborn = g_hash_table_new(NULL, NULL),
-        .kept_tallies = g_ptr_array_new(),
-        .discarded_tallies = g_ptr_array_new(),
-        .idle_tallies = g_ptr_array_new(),
+        .expected = g_hash_table_new(NULL, NULL),
     };
-    ts_ledger_init(ledger, &request->limits);
-    ts_traced_blocks_init(&reader->replay.blocks, channel, request->catalog, ledger);
+    current_outputs = request->outputs;
+    ts_code_table_init(&reader->code, &request->layout);
+    ts_traced_blocks_init(&reader->replay.blocks, channel, request->resolver, &reader->code);
     return reader;
 }
 
-static void release_tallies(const struct ts_qemu_reader *reader, GPtrArray *tallies)
+void ts_qemu_reader_begin(struct ts_qemu_reader *reader)
 {
-    for (unsigned i = 0; i < tallies->len; i++)
-        munmap(tallies->pdata[i], reader->request->limits.tally_size);
-    g_ptr_array_unref(tallies);
+    struct ts_channel *channel = reader->channel;
+    g_snprintf(channel->path, sizeof channel->path, "/proc/%d/fd/%d", getpid(), reader->descriptor);
+    ts_life_begin(&channel->reader_alive);
+    memcpy(&reader->alive, &channel->reader_alive, sizeof reader->alive);
+    reader->has_begun = true;
+}
+
+/* Unlocking follows pointers in the mutex, so that is done on a page of our own. */
+static void end_life(struct ts_qemu_reader *reader)
+{
+    struct ts_channel *channel = reader->channel;
+    __atomic_store_n(&channel->reader_gone, true, __ATOMIC_RELAXED);
+    if (reader->has_begun &&
+        mmap(channel, offsetof(struct ts_channel, path), PROT_READ | PROT_WRITE,
+             MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0) != MAP_FAILED)
+        pthread_mutex_unlock(memcpy(&channel->reader_alive, &reader->alive, sizeof reader->alive));
 }
 
 static void destroy_threads(struct ts_qemu_reader *reader)
@@ -284,27 +409,25 @@ static void destroy_threads(struct ts_qemu_reader *reader)
     for (uint32_t i = 0; i < TS_MAX_STREAMS; i++)
         if (reader->threads[i])
             destroy_thread(reader, g_steal_pointer(&reader->threads[i]));
-    GHashTableIter unborn;
-    g_hash_table_iter_init(&unborn, reader->unborn);
-    for (void *thread; g_hash_table_iter_next(&unborn, NULL, &thread);) {
+    GHashTableIter expected;
+    g_hash_table_iter_init(&expected, reader->expected);
+    for (void *thread; g_hash_table_iter_next(&expected, NULL, &thread);) {
         destroy_thread(reader, thread);
-        g_hash_table_iter_remove(&unborn);
+        g_hash_table_iter_remove(&expected);
     }
 }
 
 void ts_qemu_reader_destroy(struct ts_qemu_reader *reader)
 {
-    __atomic_store_n(&reader->channel->reader_gone, true, __ATOMIC_RELAXED);
-    pthread_mutex_unlock(&reader->channel->reader_alive);
+    end_life(reader);
     destroy_threads(reader);
     ts_traced_blocks_deinit(&reader->replay.blocks);
-    release_tallies(reader, reader->kept_tallies);
-    release_tallies(reader, reader->discarded_tallies);
-    g_ptr_array_unref(reader->idle_tallies);
+    ts_code_table_deinit(&reader->code);
     g_hash_table_unref(reader->processes);
-    g_hash_table_unref(reader->unborn);
-    munmap(reader->ledger, reader->request->limits.size);
+    g_hash_table_unref(reader->expected);
+    munmap(reader->table, ts_arc_table_size(&reader->request->layout));
     munmap(reader->channel, sizeof *reader->channel);
+    close(reader->descriptor);
     g_free(reader);
 }
 
@@ -334,41 +457,49 @@ static bool check_counts(const struct ts_qemu_reader *reader, GError **error)
                    path);
 }
 
-static void note_execs(const struct ts_channel *channel, struct ts_profile *profile)
+static void note_execs(const struct ts_channel *channel, struct ts_trace_outputs *outputs)
 {
     g_autofree char *path = g_strndup(channel->exec_path, sizeof channel->exec_path);
     if (channel->execs == 1)
-        ts_profile_note(profile, "An exec of %s left tracing: QEMU does not follow it.", path);
+        ts_outputs_note(outputs,
+                        "An exec of %s left tracing, since that is no program for this emulator.",
+                        path);
     else if (channel->execs)
-        ts_profile_note(profile,
-                        "%u execs, the last of %s, left tracing: QEMU does not follow them.",
+        ts_outputs_note(outputs,
+                        "%u execs, the last of %s, left tracing, since those are no programs for "
+                        "this emulator.",
                         channel->execs, path);
 }
 
-bool ts_qemu_reader_finish(struct ts_qemu_reader *reader, pid_t pid, struct ts_profile *profile,
-                           GError **error)
+static void add_running(void *pid G_GNUC_UNUSED, void *process, void *outputs)
 {
+    ts_outputs_add(outputs, &((struct emulated_process *)process)->counts);
+}
+
+void ts_qemu_reader_save(struct ts_qemu_reader *reader)
+{
+    struct ts_trace_outputs *outputs = reader->request->outputs;
+    if (ts_outputs_until_save(outputs, reader->code.blocks->len))
+        return;
+    ts_outputs_begin_save(outputs);
+    g_hash_table_foreach(reader->processes, add_running, outputs);
+    ts_outputs_end_save(outputs);
+}
+
+void ts_qemu_reader_finish(struct ts_qemu_reader *reader)
+{
+    struct ts_trace_outputs *outputs = reader->request->outputs;
+    GError *error = NULL;
     __atomic_store_n(&reader->channel->reader_gone, true, __ATOMIC_RELAXED);
     for (uint32_t i = 0; i < streams_used(reader); i++) {
         if (is_open(&reader->channel->streams[i])) {
             close_stream(reader, i);
-            ts_profile_note(profile, "A child that was still running is counted only so far.");
+            ts_outputs_note(outputs, "A child that was still running is counted only so far.");
         }
     }
     destroy_threads(reader);
-    if (!check_counts(reader, error))
-        return false;
-    note_execs(reader->channel, profile);
-    if (reader->request->paused)
-        ts_profile_note(profile, "Client requests are not seen under QEMU; use --toggle-collect.");
-
-    struct ts_totals totals;
-    ts_totals_init(&totals, reader->ledger, &reader->request->limits);
-    for (unsigned i = 0; i < reader->kept_tallies->len; i++)
-        ts_totals_add(&totals, reader->kept_tallies->pdata[i]);
-    g_autofree char *name = g_path_get_basename(reader->request->path);
-    bool done = ts_totals_to_profile(&totals, reader->request->catalog, (uint32_t)pid, name,
-                                     profile, error);
-    ts_totals_deinit(&totals);
-    return done;
+    if (!check_counts(reader, &error))
+        ts_outputs_fail(outputs, error);
+    if (reader->request->follows_exec)
+        note_execs(reader->channel, outputs);
 }

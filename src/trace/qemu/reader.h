@@ -4,10 +4,13 @@
 #include "trace/engine.h"
 #include "trace/qemu/channel.h"
 
-/* The thread that creates it must be the one to destroy it. `descriptor` is for the emulator to
- * inherit, and the caller closes it. */
+/*  `descriptor` is for the emulator to
+ * inherit, and stays ours. */
 struct ts_qemu_reader *ts_qemu_reader_create(const struct ts_trace_request *request,
                                              int *descriptor, GError **error);
+
+/* Call this before the program runs, from the thread that will read and destroy. */
+void ts_qemu_reader_begin(struct ts_qemu_reader *reader);
 
 /* Any program that still runs goes on untraced. */
 void ts_qemu_reader_destroy(struct ts_qemu_reader *reader);
@@ -29,6 +32,8 @@ enum ts_qemu_progress {
 };
 enum ts_qemu_progress ts_qemu_reader_progress(const struct ts_qemu_reader *reader);
 
-/* Adds all that has been counted, with notes on what was not. */
-bool ts_qemu_reader_finish(struct ts_qemu_reader *reader, pid_t pid, struct ts_profile *profile,
-                           GError **error);
+/* Brings the outputs' files up to date, if that is due. */
+void ts_qemu_reader_save(struct ts_qemu_reader *reader);
+
+/* Hands all that has been counted to the outputs, with notes on what was not. */
+void ts_qemu_reader_finish(struct ts_qemu_reader *reader);

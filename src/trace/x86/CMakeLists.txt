@@ -3,7 +3,9 @@ if(NOT CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64 OR NOT CMAKE_SIZEOF_VOID_P EQUAL 8
 endif()
 
 # Never built: it tells the linter how to read the runtime.
-add_library(ts_trace_runtime_lint OBJECT EXCLUDE_FROM_ALL runtime/runtime.c)
+file(GLOB runtime_code CONFIGURE_DEPENDS runtime/*.c)
+add_library(ts_trace_runtime_lint OBJECT EXCLUDE_FROM_ALL ${runtime_code})
+target_compile_options(ts_trace_runtime_lint PRIVATE -mgeneral-regs-only)
 
 # The runtime is copied into traced programs as plain bytes, so it has no relocations, no data and
 # no libc, and it takes none of the builder's flags. It leaves their vector registers alone.

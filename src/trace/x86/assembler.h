@@ -23,14 +23,20 @@ enum ts_register {
     VIA_EIP
 };
 
-enum ts_width { BITS_32, BITS_64, BITS_16 };
+enum ts_width { BITS_32, BITS_64, BITS_16, BITS_8 };
 
 /* The low four bits of a conditional jump's opcode. */
-enum { IF_NOT_BELOW = 3, IF_EQUAL = 4, IF_NOT_EQUAL = 5, ALWAYS = 16 };
+enum { IF_NOT_BELOW = 3, IF_EQUAL = 4, IF_NOT_EQUAL = 5, IF_ABOVE = 7, ALWAYS = 16 };
 
 enum ts_opcode {
+    OP_ADD_TO_MEMORY = 0x01,
+    OP_ADD = 0x03,
     OP_ADD_AL = 0x04,
     OP_TWO_BYTES = 0x0f,
+    OP_SUBTRACT_FROM_MEMORY = 0x29,
+    OP_SUBTRACT_BYTE = 0x2a,
+    OP_SUBTRACT = 0x2b,
+    OP_COMPARE_BYTE = 0x3a,
     OP_COMPARE = 0x3b,
     OP_REX = 0x40,
     OP_PUSH = 0x50,
@@ -38,10 +44,14 @@ enum ts_opcode {
     OP_GS = 0x65,
     OP_OPERAND_SIZE = 0x66,
     OP_ADDRESS_SIZE = 0x67,
+    OP_PUSH_CONSTANT = 0x68,
     OP_JUMP_IF_SHORT = 0x70,
     OP_ARITHMETIC_BYTE = 0x80,
     OP_ARITHMETIC = 0x81,
     OP_ARITHMETIC_SHORT = 0x83,
+    OP_TEST_BYTE = 0x84,
+    OP_TEST = 0x85,
+    OP_STORE_BYTE = 0x88,
     OP_STORE = 0x89,
     OP_LOAD = 0x8b,
     OP_LEA = 0x8d,
@@ -50,22 +60,27 @@ enum ts_opcode {
     OP_SAHF = 0x9e,
     OP_LAHF = 0x9f,
     OP_CONSTANT = 0xb8,
+    OP_SHIFT = 0xc1,
     OP_STORE_CONSTANT = 0xc7,
     OP_JUMP_IF_RCX_ZERO = 0xe3,
     OP_CALL = 0xe8,
     OP_JUMP = 0xe9,
     OP_JUMP_SHORT = 0xeb,
+    OP_NEGATE_BYTE = 0xf6,
     OP_NEGATE_OR_NOT = 0xf7,
     OP_UNARY = 0xff,
     OP_SYSCALL = 0x0f05,
     OP_LONG_NOP = 0x0f1f,
     OP_JUMP_IF = 0x0f80,
-    OP_SETO = 0x0f90,
+    OP_SET_IF = 0x0f90, /* With no condition added, on overflow. */
     OP_LOAD_BYTE = 0x0fb6,
+    OP_LOAD_16 = 0x0fb7,
+    OP_LOAD_SIGNED_BYTE = 0x0fbe,
 };
 
 /* What the register field selects for the opcodes that have several meanings. */
-enum { UNARY_INCREMENT = 0, UNARY_CALL = 2, UNARY_JUMP = 4, ARITHMETIC_COMPARE = 7, NOT = 2 };
+enum { UNARY_INCREMENT = 0, UNARY_CALL = 2, UNARY_JUMP = 4, NOT = 2, NEGATE = 3, SHIFT_RIGHT = 5 };
+enum { ARITHMETIC_ADD = 0, ARITHMETIC_AND = 4, ARITHMETIC_COMPARE = 7 };
 
 enum { MODE_NO_OFFSET, MODE_SHORT_OFFSET, MODE_LONG_OFFSET, MODE_REGISTER };
 enum { JUMP_SIZE = 5, SHORT_JUMP_SIZE = 2 };
@@ -145,7 +160,7 @@ static inline void put_prefixes(struct ts_x86_emitter *a, enum ts_width width, u
     unsigned rex = (width == BITS_64) << 3 | (reg & 8) >> 1 | (index & 8) >> 2 | (base & 8) >> 3;
     if (width == BITS_16)
         put_opcode(a, OP_OPERAND_SIZE);
-    if (rex)
+    if (rex || width == BITS_8) /* Without it, some registers would mean ah and the like. */
         put_opcode(a, OP_REX | rex);
 }
 
@@ -260,6 +275,28 @@ static inline void compare_constant_8(struct ts_x86_emitter *a, struct ts_memory
     emit_with_constant(a, OP_ARITHMETIC_BYTE, ARITHMETIC_COMPARE, memory, value, 1);
 }
 
+static inline void arithmetic_on_register(struct ts_x86_emitter *a, unsigned extension,
+                                          enum ts_width width, unsigned reg, int32_t value)
+{
+    emit_between_registers(a, fits_8(value) ? OP_ARITHMETIC_SHORT : OP_ARITHMETIC, width, extension,
+                           reg);
+    put_number(a, value, fits_8(value) ? 1 : 4);
+}
+
+static inline void add_constant(struct ts_x86_emitter *a, struct ts_memory memory, int32_t value)
+{
+    unsigned size = fits_8(value) ? 1 : 4;
+    emit_before_constant(a, size == 1 ? OP_ARITHMETIC_SHORT : OP_ARITHMETIC, BITS_64,
+                         ARITHMETIC_ADD, memory, size);
+    put_number(a, value, size);
+}
+
+static inline void push_constant(struct ts_x86_emitter *a, uint32_t value)
+{
+    put_opcode(a, OP_PUSH_CONSTANT);
+    put_number(a, value, sizeof value);
+}
+
 /* Leaves the carry flag alone, but not the others. */
 static inline void increment(struct ts_x86_emitter *a, struct ts_memory memory)
 {
@@ -276,7 +313,7 @@ static inline void push(struct ts_x86_emitter *a, unsigned reg)
 static inline void flags_to_rax(struct ts_x86_emitter *a)
 {
     put_opcode(a, OP_LAHF);
-    emit_between_registers(a, OP_SETO, BITS_32, 0, RAX);
+    emit_between_registers(a, OP_SET_IF, BITS_32, 0, RAX);
 }
 
 /* add al, 127, which overflows if al is 1; sahf */

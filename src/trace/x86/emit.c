@@ -6,7 +6,7 @@
 
 enum {
     TABLE_SIZE = TS_TABLE_SLOTS * sizeof(uint64_t),
-    ROOM = 4 * TABLE_SIZE,
+    ROOM = 8 * TABLE_SIZE,
     SPILL_SIZE = 9,
     /* Sites are spread over a table by a multiplier, which its inverse undoes. */
     SPREAD = 40503,
@@ -17,8 +17,8 @@ _Static_assert((uint32_t)SPREAD *GATHER % TS_TABLE_SLOTS == 1, "they are inverse
 bool ts_has_room(struct ts_x86_space *space)
 {
     bool room = space->code_size - space->assembler.at >= ROOM &&
-                space->links_size - space->links_used >= sizeof(struct ts_link) &&
-                !space->ledger->overflowed;
+                (char *)ts_shared_link(space, space->links->len + 1) <= (char *)space->table &&
+                !space->code.overflowed;
     if (!room && !space->error)
         (void)ts_fail(&space->error,
                       "%s ran more code, or rewrote it more often, than fits in %u MB of "
@@ -60,23 +60,93 @@ void ts_emit_clock(struct ts_x86_emitter *a, unsigned instructions)
 void ts_emit_flagless_count(struct ts_x86_emitter *a, uint32_t cell)
 {
     store(a, gs(TS_GS_BORROWED), R10);
-    load(a, R10, gs(TS_GS_TALLY + cell));
+    load(a, R10, gs(TS_GS_COUNTERS + cell));
     lea(a, R10, based(R10, 1));
-    store(a, gs(TS_GS_TALLY + cell), R10);
+    store(a, gs(TS_GS_COUNTERS + cell), R10);
     load(a, R10, gs(TS_GS_BORROWED));
 }
 
-void ts_emit_activation(struct ts_x86_emitter *a, uint32_t function_cell)
+/* The clock of instructions is in r11. */
+static unsigned emit_read_clock(struct ts_x86_emitter *a, unsigned kind, unsigned spare)
 {
-    uint32_t cell = TS_GS_TALLY + function_cell;
-    increment(a, gs_based(RCX, TS_GS_TALLY));
+    if (kind == TS_COST_IR)
+        return R11;
+    load(a, spare, gs(TS_GS_CLOCK + kind * sizeof(uint64_t)));
+    return spare;
+}
+
+/* Charges the context in r10, and makes the one in ecx the thread's. */
+static void emit_change_context(struct ts_x86_space *space)
+{
+    struct ts_x86_emitter *a = &space->assembler;
+    emit(a, OP_STORE, BITS_32, RCX, gs(TS_GS_CONTEXT));
+    for (unsigned kind = 0; kind < space->request->layout.width; kind++) {
+        struct ts_memory start = gs(TS_GS_CONTEXT_START + kind * sizeof(uint64_t));
+        if (emit_read_clock(a, kind, RCX) != RCX)
+            move(a, RCX, R11);
+        emit(a, OP_SUBTRACT, BITS_64, RCX, start);
+        emit(a, OP_ADD_TO_MEMORY, BITS_64, RCX,
+             gs_based(R10, (int32_t)(TS_GS_COUNTERS + TS_ARC_COSTS + kind * sizeof(uint64_t))));
+        if (kind == TS_COST_IR)
+            store(a, start, R11);
+        else
+            emit(a, OP_ADD_TO_MEMORY, BITS_64, RCX, start);
+    }
+}
+
+void ts_emit_enter_context(struct ts_x86_space *space, uint32_t function, bool is_tail)
+{
+    struct ts_x86_emitter *a = &space->assembler;
+    if (!space->request->layout.max_contexts)
+        return;
+    uint32_t key = ts_context_key(function, is_tail), again = a->at;
+    emit(a, OP_LOAD, BITS_32, RCX, gs(TS_GS_CONTEXT));
+    move_constant(a, R10, (uint64_t)key << 32);
+    emit_between_registers(a, OP_ADD, BITS_64, R10, RCX);
+    emit(a, OP_LEA, BITS_32, RCX,
+         (struct ts_memory){.base = RCX, .index = RCX, .offset = (int32_t)ts_recent_offset(key)});
+    arithmetic_on_register(a, ARITHMETIC_AND, BITS_32, RCX, TS_RECENT_MASK);
+    emit(a, OP_COMPARE, BITS_64, R10, gs_based(RCX, TS_GS_RECENT));
+    uint32_t found = short_branch(a, OP_JUMP_IF_SHORT | IF_EQUAL);
+    store(a, gs(TS_GS_KEY), R10);
+    emit_relative(a, OP_LEA, RCX, again);
+    jump(a, space->routines.find_context);
+    land_short(a, found);
+    emit(a, OP_LOAD, BITS_32, RCX,
+         gs_based(RCX, TS_GS_RECENT + offsetof(struct ts_recent_context, context)));
+    emit_between_registers(a, OP_LOAD, BITS_32, R10, R10);
+    emit_change_context(space);
+}
+
+void ts_emit_leave_context(struct ts_x86_space *space)
+{
+    if (!space->request->layout.max_contexts)
+        return;
+    move(&space->assembler, RCX, R10);
+    emit(&space->assembler, OP_LOAD, BITS_32, R10, gs(TS_GS_CONTEXT));
+    emit_change_context(space);
+}
+
+void ts_emit_activation(struct ts_x86_space *space, uint32_t function, bool is_tail)
+{
+    struct ts_x86_emitter *a = &space->assembler;
+    uint32_t cell = TS_GS_COUNTERS + ts_function_cell(function);
+    bool wide = ts_simulates(space->request);
+    increment(a, gs_based(RCX, TS_GS_COUNTERS));
     compare_constant_32(a, gs(cell + TS_ACTIVATION_ARC), 0);
-    uint32_t active = short_branch(a, OP_JUMP_IF_SHORT | IF_NOT_EQUAL);
+    uint32_t active = wide ? branch(a, jump_opcode(IF_NOT_EQUAL), 0)
+                           : short_branch(a, OP_JUMP_IF_SHORT | IF_NOT_EQUAL);
     emit(a, OP_STORE, BITS_32, R10, gs(cell + TS_ACTIVATION_OLDER));
-    store(a, gs(cell + TS_ACTIVATION_START), R11);
+    for (unsigned kind = 0; kind < space->request->layout.width; kind++)
+        store(a, gs(cell + TS_ACTIVATION_START + kind * sizeof(uint64_t)),
+              emit_read_clock(a, kind, R10));
     emit(a, OP_STORE, BITS_32, RCX, gs(cell + TS_ACTIVATION_ARC));
-    store_constant_32(a, gs(TS_GS_NEWEST), function_cell);
-    land_short(a, active);
+    store_constant_32(a, gs(TS_GS_NEWEST), ts_function_cell(function));
+    if (wide)
+        aim(a, active, a->at);
+    else
+        land_short(a, active);
+    ts_emit_enter_context(space, function, is_tail);
 }
 
 void ts_emit_entry(struct ts_x86_space *space, uint32_t function, bool flags_live)
@@ -105,8 +175,13 @@ void ts_emit_entry(struct ts_x86_space *space, uint32_t function, bool flags_liv
     store(a, based(RCX, TS_FRAME_RETURN_ADDRESS), R10);
     emit(a, OP_LOAD, BITS_32, R10, gs(TS_GS_NEWEST));
     store(a, based(RCX, TS_FRAME_NEWEST), R10); /* With a context of 0. */
+    if (space->request->layout.max_contexts) {
+        emit(a, OP_LOAD, BITS_32, R10, gs(TS_GS_CONTEXT));
+        emit(a, OP_STORE, BITS_32, R10, based(RCX, TS_FRAME_CONTEXT));
+        emit(a, OP_LOAD, BITS_32, R10, gs(TS_GS_NEWEST));
+    }
     emit(a, OP_LOAD, BITS_32, RCX, gs(TS_GS_OPERAND));
-    ts_emit_activation(a, ts_space_entry(space, function)->cell);
+    ts_emit_activation(space, function, false);
     if (flags_live)
         ts_emit_restore_flags(a);
     load(a, RCX, gs(TS_GS_RCX));
@@ -127,12 +202,6 @@ void ts_release_waiting_calls(struct ts_x86_space *space, uint32_t function)
         g_hash_table_remove(space->waiting_calls, GUINT_TO_POINTER(function));
     for (; site; site = ts_x86_site(space, site)->next_waiting)
         aim(&space->assembler, ts_x86_site(space, site)->branch, entry);
-}
-
-bool ts_is_ordinary(const struct ts_x86_space *space, const struct ts_traced_function *function)
-{
-    return function->enters && !space->request->limits.max_contexts &&
-           !(ts_space_entry(space, function->id)->flags & (TS_FUNCTION_STUB | TS_FUNCTION_TOGGLES));
 }
 
 /* A table is aligned so that the low 16 bits of its address over 8 are 0. All its sites share its
@@ -198,12 +267,13 @@ bool ts_read_simple_stub(struct ts_x86_space *space, uint64_t address, struct ts
 {
     uint8_t bytes[2 * TS_LONGEST_X86];
     size_t size = ts_read_code(space, address, bytes, sizeof bytes), used = 0;
-    struct ts_x86_instruction instruction;
+    struct ts_x86_instruction *instruction;
     out->count = 0;
     do {
-        ts_x86_read_instruction(bytes + used, size - used, address + used, &instruction);
-        used += out->lengths[out->count++] = instruction.length;
-    } while (instruction.form == TS_FORM_NOTHING && out->count < sizeof out->lengths);
-    out->slot = instruction.target;
-    return instruction.form == TS_FORM_INDIRECT_JUMP && instruction.relative_modrm;
+        instruction = &out->instructions[out->count++];
+        ts_x86_read_instruction(bytes + used, size - used, address + used, instruction);
+        used += instruction->length;
+    } while (instruction->form == TS_FORM_NOTHING && out->count < TS_COUNT(out->instructions));
+    out->slot = instruction->target;
+    return instruction->form == TS_FORM_INDIRECT_JUMP && instruction->relative_modrm;
 }

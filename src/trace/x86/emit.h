@@ -33,12 +33,20 @@ void ts_release_waiting_calls(struct ts_x86_space *space, uint32_t function);
 /* Where to go into an entry if rcx is spilled already. */
 uint32_t ts_entry_after_spill(uint32_t entry);
 
-/* Counts a call along the arc whose cell is in ecx, and opens the function's activation
- * unless it is open. r10d is tally->newest. It changes the flags. */
-void ts_emit_activation(struct ts_x86_emitter *a, uint32_t function_cell);
+/* Counts a call along the arc whose cell is in ecx, opens the function's activation unless it is
+ * open, and enters its context. r10d is counters->newest. It changes both, and the flags. */
+void ts_emit_activation(struct ts_x86_space *space, uint32_t function, bool is_tail);
+
+/* Each does nothing unless contexts are kept, and changes rcx and the flags. The first leaves the
+ * context that it came from in r10, where the second expects the one to go back to. */
+void ts_emit_enter_context(struct ts_x86_space *space, uint32_t function, bool is_tail);
+void ts_emit_leave_context(struct ts_x86_space *space);
 
 /* Whether calls to this function can do without the model. */
-bool ts_is_ordinary(const struct ts_x86_space *space, const struct ts_traced_function *function);
+static inline bool ts_is_ordinary(const struct ts_traced_function *function)
+{
+    return function->enters && !(function->id & TS_FUNCTION_NEEDS_MODEL);
+}
 
 /* Spills rcx, and gives the operand for a jump or call through the site's slot in a jump table for
  * the target in r10. */
@@ -54,7 +62,8 @@ uint32_t ts_slot_of(const struct ts_x86_space *space, uint64_t key, uint64_t tar
 /* A PLT stub that only jumps through a word. */
 struct ts_simple_stub {
     uint64_t slot;
-    uint8_t count, lengths[2];
+    uint8_t count;
+    struct ts_x86_instruction instructions[2];
 };
 bool ts_read_simple_stub(struct ts_x86_space *space, uint64_t address, struct ts_simple_stub *out);
 

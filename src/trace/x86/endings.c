@@ -1,29 +1,14 @@
 /* How blocks end: branches, calls, returns and system calls. */
 #include "trace/x86/region.h"
 
-uint32_t ts_add_site_at(const struct ts_region *region, enum ts_site_kind kind,
-                        const struct ts_x86_step *step, uint64_t target)
-{
-    struct ts_x86_site site = {
-        .address = step->instruction.address,
-        .target = target,
-        .function = region->function.id,
-        .kind = kind,
-        .flags = step->sp_loaded ? TS_SITE_LOADS_SP : 0,
-        .length = step->instruction.length,
-    };
-    return ts_add_site(region->space, &site);
-}
-
 /* The code for a place that a branch can go straight to, or 0. */
 static uint32_t known_code(const struct ts_region *region, uint64_t target, uint32_t step)
 {
     if (step)
         return region->steps[step - 1].code;
     uint32_t index = ts_table_get(region->space->blocks_by_address, target);
-    const struct ts_block *block = ts_block(region->space, index);
-    return index && ts_space_entry(region->space, block->entry)->from == region->function.id
-               ? block->code
+    return index && ts_counted_of(region->space, index)->function == region->function.id
+               ? ts_block(region->space, index)->code
                : 0;
 }
 
@@ -97,7 +82,7 @@ struct ts_ending ts_plan_ending(const struct ts_region *region, const struct ts_
         .returns = instruction->form == TS_FORM_RETURN ||
                    (instruction->form == TS_FORM_INDIRECT_JUMP && last->sp_loaded),
         .counts_ways_out = counts_ways_out(region, last)};
-    if (ending.starts_stack || space->request->limits.max_contexts ||
+    if (ending.starts_stack ||
         !(calls || (instruction->form == TS_FORM_JUMP &&
                     !ts_range_holds(region->function.part, instruction->target))))
         return ending;
@@ -106,15 +91,12 @@ struct ts_ending ts_plan_ending(const struct ts_region *region, const struct ts_
         return ending;
     ending.callee = ts_function_of_target(space, module, instruction->target, 0, calls);
     struct ts_simple_stub stub;
-    if (calls && ts_is_ordinary(space, &ending.callee)) {
-        struct ts_entry arc = {.kind = TS_ENTRY_ARC,
-                               .flags = TS_ARC_RESERVED,
-                               .address = instruction->address,
-                               .from = region->function.id,
-                               .to = ending.callee.id};
-        ending.arc = ts_ledger_add(space->ledger, &arc, NULL, 0);
-    } else if (ts_space_entry(space, ending.callee.id)->flags & TS_FUNCTION_STUB &&
-               !module->changeable && ts_read_simple_stub(space, instruction->target, &stub)) {
+    if (calls && ts_is_ordinary(&ending.callee)) {
+        struct ts_counted_arc arc = {
+            .site = instruction->address, .from = region->function.id, .to = ending.callee.id};
+        ending.arc = ts_code_table_add_arc(&space->code, arc, true);
+    } else if (ending.callee.id & TS_FUNCTION_STUB && !module->changeable &&
+               ts_read_simple_stub(space, instruction->target, &stub)) {
         ending.slot = stub.slot;
     }
     return ending;
@@ -133,7 +115,7 @@ static void emit_call(struct ts_region *region, const struct ts_x86_step *step,
     uint32_t entry = ending->arc ? ts_table_get(space->entries, ending->callee.id) : 0;
     store(a, gs(TS_GS_R10), R10);
     if (ending->arc) {
-        store_constant_32(a, gs(TS_GS_OPERAND), ts_space_entry(space, ending->arc)->cell);
+        store_constant_32(a, gs(TS_GS_OPERAND), ts_counted_arc(&space->code, ending->arc)->cell);
         move_constant(a, R10, ts_x86_end(&step->instruction));
     }
     if (!entry)
@@ -191,6 +173,16 @@ static void emit_target(struct ts_region *region, const struct ts_x86_instructio
     }
 }
 
+/* The target is in r10. */
+static void predict_target(struct ts_region *region, const struct ts_x86_step *step)
+{
+    if (!region->space->request->simulates_branches)
+        return;
+    ts_probes_begin(&region->probes, true);
+    ts_probe_indirect(&region->probes, step->instruction.address, R10);
+    ts_probes_end(&region->probes);
+}
+
 static void emit_indirect(struct ts_region *region, const struct ts_x86_step *step,
                           const struct ts_ending *ending, bool calls)
 {
@@ -198,6 +190,8 @@ static void emit_indirect(struct ts_region *region, const struct ts_x86_step *st
     uint32_t index = ts_add_site_at(region, calls ? TS_SITE_INDIRECT_CALL : TS_SITE_INDIRECT_JUMP,
                                     step, ending->slot ? step->instruction.target : 0);
     emit_target(region, &step->instruction, ending->slot);
+    if (!ending->slot)
+        predict_target(region, step);
     struct ts_memory slot = ts_emit_slot(space, index);
     ts_add_mark(region, TS_SPILLED_R10 | TS_SPILLED_RCX);
     emit(assembler(region), OP_UNARY, BITS_32, calls ? UNARY_CALL : UNARY_JUMP, slot);
@@ -216,7 +210,7 @@ static void emit_return(struct ts_region *region, const struct ts_x86_step *step
     const struct ts_x86_instruction *instruction = &step->instruction;
     bool pops = instruction->form == TS_FORM_RETURN;
     bool copies = ts_table_get(space->stack_copiers, region->function.id);
-    bool slow = !pops || copies || instruction->popped || space->request->limits.max_contexts;
+    bool slow = !pops || copies || instruction->popped;
     current_block(region)->site =
         ts_add_site_at(region, pops ? TS_SITE_RETURN : TS_SITE_SWITCH, step, 0);
     if (pops) {
@@ -225,6 +219,7 @@ static void emit_return(struct ts_region *region, const struct ts_x86_step *step
         load(a, R10, based(RSP, 0)); /* If sp is bad, the fault is here. */
     } else {
         emit_target(region, instruction, 0);
+        predict_target(region, step);
     }
     if (slow)
         store(a, gs(TS_GS_TARGET), R10);
@@ -232,9 +227,11 @@ static void emit_return(struct ts_region *region, const struct ts_x86_step *step
         store_constant_32(a, gs(TS_GS_MAYBE_COPIED), true);
     if (slow && pops)
         lea(a, RSP, based(RSP, instruction->popped + (int32_t)sizeof(uint64_t)));
-    uint64_t function = ts_space_entry(space, region->function.id)->cell;
+    uint64_t function = ts_function_cell(region->function.id);
     move_constant(a, R10, function << 32 | (cell + TS_RETURN_KEY));
-    jump(a, slow ? space->routines.slow_return : space->routines.quick_return);
+    jump(a, slow ? space->routines.slow_return
+                 : space->routines.quick_return[ts_simulates(space->request)]
+                                               [space->request->layout.max_contexts != 0]);
 }
 
 /* The kernel changes rcx and r11, so both are free before it. */
@@ -278,10 +275,12 @@ static void emit_short_branch(struct ts_region *region, const struct ts_x86_step
     struct ts_x86_emitter *a = assembler(region);
     ts_add_mark(region, 0);
     put_bytes(a, step->instruction.bytes, step->instruction.length - 1);
-    put_number(a, SHORT_JUMP_SIZE, 1);
-    uint32_t not_taken = short_branch(a, OP_JUMP_SHORT);
+    put_number(a, JUMP_SIZE, 1);
+    uint32_t not_taken = jump(a, 0);
+    ts_simulate_outcome(region, step, true);
     ts_emit_branch(region, ALWAYS, step, step->instruction.target, step->taken);
-    land_short(a, not_taken);
+    aim(a, not_taken, a->at);
+    ts_simulate_outcome(region, step, false);
 }
 
 static void emit_local_call(struct ts_region *region, const struct ts_x86_step *step)
@@ -297,19 +296,35 @@ static void emit_local_call(struct ts_region *region, const struct ts_x86_step *
 
 static void count_ways_out(const struct ts_region *region, const struct ts_x86_step *branch)
 {
-    struct ts_x86_space *space = region->space;
-    struct ts_entry way = {.kind = TS_ENTRY_BLOCK,
-                           .flags = TS_BLOCK_CONTINUES,
-                           .from = region->function.id,
-                           .to = current_block(region)->entry};
-    struct ts_x86_step *next = own_successor(region, branch, branch->next);
-    region->steps[branch->taken - 1].before = way.to;
-    if (next)
-        next->before = way.to;
-    else
+    struct ts_code_table *code = &region->space->code;
+    struct ts_counted_block way = {.function = region->function.id,
+                                   .before = current_block(region)->counted};
+    struct ts_x86_step *next = own_successor(region, branch, branch->next),
+                       *taken = &region->steps[branch->taken - 1];
+    taken->before = way.before;
+    taken->fetched = region->probes.fetched;
+    if (next) {
+        next->before = way.before;
+        next->fetched = region->probes.fetched;
+    } else {
         ts_emit_count(assembler(region),
-                      ts_space_entry(space, ts_ledger_add(space->ledger, &way, NULL, 0))->cell,
+                      ts_counted_block(code, ts_code_table_add_block(code, way, NULL))->cell,
                       branch->next ? region->steps[branch->next - 1].flags_live : TS_ALL_FLAGS);
+    }
+}
+
+static void emit_conditional(struct ts_region *region, const struct ts_x86_step *step,
+                             const struct ts_ending *ending)
+{
+    const struct ts_trace_request *request = region->space->request;
+    unsigned condition = step->instruction.condition;
+    if (ts_simulates(request) || request->counts_jumps)
+        condition = ts_simulate_branch_step(region, step);
+    else
+        ts_add_mark(region, 0);
+    ts_emit_branch(region, condition, step, step->instruction.target, step->taken);
+    if (ending->counts_ways_out)
+        count_ways_out(region, step);
 }
 
 void ts_emit_ending(struct ts_region *region, const struct ts_x86_step *step,
@@ -321,12 +336,14 @@ void ts_emit_ending(struct ts_region *region, const struct ts_x86_step *step,
         emit_return(region, step, cell);
     } else if (ending->slot || form == TS_FORM_INDIRECT_CALL || form == TS_FORM_INDIRECT_JUMP) {
         emit_indirect(region, step, ending, ts_x86_goes_on(instruction));
-    } else if (form == TS_FORM_BRANCH || form == TS_FORM_JUMP) {
+    } else if (form == TS_FORM_BRANCH) {
+        emit_conditional(region, step, ending);
+    } else if (form == TS_FORM_JUMP) {
+        ts_note_jump(region, step);
         ts_add_mark(region, 0);
-        ts_emit_branch(region, form == TS_FORM_JUMP ? ALWAYS : instruction->condition, step,
-                       instruction->target, step->taken);
-        if (ending->counts_ways_out)
-            count_ways_out(region, step);
+        ts_emit_branch(region, ALWAYS, step, instruction->target, step->taken);
+    } else if (form == TS_FORM_REPEAT) {
+        ts_emit_repeat(region, step);
     } else if (form == TS_FORM_CALL) {
         emit_call(region, step, ending);
     } else if (form == TS_FORM_SYSTEM_CALL) {

@@ -1,5 +1,7 @@
 #include "trace/x86/instruction.h"
 
+#include "trace/x86/runtime/shared.h"
+
 #include <Zydis/Zydis.h>
 
 enum {
@@ -102,6 +104,74 @@ static bool has_plain_addressing(const ZydisDecodedInstruction *instruction)
     }
 }
 
+static struct ts_memory place_of(const ZydisDecodedOperand *operand)
+{
+    return (struct ts_memory){
+        .base = number_of(operand->mem.base),
+        .index = number_of(operand->mem.index),
+        .scale_bits = operand->mem.scale ? __builtin_ctz(operand->mem.scale) : 0,
+        .segment = operand->mem.segment == ZYDIS_REGISTER_FS ? OP_FS : 0,
+        .offset = (int32_t)operand->mem.disp.value,
+    };
+}
+
+static bool touches_memory(const ZydisDecodedInstruction *instruction)
+{
+    switch (instruction->meta.category) {
+    case ZYDIS_CATEGORY_NOP:
+    case ZYDIS_CATEGORY_WIDENOP:
+    case ZYDIS_CATEGORY_PREFETCH:
+    case ZYDIS_CATEGORY_PREFETCHWT1:
+    case ZYDIS_CATEGORY_CLFLUSHOPT:
+    case ZYDIS_CATEGORY_CLWB:
+    case ZYDIS_CATEGORY_INTERRUPT:
+        return false;
+    default:
+        return instruction->mnemonic != ZYDIS_MNEMONIC_CLFLUSH;
+    }
+}
+
+/* Reads come first. */
+static void add_access(struct ts_x86_instruction *out, struct ts_x86_access access,
+                       enum ts_cost_kind kind)
+{
+    if (out->access_count == TS_COUNT(out->accesses))
+        return;
+    unsigned at = out->access_count++;
+    if (at && kind == TS_COST_DR && out->accesses[0].kind == TS_COST_DW)
+        out->accesses[at--] = out->accesses[0];
+    access.kind = kind;
+    out->accesses[at] = access;
+}
+
+/* As Callgrind has it, an update is one write. A locked one is a read and then a compare-and-swap.
+ */
+static void read_access(const struct decoded *decoded, const ZydisDecodedOperand *operand,
+                        struct ts_x86_instruction *out)
+{
+    const ZydisDecodedInstruction *instruction = &decoded->instruction;
+    bool writes = operand->actions & ZYDIS_OPERAND_ACTION_MASK_WRITE;
+    if (operand->mem.type == ZYDIS_MEMOP_TYPE_VSIB && !writes)
+        out->gathered = (uint8_t)(decoded->operands[0].size / operand->size);
+    if (operand->mem.type != ZYDIS_MEMOP_TYPE_MEM || !touches_memory(instruction))
+        return;
+    struct ts_x86_access access = {.memory = place_of(operand),
+                                   .size = CLAMP(operand->size / 8, 1, UINT8_MAX),
+                                   .is_relative = operand->mem.base == ZYDIS_REGISTER_RIP};
+    if (writes && operand->visibility == ZYDIS_OPERAND_VISIBILITY_HIDDEN &&
+        access.memory.base == RSP)
+        access.memory.offset = -access.size;
+    bool swaps = instruction->mnemonic == ZYDIS_MNEMONIC_CMPXCHG ||
+                 instruction->mnemonic == ZYDIS_MNEMONIC_CMPXCHG8B ||
+                 instruction->mnemonic == ZYDIS_MNEMONIC_CMPXCHG16B;
+    out->retries = !swaps && (instruction->attributes & ZYDIS_ATTRIB_HAS_LOCK ||
+                              instruction->mnemonic == ZYDIS_MNEMONIC_XCHG);
+    if (!writes || out->retries)
+        add_access(out, access, TS_COST_DR);
+    if (writes)
+        add_access(out, access, TS_COST_DW);
+}
+
 static void read_memory_operand(const struct decoded *decoded, const ZydisDecodedOperand *operand,
                                 struct ts_x86_instruction *out)
 {
@@ -129,6 +199,7 @@ static void read_operands(const struct decoded *decoded, struct ts_x86_instructi
         bool writes = operand->actions & ZYDIS_OPERAND_ACTION_MASK_WRITE;
         if (operand->type == ZYDIS_OPERAND_TYPE_MEMORY) {
             read_memory_operand(decoded, operand, out);
+            read_access(decoded, operand, out);
         } else if (operand->type == ZYDIS_OPERAND_TYPE_REGISTER) {
             out->registers |= bit_of(operand->reg.value);
             out->written |= writes ? bit_of(operand->reg.value) : 0;
@@ -184,16 +255,29 @@ static enum ts_form read_transfer(const struct decoded *decoded, enum ts_form di
         out->reg = number_of(operand->reg.value);
         return indirect;
     }
-    out->memory = (struct ts_memory){
-        .base = number_of(operand->mem.base),
-        .index = number_of(operand->mem.index),
-        .scale_bits = operand->mem.scale ? __builtin_ctz(operand->mem.scale) : 0,
-        .segment = operand->mem.segment == ZYDIS_REGISTER_FS ? OP_FS : 0,
-        .offset = (int32_t)operand->mem.disp.value,
-    };
+    out->memory = place_of(operand);
     bool ordinary =
         decoded->instruction.address_width == 64 && !(out->relative_modrm && out->memory.segment);
     return ordinary ? indirect : TS_FORM_NATIVE;
+}
+
+static enum ts_form read_string(const ZydisDecodedInstruction *instruction,
+                                struct ts_x86_instruction *out)
+{
+    bool compares = instruction->attributes & ZYDIS_ATTRIB_ACCEPTS_REPE;
+    out->counts_in_ecx = instruction->address_width != 64;
+    out->condition = !compares                                          ? TS_REPEAT_ALWAYS
+                     : instruction->attributes & ZYDIS_ATTRIB_HAS_REPNE ? TS_REPEAT_IF_NOT_EQUAL
+                                                                        : TS_REPEAT_IF_EQUAL;
+    /* Callgrind reads the second operand of cmps first. */
+    if (compares && out->access_count == 2 && out->accesses[0].memory.base == RSI) {
+        out->accesses[0].memory.base = RDI;
+        out->accesses[1].memory.base = RSI;
+    }
+    return instruction->attributes &
+                   (ZYDIS_ATTRIB_HAS_REP | ZYDIS_ATTRIB_HAS_REPE | ZYDIS_ATTRIB_HAS_REPNE)
+               ? TS_FORM_REPEAT
+               : TS_FORM_PLAIN;
 }
 
 static enum ts_form read_form(const struct decoded *decoded, struct ts_x86_instruction *out)
@@ -201,6 +285,8 @@ static enum ts_form read_form(const struct decoded *decoded, struct ts_x86_instr
     const ZydisDecodedInstruction *instruction = &decoded->instruction;
     if (instruction->meta.branch_type == ZYDIS_BRANCH_TYPE_FAR)
         return TS_FORM_NATIVE;
+    if (instruction->meta.category == ZYDIS_CATEGORY_STRINGOP)
+        return read_string(instruction, out);
     switch (instruction->mnemonic) {
     case ZYDIS_MNEMONIC_JMP:
         return read_transfer(decoded, TS_FORM_JUMP, TS_FORM_INDIRECT_JUMP, out);
@@ -264,6 +350,8 @@ void ts_x86_read_instruction(const uint8_t *bytes, size_t size, uint64_t address
     read_operands(&decoded, out);
     if (out->form != TS_FORM_NATIVE)
         out->form = read_form(&decoded, out);
+    if (out->form == TS_FORM_NATIVE)
+        out->access_count = out->retries = 0;
     if (out->written & TS_BIT(RSP))
         read_change_of_sp(&decoded, out);
 
@@ -274,6 +362,20 @@ void ts_x86_read_instruction(const uint8_t *bytes, size_t size, uint64_t address
     if (out->interrupts || out->form == TS_FORM_SYSTEM_CALL)
         out->flags_read = TS_ALL_FLAGS;
     out->flags_replaced = flags_replaced(&decoded);
+}
+
+struct ts_counted_instruction ts_x86_costs(const struct ts_x86_instruction *instruction)
+{
+    enum ts_form form = instruction->form;
+    struct ts_counted_instruction costs = {
+        .length = instruction->length,
+        .reads = instruction->gathered,
+        .conditionals = form == TS_FORM_BRANCH || form == TS_FORM_SHORT_BRANCH ||
+                        form == TS_FORM_REPEAT || instruction->retries,
+        .indirects = form == TS_FORM_INDIRECT_CALL || form == TS_FORM_INDIRECT_JUMP};
+    for (unsigned i = 0; i < instruction->access_count && form != TS_FORM_REPEAT; i++)
+        ++*(instruction->accesses[i].kind == TS_COST_DR ? &costs.reads : &costs.writes);
+    return costs;
 }
 
 /* rol $3, %rdi; rol $13, %rdi; rol $61, %rdi; rol $51, %rdi; xchg %rbx, %rbx */

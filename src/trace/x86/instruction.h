@@ -1,6 +1,7 @@
 /* What the translator needs to know of one instruction. */
 #pragma once
 
+#include "trace/code_table.h"
 #include "trace/x86/assembler.h"
 
 enum ts_form {
@@ -11,6 +12,7 @@ enum ts_form {
     TS_FORM_SHORT_BRANCH, /* loop and jrcxz, which have no long form. */
     TS_FORM_SYSTEM_CALL,
     TS_FORM_CLIENT_REQUEST, /* The last instruction of Valgrind's marker. */
+    TS_FORM_REPEAT, /* A string instruction with rep. `condition` is an enum ts_repeat_condition. */
     TS_FORM_CALL,
     TS_FORM_INDIRECT_CALL,
     /* The rest do not go on to the next instruction. */
@@ -27,6 +29,13 @@ enum ts_form {
 enum { TS_CARRY_FLAG = 1, TS_OTHER_FLAGS = 2, TS_ALL_FLAGS = 3 };
 
 enum { TS_LONGEST_X86 = 15 };
+
+/* Its place is as it is before the instruction. A relative one is at `target`. */
+struct ts_x86_access {
+    struct ts_memory memory;
+    uint8_t size, kind; /* TS_COST_DR or TS_COST_DW */
+    bool is_relative;
+};
 
 struct ts_x86_instruction {
     uint64_t address;
@@ -47,7 +56,12 @@ struct ts_x86_instruction {
     bool stores;     /* To memory other than the stack. */
     bool loads_sp;   /* From something other than sp or the frame pointer. */
     bool sp_from_frame_pointer;
-    bool shifts_sp;  /* It adds a register to sp. */
+    bool shifts_sp; /* It adds a register to sp. */
+    struct ts_x86_access accesses[2];
+    uint8_t access_count;
+    uint8_t gathered; /* Reads of a gather, whose addresses we cannot see. */
+    bool retries;     /* Callgrind counts a branch in it, which would try a locked update again. */
+    bool counts_in_ecx;
     bool interrupts; /* int3 and the like, whose signal comes with the pc after them. */
 };
 
@@ -64,6 +78,9 @@ static inline bool ts_x86_goes_on(const struct ts_x86_instruction *instruction)
 {
     return instruction->form < TS_FORM_JUMP;
 }
+
+/* What each run of its block counts for it. */
+struct ts_counted_instruction ts_x86_costs(const struct ts_x86_instruction *instruction);
 
 /* Valgrind's marker of a client request is five instructions. Given how many of them came just
  * before this one, returns how many end with it. */

@@ -1,6 +1,6 @@
 /* Links sites to their targets, the first time that each pair is taken. Where the model has nothing
  * to decide, a branch is aimed or a little code is emitted, and the runtime never sees it again. */
-#include "trace/x86/emit.h"
+#include "trace/x86/probes.h"
 
 struct linking {
     struct ts_x86_space *space;
@@ -8,38 +8,40 @@ struct linking {
     struct ts_link *link;
     struct ts_traced_function function; /* The target's. */
     uint32_t block;
+    uint32_t guard; /* The branch into the link's quick version, or 0. */
 };
-
-uint32_t ts_block_at(const struct ts_x86_space *space, uint32_t position)
-{
-    uint32_t low = 0, high = space->blocks->len;
-    while (high - low > 1) {
-        uint32_t middle = (low + high) / 2;
-        *(ts_block(space, middle)->code <= position ? &low : &high) = middle;
-    }
-    return low;
-}
 
 static uint32_t block_with_cell(const struct ts_x86_space *space, uint32_t cell)
 {
     uint32_t low = 0, high = space->blocks->len;
     while (high - low > 1) {
         uint32_t middle = (low + high) / 2;
-        *(ts_space_entry(space, ts_block(space, middle)->entry)->cell <= cell ? &low : &high) =
-            middle;
+        *(ts_counted_of(space, middle)->cell <= cell ? &low : &high) = middle;
     }
     return low;
 }
 
+static uint32_t site_if(const struct ts_x86_space *space, uint32_t site, unsigned kinds)
+{
+    return site < space->sites->len && kinds & TS_BIT(ts_x86_site(space, site)->kind) ? site : 0;
+}
+
+/* The key comes from the program, so it must be of the form that its site would give. */
 static uint32_t site_with_key(const struct ts_x86_space *space, uint64_t key)
 {
+    unsigned calls = TS_BIT(TS_SITE_CALL),
+             returns = TS_BIT(TS_SITE_RETURN) | TS_BIT(TS_SITE_SWITCH);
+    unsigned indirect = TS_BIT(TS_SITE_INDIRECT_JUMP) | TS_BIT(TS_SITE_INDIRECT_CALL);
     if (key - space->region.remote < space->code_size)
-        return ts_block(space, ts_block_at(space, key - space->region.remote - 1))->site;
+        return site_if(space,
+                       ts_block(space, ts_block_at(space, key - space->region.remote - 1))->site,
+                       calls);
     if (key > UINT32_MAX)
         return ts_indirect_site(space, key);
     if (key % 2 == TS_RETURN_KEY)
-        return ts_block(space, block_with_cell(space, key - TS_RETURN_KEY))->site;
-    return key / 2 < space->sites->len ? key / 2 : 0;
+        return site_if(space, ts_block(space, block_with_cell(space, key - TS_RETURN_KEY))->site,
+                       returns);
+    return site_if(space, key / 2, ~(calls | returns | indirect));
 }
 
 /* Translates the target, and sets the link's code and the far end of its edge. */
@@ -74,14 +76,9 @@ bool ts_link_arrival(struct ts_x86_space *space, uint64_t target, uint32_t from,
     return reach(&linking, target, called);
 }
 
-static void keep(struct ts_x86_space *space, const struct ts_link *link)
+static void keep(const struct linking *linking)
 {
-    uint32_t *bucket = ts_link_bucket(space->process, link->key, link->target);
-    struct ts_link *kept = (struct ts_link *)((char *)space->process + space->links_used);
-    *kept = *link;
-    kept->next = *bucket;
-    __atomic_store_n(bucket, space->links_used, __ATOMIC_RELEASE);
-    space->links_used += sizeof *link;
+    ts_keep_link(linking->space, linking->link, linking->link->edge.target, linking->guard);
 }
 
 /* The start of the code for one target in a slot: it passes any other on to what was there. */
@@ -89,7 +86,7 @@ struct guard {
     uint32_t start, slot;
 };
 
-static struct guard emit_guard(const struct linking *linking)
+static struct guard emit_guard(struct linking *linking)
 {
     struct ts_x86_space *space = linking->space;
     struct ts_x86_emitter *a = &space->assembler;
@@ -103,11 +100,11 @@ static struct guard emit_guard(const struct linking *linking)
         move_constant(a, RCX, -link->target);
         lea(a, RCX, summed(RCX, R10));
     }
-    link->guard = short_branch(a, OP_JUMP_IF_RCX_ZERO);
+    linking->guard = short_branch(a, OP_JUMP_IF_RCX_ZERO);
     if (next == space->routines.missed_target)
         move_constant(a, RCX, ts_remote_code(space, guard.slot) / sizeof(uint64_t));
     jump(a, next);
-    land_short(a, link->guard);
+    land_short(a, linking->guard);
     return guard;
 }
 
@@ -123,32 +120,52 @@ static void emit_restore_scratch(struct ts_x86_emitter *a)
     load(a, R10, gs(TS_GS_R10));
 }
 
-/* The arc of a quick link. If a PLT stub was folded into the site, each call along the arc also
- * stands for one run of the stub, whose instructions `skipped` gives. */
-static uint32_t reserve_arc(const struct linking *linking, enum ts_entry_kind kind,
-                            uint32_t stub_function, unsigned *skipped)
+static uint32_t reserve_arc(const struct linking *linking, bool is_tail)
+{
+    struct ts_code_table *code = &linking->space->code;
+    struct ts_counted_arc arc = {linking->site.address, linking->site.function,
+                                 linking->function.id, 0, is_tail};
+    return ts_counted_arc(code, ts_code_table_add_arc(code, arc, true))->cell;
+}
+
+/* A PLT stub was folded into the site, so each call along the arc with this cell also stands for
+ * one run of the stub. This counts that, and changes r10, rcx and, if it has more to do than count
+ * instructions, the flags. */
+static void emit_stub_run(const struct linking *linking, struct ts_probes *probes, uint32_t cell,
+                          bool is_tail)
 {
     struct ts_x86_space *space = linking->space;
-    struct ts_entry arc = {.kind = kind,
-                           .flags = TS_ARC_RESERVED,
-                           .address = linking->site.address,
-                           .from = linking->site.function,
-                           .to = linking->function.id};
-    uint32_t cell = ts_space_entry(space, ts_ledger_add(space->ledger, &arc, NULL, 0))->cell;
     struct ts_simple_stub stub;
-    *skipped = 0;
-    if (stub_function && ts_read_simple_stub(space, linking->site.target, &stub)) {
-        arc.flags = 0;
-        arc.to = stub_function;
-        struct ts_entry block = {.kind = TS_ENTRY_BLOCK,
-                                 .address = linking->site.target,
-                                 .from = stub_function,
-                                 .to = ts_ledger_intern(space->ledger, &arc),
-                                 .count = *skipped = stub.count,
-                                 .cell = cell};
-        ts_ledger_add(space->ledger, &block, stub.lengths, stub.count);
+    struct ts_counted_instruction instructions[TS_COUNT(stub.instructions)];
+    if (!probes->function || !ts_read_simple_stub(space, linking->site.target, &stub))
+        return;
+    for (unsigned i = 0; i < stub.count; i++)
+        instructions[i] = ts_x86_costs(&stub.instructions[i]);
+    struct ts_counted_arc arc = {linking->site.address, linking->site.function, probes->function, 0,
+                                 is_tail};
+    probes->whole_call = ts_code_table_add_arc(&space->code, arc, false);
+    ts_code_table_add_block(&space->code,
+                            (struct ts_counted_block){.address = linking->site.target,
+                                                      .function = probes->function,
+                                                      .cell = cell,
+                                                      .count = stub.count,
+                                                      .whole_call = probes->whole_call},
+                            instructions);
+
+    ts_emit_enter_context(space, probes->function, is_tail);
+    ts_emit_clock(&space->assembler, stub.count);
+    if (ts_simulates(space->request)) {
+        ts_probes_take(probes, RCX, R10);
+        ts_probe_costs(probes, instructions, stub.count);
+        for (unsigned i = 0; i < stub.count; i++)
+            ts_probe_memory(probes, &stub.instructions[i], stub.count - 1 - i);
+        if (space->request->simulates_branches) {
+            move_constant(&space->assembler, RCX, linking->link->target);
+            ts_probe_indirect(probes, stub.instructions[stub.count - 1].address, RCX);
+        }
+        ts_probes_give_back(probes);
     }
-    return cell;
+    ts_emit_leave_context(space);
 }
 
 static uint32_t entry_code(const struct linking *linking)
@@ -162,19 +179,24 @@ static uint32_t entry_code(const struct linking *linking)
     return ts_table_get(space->entries, linking->function.id);
 }
 
-static void emit_quick_call(const struct linking *linking, uint32_t stub_function)
+static void emit_quick_call(struct linking *linking, uint32_t stub_function)
 {
-    struct ts_x86_emitter *a = &linking->space->assembler;
-    unsigned skipped;
-    uint32_t entry = entry_code(linking);
-    uint32_t arc = reserve_arc(linking, TS_ENTRY_ARC, stub_function, &skipped);
+    struct ts_x86_space *space = linking->space;
+    struct ts_x86_emitter *a = &space->assembler;
+    struct ts_probes probes;
+    uint32_t entry = entry_code(linking), arc = reserve_arc(linking, false);
     struct guard guard = emit_guard(linking);
-    if (skipped)
-        ts_emit_clock(a, skipped);
+    ts_probes_init(&probes, space, stub_function);
+    ts_probes_begin(&probes,
+                    stub_function && ts_block(space, linking->block)->reads_flags &&
+                        (ts_simulates(space->request) || space->request->layout.max_contexts));
+    emit_stub_run(linking, &probes, arc, false);
+    ts_probes_end(&probes);
     store_constant_32(a, gs(TS_GS_OPERAND), arc);
     move_constant(a, R10, linking->site.address + linking->site.length);
     jump(a, ts_entry_after_spill(entry));
-    publish(linking->space, guard);
+    ts_probes_finish(&probes);
+    publish(space, guard);
 }
 
 /* What ts_calls_tail does when sp is that of the newest frame. It needs rcx and r10 spilled. If sp
@@ -183,8 +205,8 @@ static void emit_tail_call(const struct linking *linking, uint32_t stub_function
 {
     struct ts_x86_space *space = linking->space;
     struct ts_x86_emitter *a = &space->assembler;
-    unsigned skipped;
-    uint32_t arc = reserve_arc(linking, TS_ENTRY_TAIL_ARC, stub_function, &skipped);
+    struct ts_probes probes;
+    uint32_t arc = reserve_arc(linking, true);
     bool flags_live = ts_block(space, linking->block)->reads_flags;
     load(a, R10, gs(TS_GS_TOP));
     load(a, R10, based(R10, TS_FRAME_SP));
@@ -194,29 +216,24 @@ static void emit_tail_call(const struct linking *linking, uint32_t stub_function
     land_short(a, same_sp);
     if (flags_live)
         ts_emit_save_flags(a);
-    if (skipped)
-        ts_emit_clock(a, skipped);
+    ts_probes_init(&probes, space, stub_function);
+    emit_stub_run(linking, &probes, arc, true);
     move_constant(a, RCX, arc);
     emit(a, OP_LOAD, BITS_32, R10, gs(TS_GS_NEWEST));
-    ts_emit_activation(a, ts_space_entry(space, linking->function.id)->cell);
+    ts_emit_activation(space, linking->function.id, true);
     if (flags_live)
         ts_emit_restore_flags(a);
     emit_restore_scratch(a);
     jump(a, target_code(linking));
+    ts_probes_finish(&probes);
     aim(a, other_sp, a->at);
-}
-
-static bool has_flags(const struct ts_x86_space *space, uint32_t function, unsigned flags)
-{
-    return ts_space_entry(space, function)->flags & flags;
 }
 
 static bool is_quick_tail(const struct linking *linking)
 {
-    const struct ts_x86_space *space = linking->space;
     uint32_t from = linking->site.function;
-    return ts_is_ordinary(space, &linking->function) && from != linking->function.id &&
-           !has_flags(space, from, TS_FUNCTION_STUB | TS_FUNCTION_LOADER);
+    return ts_is_ordinary(&linking->function) && from != linking->function.id &&
+           !(from & (TS_FUNCTION_STUB | TS_FUNCTION_LOADER));
 }
 
 static bool enters_another(const struct linking *linking)
@@ -232,14 +249,14 @@ static bool link_jump(struct linking *linking)
     if (!reach(linking, site->target, false))
         return false;
     bool loads_sp = site->flags & TS_SITE_LOADS_SP;
-    if (site->flags & TS_SITE_DOOR || linking->function.id == site->function ||
+    if (site->flags & TS_SITE_REDIRECT || linking->function.id == site->function ||
         !(enters_another(linking) || loads_sp)) {
         aim(a, site->branch, target_code(linking));
         return true;
     }
     linking->link->action = TS_LINK_JUMP;
     linking->link->edge.flags |= loads_sp ? 0 : TS_EDGE_KEEPS_STACK;
-    keep(space, linking->link);
+    keep(linking);
     if (is_quick_tail(linking)) {
         uint32_t start = a->at;
         store(a, gs(TS_GS_R10), R10);
@@ -269,14 +286,16 @@ static bool link_call(struct linking *linking)
     describe_call(linking);
     if (site->arc) {
         /* The site's block is counted by this arc, whatever has become of its function since. */
-        linking->link->edge.arc = site->arc;
+        const struct ts_counted_arc *arc = ts_counted_arc(&linking->space->code, site->arc);
+        linking->link->edge.arcs[false] = arc->cell;
+        linking->link->edge.to = arc->to;
         linking->link->edge.flags |= TS_EDGE_ENTERS;
-        if (ts_space_entry(linking->space, site->arc)->to == linking->function.id) {
+        if (arc->to == linking->function.id) {
             aim(&linking->space->assembler, site->branch, entry_code(linking));
             return true;
         }
     }
-    keep(linking->space, linking->link);
+    keep(linking);
     return true;
 }
 
@@ -297,7 +316,24 @@ static bool is_plain_jump(const struct linking *linking)
     return keeps_stack(linking) && !may_return && !(site->flags & TS_SITE_MOVES_SP);
 }
 
-static void emit_quick_jump(const struct linking *linking, uint32_t stub_function)
+/* Gives code that counts an indirect jump, and goes on to its target. */
+static uint32_t emit_jump_count(const struct linking *linking)
+{
+    struct ts_x86_space *space = linking->space;
+    uint32_t cell = ts_code_table_cells(&space->code, sizeof(uint64_t)), code = space->assembler.at;
+    struct ts_counted_jump counted = {linking->site.address,
+                                      linking->link->target,
+                                      linking->site.function,
+                                      linking->function.id,
+                                      cell,
+                                      cell};
+    g_array_append_val(space->code.jumps, counted);
+    ts_emit_flagless_count(&space->assembler, cell);
+    jump(&space->assembler, target_code(linking));
+    return code;
+}
+
+static void emit_quick_jump(struct linking *linking, uint32_t stub_function)
 {
     struct ts_x86_space *space = linking->space;
     struct ts_x86_emitter *a = &space->assembler;
@@ -312,7 +348,10 @@ static void emit_quick_jump(const struct linking *linking, uint32_t stub_functio
         jump(a, space->routines.missed_target);
     } else {
         emit_restore_scratch(a);
-        jump(a, target_code(linking));
+        if (space->request->counts_jumps)
+            linking->link->code = ts_remote_code(space, emit_jump_count(linking));
+        else
+            jump(a, target_code(linking));
     }
     publish(space, guard);
 }
@@ -321,7 +360,6 @@ static void emit_quick_jump(const struct linking *linking, uint32_t stub_functio
  */
 static bool link_indirect(struct linking *linking, bool calls)
 {
-    struct ts_x86_space *space = linking->space;
     struct ts_link *link = linking->link;
     uint64_t stub = linking->site.target;
     if (!reach(linking, stub ? stub : link->target, calls))
@@ -336,16 +374,17 @@ static bool link_indirect(struct linking *linking, bool calls)
     uint32_t stub_function = stub ? linking->function.id : 0;
     if (stub && !reach(linking, link->target, false))
         return false;
-    if (!stub || !has_flags(space, linking->function.id, TS_FUNCTION_LOADER)) {
+    if (!stub || !(linking->function.id & TS_FUNCTION_LOADER)) {
         if (!calls)
             emit_quick_jump(linking, stub_function);
-        else if (ts_is_ordinary(space, &linking->function) &&
+        else if (ts_is_ordinary(&linking->function) &&
                  !(linking->site.flags & TS_SITE_STARTS_STACK))
             emit_quick_call(linking, stub_function);
     }
-    slow.guard = link->guard;
-    *link = slow;
-    keep(space, link);
+
+    if (stub)
+        *link = slow;
+    keep(linking);
     return true;
 }
 
@@ -357,7 +396,7 @@ static bool link_return(struct linking *linking)
     link->action = TS_LINK_JUMP;
     if (linking->site.kind == TS_SITE_RETURN)
         link->edge.flags |= TS_EDGE_RETURNS | (keeps_stack(linking) ? TS_EDGE_KEEPS_STACK : 0);
-    keep(linking->space, link);
+    keep(linking);
     return true;
 }
 
@@ -379,21 +418,24 @@ static bool link_to_runtime(const struct linking *linking, enum ts_link_action a
     link->code = ts_remote_code(linking->space, code);
     link->resume = ts_remote_code(linking->space, linking->site.resume);
     link->retry = ts_remote_code(linking->space, linking->site.branch);
-    keep(linking->space, link);
+    if (action == TS_LINK_REPEAT)
+        link->repeat =
+            g_array_index(linking->space->repeats, struct ts_x86_repeat, linking->site.target);
+    ts_keep_link(linking->space, link, 0, 0);
     return true;
 }
 
 bool ts_link_site(struct ts_x86_space *space, uint64_t key, uint64_t target, struct ts_link *out)
 {
-    const struct ts_link *known = ts_link_find(space->process, key, target);
+    uint32_t known = ts_kept_link(space, key, target);
     if (known) { /* Another thread asked first. */
-        *out = *known;
+        *out = *ts_shared_link(space, known);
         return true;
     }
     if (key == TS_ARRIVAL_KEY) {
         if (!ts_link_arrival(space, target, 0, false, out))
             return false;
-        keep(space, out);
+        ts_keep_link(space, out, target, 0);
         return true;
     }
     uint32_t index = site_with_key(space, key);
@@ -420,22 +462,9 @@ bool ts_link_site(struct ts_x86_space *space, uint64_t key, uint64_t target, str
         return link_to_runtime(&linking, TS_LINK_SYSTEM_CALL, linking.site.target);
     case TS_SITE_CLIENT_REQUEST:
         return link_to_runtime(&linking, TS_LINK_CLIENT_REQUEST, linking.site.resume);
+    case TS_SITE_REPEAT:
+        return link_to_runtime(&linking, TS_LINK_REPEAT, linking.site.resume);
     default:
         return link_to_runtime(&linking, TS_LINK_NATIVE, 0);
     }
-}
-
-void ts_retire_links(struct ts_x86_space *space, struct ts_range range)
-{
-    for (size_t i = 0; i < TS_LINK_BUCKETS; i++)
-        for (uint32_t *offset = &space->process->buckets[i]; *offset;) {
-            struct ts_link *link = (struct ts_link *)((char *)space->process + *offset);
-            if (!ts_range_holds(range, link->target) && !ts_range_holds(range, link->edge.target)) {
-                offset = &link->next;
-                continue;
-            }
-            if (link->guard) /* A branch of no distance: every target now falls to the next. */
-                space->assembler.code[link->guard - 1] = 0;
-            __atomic_store_n(offset, link->next, __ATOMIC_RELEASE);
-        }
 }

@@ -24,25 +24,23 @@ static unsigned first_after(const struct ts_x86_space *space, uint64_t address)
     return low;
 }
 
-void ts_code_module_destroy(void *pointer)
+static void set_watched(struct ts_x86_space *space, uint32_t index, struct ts_watched_range range)
 {
-    struct ts_code_module *module = pointer;
-    g_array_unref(module->blocks);
-    g_array_unref(module->critical_sections);
-    g_free(module->mapping.path);
-    g_free(module);
+    g_array_set_size(space->watched, MAX(space->watched->len, index + 1));
+    space->process->watched[index] = g_array_index(space->watched, struct ts_watched_range, index) =
+        range;
+    space->process->watched_count = space->watched->len;
 }
 
 /* When there is no room, the last range grows to cover everything, for good. */
-static uint32_t watch(struct ts_runtime_process *process, uint64_t start, uint64_t end)
+static uint32_t watch(struct ts_x86_space *space, uint64_t start, uint64_t end)
 {
     uint32_t index = 0;
-    while (index < TS_MAX_WATCHED - 1 && process->watched[index].end)
+    while (index < MIN(space->watched->len, TS_MAX_WATCHED - 1) &&
+           g_array_index(space->watched, struct ts_watched_range, index).end)
         index++;
     bool last = index == TS_MAX_WATCHED - 1;
-    process->watched[index].start = last ? 0 : start;
-    process->watched[index].end = last ? UINT64_MAX : end;
-    process->watched_count = MAX(process->watched_count, index + 1);
+    set_watched(space, index, (struct ts_watched_range){last ? 0 : start, last ? UINT64_MAX : end});
     return index;
 }
 
@@ -62,7 +60,7 @@ static void add_mapping(struct ts_x86_space *space, const struct ts_process_mapp
         *module = (struct ts_code_module){
             .mapping = *mapping,
             .changeable = mapping->writable || mapping->shared || space->all_changeable,
-            .watch = watch(space->process, start, end),
+            .watch = watch(space, start, end),
             .blocks = g_array_new(false, false, sizeof(uint32_t)),
             .critical_sections = g_array_new(false, false, sizeof(struct rseq_cs)),
         };
@@ -97,15 +95,18 @@ static struct ts_code_module *known_module(const struct ts_x86_space *space, uin
 struct ts_code_module *ts_module_at(struct ts_x86_space *space, uint64_t address, bool look)
 {
     struct ts_code_module *module = known_module(space, address);
-    if (!module && look) {
+    if ((!module || module->awaited) && look) {
+        if (module) /* It was mapped in some way that the runtime does not watch, or not at all. */
+            ts_forget_mappings(space, (struct ts_range){address, address + 1}, false);
         read_mappings(space);
         module = known_module(space, address);
     }
-    if (!module)
+    if (!module || module->awaited)
         module = &space->nowhere;
-    if (!module->traced.id) {
-        module->traced = ts_catalog_module(space->request->catalog, space->ledger, space->reader,
-                                           &module->mapping, 0);
+    if (!module->resolved) {
+        module->resolved = true;
+        module->traced =
+            ts_resolver_module(space->request->resolver, space->reader, &module->mapping, 0);
         /* A JIT's file may be written through another mapping. */
         module->changeable |= module->mapping.inode && !module->traced.file;
     }
@@ -114,7 +115,7 @@ struct ts_code_module *ts_module_at(struct ts_x86_space *space, uint64_t address
 
 static bool has_file(const struct ts_x86_space *space, uint32_t function)
 {
-    return ts_space_entry(space, ts_space_entry(space, function)->from)->from;
+    return ts_counted_function(&space->code, function)->file;
 }
 
 struct ts_traced_function ts_function_of_target(struct ts_x86_space *space,
@@ -124,13 +125,15 @@ struct ts_traced_function ts_function_of_target(struct ts_x86_space *space,
     if (!module->traced.file && !called) {
         uint32_t block = ts_table_get(space->blocks_by_address, address);
         if (block)
-            from = ts_space_entry(space, ts_block(space, block)->entry)->from;
+            from = ts_counted_of(space, block)->function;
         if (from && !has_file(space, from))
-            return (struct ts_traced_function){from, false, module->traced.range};
+            return (struct ts_traced_function){from, false,
+                                               ts_counted_function(&space->code, from)->address,
+                                               module->traced.range};
     }
     struct ts_traced_function function =
-        ts_catalog_function(space->request->catalog, space->ledger, &module->traced, address);
-    function.enters |= called && ts_space_entry(space, function.id)->address == address;
+        ts_resolver_function(space->request->resolver, &space->code, &module->traced, address);
+    function.enters |= called && function.entry == address;
     function.part.start = MAX(function.part.start, module->mapping.start);
     function.part.end = MIN(function.part.end, module->mapping.end);
     return function;
@@ -157,34 +160,92 @@ void ts_kill_block(struct ts_x86_space *space, uint32_t index)
         return;
     block->dead = true;
     g_hash_table_remove(space->blocks_by_address, (void *)block->address);
-    uint32_t door = ts_table_get(space->doors, block->address);
-    if (!door) {
-        door = live_branch(&space->assembler, OP_JUMP, 0);
-        ts_table_put(space->doors, block->address, door);
+    uint32_t redirect = ts_table_get(space->redirects, block->address);
+    if (!redirect) {
+        redirect = live_branch(&space->assembler, OP_JUMP, 0);
+        ts_table_put(space->redirects, block->address, redirect);
         ts_emit_exit(space,
                      ts_add_site(space, &(struct ts_x86_site){
                                             .kind = TS_SITE_JUMP,
                                             .target = block->address,
-                                            .function = ts_space_entry(space, block->entry)->from,
-                                            .flags = TS_SITE_DOOR,
-                                            .branch = door}));
+                                            .function = ts_counted_of(space, index)->function,
+                                            .flags = TS_SITE_REDIRECT,
+                                            .branch = redirect}));
     }
-    aim(&space->assembler, door, door + sizeof door);
-    overwrite_with_jump(space, block->code, door - 1);
+    aim(&space->assembler, redirect, redirect + sizeof redirect);
+    overwrite_with_jump(space, block->code, redirect - 1);
+}
+
+static void drop_module(struct ts_x86_space *space, unsigned index)
+{
+    const struct ts_code_module *module = module_number(space, index);
+    for (unsigned i = 0; i < module->blocks->len; i++)
+        ts_kill_block(space, g_array_index(module->blocks, uint32_t, i));
+    if (module->watch < TS_MAX_WATCHED - 1)
+        set_watched(space, module->watch, (struct ts_watched_range){0});
+    g_ptr_array_remove_index(space->modules, index);
+}
+
+/* Whether the process has the module's very file where an earlier run had it. */
+static bool is_mapped_again(const struct ts_x86_space *space, const struct ts_code_module *module,
+                            const GArray *maps)
+{
+    const struct ts_process_mapping *now = maps ? ts_maps_find(maps, module->mapping.start) : NULL;
+    if (!now || !now->executable || now->writable || now->shared ||
+        now->end < module->mapping.end || !module->traced.file || module->changeable)
+        return false;
+    struct ts_traced_module traced =
+        ts_resolver_module(space->request->resolver, space->reader, now, 0);
+    return traced.file == module->traced.file && traced.bias == module->traced.bias;
+}
+
+static bool overlaps_any(const GArray *maps, const struct ts_process_mapping *mapping)
+{
+    for (unsigned i = 0; maps && i < maps->len; i++) {
+        const struct ts_process_mapping *other = &g_array_index(maps, struct ts_process_mapping, i);
+        if (other->start < mapping->end && mapping->start < other->end)
+            return true;
+    }
+    return !maps;
+}
+
+void ts_await_mappings(struct ts_x86_space *space)
+{
+    g_autoptr(GArray) maps = ts_maps_read(space->reader, NULL);
+    for (unsigned i = space->modules->len; i--;) {
+        struct ts_code_module *module = module_number(space, i);
+        struct ts_range range = {module->mapping.start, module->mapping.end};
+        module->awaited = !overlaps_any(maps, &module->mapping);
+        if (!module->blocks->len) {
+            drop_module(space, i);
+        } else if (!module->awaited && !is_mapped_again(space, module, maps)) {
+            drop_module(space, i);
+            ts_retire_links(space, range);
+        }
+    }
 }
 
 void ts_forget_mappings(struct ts_x86_space *space, struct ts_range range, bool unmapped)
 {
+    g_autoptr(GArray) maps = NULL;
+    bool kept = false;
     unsigned index = first_after(space, range.start);
     while (index < space->modules->len && module_number(space, index)->mapping.start < range.end) {
-        const struct ts_code_module *module = module_number(space, index);
-        for (unsigned i = 0; i < module->blocks->len; i++)
-            ts_kill_block(space, g_array_index(module->blocks, uint32_t, i));
-        if (module->watch < TS_MAX_WATCHED - 1)
-            space->process->watched[module->watch].end = 0;
-        g_ptr_array_remove_index(space->modules, index);
+        struct ts_code_module *module = module_number(space, index);
+        struct ts_range own = {module->mapping.start, module->mapping.end};
+        bool awaited = module->awaited;
+        if (awaited &&
+            is_mapped_again(space, module, maps = maps ?: ts_maps_read(space->reader, NULL))) {
+            module->awaited = false;
+            kept = true;
+            index++;
+            continue;
+        }
+        drop_module(space, index);
+        if (awaited)
+            ts_retire_links(space, own);
     }
-    if (unmapped)
+    if (unmapped && !kept)
         ts_retire_links(space, range);
 }
 

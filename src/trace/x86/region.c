@@ -19,7 +19,7 @@ struct region_run {
 };
 
 /* Large, and cleared only as far as it was used. The supervisor has one thread. */
-static struct search {
+static struct region_search {
     struct ts_x86_step steps[MOST_STEPS];
     struct region_run runs[MOST_STEPS];
     uint64_t pending[MOST_STEPS + 1];
@@ -73,7 +73,7 @@ static bool is_local_call(const struct ts_region *region, const struct ts_x86_in
     if (!region->module->traced.file)
         return call->target == ts_x86_end(call);
     return ts_range_holds(region->function.part, call->target) &&
-           call->target != ts_space_entry(region->space, region->function.id)->address;
+           call->target != region->function.entry;
 }
 
 static bool has_branch(const struct ts_x86_instruction *instruction)
@@ -162,7 +162,7 @@ static void find_blocks(struct ts_region *region)
     }
     for (uint32_t i = 0; i < search.run_count; i++)
         search.steps[search.runs[i].first].starts_block = true;
-    uint16_t entry = *seen_at(ts_space_entry(region->space, region->function.id)->address);
+    uint16_t entry = *seen_at(region->function.entry);
     if (entry) {
         search.steps[entry - 1].starts_block = true;
         search.steps[entry - 1].predecessors++;
@@ -198,6 +198,7 @@ static void find_live_flags(struct ts_region *region)
                 after = flags_live_at(region, step->taken);
             else if (instruction->form <= TS_FORM_SHORT_BRANCH)
                 after = flags_live_at(region, step->next) | flags_live_at(region, step->taken);
+            step->flags_live_after = after;
             step->flags_live = (after & ~instruction->flags_replaced) | instruction->flags_read;
         }
 }
@@ -211,10 +212,9 @@ static int compare_runs(const void *a, const void *b)
 
 static bool needs_entry(const struct ts_region *region, const struct ts_x86_step *step)
 {
-    const struct ts_x86_space *space = region->space;
-    struct ts_traced_function function = {.id = region->function.id, .enters = true};
-    return step->instruction.address == ts_space_entry(space, function.id)->address &&
-           ts_is_ordinary(space, &function) && !ts_table_get(space->entries, function.id);
+    return step->instruction.address == region->function.entry &&
+           !(region->function.id & TS_FUNCTION_NEEDS_MODEL) &&
+           !ts_table_get(region->space->entries, region->function.id);
 }
 
 /* In the order of the program's own code, which its compiler chose with care. */
@@ -272,6 +272,7 @@ uint32_t ts_translate(struct ts_x86_space *space, struct ts_code_module *module,
         .first_block = space->blocks->len,
         .loose_ends = loose_ends,
     };
+    ts_probes_init(&region.probes, space, function->id);
     const struct rseq_cs *section = ts_critical_section_at(module, address);
     if (section) {
         ts_emit_critical_section(&region, section);
@@ -284,6 +285,7 @@ uint32_t ts_translate(struct ts_x86_space *space, struct ts_code_module *module,
         emit_runs(&region);
     }
     tie_loose_ends(&region);
+    ts_probes_finish(&region.probes);
     if (ts_table_get(space->entries, function->id))
         ts_release_waiting_calls(space, function->id);
     return ts_has_room(space) ? ts_table_get(space->blocks_by_address, address) : 0;

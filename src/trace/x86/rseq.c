@@ -58,6 +58,8 @@ static bool read_section(struct ts_region *region, const struct rseq_cs *section
         ts_x86_read_instruction(bytes + used, size - used, section->start_ip + used,
                                 &step->instruction);
         used += step->instruction.length;
+        if (step->instruction.form == TS_FORM_REPEAT)
+            step->instruction.form = TS_FORM_PLAIN;
         if (region->step_count > TS_MAX_BLOCK_LENGTH ||
             (step->instruction.form > TS_FORM_NOTHING && !leaves(section, &step->instruction)))
             return false;
@@ -71,14 +73,15 @@ static void emit_way_out(struct ts_region *region, unsigned count, uint64_t targ
     struct ts_x86_space *space = region->space;
     ts_emit_reclaim_r11(region, true);
     if (count) {
-        const struct ts_entry *whole =
-            ts_space_entry(space, ts_block(space, region->first_block)->entry);
-        struct ts_entry part = *whole;
+        struct ts_counted_block part = *ts_counted_of(space, region->first_block);
         part.count = count;
         part.cell = 0;
-        uint32_t id = ts_ledger_add(space->ledger, &part, whole->data, count);
+        uint32_t index = ts_code_table_add_block(&space->code, part, NULL);
         ts_emit_clock(&space->assembler, count);
-        ts_emit_flagless_count(&space->assembler, ts_space_entry(space, id)->cell);
+        ts_emit_flagless_count(&space->assembler, ts_counted_block(&space->code, index)->cell);
+        ts_probes_begin(&region->probes, ts_simulates(space->request));
+        ts_probe_costs(&region->probes, ts_block_instructions(&space->code, &part), count);
+        ts_probes_end(&region->probes);
     }
     ts_emit_branch(region, ALWAYS, &region->steps[count ? count - 1 : 0], target, 0);
 }

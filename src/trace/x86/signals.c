@@ -198,18 +198,18 @@ static bool is_tick(const siginfo_t *info)
 /* A timer that ticks faster than we can deliver would leave the program no time to run. So a tick
  * that was waiting for the last handler to end goes back into the queue, blocked, until the
  * thread's next stop. Any system call is one, so the program cannot tell. */
-static void muffle(struct ts_traced_task *task, int signal)
+static void defer_tick(struct ts_traced_task *task, int signal)
 {
     ts_tracee_signal_mask(task->tid, &task->mask);
     ts_tracee_set_signal_mask(task->tid, task->mask | ts_signal_bit(signal));
-    task->muffled = true;
+    task->tick_deferred = true;
     ts_tracee_resume(task->tid, TS_RUN_TO_SYSTEM_CALL, signal);
 }
 
-void ts_task_unmuffle(struct ts_traced_task *task)
+void ts_task_unblock_tick(struct ts_traced_task *task)
 {
     ts_tracee_set_signal_mask(task->tid, task->mask);
-    task->muffled = false;
+    task->tick_deferred = false;
 }
 
 static void on_program_signal(struct ts_traced_task *task, const struct ts_event *event,
@@ -235,7 +235,7 @@ static void on_program_signal(struct ts_traced_task *task, const struct ts_event
                          !is_in_critical_section(task, registers)))
         refuse_fault(task, &event->info);
     else if (is_tick(&event->info) && position_of(task, registers) == task->space->routines.resumed)
-        muffle(task, event->signal);
+        defer_tick(task, event->signal);
     else
         advance(task, registers);
 }
@@ -270,13 +270,15 @@ static void enter_handler(struct ts_traced_task *task, const struct user_regs_st
     struct ts_snapshot *snapshot = &task->snapshot;
     struct ts_runtime_thread *thread = task->area->thread;
     ts_snapshot_abandon(task, snapshot);
-    if (!ts_link_arrival(space, registers->rip, ts_snapshot_function(space, snapshot), true,
-                         &thread->link))
+    struct ts_link link;
+    if (!ts_link_arrival(space, registers->rip, ts_snapshot_function(space, snapshot), true, &link))
         return;
+    thread->link = link;
     thread->command = TS_COMMAND_SIGNAL;
     thread->link.edge.site = snapshot->own.rip;
     thread->interrupted_sp = snapshot->own.rsp;
-    ts_task_send(task, *registers, snapshot->clock, ts_remote_code(space, space->routines.obey));
+    ts_task_send(task, *registers, snapshot->clock,
+                 ts_remote_code(space, space->routines.run_command));
 }
 
 void ts_task_on_stop(struct ts_traced_task *task, const struct ts_event *event)

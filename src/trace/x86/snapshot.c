@@ -29,12 +29,21 @@ static const struct ts_mark *next_mark(const struct ts_x86_space *space, uint64_
     return NULL;
 }
 
-static uint64_t address_in(const struct ts_entry *block, unsigned done)
+static uint64_t address_in(const struct ts_x86_space *space, uint32_t index, unsigned done)
 {
+    const struct ts_counted_block *block = ts_counted_of(space, index);
     uint64_t address = block->address;
     for (unsigned i = 0; i < done; i++)
-        address += block->data[i];
+        address += ts_block_instructions(&space->code, block)[i].length;
     return address;
+}
+
+static unsigned long long *register_of(struct user_regs_struct *own, unsigned number)
+{
+    unsigned long long *const all[] = {
+        &own->rax, &own->rcx, &own->rdx, &own->rbx, &own->rsp, &own->rbp, &own->rsi, &own->rdi,
+        &own->r8,  &own->r9,  &own->r10, &own->r11, &own->r12, &own->r13, &own->r14, &own->r15};
+    return all[number];
 }
 
 bool ts_snapshot_take(const struct ts_x86_space *space, const struct ts_area *area, uint64_t own_gs,
@@ -46,9 +55,10 @@ bool ts_snapshot_take(const struct ts_x86_space *space, const struct ts_area *ar
         ts_remote_code(space, ts_block(space, index)->code + mark->offset) != registers->rip)
         return false;
     const struct ts_bank *bank = ts_area_bank(area, registers->gs_base);
-    *out = (struct ts_snapshot){*registers, *registers, bank->tally.clock, index, *mark};
+    *out = (struct ts_snapshot){*registers, *registers, bank->counters.clock[TS_COST_IR], index,
+                                *mark};
     struct user_regs_struct *own = &out->own;
-    own->rip = address_in(ts_space_entry(space, ts_block(space, index)->entry), mark->done);
+    own->rip = address_in(space, index, mark->done);
     own->gs_base = own_gs;
     if (!(mark->state & TS_OWN_R11)) {
         out->clock = registers->r11;
@@ -62,53 +72,78 @@ bool ts_snapshot_take(const struct ts_x86_space *space, const struct ts_area *ar
         own->rcx = own->rip;
     unsigned borrowed = ts_borrowable[mark->state >> TS_BORROWED_SHIFT];
     if (borrowed != NO_REGISTER)
-        *(borrowed == RSI ? &own->rsi : borrowed == RDI ? &own->rdi : &own->rbx) = bank->borrowed;
+        *register_of(own, borrowed) = bank->borrowed;
+    if (mark->scratch) {
+        *register_of(own, mark->scratch % NO_REGISTER) = bank->scratch[0];
+        *register_of(own, mark->scratch / NO_REGISTER) = bank->scratch[1];
+    }
     return true;
 }
 
 uint32_t ts_snapshot_function(const struct ts_x86_space *space, const struct ts_snapshot *snapshot)
 {
-    return ts_space_entry(space, ts_block(space, snapshot->block)->entry)->from;
+    return ts_counted_of(space, snapshot->block)->function;
 }
 
 /* The cell of a block's first `count` instructions. */
-static uint32_t cell_of_start(struct ts_x86_space *space, uint32_t block_id, unsigned count)
+static uint32_t cell_of_start(struct ts_x86_space *space, uint32_t counted, unsigned count)
 {
-    const struct ts_entry *block = ts_space_entry(space, block_id);
-    uint64_t key = (uint64_t)count << 32 | block_id;
-    uint32_t id = count == block->count ? block_id : ts_table_get(space->partial_blocks, key);
-    if (!id) {
-        struct ts_entry part = *block;
+    struct ts_counted_block part = *ts_counted_block(&space->code, counted);
+    uint64_t key = (uint64_t)count << 32 | counted;
+    uint32_t index = count == part.count ? counted : ts_table_get(space->partial_blocks, key);
+    if (!index) {
         part.count = count;
         part.cell = 0;
-        id = ts_ledger_add(space->ledger, &part, block->data, count);
-        ts_table_put(space->partial_blocks, key, id);
+        index = ts_code_table_add_block(&space->code, part, NULL);
+        ts_table_put(space->partial_blocks, key, index);
     }
-    return ts_space_entry(space, id)->cell;
+    return ts_counted_block(&space->code, index)->cell;
+}
+
+/* The iterations that a rep instruction has made are counted, though not simulated. */
+static void count_iterations(const struct ts_x86_space *space, const struct ts_snapshot *snapshot,
+                             struct ts_bank *bank, uint64_t *costs)
+{
+    const struct ts_x86_site *site = ts_x86_site(space, ts_block(space, snapshot->block)->site);
+    const struct ts_x86_repeat *repeat =
+        &g_array_index(space->repeats, struct ts_x86_repeat, site->target);
+    uint64_t iterations = ts_repeat_iterations(repeat, bank->repeat, snapshot->translated.rcx);
+    *(uint64_t *)ts_counters_cell(&bank->counters, repeat->iterations) += iterations;
+    costs[TS_COST_IR] += iterations;
+    costs[TS_COST_BC] += iterations * (repeat->condition ? 2 : 1);
+    for (unsigned i = 0; i < repeat->access_count; i++)
+        costs[repeat->kinds[i]] += iterations;
 }
 
 void ts_snapshot_abandon(struct ts_traced_task *task, struct ts_snapshot *snapshot)
 {
     struct ts_x86_space *space = task->space;
-    struct ts_tally *tally = &ts_area_bank(task->area, snapshot->translated.gs_base)->tally;
-    uint32_t id = ts_block(space, snapshot->block)->entry;
-    const struct ts_entry *block = ts_space_entry(space, id);
+    struct ts_bank *bank = ts_area_bank(task->area, snapshot->translated.gs_base);
+    struct ts_counters *counters = &bank->counters;
+    uint32_t counted = ts_block(space, snapshot->block)->counted;
+    struct ts_counted_block block = *ts_counted_block(&space->code, counted);
     struct ts_mark mark = snapshot->mark;
+    counters->clock[TS_COST_IR] = snapshot->clock;
     if (mark.state & TS_CLOCKED)
-        snapshot->clock -= block->count - mark.done;
+        ts_add_instruction_costs(counters->clock,
+                                 ts_block_instructions(&space->code, &block) + mark.done,
+                                 block.count - mark.done, UINT64_MAX);
+    if (mark.state & TS_REPEATING)
+        count_iterations(space, snapshot, bank, counters->clock);
     if (mark.state & TS_COUNTED)
-        --*(uint64_t *)ts_tally_cell(tally, block->cell);
-    if (mark.done || block->flags & TS_BLOCK_CONTINUES)
-        ++*(uint64_t *)ts_tally_cell(tally, cell_of_start(space, id, mark.done));
-    tally->clock = snapshot->clock;
+        --*(uint64_t *)ts_counters_cell(counters, block.cell);
+    if (mark.done || block.before)
+        ++*(uint64_t *)ts_counters_cell(counters, cell_of_start(space, counted, mark.done));
+    snapshot->clock = counters->clock[TS_COST_IR];
 }
 
 void ts_task_send(struct ts_traced_task *task, struct user_regs_struct own, uint64_t clock,
                   uint64_t code)
 {
     task->own_gs = own.gs_base;
-    own.gs_base = (uintptr_t)task->area->thread->model.tally - TS_GS_TALLY;
+    own.gs_base = (uintptr_t)task->area->thread->model.counters - TS_GS_COUNTERS;
     ts_area_bank(task->area, own.gs_base)->r11 = own.r11;
+    ts_area_bank(task->area, own.gs_base)->fs = own.fs_base;
     own.r11 = clock;
     own.rip = code;
     own.orig_rax = UINT64_MAX; /* There is no system call for the kernel to restart. */
@@ -133,6 +168,8 @@ void ts_task_settle(struct ts_traced_task *task)
         ts_snapshot_take(task->space, task->area, 0, &registers, &task->snapshot);
         if (!exact && !(mark[-1].state & TS_COUNTED))
             task->snapshot.mark.state &= ~TS_COUNTED;
+        if (!exact)
+            task->snapshot.mark.state &= ~TS_REPEATING;
         ts_snapshot_abandon(task, &task->snapshot);
     }
 }

@@ -16,7 +16,7 @@ struct ts_snapshot {
 
 enum ts_task_state {
     TS_TASK_UNANNOUNCED, /* It has stopped for the first time, but we do not know its parent yet. */
-    TS_TASK_UNBORN,      /* The other way round. */
+    TS_TASK_UNSTARTED,   /* The other way round. */
     TS_TASK_RUNNING,
     TS_TASK_HOLDING,    /* It runs to a mark, where it will get `signal`. */
     TS_TASK_DELIVERING, /* It has been given a signal, with the program's registers. */
@@ -36,13 +36,14 @@ struct ts_traced_task {
     siginfo_t signal;
     uint64_t mask; /* Its own, while it has ours. */
 
-    bool muffled; /* We have blocked a timer's signal for a moment. */
+    bool tick_deferred; /* We have blocked a timer's signal for a moment. */
 
     /* How it is to start. The snapshot is its parent's. */
     enum ts_runtime_command command;
     uint64_t region_address, parent_area;
     uint32_t function;
-    bool collecting, born_stopped;
+    bool collecting;
+    struct ts_event first_stop; /* In TS_TASK_UNANNOUNCED. */
 };
 
 /* snapshot.c */
@@ -67,22 +68,27 @@ void ts_task_send(struct ts_traced_task *task, struct user_regs_struct own, uint
 /* Counts what a thread that is ending has done of its last block. */
 void ts_task_settle(struct ts_traced_task *task);
 
+/* requests.c. It may set space->error. */
+void ts_serve_request(struct ts_x86_space *space, struct ts_runtime_thread *thread);
+
 /* signals.c. Each resumes the thread, unless it sets task->space->error. */
 
 void ts_task_on_signal(struct ts_traced_task *task, const struct ts_event *event);
 void ts_task_on_stop(struct ts_traced_task *task, const struct ts_event *event);
 
-/* Call this first at any stop of a thread that has a signal muffled. */
-void ts_task_unmuffle(struct ts_traced_task *task);
+/* Call this first at any stop of a thread that has a tick deferred. */
+void ts_task_unblock_tick(struct ts_traced_task *task);
 
-/* birth.c. Each leaves the thread ready to be resumed. If the thread ends meanwhile, that event is
- * given in `other`, whose tid is otherwise left alone. */
+/* start.c. `event` is the thread's latest, before and after. It is then still to be passed, or is
+ * the thread's end. */
 
-bool ts_task_start_program(struct ts_traced_task *task, struct ts_event *other, GError **error);
+/* At TS_EVENT_EXEC. If the space has been used before, and cannot be put where it was, this fails
+ * with no error. */
+bool ts_task_start_program(struct ts_traced_task *task, struct ts_event *event, GError **error);
 
 /* Prepares `child` at its parent's TS_EVENT_NEW_TASK. */
-bool ts_task_conceive(struct ts_traced_task *child, const struct ts_traced_task *parent,
-                      GError **error);
+bool ts_task_prepare_child(struct ts_traced_task *child, const struct ts_traced_task *parent,
+                           GError **error);
 
 /* At the child's first stop. */
 bool ts_task_start_child(struct ts_traced_task *task, struct ts_event *other, GError **error);

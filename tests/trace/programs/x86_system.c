@@ -126,7 +126,7 @@ KEEP void case_killed(void)
     extern char name##_here[], name##_onward[];                                                    \
     ASM_FUNCTION(name, "mov $10, %r10d; mov $11, %r11d; mov $12, %ecx; mov $13, %esi\n"            \
                        "xor %eax, %eax; stc\n" #name "_here: " instruction "\n" #name              \
-                       "_onward: nop; cmp $111, %r11; je 1f; hlt; 1: ret")
+                       "_onward: nop; jnc 2f; cmp $111, %r11; je 1f; 2: hlt; 1: ret")
 FAULT(bad_load, "mov (%rax), %r11");
 FAULT(bad_store, "mov %eax, work(%rip)");
 FAULT(bad_call, "call *(%rax)");

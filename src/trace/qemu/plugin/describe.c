@@ -8,8 +8,8 @@
 
 /* A value that the block does not know, but can add constants to. */
 struct symbol {
-    uint8_t change;               /* enum ts_sp_change: what setting sp from it amounts to. */
-    struct ts_sp_witness witness; /* Gives this value away, as it would sp. */
+    uint8_t change;             /* enum ts_sp_change: what setting sp from it amounts to. */
+    struct ts_sp_source source; /* Gives this value away, as it would sp. */
 };
 
 enum { CONSTANT, MAX_SYMBOLS = 2048 };
@@ -35,11 +35,10 @@ struct tracker {
 
 static struct value new_value(struct tracker *tracker, enum ts_sp_change change)
 {
-    /* The last is shared once the rest are used up, and never gets a witness. */
+    /* The last is shared once the rest are used up, and never gets a source. */
     unsigned symbol =
         tracker->symbol_count < MAX_SYMBOLS ? tracker->symbol_count++ : MAX_SYMBOLS - 1;
-    tracker->symbols[symbol] =
-        (struct symbol){.change = (uint8_t)change, .witness.instruction = -1};
+    tracker->symbols[symbol] = (struct symbol){.change = (uint8_t)change, .source.instruction = -1};
     return (struct value){.symbol = symbol};
 }
 
@@ -119,13 +118,13 @@ static void note_access(struct tracker *tracker, const struct ts_op *op, struct 
     }
 }
 
-static void set_witness(struct tracker *tracker, unsigned number, bool loads, uint64_t offset,
-                        uint64_t bias)
+static void set_source(struct tracker *tracker, unsigned number, bool loads, uint64_t offset,
+                       uint64_t bias)
 {
     struct symbol *symbol = &tracker->symbols[number];
-    if (symbol->witness.instruction < 0 && number != MAX_SYMBOLS - 1 && offset <= UINT8_MAX)
-        symbol->witness =
-            (struct ts_sp_witness){(int32_t)bias, (int16_t)tracker->index, loads, (uint8_t)offset};
+    if (symbol->source.instruction < 0 && number != MAX_SYMBOLS - 1 && offset <= UINT8_MAX)
+        symbol->source =
+            (struct ts_sp_source){(int32_t)bias, (int16_t)tracker->index, loads, (uint8_t)offset};
 }
 
 static void apply(struct tracker *tracker, const struct ts_instruction *instruction)
@@ -150,10 +149,10 @@ static void apply(struct tracker *tracker, const struct ts_instruction *instruct
         tracker->index + 1 == tracker->record->count ||
         instruction->flags & (TS_PREDICATED | TS_REPEATS))
         return;
-    set_witness(tracker, accesses.lowest.symbol, false, 0, -accesses.lowest.offset);
+    set_source(tracker, accesses.lowest.symbol, false, 0, -accesses.lowest.offset);
     for (unsigned i = 0; i < accesses.loaded_count; i++)
-        set_witness(tracker, accesses.loaded[i].symbol, true,
-                    accesses.loaded[i].offset - accesses.lowest.offset, 0);
+        set_source(tracker, accesses.loaded[i].symbol, true,
+                   accesses.loaded[i].offset - accesses.lowest.offset, 0);
 }
 
 static void lose_sp(struct tracker *tracker)
@@ -230,8 +229,8 @@ static void record_sp(struct tracker *tracker)
 {
     struct ts_block_record *record = tracker->record;
     struct value sp = tracker->values[tracker->abi->sp];
-    record->start = tracker->symbols[tracker->entry_sp].witness;
-    record->end = tracker->symbols[sp.symbol].witness;
+    record->start = tracker->symbols[tracker->entry_sp].source;
+    record->end = tracker->symbols[sp.symbol].source;
     record->end.bias = (int32_t)((uint32_t)record->end.bias + sp.offset);
     if (sp.symbol == tracker->entry_sp) {
         record->sp_change = TS_SP_STEPPED;
@@ -250,6 +249,7 @@ static void record_transfer(struct tracker *tracker, const struct ts_instruction
     struct ts_block_record *record = tracker->record;
     record->transfer = last->transfer;
     record->conditional = last->transfer && last->condition != TS_ALWAYS;
+    record->repeats = !!(last->flags & TS_REPEATS);
     record->destination = last->destination;
     record->return_address = end;
     if (tracker->pending_step && (!last->transfer || last->condition != tracker->pending_condition))

@@ -20,6 +20,7 @@ TS_THREAD_LOCAL struct ts_stream *ts_own_stream = &unopened;
 static TS_THREAD_LOCAL uint32_t origin = TS_ORIGIN_THREAD;
 static TS_THREAD_LOCAL uint32_t child_origin;
 static void (*chunk_filled)(void);
+static uint32_t command_id;
 
 static bool has_reader(void)
 {
@@ -48,6 +49,8 @@ static bool try_to_open(uint32_t index)
     stream->end = stream->at + TS_CHUNK_WORDS;
     stream->pid = (uint32_t)getpid();
     stream->origin = origin;
+    stream->leaves = false;
+    stream->command = command_id;
     ts_life_begin(&stream->alive);
     for (uint32_t used = 0;
          used <= index && !__atomic_compare_exchange_n(&ts_shared->streams_used, &used, index + 1,
@@ -147,7 +150,7 @@ void ts_write_event_in_new_chunk(uint32_t event)
     ts_own_stream->at = at + 1;
 }
 
-void ts_write_value(enum ts_stream_event event, uint64_t value)
+void ts_write_value(uint32_t event, uint64_t value)
 {
     uint32_t *at = ts_own_stream->at;
     if (ts_own_stream->end - at < TS_VALUE_EVENT_WORDS)
@@ -195,6 +198,18 @@ uint32_t ts_write_record(const struct ts_record *record, bool *is_new)
     return id;
 }
 
+uint32_t ts_write_text(const char *text)
+{
+    enum { LONGEST = 1024 };
+    struct {
+        struct ts_record head;
+        char text[LONGEST];
+    } record = {.head.size = (uint32_t)(sizeof record.head + strnlen(text, LONGEST))};
+    bool is_new;
+    memcpy(record.text, text, record.head.size - sizeof record.head);
+    return ts_write_record(&record.head, &is_new);
+}
+
 /* The reader must have the parent's frames before it gets any of the child's events. */
 static void before_fork(void)
 {
@@ -210,7 +225,7 @@ static void in_child(void)
     open_stream();
 }
 
-bool ts_writer_attach(int descriptor, void (*on_chunk)(void))
+bool ts_writer_attach(int descriptor, const char *command, void (*on_chunk)(void))
 {
     ts_shared = mmap(NULL, sizeof *ts_shared, PROT_READ | PROT_WRITE, MAP_SHARED, descriptor, 0);
     close(descriptor);
@@ -219,6 +234,8 @@ bool ts_writer_attach(int descriptor, void (*on_chunk)(void))
     madvise(ts_shared, sizeof *ts_shared, MADV_DONTDUMP);
     chunk_filled = on_chunk;
     origin = TS_ORIGIN_PROGRAM;
-    ts_shared->attached = true;
+    command_id = ts_write_text(command);
+    open_stream();
+    __atomic_fetch_add(&ts_shared->attached, 1, __ATOMIC_RELEASE);
     return pthread_atfork(before_fork, NULL, in_child) == 0;
 }

@@ -12,7 +12,7 @@ extern TS_THREAD_LOCAL struct ts_stream *ts_own_stream;
 
 /* Maps the channel and closes its descriptor. `on_chunk` is called for each chunk that is filled.
  */
-bool ts_writer_attach(int descriptor, void (*on_chunk)(void));
+bool ts_writer_attach(int descriptor, const char *command, void (*on_chunk)(void));
 
 /* Hands this thread's events so far to the reader, and gives the room for more. Waits if the reader
  * is far behind. Once there is no reader, events go nowhere. */
@@ -33,8 +33,11 @@ static inline void ts_write_event(uint32_t event)
     }
 }
 
-void ts_write_value(enum ts_stream_event event, uint64_t value);
+void ts_write_value(uint32_t event, uint64_t value);
 
 /* The id of a record equal to this one, which `is_new` says was added now. 0 if there is no room.
  */
 uint32_t ts_write_record(const struct ts_record *record, bool *is_new);
+
+/* Likewise for a text, which may be cut short. */
+uint32_t ts_write_text(const char *text);

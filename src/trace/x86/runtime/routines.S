@@ -14,8 +14,10 @@ relocations:
         .section .text.routines, "ax", @progbits
 routines:
         .irp    label, end_of_runtime, relocations, relocations_end, leave_site, missed_target, \
-                unlinked_call, grow_stack, obey, quick_return, slow_return, stopped, ts_runtime_resumed, \
-                brief_start, brief_end
+                unlinked_call, grow_stack, find_context, run_command, quick_return, \
+                return_with_contexts, wide_return, wide_return_with_contexts, slow_return, \
+                ts_runtime_fetch, ts_runtime_access, ts_runtime_branch, stopped, \
+                ts_runtime_resumed, brief_start, end_of_brief
         .long   \label - routines
         .endr
 
@@ -96,9 +98,13 @@ missed_target:
 grow_stack:
         enter   ts_runtime_grow
 
+/* Likewise, when the context whose key is in the bank is not among the recent ones. */
+find_context:
+        enter   ts_runtime_find_context
+
 /* From the supervisor, which has left a command. */
-obey:
-        enter   ts_runtime_obey
+run_command:
+        enter   ts_runtime_run_command
 
 mismatched_return:
         put     %rdx, TS_GS_TARGET
@@ -182,7 +188,7 @@ ts_runtime_resumed:
         seto    %al
         mov     %r10d, %ecx
         put     %ecx, TS_GS_OPERAND
-        incq    %gs:TS_GS_TALLY - TS_RETURN_KEY(%rcx)
+        incq    %gs:TS_GS_COUNTERS - TS_RETURN_KEY(%rcx)
         .endm
 
 /* The site has stored the target, and popped it if it was on the stack. */
@@ -194,26 +200,23 @@ slow_return:
 /* After tail calls: closes activations from the one in edx back to the one in ecx. */
 close_several:
         mov     %edx, %r10d
-1:      mov     %gs:TS_GS_TALLY + TS_ACTIVATION_START(%r10), %rdx
+1:      mov     %gs:TS_GS_COUNTERS + TS_ACTIVATION_START(%r10), %rdx
         sub     %r11, %rdx
         put     %rdx, TS_GS_TARGET
-        mov     %gs:TS_GS_TALLY + TS_ACTIVATION_ARC(%r10), %edx
-        movl    $0, %gs:TS_GS_TALLY + TS_ACTIVATION_ARC(%r10)
-        mov     %gs:TS_GS_TALLY + TS_ACTIVATION_OLDER(%r10), %r10d
+        mov     %gs:TS_GS_COUNTERS + TS_ACTIVATION_ARC(%r10), %edx
+        movl    $0, %gs:TS_GS_COUNTERS + TS_ACTIVATION_ARC(%r10)
+        mov     %gs:TS_GS_COUNTERS + TS_ACTIVATION_OLDER(%r10), %r10d
         put     %r10d, TS_GS_NEWEST
         get     TS_GS_TARGET, %r10
-        sub     %r10, %gs:TS_GS_TALLY + TS_ARC_INCLUSIVE(%rdx)
+        sub     %r10, %gs:TS_GS_COUNTERS + TS_ARC_COSTS(%rdx)
         get     TS_GS_NEWEST, %r10d
         cmp     %ecx, %r10d
         jne     1b
         restore_after_return
         ret
 
-/* ts_calls_return. It ends in a real ret, which the processor pairs with the call. */
-        .balign 64
-quick_return:
-        begin_return
-        shr     $32, %r10
+/* Closes the newest frame, and leaves it in rcx, if this is its return. */
+        .macro  close_frame
         get     TS_GS_TOP, %rcx
         pop     %rdx
         cmp     TS_FRAME_RETURN_ADDRESS(%rcx), %rdx
@@ -223,23 +226,89 @@ quick_return:
         push    TS_FRAME_RESUME(%rcx)
         lea     -TS_FRAME_SIZE(%rcx), %rdx
         put     %rdx, TS_GS_TOP
+        .endm
+
+/* ts_calls_return. It ends in a real ret, which the processor pairs with the call. */
+        .balign 64
+quick_return:
+        begin_return
+        shr     $32, %r10
+        close_frame
         mov     TS_FRAME_NEWEST(%rcx), %ecx
         get     TS_GS_NEWEST, %edx
         cmp     %ecx, %edx
         je      1f
         cmp     %edx, %r10d
         jne     close_several
-        cmp     %gs:TS_GS_TALLY + TS_ACTIVATION_OLDER(%r10), %ecx
+        cmp     %gs:TS_GS_COUNTERS + TS_ACTIVATION_OLDER(%r10), %ecx
         jne     close_several
         put     %ecx, TS_GS_NEWEST
-        mov     %gs:TS_GS_TALLY + TS_ACTIVATION_ARC(%r10), %edx
-        mov     %gs:TS_GS_TALLY + TS_ACTIVATION_START(%r10), %rcx
-        movl    $0, %gs:TS_GS_TALLY + TS_ACTIVATION_ARC(%r10)
+        mov     %gs:TS_GS_COUNTERS + TS_ACTIVATION_ARC(%r10), %edx
+        mov     %gs:TS_GS_COUNTERS + TS_ACTIVATION_START(%r10), %rcx
+        movl    $0, %gs:TS_GS_COUNTERS + TS_ACTIVATION_ARC(%r10)
         sub     %r11, %rcx
-        sub     %rcx, %gs:TS_GS_TALLY + TS_ARC_INCLUSIVE(%rdx)
+        sub     %rcx, %gs:TS_GS_COUNTERS + TS_ARC_COSTS(%rdx)
 1:      restore_after_return
         ret
-brief_end:
+
+        .macro  read_clock kind, register
+        .if     \kind == 0
+        mov     %r11, \register
+        .else
+        get     (TS_GS_CLOCK+8*\kind), \register
+        .endif
+        .endm
+
+/* The same, for `width` kinds of cost, and perhaps with contexts. */
+        .macro  general_return width, contexts
+        begin_return
+        close_frame
+        .if     \contexts
+        get     TS_GS_CONTEXT, %edx
+        .set    kind, 0
+        .rept   \width
+        read_clock kind, %r10
+        sub     %gs:routines + TS_GS_CONTEXT_START + 8 * kind(%eip), %r10
+        relocated
+        add     %r10, %gs:TS_GS_COUNTERS + TS_ARC_COSTS + 8 * kind(%rdx)
+        read_clock kind, %r10
+        put     %r10, (TS_GS_CONTEXT_START+8*kind)
+        .set    kind, kind + 1
+        .endr
+        mov     TS_FRAME_CONTEXT(%rcx), %edx
+        put     %edx, TS_GS_CONTEXT
+        .endif
+        get     TS_GS_NEWEST, %edx
+        cmp     TS_FRAME_NEWEST(%rcx), %edx
+        je      2f
+        put     %rsi, TS_GS_BORROWED
+1:      mov     %gs:TS_GS_COUNTERS + TS_ACTIVATION_ARC(%rdx), %r10d
+        movl    $0, %gs:TS_GS_COUNTERS + TS_ACTIVATION_ARC(%rdx)
+        .set    kind, 0
+        .rept   \width
+        read_clock kind, %rsi
+        sub     %gs:TS_GS_COUNTERS + TS_ACTIVATION_START + 8 * kind(%rdx), %rsi
+        add     %rsi, %gs:TS_GS_COUNTERS + TS_ARC_COSTS + 8 * kind(%r10)
+        .set    kind, kind + 1
+        .endr
+        mov     %gs:TS_GS_COUNTERS + TS_ACTIVATION_OLDER(%rdx), %edx
+        cmp     TS_FRAME_NEWEST(%rcx), %edx
+        jne     1b
+        put     %edx, TS_GS_NEWEST
+        get     TS_GS_BORROWED, %rsi
+2:      restore_after_return
+        ret
+        .endm
+
+        .balign 64
+return_with_contexts:
+        general_return 1, 1
+        .balign 64
+wide_return:
+        general_return TS_WIDEST, 0
+        .balign 64
+wide_return_with_contexts:
+        general_return TS_WIDEST, 1
 
         .section .rodata.relocations, "a"
 relocations_end:

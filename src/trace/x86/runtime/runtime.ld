@@ -1,7 +1,10 @@
 PHDRS { code PT_LOAD FLAGS(5); }
 SECTIONS {
     . = 0;
-    .text : { *(.text.routines) *(.text .text.*) *(.rodata .rodata.*) end_of_runtime = .; } :code
+    .text : {
+        *(.text.routines) *(.text.brief) end_of_brief = .;
+        *(.text .text.*) *(.rodata .rodata.*) end_of_runtime = .;
+    } :code
     .data : { *(.data .data.* .bss .bss.* .got) }
     .rela.dyn : { *(.rela.*) }
     /DISCARD/ : { *(.note.*) *(.eh_frame) *(.comment) }

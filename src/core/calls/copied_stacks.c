@@ -1,16 +1,16 @@
 /* Coroutines that take turns on one stack, each copied out to make room for the next.
  *
  * Addresses cannot tell them apart, and nothing says which one is copied back in. So the frames of
- * each are put on a shelf, and those that the stack's memory agrees with are taken. Coroutines that
+ * each are saved, and those that the stack's memory agrees with are taken. Coroutines that
  * are in the same calls are alike to the model, so one copy serves them all, and it stays there. */
 #include "core/base/map.h"
 #include "core/calls/stacks.h"
 
-enum { MOST_ON_A_SHELF = 64, MOST_FRAMES = 1024, PAGE = 4096 };
+enum { MOST_IN_A_BUCKET = 64, MOST_FRAMES = 1024, PAGE = 4096 };
 
-static struct ts_call_stack **shelf_of(struct ts_calls *calls, uint64_t sp)
+static struct ts_call_stack **bucket_of(struct ts_calls *calls, uint64_t sp)
 {
-    return &calls->shelves[(ts_hash(0, sp) >> 32) % TS_CALLS_SHELVES];
+    return &calls->copies[(ts_hash(0, sp) >> 32) % TS_COPY_BUCKETS];
 }
 
 static uint64_t digest_of(const struct ts_call_stack *stack)
@@ -23,14 +23,15 @@ static uint64_t digest_of(const struct ts_call_stack *stack)
     return digest;
 }
 
-/* Each shelf is a list through `lower`, from the latest used to the one that is dropped next. */
-void ts_shelve(struct ts_calls *calls, const struct ts_call_stack *stack)
+/* Each bucket is a list through `lower`, from the latest used to the one that is dropped next. */
+void ts_stack_save_copy(struct ts_calls *calls, const struct ts_call_stack *stack)
 {
     if (!calls->can_read || stack->top - stack->frames > MOST_FRAMES)
         return;
     uint64_t digest = digest_of(stack);
-    struct ts_call_stack **shelf = shelf_of(calls, stack->top->sp), **link = shelf;
-    for (unsigned count = 1; *link && (*link)->digest != digest && count < MOST_ON_A_SHELF; count++)
+    struct ts_call_stack **bucket = bucket_of(calls, stack->top->sp), **link = bucket;
+    for (unsigned count = 1; *link && (*link)->digest != digest && count < MOST_IN_A_BUCKET;
+         count++)
         link = &(*link)->lower;
     struct ts_call_stack *copy = *link;
     if (copy)
@@ -41,8 +42,8 @@ void ts_shelve(struct ts_calls *calls, const struct ts_call_stack *stack)
     }
     copy = copy ?: ts_stack_copy(calls, stack);
     copy->digest = digest;
-    copy->lower = *shelf;
-    *shelf = copy;
+    copy->lower = *bucket;
+    *bucket = copy;
 }
 
 /* How many frames, from the newest on, the memory agrees with. SIZE_MAX if all. */
@@ -64,11 +65,12 @@ static size_t agreement(const struct ts_calls *calls, const struct ts_call_stack
     return SIZE_MAX;
 }
 
-void ts_unshelve(struct ts_calls *calls, struct ts_call_stack *stack, uint64_t target, uint64_t sp)
+void ts_stack_restore_copy(struct ts_calls *calls, struct ts_call_stack *stack, uint64_t target,
+                           uint64_t sp)
 {
     const struct ts_call_stack *best = NULL;
     size_t most = agreement(calls, stack, target, sp);
-    for (const struct ts_call_stack *copy = *shelf_of(calls, sp); copy && most != SIZE_MAX;
+    for (const struct ts_call_stack *copy = *bucket_of(calls, sp); copy && most != SIZE_MAX;
          copy = copy->lower) {
         size_t frames = ts_nearby(copy->base, stack->base) ? agreement(calls, copy, target, sp) : 0;
         best = frames > most ? copy : best;
@@ -77,7 +79,7 @@ void ts_unshelve(struct ts_calls *calls, struct ts_call_stack *stack, uint64_t t
     if (!best)
         return;
     struct ts_call_stack *taken = ts_stack_copy(calls, best), former = *stack;
-    ts_shelve(calls, stack);
+    ts_stack_save_copy(calls, stack);
     *stack = *taken;
     stack->base = stack->frames->sp = former.base;
     stack->lower = former.lower;
