@@ -37,7 +37,8 @@ def write_samples(path: Path, shared: bool) -> None:
     chance.shuffle(samples)
     with path.open("w") as out:
         for i, stack in enumerate(samples):
-            out.write(f"w 1/{chance.randint(1, THREADS)} {1 + i * SECONDS / SAMPLES:.6f}: 1000000 cpu-clock:\n{stack}\n")
+            second = 1 + i * SECONDS / SAMPLES
+            out.write(f"w 1/{chance.randint(1, THREADS)} {second:.6f}: 1000000 cpu-clock:\n{stack}\n")
 
 
 def report_seconds(*command: object) -> str:

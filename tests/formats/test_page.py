@@ -24,7 +24,7 @@ KINDS = {("main", "plain"): 5, ("main", "in_[i]"): 5, ("main", "tail_[t]", "end"
          ("main", "kernel_[k]"): 5}
 
 
-EXECUTOR = "std::__detail::_Executor<__gnu_cxx::__normal_iterator<char const*, std::string>, std::allocator<int>, {}>::{}"
+EXECUTOR = "std::__detail::_Executor<__gnu_cxx::__normal_iterator<char const*, std::string>, int, {}>::{}"
 MANY = {("main", "big"): 90000, **{("main", f"small{i}", "malloc" if i % 100 == 7 else "leaf"): 5 for i in range(3000)}}
 
 

@@ -37,7 +37,7 @@ class Recorded(ReportCase):
         self.assertRegex(text, rf"% .* words.cc:{HOT_LINE}\n")
 
     def test_annotate_shows_the_lines_of_a_function_in_focus_whose_cost_is_all_inlined(self):
-        text = truestack("report", self.profile, "-f", "annotate", "--focus", "words::tally", "--min-percent", 50).stdout
+        text = self.convert(self.profile, "a.annotate", "--focus", "words::tally", "--min-percent", 50).read_text()
         self.assertRegex(text, r"or more\n\n.* words::tally .*\n.*words.cc\n")
         self.assertRegex(text, r"% .* \d+ .*spell\(")
 
@@ -56,7 +56,8 @@ class Recorded(ReportCase):
 
     def test_a_file_of_the_companions_name_that_is_not_ours_is_left_alone(self):
         mine = self.file("mine", "b.source.js")
-        self.assertIn("b.source.js is in the way", truestack("report", self.profile, "-o", self.folder / "b.html").stderr)
+        result = truestack("report", self.profile, "-o", self.folder / "b.html")
+        self.assertIn("b.source.js is in the way", result.stderr)
         self.assertEqual(mine.read_text(), "mine")
 
     def test_a_stripped_recording_gets_its_names_later_from_a_sysroot(self):

@@ -166,7 +166,8 @@ class Comparer:
             if own or whole:
                 theirs.append([line[2 * width :].split()[0], (own or [0])[0], (whole or own)[0]])
         self.go(function=name, tab="source", code="both")
-        rows = self.browser.each("#source tr:has(.share)", "[2, 0, 1].map(i => e.cells[i].title || e.cells[i].innerText)")
+        cells = "[2, 0, 1].map(i => e.cells[i].title || e.cells[i].textContent)"
+        rows = self.browser.each("#source tr:has(.share)", cells)
         ours = [[place, *numbers(own), *numbers(whole)] for place, own, whole in rows if whole != "0"]
         self.equal(sorted(ours), sorted(theirs))
         inclusive = next(f["inclusive"] for f in self.json["functions"] if f["name"] == name)
