@@ -378,6 +378,17 @@ class Page:
                 comparer.check_arcs(name)
                 comparer.check_stacks(name, chance)
 
+    def test_every_mark_of_random_stacks_is_the_text_reports(self):
+        chance = random.Random(self.seed)
+        profile = self.file({(*["[cut: no rule]"] * (i % 7 == 0), *random_frames(chance, ["_[i]", "_[t]"])):
+                             chance.randint(1, 99) for i in range(40)})
+        self.browser.open(self.convert(profile, "random.html"))
+        comparer = Comparer(self, self.browser, profile, [], {})
+        comparer.check_table()
+        for name in "main", f"f{chance.randrange(9)}":
+            comparer.check_arcs(name)
+        comparer.check_stacks(name, chance)
+
     def test_every_figure_of_random_call_graphs_is_the_text_reports(self):
         chance = random.Random(self.seed)
         for metric, process in ("D1mr", ""), ("CEst", "20"), ("Ir", "10"):

@@ -17,6 +17,7 @@ Sample = tuple[str, int, int, float, str, int, list[str]]
 
 MODULES = {"_[i]": "inlined", "_[k]": "[kernel.kallsyms]"}
 MARKS = {"Inlined": "_[i]", "Tail caller": "_[t]", "Kernel": "_[k]", "JIT": "_[j]"}
+ARC_MARKS = {"cycle": "recursive", "inlined": "inlined", "tail": r"\(tail call\)"}
 
 READ_TABLE = """(() => {
     const [port, found] = [document.getElementById("table"), {}];
@@ -111,22 +112,25 @@ class Comparer:
         theirs = {f["name"]: [f[key] for key in ("self", "inclusive", "calls") if f[key] is not None]
                   for f in self.json["functions"] if f["inclusive"] or f["calls"]}
         self.equal(ours, theirs)
+        whole = [float(text.split("%")[0]) for text in self.browser.texts("#quality")]
+        self.equal([abs(share - 100 * self.json["whole"] / self.json["total"]) <= 0.1 for share in whole],
+                   [] if self.json["whole"] is None else [True])
 
     def check_arcs(self, name: str) -> None:
         self.go(function=name)
         ours = {}
         for title, classes in self.browser.each(".arc", "[e.firstChild.textContent, e.getAttribute('class')]"):
             pair, figures = title.split("\n")
-            ours[pair] = numbers(figures), "cycle" in classes, "inlined" in classes
+            ours[pair] = numbers(figures), [mark in classes for mark in ARC_MARKS]
         entry = next(part for part in self.report("graph").split("\n\n") if re.search(rf"  \[\d+\] {name}\b", part))
         marks = {f"{other} → {name}" if arrow == "<" else f"{name} → {other}": rest
-                 for arrow, other, rest in re.findall(r" ([<>]) (\S+) \[\d+\](.*)", entry)}
+                 for arrow, other, rest in re.findall(r" ([<>]) (.+?) \[\d+\](.*)", entry)}
         theirs = {}
         for arc in self.json["arcs"]:
             if name in (arc["caller"], arc["callee"]):
                 pair = f"{arc['caller']} → {arc['callee']}"
                 counts = [count for count in (arc["calls"], arc.get("tail_calls") or None) if count is not None]
-                theirs[pair] = [arc["inclusive"], *counts], "recursive" in marks[pair], "inlined" in marks[pair]
+                theirs[pair] = [arc["inclusive"], *counts], [bool(re.search(m, marks[pair])) for m in ARC_MARKS.values()]
         self.equal(ours, theirs)
         self.equal(bool(self.browser.texts(".centre .loop")), "<cycle" in entry)
 
