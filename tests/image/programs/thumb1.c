@@ -22,7 +22,7 @@ __attribute__((noinline)) int far_jumps(int x, int y)
 
 #define CASE(n)                                                                                    \
     case n:                                                                                        \
-        a += helper(b + n), b ^= c + d * n, c -= e, d += a, e ^= f, f += b;                        \
+        a += helper(b + (n)), b ^= c + d * (n), c -= e, d += a, e ^= f, f += b;                    \
         break;
 
 __attribute__((noinline)) int switches(const char *text, int a, int b, int c)
