@@ -40,19 +40,9 @@ static uint64_t shown(const struct ts_listed_function *listed, uint64_t address)
     return ts_binary_shown_address(listed->binary, address, NULL);
 }
 
-static const struct ts_part *part_of(const struct ts_listed_function *listed, unsigned index)
-{
-    return &g_array_index(listed->parts, struct ts_part, index);
-}
-
 static const struct ts_blocker *blocker_of(const struct ts_listed_function *listed, unsigned index)
 {
     return &g_array_index(listed->blockers, struct ts_blocker, index);
-}
-
-static unsigned blocker_count(const struct ts_listed_function *listed)
-{
-    return listed->blockers ? listed->blockers->len : 0;
 }
 
 static char *reason_for(const struct ts_listed_function *listed, unsigned index)
@@ -71,10 +61,10 @@ static void print_line(FILE *out, const char *indent, char *text)
 
 static char *movability(const struct ts_listed_function *listed)
 {
-    if (!listed->blockers)
+    if (!listed->is_surveyed)
         return g_strdup("?");
-    if (listed->blockers->len)
-        return g_strdup_printf("no (%u)", listed->blockers->len);
+    if (listed->blocker_count)
+        return g_strdup_printf("no (%u)", listed->blocker_count);
     uint64_t offset = shown(listed, listed->function.body.start) % listed->alignment;
     return offset ? g_strdup_printf("at %un+%" PRIu64, listed->alignment, offset)
                   : g_strdup_printf(listed->alignment > 1 ? "at %un" : "yes", listed->alignment);
@@ -105,12 +95,12 @@ static void write_row(const struct ts_function_list *list, const struct ts_liste
             shown(listed, listed->function.body.start), ts_listed_size(listed), frame,
             source_names[listed->function.source], movable);
     print_line(out, " ", g_strconcat(listed->name, where, NULL));
-    for (unsigned i = 1; i < listed->parts->len; i++) {
-        struct ts_range range = part_of(listed, i)->range;
+    for (unsigned i = 1; i < ts_listed_part_count(listed); i++) {
+        struct ts_range range = ts_listed_part(listed, i).range;
         fprintf(out, "%12" PRIx64 " %8" PRIu64 "%31s%s\n", shown(listed, range.start),
-                range.end - range.start, "", part_names[part_of(listed, i)->kind]);
+                range.end - range.start, "", part_names[ts_listed_part(listed, i).kind]);
     }
-    for (unsigned i = 0; details && i < blocker_count(listed); i++) {
+    for (unsigned i = 0; details && i < listed->blocker_count; i++) {
         fprintf(out, "%12" PRIx64 "%40s", shown(listed, blocker_of(listed, i)->address), "");
         print_line(out, "cannot move: ", reason_for(listed, i));
     }
@@ -129,7 +119,7 @@ void ts_functions_write_text(const struct ts_function_list *list, bool details, 
 static void write_blockers_json(const struct ts_listed_function *listed, GHashTable *encoded,
                                 FILE *out)
 {
-    for (unsigned i = 0; i < blocker_count(listed); i++) {
+    for (unsigned i = 0; i < listed->blocker_count; i++) {
         const struct ts_blocker *blocker = blocker_of(listed, i);
         gint64 key = (gint64)((uint64_t)(uintptr_t)listed->targets->pdata[i] * TS_COUNT(blockers) +
                               blocker->kind);
@@ -149,8 +139,8 @@ static void write_blockers_json(const struct ts_listed_function *listed, GHashTa
 static json_t *function_json(const struct ts_listed_function *listed)
 {
     json_t *kinds = json_array();
-    for (unsigned i = 0; i < listed->parts->len; i++)
-        json_array_append_new(kinds, json_string(part_names[part_of(listed, i)->kind]));
+    for (unsigned i = 0; i < ts_listed_part_count(listed); i++)
+        json_array_append_new(kinds, json_string(part_names[ts_listed_part(listed, i).kind]));
 
     const char *section;
     ts_binary_shown_address(listed->binary, listed->function.body.start, &section);
@@ -159,14 +149,14 @@ static json_t *function_json(const struct ts_listed_function *listed)
     return json_pack(
         "{so so so sb so ss so* so* so* so* so}", "frame",
         listed->has_frame_size ? json_integer(listed->frame_size) : json_null(), "movable",
-        listed->blockers ? json_boolean(ts_listed_is_movable(listed)) : json_null(), "alignment",
-        listed->blockers ? json_integer(listed->alignment) : json_null(), "dynamic_frame",
+        listed->is_surveyed ? json_boolean(ts_listed_is_movable(listed)) : json_null(), "alignment",
+        listed->is_surveyed ? json_integer(listed->alignment) : json_null(), "dynamic_frame",
         listed->dynamic_frame, "parts", kinds, "source", source_names[listed->function.source],
         "symbol", symbol ? ts_json_text(symbol->name) : NULL, "thumb",
         listed->binary->image.abi->has_modes ? json_boolean(listed->function.entry.mode) : NULL,
         "file", section ? ts_json_text(listed->binary->path) : NULL, "section",
         section ? ts_json_text(section) : NULL, "callees",
-        listed->callee_names ? ts_json_texts(listed->callee_names) : json_null());
+        listed->callees ? ts_json_texts(listed->callees) : json_null());
 }
 
 /* Jansson has no unsigned integers, which a kernel's addresses need. */
@@ -177,8 +167,8 @@ static void write_place_json(const struct ts_listed_function *listed, FILE *out)
     json_dumpf(name, out, JSON_ENCODE_ANY);
     fprintf(out, ", \"address\": %" PRIu64 ", \"size\": %" PRIu64 ", \"ranges\": [",
             shown(listed, listed->function.body.start), ts_listed_size(listed));
-    for (unsigned i = 0; i < listed->parts->len; i++) {
-        struct ts_range range = part_of(listed, i)->range;
+    for (unsigned i = 0; i < ts_listed_part_count(listed); i++) {
+        struct ts_range range = ts_listed_part(listed, i).range;
         uint64_t start = shown(listed, range.start);
         fprintf(out, "%s[%" PRIu64 ", %" PRIu64 "]", i ? ", " : "", start,
                 start + range.end - range.start);
@@ -217,7 +207,7 @@ static void write_macros(const struct ts_listed_function *listed, const char *sy
     }
     g_hash_table_add(taken, name);
     fprintf(out, "\n#define TRUESTACK_SIZE_%s %" PRIu64 "\n", name, ts_listed_size(listed));
-    if (listed->blockers)
+    if (listed->is_surveyed)
         fprintf(out, "#define TRUESTACK_MOVABLE_%s %d\n#define TRUESTACK_ALIGNMENT_%s %u\n", name,
                 ts_listed_is_movable(listed), name, listed->alignment);
 }
@@ -266,12 +256,12 @@ size_t ts_functions_write_errors(const struct ts_function_list *list, FILE *out)
         const struct ts_listed_function *listed = ts_listed(list, i);
         const char *path = listed->binary->path;
         count += !ts_listed_is_movable(listed);
-        if (!listed->blockers)
+        if (!listed->is_surveyed)
             print_line(out, "",
                        g_strdup_printf("%s: error: %s is not known to be movable: its instruction "
                                        "set is not one that truestack reads",
                                        path, listed->name));
-        for (unsigned j = 0; j < blocker_count(listed); j++) {
+        for (unsigned j = 0; j < listed->blocker_count; j++) {
             const struct ts_blocker *blocker = blocker_of(listed, j);
             g_autofree char *reason = reason_for(listed, j);
             print_line(out, "",

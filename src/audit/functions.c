@@ -1,38 +1,48 @@
 #include "audit/functions.h"
 
+#include "audit/callee_names.h"
+#include "audit/parallel.h"
 #include "audit/subject.h"
 #include "core/base/sort.h"
 #include "symbols/object.h"
 
-#include <inttypes.h>
 #include <string.h>
 
-/* Below this much code, neither a second thread nor a quick survey is worth having. */
-enum { BYTES_PER_THREAD = 1 << 20, MAX_THREADS = 8, BATCH = 64 };
+/* A large file is listed in slices, each analysed afresh. Their size does not depend on the number
+ * of threads, so nor does the listing. Below a slice of code, a quick survey is not worth having.
+ */
+enum { SMALLEST_SLICE = 1 << 20, MOST_SLICES = 64 };
 
 /* What the command line asks for. */
 struct selection {
     char **names;
-    bool *matched;
+    int *matched;
 };
 
-/* The functions of one binary, which several threads survey. */
-struct work {
-    const struct ts_binary *binary;
-    struct ts_listed_function *functions;
-    int count, next;
-    bool in_bulk;
+/* The functions of one binary. */
+struct listing_job {
+    struct ts_function_list *list;
+    struct selection *selection;
+    struct ts_subject *subject;
+    GArray *starts;      /* Of the slices, and UINT64_MAX. */
+    GArray *other_parts; /* struct ts_function, each for a part that is not a body. */
+    GError *error;
+};
+
+struct listed_slice {
+    GArray *functions, *other_parts;
+    GStringChunk *names;
+    GError *error;
 };
 
 static void clear_listed(void *item)
 {
     struct ts_listed_function *listed = item;
     g_free(listed->name);
-    g_array_unref(listed->parts);
+    g_clear_pointer(&listed->parts, g_array_unref);
     g_clear_pointer(&listed->blockers, g_array_unref);
-    g_clear_pointer(&listed->callees, g_array_unref);
-    g_clear_pointer(&listed->callee_names, g_ptr_array_unref);
     g_clear_pointer(&listed->targets, g_ptr_array_unref);
+    g_clear_pointer(&listed->callees, g_ptr_array_unref);
 }
 
 bool ts_has_symbol_matching(const struct ts_image *image, uint64_t address, const char *wanted)
@@ -52,8 +62,8 @@ static bool holds_address(const struct ts_listed_function *listed, const char *t
     if (!g_str_has_prefix(text, "0x") ||
         !g_ascii_string_to_unsigned(text + 2, 16, 0, UINT64_MAX, &address, NULL))
         return false;
-    for (unsigned i = 0; i < listed->parts->len; i++) {
-        struct ts_range range = g_array_index(listed->parts, struct ts_part, i).range;
+    for (unsigned i = 0; i < ts_listed_part_count(listed); i++) {
+        struct ts_range range = ts_listed_part(listed, i).range;
         if (address - ts_binary_shown_address(listed->binary, range.start, NULL) <
             range.end - range.start)
             return true;
@@ -69,27 +79,19 @@ static bool is_selected(struct selection *selection, const struct ts_listed_func
         bool matches =
             g_pattern_match_simple(wanted, listed->name) || holds_address(listed, wanted) ||
             ts_has_symbol_matching(&listed->binary->image, listed->function.entry.address, wanted);
-        selection->matched[i] |= matches;
+        if (matches)
+            g_atomic_int_set(&selection->matched[i], true);
         selected |= matches;
     }
     return selected;
 }
 
-static struct ts_listed_function *listed_at(GArray *functions, uint64_t entry, GHashTable *indexes)
-{
-    size_t index = GPOINTER_TO_SIZE(g_hash_table_lookup(indexes, &entry));
-    return index ? &g_array_index(functions, struct ts_listed_function, index - 1) : NULL;
-}
-
 static void add_function(GArray *functions, struct ts_subject *subject,
                          const struct ts_function *function)
 {
-    struct ts_listed_function listed = {
-        .binary = subject->binary,
-        .function = *function,
-        .name = ts_subject_name(subject, function),
-        .parts = g_array_sized_new(false, false, sizeof(struct ts_part), 1)};
-    g_array_append_vals(listed.parts, &(struct ts_part){function->body, TS_PART_BODY}, 1);
+    struct ts_listed_function listed = {.binary = subject->binary,
+                                        .function = *function,
+                                        .name = ts_subject_name(subject, function)};
     g_array_append_val(functions, listed);
 }
 
@@ -97,33 +99,6 @@ static bool is_typed(const struct ts_image *image, uint64_t address)
 {
     const struct ts_symbol *symbol = ts_symbol_at(image, address);
     return symbol && symbol->kind == TS_SYMBOL_FUNCTION;
-}
-
-/* Each function, with the parts that were found to be its own. Only an unwinder reaches some. */
-static GArray *find_functions(struct ts_subject *subject)
-{
-    GArray *functions = g_array_new(false, false, sizeof(struct ts_listed_function));
-    g_autoptr(GArray) others = g_array_new(false, false, sizeof(struct ts_function));
-    g_autoptr(GHashTable) indexes =
-        g_hash_table_new_full(g_int64_hash, g_int64_equal, g_free, NULL);
-    struct ts_function part;
-    for (uint64_t cursor = 0; ts_function_next(&subject->code, &cursor, &part);) {
-        if (part.part.start != part.body.start) {
-            g_array_append_val(others, part);
-        } else if (!part.stub || is_typed(subject->image, part.entry.address)) {
-            add_function(functions, subject, &part);
-            g_hash_table_insert(indexes, g_memdup2(&part.entry.address, sizeof(uint64_t)),
-                                GSIZE_TO_POINTER(functions->len));
-        }
-    }
-    for (unsigned i = 0; i < others->len; i++) {
-        const struct ts_function *other = &g_array_index(others, struct ts_function, i);
-        struct ts_listed_function *owner = listed_at(functions, other->entry.address, indexes);
-        if (owner)
-            g_array_append_vals(owner->parts,
-                                &(struct ts_part){other->part, ts_own_part_kind(other)}, 1);
-    }
-    return functions;
 }
 
 /* With no decoder, a symbol that has no size runs to the next one. */
@@ -152,222 +127,229 @@ static GArray *find_symbols(struct ts_subject *subject)
     return functions;
 }
 
-static bool overlaps_a_part(const GArray *parts, unsigned count, struct ts_range range)
+/* A part that the search for functions gave goes before what a walk made of the same bytes. */
+static void add_part(struct ts_listed_function *listed, struct ts_part part, bool replaces)
 {
-    for (unsigned i = 0; i < count; i++) {
-        struct ts_range other = g_array_index(parts, struct ts_part, i).range;
-        if (range.start < other.end && other.start < range.end)
-            return true;
+    if (!listed->parts)
+        listed->parts = g_array_sized_new(false, false, sizeof part, 1);
+    guint place = 0;
+    for (guint i = listed->parts->len; i--;) {
+        struct ts_part other = g_array_index(listed->parts, struct ts_part, i);
+        bool overlaps = part.range.start < other.range.end && other.range.start < part.range.end;
+        if (overlaps && replaces)
+            g_array_remove_index(listed->parts, i);
     }
-    return false;
-}
-
-static int by_start(const void *a, const void *b)
-{
-    uint64_t left = *(const uint64_t *)a, right = *(const uint64_t *)b;
-    return (left > right) - (left < right);
+    while (place < listed->parts->len &&
+           g_array_index(listed->parts, struct ts_part, place).range.start <= part.range.start)
+        place++;
+    g_array_insert_val(listed->parts, place, part);
 }
 
 /* An object file's bytes may not show that the linker will make them use the GOT. */
-static void add_relocations(struct ts_listed_function *listed)
+static void add_relocations(const struct ts_listed_function *listed, struct ts_survey *found,
+                            struct ts_arena *scratch)
 {
     size_t count;
     const struct ts_relocation *relocations =
         ts_binary_relocations(listed->binary, listed->function.body, &count);
     for (size_t i = 0; i < count; i++) {
-        struct ts_blocker blocker = {relocations[i].address, relocations[i].target,
-                                     TS_BLOCKER_TABLE_POINTER};
-        if (relocations[i].through_table)
-            g_array_append_val(listed->blockers, blocker);
+        struct ts_blocker *added =
+            relocations[i].through_table ? TS_APPEND(scratch, found->blockers) : NULL;
+        if (added)
+            *added = (struct ts_blocker){relocations[i].address, relocations[i].target,
+                                         TS_BLOCKER_TABLE_POINTER};
     }
 }
 
-static void keep_callees(struct ts_listed_function *listed, struct ts_survey *found,
-                         struct ts_arena *scratch)
+static void keep_reasons(struct ts_listed_function *listed, struct ts_survey *found,
+                         struct ts_name_cache *targets, struct ts_name_cache *callees)
 {
-    const uint64_t *callees = found->callees.items;
-    ts_sort(found->callees.items, found->callees.count, sizeof *callees, scratch);
+    const uint64_t *called = found->callees.items;
+    listed->blockers =
+        g_array_sized_new(false, false, sizeof(struct ts_blocker), found->blockers.count);
+    g_array_append_vals(listed->blockers, found->blockers.items, found->blockers.count);
+    listed->targets = g_ptr_array_sized_new(found->blockers.count);
+    for (uint32_t i = 0; i < found->blockers.count; i++)
+        g_ptr_array_add(listed->targets, ts_cached_name(targets, found->blockers.items[i].target));
+    listed->callees = g_ptr_array_new();
+    ts_sort(found->callees.items, found->callees.count, sizeof *called,
+            callees->subject->code.scratch);
     for (uint32_t i = 0; i < found->callees.count; i++)
-        if (!i || callees[i] != callees[i - 1])
-            g_array_append_vals(listed->callees, &callees[i], 1);
+        if (!i || called[i] != called[i - 1])
+            g_ptr_array_add(listed->callees, ts_cached_name(callees, called[i]));
 }
 
-static void survey(struct ts_code *code, struct ts_listed_function *listed, bool in_bulk)
+static bool is_large(const struct ts_binary *binary, const GArray *functions)
 {
-    size_t mark = code->scratch->used;
-    struct ts_survey found;
-    listed->blockers = g_array_new(false, false, sizeof(struct ts_blocker));
-    listed->callees = g_array_new(false, false, sizeof(uint64_t));
-    if ((in_bulk && ts_survey_quickly(code, &listed->function, &found)) ||
-        ts_survey_function(code, &listed->function, &found)) {
-        unsigned own = listed->parts->len;
-        for (uint32_t i = 1; i < found.parts.count; i++)
-            if (!overlaps_a_part(listed->parts, own, found.parts.items[i].range))
-                g_array_append_val(listed->parts, found.parts.items[i]);
-        qsort(&g_array_index(listed->parts, struct ts_part, 1), listed->parts->len - 1,
-              sizeof(struct ts_part), by_start);
-        g_array_append_vals(listed->blockers, found.blockers.items, found.blockers.count);
+    uint64_t bytes = 0;
+    for (guint i = 0; i < functions->len; i++)
+        bytes += ts_listed_size(&g_array_index(functions, struct ts_listed_function, i));
+    return bytes >= SMALLEST_SLICE && !binary->relocatable;
+}
+
+static void survey_all(const struct listing_job *job, struct ts_subject *subject,
+                       struct listed_slice *slice)
+{
+    struct ts_code *code = &subject->code;
+    struct ts_name_cache targets = {subject, slice->names, ts_name_of_target, {0}};
+    struct ts_name_cache callees = {subject, slice->names, ts_name_of_callee, {0}};
+    bool in_bulk = job->starts->len > 2 || is_large(subject->binary, slice->functions);
+    for (guint i = 0; i < slice->functions->len && !code->cache->exhausted; i++) {
+        struct ts_listed_function *listed =
+            &g_array_index(slice->functions, struct ts_listed_function, i);
+        struct ts_blocker unknown = {listed->function.entry.address, 0, TS_BLOCKER_UNKNOWN};
+        struct ts_survey found;
+        size_t mark = code->scratch->used;
+        if (!(in_bulk && ts_survey_quickly(code, &listed->function, &found)) &&
+            !ts_survey_function(code, &listed->function, &found))
+            found = (struct ts_survey){.blockers = {&unknown, 1, 1}};
         if (!found.blockers.count)
-            add_relocations(listed);
-        keep_callees(listed, &found, code->scratch);
+            add_relocations(listed, &found, code->scratch);
+        for (uint32_t j = 1; j < found.parts.count; j++)
+            add_part(listed, found.parts.items[j], false);
+        listed->is_surveyed = true;
+        listed->blocker_count = found.blockers.count;
         listed->alignment = found.alignment;
         listed->frame_size = found.frame_size;
         listed->has_frame_size = found.has_frame_size;
         listed->dynamic_frame = found.dynamic_frame;
-    } else {
-        g_array_append_vals(
-            listed->blockers,
-            &(struct ts_blocker){listed->function.entry.address, 0, TS_BLOCKER_UNKNOWN}, 1);
+        if (slice->names)
+            keep_reasons(listed, &found, &targets, &callees);
+        code->scratch->used = mark;
     }
-    code->scratch->used = mark;
 }
 
-static void survey_batches(struct work *work, struct ts_code *code)
+/* Only an unwinder reaches some of the parts, so a survey would not find them. */
+static void attach_parts(GArray *functions, guint first, const GArray *parts)
 {
-    for (int first;
-         !code->cache->exhausted && (first = g_atomic_int_add(&work->next, BATCH)) < work->count;)
-        for (int i = first; i < MIN(first + BATCH, work->count); i++)
-            survey(code, &work->functions[i], work->in_bulk);
+    g_autofree uint64_t *entries = g_new(uint64_t, functions->len - first);
+    for (guint i = first; i < functions->len; i++)
+        entries[i - first] =
+            g_array_index(functions, struct ts_listed_function, i).function.entry.address;
+    for (guint i = 0; i < parts->len; i++) {
+        const struct ts_function *part = &g_array_index(parts, struct ts_function, i);
+        size_t count =
+            ts_count_up_to(entries, functions->len - first, sizeof *entries, part->entry.address);
+        if (count && entries[count - 1] == part->entry.address)
+            add_part(&g_array_index(functions, struct ts_listed_function, first + count - 1),
+                     (struct ts_part){part->part, ts_own_part_kind(part)}, true);
+    }
 }
 
-/* What a survey finds depends on what is known of the other functions, so each thread first learns
- * as much as the first one did. Returns its GError, or NULL. */
-static void *survey_apart(void *context)
+static void keep_selected(GArray *functions, struct selection *selection)
 {
-    struct work *work = context;
-    g_autoptr(ts_subject) subject = ts_subject_create(work->binary);
+    guint kept = 0;
+    for (guint i = 0; i < functions->len; i++) {
+        struct ts_listed_function *listed = &g_array_index(functions, struct ts_listed_function, i);
+        if (is_selected(selection, listed))
+            g_array_index(functions, struct ts_listed_function, kept++) = *listed;
+        else
+            clear_listed(listed);
+    }
+    g_array_set_size(functions, kept);
+}
+
+static void *list_slice(void *context, void *state, size_t index)
+{
+    const struct listing_job *job = context;
+    const uint64_t *bounds = &g_array_index(job->starts, uint64_t, index);
+    g_autoptr(ts_subject) own =
+        job->starts->len > 2 ? ts_subject_create(job->subject->binary) : NULL;
+    struct ts_subject *subject = own ? own : job->subject;
+    struct listed_slice slice = {g_array_new(false, false, sizeof(struct ts_listed_function)),
+                                 g_array_new(false, false, sizeof(struct ts_function)),
+                                 job->list->names ? g_string_chunk_new(BUFSIZ) : NULL, NULL};
     struct ts_function part;
-    GError *error = NULL;
-    for (uint64_t cursor = 0; g_atomic_int_get(&work->next) < work->count &&
-                              ts_function_next(&subject->code, &cursor, &part);) {}
-    survey_batches(work, &subject->code);
-    ts_subject_check_whole(subject, &error);
-    return error;
-}
-
-static bool survey_all(struct ts_subject *subject, struct ts_listed_function *functions,
-                       unsigned count, GError **error)
-{
-    struct work work = {.binary = subject->binary, .functions = functions, .count = (int)count};
-    uint64_t bytes = 0;
-    for (unsigned i = 0; i < count; i++)
-        bytes += ts_listed_size(&functions[i]);
-    work.in_bulk = bytes >= BYTES_PER_THREAD && !subject->binary->relocatable;
-    unsigned helpers = MIN(MIN(g_get_num_processors(), MAX_THREADS) - 1, bytes / BYTES_PER_THREAD);
-    GThread *threads[MAX_THREADS];
-    for (unsigned i = 0; i < helpers; i++)
-        threads[i] = g_thread_try_new("survey", survey_apart, &work, NULL);
-    survey_batches(&work, &subject->code);
-    bool whole = ts_subject_check_whole(subject, error);
-    for (unsigned i = 0; i < helpers; i++) {
-        g_autoptr(GError) failure = threads[i] ? g_thread_join(threads[i]) : NULL;
-        if (failure && whole)
-            whole = ts_fail(error, "%s", failure->message);
+    (void)state;
+    if (own)
+        ts_share_search(&own->code, &job->subject->code);
+    for (uint64_t cursor = bounds[0];
+         ts_function_next(&subject->code, &cursor, &part) && part.part.start < bounds[1];) {
+        if (part.part.start != part.body.start)
+            g_array_append_val(slice.other_parts, part);
+        else if (!part.stub || is_typed(subject->image, part.entry.address))
+            add_function(slice.functions, subject, &part);
     }
-    return whole;
+    if (*job->selection->names)
+        attach_parts(slice.functions, 0, slice.other_parts);
+    keep_selected(slice.functions, job->selection);
+    survey_all(job, subject, &slice);
+    ts_subject_check_whole(subject, &slice.error);
+    return g_memdup2(&slice, sizeof slice);
 }
 
-static char *name_of_target(struct ts_subject *subject, uint64_t target)
+static void take_slice(void *context, size_t index, void *result)
 {
-    const char *import = ts_image_import(subject->image, target), *section;
-    struct ts_function function;
-    if (import)
-        return ts_plain_name(import);
-    if (!ts_function_at(&subject->code, target, &function)) {
-        uint64_t shown = ts_binary_shown_address(subject->binary, target, &section);
-        return g_strdup_printf("%s%s0x%" PRIx64, section ? section : "", section ? "+" : "", shown);
-    }
-    g_autofree char *name = ts_subject_name(subject, &function);
-    if (function.part.start != function.body.start)
-        return g_strconcat("a part of ", name, NULL);
-    uint64_t offset = target - function.body.start;
-    return offset ? g_strdup_printf("%s+0x%" PRIx64, name, offset) : g_steal_pointer(&name);
+    struct listing_job *job = context;
+    g_autofree struct listed_slice *slice = result;
+    (void)index;
+    g_array_append_vals(job->list->functions, slice->functions->data, slice->functions->len);
+    g_array_append_vals(job->other_parts, slice->other_parts->data, slice->other_parts->len);
+    if (slice->names)
+        g_ptr_array_add(job->list->names, slice->names);
+    if (!job->error)
+        job->error = g_steal_pointer(&slice->error);
+    g_clear_error(&slice->error);
+    g_array_unref(slice->functions);
+    g_array_unref(slice->other_parts);
 }
 
-/* A call of a local entry or of a PLT stub is one of the function itself. */
-static char *name_of_callee(struct ts_subject *subject, uint64_t callee)
+/* An address may be in a part that lies far from its function, so it is looked for in one slice. */
+static void cut_slices(struct listing_job *job)
 {
-    struct ts_function function;
-    if (ts_image_import(subject->image, callee) ||
-        !ts_function_at(&subject->code, callee, &function))
-        return name_of_target(subject, callee);
-    char *name = ts_subject_name(subject, &function);
-    if (function.stub && g_str_has_suffix(name, "@plt"))
-        name[strlen(name) - strlen("@plt")] = '\0';
-    return name;
-}
-
-/* Makes each name once. */
-struct name_cache {
-    struct ts_subject *subject;
-    GStringChunk *chunk;
-    char *(*make)(struct ts_subject *subject, uint64_t address);
-    struct ts_map known;
-};
-
-static char *cached_name(struct name_cache *cache, uint64_t address)
-{
-    char *name = (char *)ts_map_get(&cache->known, address);
-    if (!name) {
-        g_autofree char *made = cache->make(cache->subject, address);
-        name = g_string_chunk_insert(cache->chunk, made);
-        ts_map_put(&cache->known, &cache->subject->arenas.cache, address, (uintptr_t)name);
-    }
-    return name;
-}
-
-static void name_targets(struct ts_function_list *list, struct ts_subject *subject, unsigned first)
-{
-    struct name_cache targets = {subject, list->names, name_of_target, {0}};
-    struct name_cache callees = {subject, list->names, name_of_callee, {0}};
-    for (unsigned i = first; i < list->functions->len; i++) {
-        struct ts_listed_function *listed =
-            &g_array_index(list->functions, struct ts_listed_function, i);
-        listed->targets = g_ptr_array_sized_new(listed->blockers->len);
-        for (unsigned j = 0; j < listed->blockers->len; j++)
-            g_ptr_array_add(
-                listed->targets,
-                cached_name(&targets,
-                            g_array_index(listed->blockers, struct ts_blocker, j).target));
-        listed->callee_names = g_ptr_array_sized_new(listed->callees->len);
-        for (unsigned j = 0; j < listed->callees->len; j++)
-            g_ptr_array_add(listed->callee_names,
-                            cached_name(&callees, g_array_index(listed->callees, uint64_t, j)));
-    }
+    const struct ts_image *image = job->subject->image;
+    uint64_t bytes = 0, start = 0, end = UINT64_MAX;
+    for (size_t i = 0; i < image->code_range_count; i++)
+        bytes += image->code_ranges[i].end - image->code_ranges[i].start;
+    bool may_cut = !job->subject->binary->relocatable && !*job->selection->names;
+    uint64_t size = MAX(bytes / MOST_SLICES, SMALLEST_SLICE);
+    g_array_append_val(job->starts, start);
+    for (size_t i = 0; may_cut && i < image->code_range_count; i++)
+        for (start = image->code_ranges[i].start + size; start + size <= image->code_ranges[i].end;
+             start += size)
+            g_array_append_val(job->starts, start);
+    g_array_append_val(job->starts, end);
 }
 
 static bool add_binary(struct ts_function_list *list, const struct ts_binary *binary,
                        struct selection *selection, GError **error)
 {
     g_autoptr(ts_subject) subject = ts_subject_create(binary);
-    bool is_known = subject->abi->decode;
-    unsigned first = list->functions->len;
-    g_autoptr(GArray) all = is_known ? find_functions(subject) : find_symbols(subject);
-    for (unsigned i = 0; i < all->len; i++) {
-        struct ts_listed_function *listed =
-            &g_array_index(all, struct ts_listed_function, is_known ? i : all->len - 1 - i);
-        if (is_selected(selection, listed))
-            g_array_append_vals(list->functions, listed, 1);
-        else
-            clear_listed(listed);
+    if (!subject->abi->decode) {
+        g_autoptr(GArray) found = find_symbols(subject);
+        keep_selected(found, selection);
+        for (guint i = found->len; i--;)
+            g_array_append_val(list->functions, g_array_index(found, struct ts_listed_function, i));
+        return true;
     }
-    if (is_known && list->functions->len > first &&
-        !survey_all(subject, &g_array_index(list->functions, struct ts_listed_function, first),
-                    list->functions->len - first, error))
-        return false;
-    if (is_known && list->names)
-        name_targets(list, subject, first);
-    return ts_subject_check_whole(subject, error);
+    g_autoptr(GArray) starts = g_array_new(false, false, sizeof(uint64_t));
+    g_autoptr(GArray) other_parts = g_array_new(false, false, sizeof(struct ts_function));
+    struct listing_job job = {list, selection, subject, starts, other_parts, NULL};
+    guint first = list->functions->len;
+    cut_slices(&job);
+    if (starts->len > 2 && !ts_prepare_shared_search(&subject->code))
+        return ts_subject_check_whole(subject, error);
+    ts_run_jobs(&(struct ts_jobs){.context = &job,
+                                  .count = starts->len - 1,
+                                  .batch = 1,
+                                  .threads = ts_analysis_threads(starts->len - 1),
+                                  .run = list_slice,
+                                  .take = take_slice});
+    attach_parts(list->functions, first, other_parts);
+    if (job.error)
+        g_propagate_error(error, job.error);
+    return !job.error;
 }
 
 struct ts_function_list *ts_function_list_create(const char *path, GPtrArray *binaries,
                                                  char **names, bool with_reasons, GError **error)
 {
     g_autoptr(ts_function_list) list = g_new0(struct ts_function_list, 1);
-    g_autofree bool *matched = g_new0(bool, g_strv_length(names) + 1);
+    g_autofree int *matched = g_new0(int, g_strv_length(names) + 1);
     list->functions = g_array_new(false, false, sizeof(struct ts_listed_function));
     g_array_set_clear_func(list->functions, clear_listed);
-    list->names = with_reasons ? g_string_chunk_new(BUFSIZ) : NULL;
+    list->names =
+        with_reasons ? g_ptr_array_new_with_free_func((GDestroyNotify)g_string_chunk_free) : NULL;
     list->binaries = g_ptr_array_ref(binaries);
     for (unsigned i = 0; i < list->binaries->len; i++) {
         const struct ts_binary *binary = list->binaries->pdata[i];
@@ -389,7 +371,7 @@ void ts_function_list_destroy(struct ts_function_list *list)
 {
     g_array_unref(list->functions);
     g_clear_pointer(&list->binaries, g_ptr_array_unref);
-    g_clear_pointer(&list->names, g_string_chunk_free);
+    g_clear_pointer(&list->names, g_ptr_array_unref);
     g_free(list);
 }
 

@@ -10,20 +10,20 @@ struct ts_listed_function {
     const struct ts_binary *binary;
     struct ts_function function;
     char *name;
-    GArray *parts;    /* struct ts_part, the body first. */
-    GArray *blockers; /* struct ts_blocker. NULL if the instruction set is not known. */
-    GPtrArray
-        *targets;    /* For each blocker, the name of its target. Only if the list has reasons. */
-    GArray *callees; /* uint64_t, ascending. NULL if the instruction set is not known. */
-    GPtrArray *callee_names; /* Only if the list has reasons. */
-    uint32_t alignment, frame_size;
+    GArray *parts; /* struct ts_part: those other than the body, by address. May be NULL. */
+    /* Only if the list has reasons. */
+    GArray *blockers;   /* struct ts_blocker */
+    GPtrArray *targets; /* For each blocker, the name of its target. */
+    GPtrArray *callees; /* Their names. */
+    uint32_t blocker_count, alignment, frame_size;
+    bool is_surveyed; /* False if the instruction set is not known. */
     bool has_frame_size, dynamic_frame;
 };
 
 struct ts_function_list {
     GPtrArray *binaries;
-    GStringChunk *names; /* Of targets. */
-    GArray *functions;   /* struct ts_listed_function */
+    GPtrArray *names;  /* GStringChunk: of targets and callees. */
+    GArray *functions; /* struct ts_listed_function */
     bool is_archive;
 };
 
@@ -56,7 +56,19 @@ static inline uint64_t ts_listed_size(const struct ts_listed_function *listed)
 
 static inline bool ts_listed_is_movable(const struct ts_listed_function *listed)
 {
-    return listed->blockers && !listed->blockers->len;
+    return listed->is_surveyed && !listed->blocker_count;
+}
+
+static inline unsigned ts_listed_part_count(const struct ts_listed_function *listed)
+{
+    return 1 + (listed->parts ? listed->parts->len : 0);
+}
+
+/* The body is the first. */
+static inline struct ts_part ts_listed_part(const struct ts_listed_function *listed, unsigned index)
+{
+    return index ? g_array_index(listed->parts, struct ts_part, index - 1)
+                 : (struct ts_part){listed->function.body, TS_PART_BODY};
 }
 
 /* A line for each function and for each further part, and with `details` for each blocker. */

@@ -6,12 +6,16 @@
 
 enum { MEBIBYTE = 1 << 20, SHARE = sizeof(void *) == 8 ? 64 * MEBIBYTE : 16 * MEBIBYTE };
 
+enum { SMALL_PAGES = 2 * MEBIBYTE };
+
 static void reserve(struct ts_arena *arena, size_t size)
 {
     void *memory = mmap(NULL, size, PROT_READ | PROT_WRITE,
                         MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     if (memory == MAP_FAILED)
         g_error("cannot reserve %zu MiB for the analysis: %s", size / MEBIBYTE, g_strerror(errno));
+    /* A small analysis stays in small pages. */
+    madvise((char *)memory + SMALL_PAGES, size - SMALL_PAGES, MADV_HUGEPAGE);
     ts_arena_init(arena, memory, size);
 }
 

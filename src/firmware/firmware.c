@@ -41,7 +41,7 @@ struct ts_firmware *ts_firmware_open(const char *path, const struct ts_binary_op
                  &firmware->arenas.scratch);
     firmware->module.code = &firmware->code;
     /* Firmware is small enough to find all its functions at once, which finds them best. */
-    ts_function_next(&firmware->code, &(uint64_t){0}, &(struct ts_function){0});
+    ts_search_whole_image(&firmware->code);
     firmware->handler_rows = ts_find_handler_rows(&firmware->code);
     return firmware;
 }

@@ -1,33 +1,45 @@
 #include "core/flow/nodes.h"
 
+/* Decodes into the arena, and gives back the room for the operations that it does not have. */
+static bool decode_node(struct ts_flow *flow, struct ts_flow_node *node, struct ts_place place)
+{
+    struct ts_arena *arena = flow->code->scratch;
+    size_t mark = arena->used;
+    struct ts_instruction *instruction = ts_arena_take(arena, 1, sizeof *instruction);
+    if (!instruction)
+        return false;
+    bool is_known = ts_image_decode(flow->code->image, place, instruction);
+    arena->used = mark;
+    if (is_known) {
+        node->instruction = ts_arena_take(arena, 1,
+                                          offsetof(struct ts_instruction, ops) +
+                                              instruction->op_count * sizeof(struct ts_op));
+        node->step.length = instruction->length;
+    }
+    return true;
+}
+
 struct ts_flow_node *ts_flow_node_at(struct ts_flow *flow, struct ts_place place)
 {
     struct ts_arena *arena = flow->code->scratch;
-    struct ts_flow_node *node = (void *)ts_map_get(&flow->by_place, ts_place_key(place)), **listed;
-    if (node)
-        return node;
+    if (!ts_map_reserve(&flow->by_place, arena, flow->by_place.count + 1))
+        return ts_flow_fail(flow);
+    struct ts_map_entry *entry = ts_map_probe(&flow->by_place, ts_place_key(place));
+    if (entry->value)
+        return (struct ts_flow_node *)entry->value;
     if (flow->nodes.count >= flow->node_limit) {
         flow->over_limit = true;
         return NULL;
     }
-    if (!(node = TS_NEW(arena, struct ts_flow_node, 1)) ||
-        !(listed = TS_APPEND(arena, flow->nodes)))
+    struct ts_flow_node *node = ts_arena_take(arena, 1, sizeof *node), **listed;
+    if (!node || !(listed = TS_APPEND(arena, flow->nodes)))
         return ts_flow_fail(flow);
     *listed = node;
-    node->number = flow->nodes.count;
-    node->step = (struct ts_step){.address = place.address, .mode = place.mode};
-    if (!ts_map_put(&flow->by_place, arena, ts_place_key(place), (uintptr_t)node))
-        return ts_flow_fail(flow);
-    if (ts_image_decode(flow->code->image, place, &flow->buffer)) {
-        size_t size =
-            offsetof(struct ts_instruction, ops) + flow->buffer.op_count * sizeof(struct ts_op);
-        void *copy = ts_arena_take(arena, 1, size);
-        if (!copy)
-            return ts_flow_fail(flow);
-        node->instruction = __builtin_memcpy(copy, &flow->buffer, size);
-        node->step.length = flow->buffer.length;
-    }
-    return node;
+    *entry = (struct ts_map_entry){ts_place_key(place), (uintptr_t)node};
+    flow->by_place.count++;
+    *node = (struct ts_flow_node){.step = {.address = place.address, .mode = place.mode},
+                                  .number = flow->nodes.count};
+    return decode_node(flow, node, place) ? node : ts_flow_fail(flow);
 }
 
 struct ts_flow_node *ts_flow_node_after(struct ts_flow *flow, struct ts_flow_node *node)

@@ -2,6 +2,8 @@
 #include "core/flow/entry_flow.h"
 #include "core/values/derive.h"
 
+enum { USUAL_LENGTH = 4, LARGEST_RESERVED = 1 << 14 };
+
 static bool is_reached(const struct ts_flow *flow, struct ts_place place)
 {
     const struct ts_flow_node *node = (void *)ts_map_get(&flow->by_place, ts_place_key(place));
@@ -169,6 +171,10 @@ bool ts_walk_keeping_flow(struct ts_code *code, const struct ts_walk_request *re
                           struct ts_walk *out, struct ts_flow **flow)
 {
     *flow = ts_flow_create(code, request, false, TS_MAX_FUNCTION_INSTRUCTIONS);
+    /* Most of a function is reached, so its nodes need not be rehashed as they come. */
+    uint64_t size = request->bounds.end - request->bounds.start;
+    if (*flow && size <= LARGEST_RESERVED)
+        ts_map_reserve(&(*flow)->by_place, code->scratch, (uint32_t)size / USUAL_LENGTH);
     if (!*flow ||
         !ts_flow_solve_from_entry(
             *flow, request->check_callees ? TS_CALLS_SEARCHED : TS_CALLS_BY_CONVENTION, out))

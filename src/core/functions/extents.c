@@ -192,13 +192,37 @@ static uint64_t after_declared(struct ts_code *code, const struct ts_piece *piec
     return address < piece->range.end ? address : piece->range.end;
 }
 
-bool ts_function_next(struct ts_code *code, uint64_t *cursor, struct ts_function *out)
+bool ts_search_whole_image(struct ts_code *code)
 {
     if (!ts_extents_open(code))
         return false;
     if (!code->extents->thorough)
         ts_search_all_calls(code);
-    code->extents->thorough = true;
+    return code->extents->thorough = true;
+}
+
+bool ts_prepare_shared_search(struct ts_code *code)
+{
+    if (!ts_search_whole_image(code))
+        return false;
+    ts_index_far_jumps(code, (struct ts_range){0, UINT64_MAX});
+    return !code->cache->exhausted;
+}
+
+bool ts_share_search(struct ts_code *code, const struct ts_code *prepared)
+{
+    code->tables = prepared->tables;
+    if (!(code->extents = TS_NEW(code->cache, struct ts_extents, 1)))
+        return false;
+    *code->extents = *prepared->extents;
+    code->extents->declared = code->extents->swept = code->extents->by_name = (struct ts_map){0};
+    return true;
+}
+
+bool ts_function_next(struct ts_code *code, uint64_t *cursor, struct ts_function *out)
+{
+    if (!ts_search_whole_image(code))
+        return false;
     while (*cursor != UINT64_MAX && !code->cache->exhausted) {
         struct ts_range gap;
         uint64_t address = *cursor;

@@ -21,6 +21,15 @@ struct ts_function {
  * its parent's where that can be found; where not, it is the part's start and is not certain. */
 bool ts_function_at(struct ts_code *code, uint64_t address, struct ts_function *out);
 
-/* Goes through every part of every function, by address. Start with `cursor` at 0. It first looks
- * at all the calls in the image, so it may know more than ts_function_at alone would. */
+/* Looks at all the calls in the image, which later questions then know of. False if an arena is
+ * full, as for the next two. */
+bool ts_search_whole_image(struct ts_code *code);
+
+/* Lets several threads go through parts of one image after a single search for its calls and jumps.
+ * Each `code` must be new, and must not outlive `prepared`. */
+bool ts_prepare_shared_search(struct ts_code *code);
+bool ts_share_search(struct ts_code *code, const struct ts_code *prepared);
+
+/* Goes through every part of every function, by address. Start with `cursor` at 0, or wherever the
+ * first part may start. It searches the whole image first. */
 bool ts_function_next(struct ts_code *code, uint64_t *cursor, struct ts_function *out);

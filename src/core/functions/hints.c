@@ -23,7 +23,9 @@ struct callee {
     uint64_t address;
     uint64_t callers[2]; /* With their modes in bit 0, where there are modes. */
     uint8_t mode, caller_count;
-    uint8_t trust, callers_checked;
+    /* Its confidence, plus TS_TRUST_KINDS times the callers that this rests on. Threads that share
+     * a search may each work it out, and agree. */
+    uint8_t verdict;
     bool is_described;
 };
 
@@ -67,10 +69,8 @@ static struct callee *add_callee(struct ts_code *code, struct ts_place place)
 static void note_entry(struct ts_code *code, struct ts_place place)
 {
     struct callee *callee = add_callee(code, place);
-    if (callee) {
+    if (callee)
         callee->is_described = true;
-        callee->trust = TS_TRUST_SURE;
-    }
 }
 
 static void note_vector(void *code, const struct ts_vector *vector)
@@ -174,8 +174,11 @@ void ts_search_all_calls(struct ts_code *code)
 /* Two real calls make a place sure, and so does one if the code before cannot run into it. */
 static enum ts_trust trust_in(const struct ts_image *image, struct callee *callee)
 {
-    if (callee->callers_checked == callee->caller_count)
-        return callee->trust;
+    unsigned verdict = __atomic_load_n(&callee->verdict, __ATOMIC_RELAXED);
+    if (callee->is_described)
+        return TS_TRUST_SURE;
+    if (verdict / TS_TRUST_KINDS == callee->caller_count)
+        return verdict % TS_TRUST_KINDS;
     unsigned calls = 0;
     for (unsigned i = 0; i < callee->caller_count; i++) {
         uint16_t mode = image->abi->has_modes ? callee->callers[i] & TS_MODE_POINTER_BIT : 0;
@@ -188,11 +191,12 @@ static enum ts_trust trust_in(const struct ts_image *image, struct callee *calle
     bool in_step =
         calls && ts_decodes_in_step(image, (struct ts_place){start, callee->mode}, &last);
 
-    callee->callers_checked = callee->caller_count;
-    callee->trust = in_step && (calls > 1 || ends_flow(last)) ? TS_TRUST_SURE
-                    : calls                                   ? TS_TRUST_LIKELY
-                                                              : TS_TRUST_NONE;
-    return callee->trust;
+    enum ts_trust trust = in_step && (calls > 1 || ends_flow(last)) ? TS_TRUST_SURE
+                          : calls                                   ? TS_TRUST_LIKELY
+                                                                    : TS_TRUST_NONE;
+    __atomic_store_n(&callee->verdict, callee->caller_count * TS_TRUST_KINDS + trust,
+                     __ATOMIC_RELAXED);
+    return trust;
 }
 
 /* Where the function starts that is called at `address`. */

@@ -7,6 +7,7 @@ enum ts_trust {
     TS_TRUST_NONE,
     TS_TRUST_LIKELY, /* An entry, unless the code before it turns out to span it. */
     TS_TRUST_SURE,
+    TS_TRUST_KINDS,
 };
 
 struct ts_entry_hint {

@@ -61,18 +61,23 @@ static struct ts_range around(struct ts_range range, uint64_t radius)
                              range.end + radius < radius ? UINT64_MAX : range.end + radius};
 }
 
+void ts_index_far_jumps(struct ts_code *code, struct ts_range within)
+{
+    struct ts_extents *extents = code->extents;
+    if (extents->has_far_jumps)
+        return;
+    extents->has_far_jumps = true;
+    ts_scan_branches(code->image, within,
+                     (struct ts_branch_search){.found = note_far_jump, .context = code});
+    if (!ts_sort(extents->far_jumps.items, extents->far_jumps.count, sizeof(struct ts_far_jump),
+                 code->scratch))
+        extents->far_jumps.count = 0;
+}
+
 uint64_t ts_jump_from_anywhere(struct ts_code *code, const struct ts_jump_query *query)
 {
     struct ts_extents *extents = code->extents;
-    if (!extents->has_far_jumps) {
-        extents->has_far_jumps = true;
-        ts_scan_branches(code->image,
-                         around(query->into, extents->thorough ? UINT64_MAX : MAX_JUMP_SEARCH),
-                         (struct ts_branch_search){.found = note_far_jump, .context = code});
-        if (!ts_sort(extents->far_jumps.items, extents->far_jumps.count, sizeof(struct ts_far_jump),
-                     code->scratch))
-            extents->far_jumps.count = 0;
-    }
+    ts_index_far_jumps(code, around(query->into, extents->thorough ? UINT64_MAX : MAX_JUMP_SEARCH));
     struct jump_search search = {code->image, query, 0};
     const struct ts_far_jump *jumps = extents->far_jumps.items;
     for (size_t i =

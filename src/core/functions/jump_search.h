@@ -13,3 +13,6 @@ struct ts_jump_query {
 uint64_t ts_jump_from(struct ts_code *code, const struct ts_jump_query *query,
                       struct ts_range within);
 uint64_t ts_jump_from_anywhere(struct ts_code *code, const struct ts_jump_query *query);
+
+/* Makes the index that ts_jump_from_anywhere uses, unless there is one. */
+void ts_index_far_jumps(struct ts_code *code, struct ts_range within);

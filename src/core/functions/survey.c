@@ -21,6 +21,8 @@ struct surveyor {
     uint32_t reference;    /* The first one that is not from before the current step. */
     uint64_t far_transfer; /* The jalr of the latest auipc and jalr. */
     bool reads_pc;         /* By a call, so that what is made of it shows only in references. */
+    bool entered_another;  /* Its start was found only afterwards, so a second walk will stop there.
+                            */
     bool failed;
 };
 
@@ -74,8 +76,10 @@ static uint64_t add_part_of(struct surveyor *surveyor, const struct ts_step *ste
     }
     /* The walk follows a tail call of a function that it does not know. */
     const struct ts_step *entry = ts_walk_step_at(&surveyor->walk, owner.entry.address);
-    if (entry && !entry->depth && owner.certain)
+    if (entry && !entry->depth && owner.certain) {
+        surveyor->entered_another |= ts_function_starts_at(surveyor->code, entry->address);
         return owner.part.end;
+    }
     add_part(surveyor, own, TS_PART_SHARED_TAIL);
     return own.end;
 }
@@ -320,8 +324,8 @@ static void find_callees(struct surveyor *surveyor)
             surveyor->failed |= !ts_survey_add_callee(code, surveyor->out, slot->address);
 }
 
-bool ts_survey_function(struct ts_code *code, const struct ts_function *function,
-                        struct ts_survey *out)
+static bool survey_once(struct ts_code *code, const struct ts_function *function,
+                        struct ts_survey *out, bool *entered_another)
 {
     const struct ts_abi *abi = code->image->abi;
     struct surveyor surveyor = {.code = code, .function = function, .out = out};
@@ -346,5 +350,17 @@ bool ts_survey_function(struct ts_code *code, const struct ts_function *function
         block(&surveyor, function->entry.address, TS_BLOCKER_UNKNOWN, 0);
     find_parts(&surveyor);
     find_callees(&surveyor);
+    *entered_another = surveyor.entered_another;
     return !surveyor.failed;
+}
+
+bool ts_survey_function(struct ts_code *code, const struct ts_function *function,
+                        struct ts_survey *out)
+{
+    size_t mark = code->scratch->used;
+    bool entered_another = false, is_whole = survey_once(code, function, out, &entered_another);
+    if (!entered_another)
+        return is_whole;
+    code->scratch->used = mark;
+    return survey_once(code, function, out, &entered_another);
 }
