@@ -66,12 +66,6 @@ static const struct call *find_call(long number)
     return NULL;
 }
 
-bool ts_restart_continues(long system_call)
-{
-    const struct call *call = find_call(system_call);
-    return call && call->shape != PLAIN;
-}
-
 static bool is_harmless(const struct ts_event *event, bool ours)
 {
     if (ours || event->kind != TS_EVENT_SIGNAL)
@@ -92,6 +86,17 @@ static bool ends_a_write(const struct ts_event *event)
 static bool fetch(pid_t tid, uint64_t address, void *out, size_t size)
 {
     return ts_remote_read(tid, address, out, size) == size;
+}
+
+bool ts_restart_times_out_soon(pid_t tid, const struct ts_task_wait *wait)
+{
+    const struct call *call = find_call((long)wait->system_call);
+    long time[2]; /* The kernel's struct timespec. */
+    if (call && call->shape == MILLISECONDS)
+        return (unsigned)wait->arguments[call->argument] <= 1000;
+    return call && call->shape == TIMESPEC &&
+           fetch(tid, wait->arguments[call->argument], time, sizeof time) &&
+           time[0] + (time[1] > 0) <= 1;
 }
 
 static void shorten_timeout(pid_t tid, const struct call *call, int64_t elapsed_us,

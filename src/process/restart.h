@@ -34,8 +34,9 @@ struct ts_restart {
 /* As ts_tracee_pass, for every event of the thread. If `ours`, the event's signal is dropped. */
 void ts_restart_pass(struct ts_restart *restart, const struct ts_event *event, bool ours);
 
-/* Whether ts_restart_pass can make this call go on with the time or the bytes that are left. */
-bool ts_restart_continues(long system_call);
+/* Whether this call times out within a second, and ts_restart_pass can make it go on with the time
+ * that is left. */
+bool ts_restart_times_out_soon(pid_t tid, const struct ts_task_wait *wait);
 
 /* Whether an untraced thread would have slept through the event. */
 bool ts_restart_is_harmless(const struct ts_event *event);

@@ -218,9 +218,8 @@ static void stop_sampling(struct session *session)
 
 static void release_program(struct session *session)
 {
-    enum { PATIENCE_SECONDS = 2 };
-    uint64_t deadline = ts_now() + PATIENCE_SECONDS * TS_NS_PER_SECOND;
-    while (!ts_tracees_settled(session->recorder) && ts_now() < deadline) {
+    uint64_t unhurried = ts_now() + TS_NS_PER_SECOND, deadline = unhurried + 2 * TS_NS_PER_SECOND;
+    while (!ts_tracees_settled(session->recorder, ts_now() > unhurried) && ts_now() < deadline) {
         session->next_round = ts_now() + SHORTEST_REST;
         turn(session);
     }

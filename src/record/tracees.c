@@ -361,7 +361,7 @@ void ts_tracees_end(struct ts_recorder *recorder)
 }
 
 /* A thread that is asleep is left alone: our exit detaches it without waking it. */
-bool ts_tracees_settled(struct ts_recorder *recorder)
+bool ts_tracees_settled(struct ts_recorder *recorder, bool hurry)
 {
     release_children(recorder);
     bool settled = !recorder->tracees->delayed->len;
@@ -373,7 +373,7 @@ bool ts_tracees_settled(struct ts_recorder *recorder)
             settled &= thread->link.prev || sampler->hooks->has_withdrawn(sampler, thread->process);
         if (!ts_thread_is_traced(thread))
             continue;
-        if (ts_restart_busy(&thread->tracee.restart))
+        if (hurry && ts_restart_busy(&thread->tracee.restart))
             ts_tracee_interrupt(thread->tid);
         settled &= thread->tracee.state == TS_TRACED && !ts_restart_busy(&thread->tracee.restart) &&
                    !stop_is_coming(thread);

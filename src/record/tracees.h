@@ -32,5 +32,6 @@ uint64_t ts_tracees_tick(struct ts_recorder *recorder);
 /* Once the recorder is `ending`: has the sources withdraw from every process. */
 void ts_tracees_end(struct ts_recorder *recorder);
 
-/* Whether we could now exit and leave no trace. If not, it hurries the threads along. */
-bool ts_tracees_settled(struct ts_recorder *recorder);
+/* Whether we could now exit and leave no trace. A call that we have restarted keeps its timeout
+ * only if we see it return; with `hurry`, we do not wait for that. */
+bool ts_tracees_settled(struct ts_recorder *recorder, bool hurry);

@@ -23,6 +23,14 @@ struct {
     __type(value, __u64);
 } hits SEC(".maps");
 
+/* All the frames of a program have 512 bytes between them, so this is not kept in one. */
+struct {
+    __uint(type, BPF_MAP_TYPE_PERCPU_ARRAY);
+    __uint(max_entries, TS_BPF_CAUSES);
+    __type(key, __u32);
+    __type(value, struct plan);
+} plans SEC(".maps");
+
 /* Whom we follow. */
 
 /* A struct pid's number in the recorder's PID namespace, or 0 if it has none there. */
@@ -243,12 +251,13 @@ static __always_inline bool has_user_stack(__u64 sp)
 /* Sends all of a sample but its kernel frames and its end. False if it is to have neither. */
 __noinline int begin_sample(struct ts_bpf_moment *moment)
 {
-    struct plan plan = {0};
+    struct plan *plan = moment ? bpf_map_lookup_elem(&plans, &(__u32){moment->head.cause}) : NULL;
+    if (!plan)
+        return false;
+    *plan = (struct plan){0};
     struct ts_bpf_begin *begin = bpf_ringbuf_reserve(&ring, sizeof *begin, 0);
-    if (!begin || !moment) {
-        if (begin)
-            bpf_ringbuf_discard(begin, BPF_RB_NO_WAKEUP);
-        else if (moment && moment->head.cause != TS_BPF_SWITCH)
+    if (!begin) {
+        if (moment->head.cause != TS_BPF_SWITCH)
             __sync_fetch_and_add(&shared.unreported[moment->event % TS_BPF_EVENTS], 1);
         return false;
     }
@@ -257,12 +266,12 @@ __noinline int begin_sample(struct ts_bpf_moment *moment)
     begin->vector_bytes =
         settings.fields[TS_TASK_VECTOR_BYTES] == ~0U ? 0 : (__u32)own_field(TS_TASK_VECTOR_BYTES);
     if (has_user_stack(stack_pointer(begin->registers)))
-        choose_ranges(&plan, (const struct registers *)begin->registers);
+        choose_ranges(plan, (const struct registers *)begin->registers);
     else
-        plan.flags = TS_BPF_NO_USER_STACK;
-    limit_plan(&plan);
-    moment->flags |= plan.flags;
-    moment->depth = plan.size;
+        plan->flags = TS_BPF_NO_USER_STACK;
+    limit_plan(plan);
+    moment->flags |= plan->flags;
+    moment->depth = plan->size;
     bool copies = wants_copy(moment);
     moment->head.kind = copies ? TS_BPF_BEGIN : TS_BPF_NO_COPY;
     begin->moment = *moment;
@@ -272,7 +281,7 @@ __noinline int begin_sample(struct ts_bpf_moment *moment)
     }
     bpf_ringbuf_submit(begin, BPF_RB_NO_WAKEUP);
     for (unsigned i = 0; i < TS_BPF_RANGES; i++)
-        copy_range(&moment->head, plan.ranges[i].start, plan.ranges[i].end);
+        copy_range(&moment->head, plan->ranges[i].start, plan->ranges[i].end);
     return true;
 }
 

@@ -211,7 +211,8 @@ static guint hash_of(const struct ts_sample *sample)
     return g_bytes_hash(bytes) ^ (guint)sample->stack.address;
 }
 
-/* We know when the wait began, so even a call with a timeout can be made to go on unharmed. */
+/* We know when the wait began, so even a call with a timeout can go on unharmed, if it is sure to
+ * return while we are there. */
 static void stop_for_registers(struct ts_thread *thread)
 {
     struct waits_thread *state = state_of(thread);
@@ -221,7 +222,7 @@ static void stop_for_registers(struct ts_thread *thread)
         ts_tracees_exemption(thread->process) || !ts_task_wait(thread->tid, &wait))
         return;
     bool unharmed = ts_wait_survives_stop(thread->tid, &wait) ||
-                    (!state->found_waiting && ts_restart_continues(wait.system_call));
+                    (!state->found_waiting && ts_restart_times_out_soon(thread->tid, &wait));
     if (!unharmed || !ts_tracees_seize(thread, NULL))
         return;
     ts_tracees_note_wait(thread, state->began);
