@@ -31,13 +31,8 @@ static void note_plan(struct setup *setup, const GError *bpf_refusal)
     if (recorder->plan.first == TS_SOURCE_TIMERS && setup->perf_refusal)
         ts_recorder_note(recorder, "Timers were used, and show no kernel frames, because %s.",
                          setup->perf_refusal);
-    if (recorder->plan.first != TS_SOURCE_COPIES)
-        return;
-    if (!recorder->plan.kernel)
-        ts_recorder_note(recorder, "Run as root for BPF, which also samples the shortest threads "
-                                   "and shows the kernel's frames.");
-    else if (bpf_refusal)
-        ts_recorder_note(recorder, "Stack copies were used because %s.", bpf_refusal->message);
+    if (recorder->plan.first == TS_SOURCE_COPIES && recorder->options->capture == TS_CAPTURE_AUTO)
+        recorder->why_not_bpf = g_strdup(bpf_refusal->message);
 }
 
 static bool make_plan(struct setup *setup, GError **error)

@@ -25,6 +25,7 @@ void ts_recorder_deinit(struct ts_recorder *recorder)
     ts_cpus_deinit(&recorder->cpus);
     g_hash_table_unref(recorder->threads);
     g_hash_table_unref(recorder->processes);
+    g_free(recorder->why_not_bpf);
     g_ptr_array_unref(recorder->notes);
     g_string_free(recorder->unsampled_threads, true);
 }
@@ -99,6 +100,11 @@ void ts_recorder_describe(struct ts_recorder *recorder, struct ts_profile *profi
         struct ts_sampler *sampler = recorder->sources[i];
         if (sampler && sampler->source.type->describe)
             sampler->source.type->describe(&sampler->source, profile);
+    }
+    if (recorder->why_not_bpf) {
+        g_autofree char *text =
+            g_strdup_printf("%s (%s)", profile->run.capture, recorder->why_not_bpf);
+        profile->run.capture = ts_profile_string(profile, text);
     }
     for (guint i = 0; i < recorder->notes->len; i++)
         ts_profile_note(profile, "%s", (const char *)recorder->notes->pdata[i]);

@@ -74,7 +74,8 @@ struct ts_recorder {
 
     size_t latest_snapshot; /* Its size. */
     uint64_t cpu_accounted; /* The CPU time that is in the profiles, with a stack or without. */
-    GPtrArray *notes;       /* For the summary. */
+    char *why_not_bpf;
+    GPtrArray *notes; /* For the summary. */
     GString *unsampled_threads;
     unsigned unsampled_count;
 };

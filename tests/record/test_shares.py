@@ -28,7 +28,7 @@ class CpuTime(RecordCase):
         for how in ("threads", "processes"):
             with self.subTest(how=how):
                 result = self.record("-F", 4999, self.halves, how, 1000, 0.00015)
-                self.assertIn("BPF", result.stderr)
+                self.assertIn("Capture: BPF", result.stderr)
                 self.assert_halves(result.stdout, 5)
 
     def test_bpf_has_time_in_the_kernel_whole_under_a_deep_stack(self) -> None:

@@ -102,7 +102,7 @@ class Stacks(RecordCase):
         self.assertGreater(in_kernel, 120)
 
     def test_an_unprivileged_user_with_little_lockable_memory_gets_stops_and_is_told_of_bpf(self) -> None:
-        self.assertIn("root for BPF", self.record_as_nobody(self.subject, "deep", 0.3, lockable=65536).stderr)
+        self.assertIn("BPF needs root", self.record_as_nobody(self.subject, "deep", 0.3, lockable=65536).stderr)
         self.assert_mostly("main", "deep", "burn", share=0.7)
 
     def test_wall_samples_a_sleeper_without_waking_it(self) -> None:

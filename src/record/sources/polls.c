@@ -21,16 +21,16 @@ static void poll_thread(struct ts_thread *thread)
     if (!ts_task_schedule(thread->tid, &schedule))
         return;
     uint64_t now = ts_now();
-    if (state->known)
+    if (state->known && thread->phase == TS_ON_CPU)
         ts_waits_add_runnable(thread, ts_excess(schedule.runnable_ns, state->schedule.runnable_ns),
                               now);
     bool has_run = !state->known || schedule.runs != state->schedule.runs;
     *state = (struct polls_thread){true, schedule};
     bool asleep = ts_thread_stat(thread->tid, &stat) && strchr("SDT", stat.state);
-    if (has_run || !asleep)
+    if (has_run)
         ts_thread_switch(thread, TS_ON_CPU, now);
-    if (asleep)
-        ts_thread_switch(thread, TS_ASLEEP, now);
+    if (asleep || thread->phase == TS_ASLEEP)
+        ts_thread_switch(thread, asleep ? TS_ASLEEP : TS_READY, now);
     if (ts_waits_lacks_stack(thread)) {
         ts_timers_read_mappings(thread);
         ts_waits_look(thread, schedule.runs);

@@ -29,7 +29,8 @@ struct waits_thread {
     uint64_t began;      /* When it left its CPU. */
     uint64_t settled;    /* Its time until then is in the profile. */
     uint64_t credit;     /* Towards the next period. It starts at random, so rounding is fair. */
-    bool known, is_pending, found_waiting;
+    bool known, is_pending, preempted;
+    bool found_waiting; /* It was asleep before we came, so `began` is too late. */
     struct ts_context *stack, *running;
     struct ts_stand_ins stand_ins;
 
@@ -71,7 +72,7 @@ static void make_pending(struct ts_thread *thread)
 /* Amounts. */
 
 /* Time off the CPU is sampled as time on it is, once in each period. So of many short waits only a
- * few are unwound. `length` is that of the whole wait. */
+ * few are unwound. `length` is that of the whole wait, or 0 if the thread was preempted. */
 static void add(struct ts_thread *thread, struct ts_context *stack, enum ts_phase phase,
                 uint64_t duration, uint64_t length, uint64_t end)
 {
@@ -84,12 +85,11 @@ static void add(struct ts_thread *thread, struct ts_context *stack, enum ts_phas
     state->credit = (state->credit + duration) % period;
     if (!share.amount)
         return;
-    if (phase == TS_READY && !ts_context_is_usable(stack))
+    if (!length && !ts_context_is_usable(stack))
         stack = state->running;
-    if (length < LONGEST_UNSEEN || phase == TS_READY)
+    if (length < LONGEST_UNSEEN)
         ts_stand_ins_add(&state->stand_ins,
-                         phase == TS_READY ? 0 : g_bit_storage(length >> SHORTEST_CLASS_BITS),
-                         stack, share);
+                         length ? g_bit_storage(length >> SHORTEST_CLASS_BITS) : 0, stack, share);
     else
         ts_context_add(thread, stack, share);
 }
@@ -102,8 +102,8 @@ static void settle(struct ts_thread *thread, uint64_t until)
     if (state->phase == TS_READY)
         state->runnable_ns += duration;
     if (state->phase != TS_ON_CPU)
-        add(thread, state->stack, state->phase, duration, state->settled - state->began,
-            state->settled);
+        add(thread, state->stack, state->phase, duration,
+            state->preempted ? 0 : state->settled - state->began, state->settled);
 }
 
 /* Switch records tell when a sleeper runs again, but not when it was woken. The kernel's sum of the
@@ -179,6 +179,7 @@ static void switched(struct ts_sampler *sampler, struct ts_thread *thread)
     if (state->phase != TS_ASLEEP || thread->phase != TS_READY) {
         ts_context_set(&state->stack, NULL);
         state->began = time;
+        state->preempted = thread->phase == TS_READY;
         state->found_waiting &= is_first;
     }
     state->phase = thread->phase;
@@ -334,7 +335,7 @@ void ts_waits_look(struct ts_thread *thread, uint64_t runs)
 
 void ts_waits_add_runnable(struct ts_thread *thread, uint64_t duration, uint64_t time)
 {
-    add(thread, NULL, TS_READY, duration, duration, time);
+    add(thread, NULL, TS_READY, duration, 0, time);
 }
 
 /* Returns whether the thread needs more in a later round. A copy that has lasted this long is

@@ -23,5 +23,5 @@ bool ts_waits_lacks_stack(struct ts_thread *thread);
 /* Looks at it. That counts only if it has still been given a CPU `runs` times afterwards. */
 void ts_waits_look(struct ts_thread *thread, uint64_t runs);
 
-/* It has waited this long for a CPU, in time that was taken to be running. */
+/* It has been preempted for this long, in time that was taken to be running. */
 void ts_waits_add_runnable(struct ts_thread *thread, uint64_t duration, uint64_t time);
