@@ -77,7 +77,7 @@ const wordsAt = (rank, id) => arcWords(sumOf(rank.arcs.filter((arc) => arc[rank.
 /** @type {(arc: Arc, ...parts: SVGElement[]) => SVGElement} */
 function arcGroup(arc, ...parts) {
   const { caller, callee, cost, calls, tailCalls, plain, tail, inlined, cycle } = arc;
-  const classes = ["arc", tail && !plain && "tail", inlined && "inlined", cycle && "cycle"];
+  const classes = ["arc", tail && !plain && !inlined && "tail", inlined && "inlined", cycle && "cycle"];
   const counts = [
     `cost ${grouped(cost)}`,
     calls !== null && `${grouped(calls)} calls`,

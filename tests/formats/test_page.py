@@ -351,7 +351,7 @@ class Page:
         self.browser.open(self.convert(self.folder / "profile", "whole.html", "--embed-source"), "tab=source")
         self.assertEqual(self.texts("#lines .hottest .text"), ["other words;"])
 
-    def test_stripped_code_has_instructions_with_costs_and_jumps(self):
+    def test_stripped_code_has_instructions_with_costs_and_jumps_and_each_process_its_own(self):
         program = self.compile("spin", "-nostdlib", "-static", SOURCE / "tests/formats/programs/spin.S")
         run("strip", program)
         truestack("trace", "-o", self.folder / "spin.html", program)
@@ -360,6 +360,9 @@ class Page:
         self.assertEqual(self.browser.each("#instructions tr:has(.text)", rows),
                          [["4,000", "dec"], ["4,000", "jne"], ["4", "ret"]])
         self.assertEqual(len(self.texts(".jump.back")), 1)
+        self.choose("#thread", "spin")
+        self.assertEqual(self.browser.each("#instructions tr:has(.text)", rows)[0], ["3,000", "dec"])
+        self.assertEqual(self.texts("#table tr[aria-selected] td")[3], "3")
 
     def test_every_figure_of_random_samples_is_the_text_reports(self):
         chance = random.Random(self.seed)
