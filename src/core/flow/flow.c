@@ -51,7 +51,7 @@ static void add_to_summary(const struct ts_flow *flow, const struct ts_flow_node
 static void judge(const struct ts_flow *flow, struct ts_walk *walk)
 {
     const struct ts_abi *abi = flow->machine.abi;
-    bool calls_unseen = false;
+    bool calls_unseen = false, goes_elsewhere = false;
     *walk = (struct ts_walk){.summary.kept = (TS_BIT(abi->register_count) - 1) & ~TS_BIT(abi->sp)};
     for (uint32_t i = 0; i < flow->nodes.count; i++) {
         const struct ts_flow_node *node = flow->nodes.items[i];
@@ -61,8 +61,10 @@ static void judge(const struct ts_flow *flow, struct ts_walk *walk)
         } else if (node->visit.leader) {
             add_to_summary(flow, node, walk);
             calls_unseen |= node->visit.unseen;
+            goes_elsewhere |= node->visit.goes_elsewhere;
         }
     }
+    walk->contradicted |= goes_elsewhere && !walk->confirmed;
     walk->assumes_pops |= calls_unseen && (!walk->confirmed || walk->contradicted);
     if (!walk->summary.returns)
         walk->summary.kept = abi->preserved;

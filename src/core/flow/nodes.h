@@ -31,6 +31,8 @@ struct ts_flow_node {
         uint32_t return_call; /* At a return that contradicts: likewise. */
         int32_t sp_after;     /* At a return: relative to the CFA. */
         bool unseen;          /* A call through a pointer or a stub. */
+        bool goes_elsewhere;  /* A return, with no frame, to where a scratch register said on entry.
+                               */
         bool queued, confirms, contradicts, doubtful;
     } visit;
 };
@@ -72,6 +74,8 @@ struct ts_flow {
     struct ts_machine machine;
     TS_LIST(struct ts_flow_node *) nodes; /* Those with a leader were reached. */
     uint32_t overwriting_call; /* The number of a call that overwrites this frame, or 0. */
+    uint64_t
+        returns_through; /* Scratch registers that it returns by after calls, which so keep them. */
     bool over_limit, failed;
     bool convention_in_doubt; /* Something suggests that a call broke the convention. */
 

@@ -40,7 +40,8 @@ static void review(struct ts_flow *flow)
             continue;
         flow->convention_in_doubt |=
             !node->instruction || node->visit.contradicts || node->visit.doubtful;
-        if (node->visit.contradicts && flow->calls >= TS_CALLS_SEARCHED)
+        if (node->visit.contradicts && flow->calls >= TS_CALLS_SEARCHED &&
+            (flow->outward || flow->calls == TS_CALLS_SUMMARISED))
             explain_contradiction(flow, node);
         flow->must_restart |= node->guesses_cases && overran(flow, node);
         /* A literal pool that was found only after the call before it had been passed. */

@@ -265,6 +265,7 @@ static bool call(struct ts_flow *flow, struct ts_flow_node *node, struct ts_stat
             return true;
     }
     set_destination(node, TS_STEP_CALL, callee);
+    summary.kept |= flow->returns_through;
     node->visit.kept = summary.kept &= ~link_registers(node->instruction);
     if (machine->abi->callee_may_pop && !(routine && routine->saw_return)) {
         check_alignment(flow, node, state);
@@ -299,6 +300,38 @@ static void note_slot(struct ts_flow *flow, struct ts_value destination, bool *h
                                   .size = flow->machine.abi->word_size,
                                   .kind = TS_REFERENCE_SLOT,
                                   .pc_relative = flow->code->image->position_independent};
+}
+
+/* Assembly keeps its return address in a scratch register across calls of its own helpers, which
+ * may be through pointers or in other files. No result comes back in such a register, so they kept
+ * it. The copy may also have been made before a jump here:
+ *
+ *     f:  mov x15, x30;  b g          g:  blr x4;  ret x15
+ */
+static void infer_scratch_link(struct ts_flow *flow, const struct ts_flow_node *node,
+                               const struct ts_state *state, struct ts_value destination)
+{
+    enum { RESULT_REGISTERS = 4 };
+    struct ts_machine *machine = &flow->machine;
+    const struct ts_abi *abi = machine->abi;
+    if (flow->outward || ts_call_pushes_return(abi) || destination.offset ||
+        !ts_same(ts_state_sp(machine, state), ts_initial(abi->sp)) ||
+        ts_state_holds_return_address(machine, state, UINT64_MAX))
+        return;
+    bool was_clobbered = ts_left_by_call(destination);
+    unsigned reg = was_clobbered ? destination.term % TS_BIT(TS_REGISTER_BITS)
+                                 : destination.term - TS_TERM_REGISTER;
+    if (reg >= abi->register_count || reg == abi->link || abi->preserved & TS_BIT(reg) ||
+        reg - abi->system_calls.result_register < RESULT_REGISTERS)
+        return;
+    if (was_clobbered) {
+        flow->must_restart |= !(flow->returns_through & TS_BIT(reg));
+        flow->returns_through |= TS_BIT(reg);
+    } else if (node->instruction->transfer == TS_TRANSFER_RETURN &&
+               ts_same(machine->return_address, ts_initial(abi->link))) {
+        machine->return_address = destination;
+        flow->must_restart = true;
+    }
 }
 
 static bool is_return_address(struct ts_flow *flow, struct ts_value destination)
@@ -358,7 +391,11 @@ static void judge_return(struct ts_flow *flow, struct ts_flow_node *node,
     node->visit.sp_after = (int32_t)surplus;
     node->visit.confirms =
         to_caller && (!surplus || by_second_link || (surplus > 0 && ts_abi_pushed_by_call(abi)));
-    node->visit.contradicts = !node->visit.confirms;
+    /* A helper with several ways on, beside its plain return: `cbz w0, 1f; ret; 1: ret x14`. */
+    node->visit.goes_elsewhere = !node->visit.confirms && ts_has_link_register(abi) && !surplus &&
+                                 ts_is_initial(destination) &&
+                                 ts_same(state->registers[abi->link], machine->return_address);
+    node->visit.contradicts = !node->visit.confirms && !node->visit.goes_elsewhere;
     node->visit.return_call = state->facts.last_call;
 }
 
@@ -513,8 +550,10 @@ bool ts_flow_transfer(struct ts_flow *flow, struct ts_flow_node *node, struct ts
         break;
     }
     bool is_call = ts_is_call(instruction) || has_just_linked(flow, node, state), has_slot;
-    if (!is_call)
+    if (!is_call) {
         note_throw(flow, state);
+        infer_scratch_link(flow, node, state, destination);
+    }
     if (is_return_address(flow, destination) &&
         (!is_call || ts_same(ts_state_sp(machine, state), ts_initial(machine->abi->sp)))) {
         judge_return(flow, node, state, destination);
