@@ -339,7 +339,7 @@ static struct ts_binary *open_live(struct ts_mapped_file *file, GError **error)
     struct ts_binary_options options = {.sysroot = file->owner->sysroot ?: file->root,
                                         .offline = file->owner->offline};
     g_autoptr(GBytes) bytes = live_bytes(file, error);
-    struct ts_zip_member member;
+    struct ts_zip_member member = {0};
     if (!bytes)
         return NULL;
     file->is_foreign = look_inside(file, bytes, &member);
@@ -368,7 +368,7 @@ static struct ts_binary *open_recorded(struct ts_mapped_file *file, GError **err
         return binary;
     g_autofree char *rooted = g_strconcat(options.sysroot ?: "", file->path, NULL);
     g_autoptr(GBytes) bytes = ts_map_file(rooted, NULL) ?: ts_map_file(file->path, NULL);
-    struct ts_zip_member member;
+    struct ts_zip_member member = {0};
     file->is_foreign = bytes && look_inside(file, bytes, &member) && !id;
     return file->member_path ? ts_binary_find(file->member_path, id, file->abi, &options, NULL)
                              : NULL;
