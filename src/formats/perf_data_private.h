@@ -116,7 +116,7 @@ void ts_perf_end_samples(struct ts_perf_reader *reader);
  * that were read from the pipe already. */
 void ts_perf_add_file(struct ts_perf_reader *reader, GBytes *file, struct ts_reader records);
 void ts_perf_add_pipe(struct ts_perf_reader *reader, struct ts_reader head, int descriptor);
-void ts_perf_input_destroy(void *input);
+void ts_perf_input_destroy(void *data);
 
 /* Reads and uses some more records. False once all have been used. */
 bool ts_perf_read_more(struct ts_perf_reader *reader);

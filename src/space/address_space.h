@@ -58,10 +58,11 @@ void ts_address_space_forget(struct ts_address_space *space);
 void ts_address_space_enter(struct ts_address_space *space, const struct ts_walk_target *target);
 
 const struct ts_mapped_module *ts_address_space_module(struct ts_address_space *space,
-                                                       uint32_t mapping);
+                                                       uint32_t index);
 /* NULL if no mapping holds it. */
 const struct ts_mapped_module *ts_address_space_find(struct ts_address_space *space,
                                                      uint64_t address);
 
 /* Reads memory that seldom changes, such as code or a GOT. It fits `read` in ts_program_view. */
-size_t ts_address_space_read(void *space, uint64_t address, void *out, size_t size, bool *is_late);
+size_t ts_address_space_read(void *context, uint64_t address, void *out, size_t size,
+                             bool *is_late);
