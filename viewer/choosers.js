@@ -2,9 +2,23 @@
 import { profile } from "./data.js";
 import { byId, html, percent } from "./dom.js";
 import { change, onChange, view } from "./state.js";
-import { everyone, rankedGroups } from "./threads.js";
+import { briefArguments, everyone, rankedGroups } from "./threads.js";
 
-const LONGEST_COMMAND = 80;
+/** What Callgrind's events count. */
+const EVENT_WORDS = new Map([
+  ["Dr", "data reads"],
+  ["Dw", "data writes"],
+  ["I1mr", "L1 instruction misses"],
+  ["D1mr", "L1 read misses"],
+  ["D1mw", "L1 write misses"],
+  ["ILmr", "last-level instruction misses"],
+  ["DLmr", "last-level read misses"],
+  ["DLmw", "last-level write misses"],
+  ["Bc", "conditional branches"],
+  ["Bcm", "conditional branches mispredicted"],
+  ["Bi", "indirect branches"],
+  ["Bim", "indirect branches mispredicted"],
+]);
 
 const metricBox = /** @type {HTMLSelectElement} */ (byId("metric"));
 const threadBox = /** @type {HTMLSelectElement} */ (byId("thread"));
@@ -15,11 +29,7 @@ function listThreads() {
   threadBox.replaceChildren(html("option", { value: "" }, everyone.label));
   for (const { group, depth, total } of groups) {
     const { key, label, command } = group;
-    const brief =
-      command.length > LONGEST_COMMAND
-        ? `${command.slice(0, 30)}…${command.slice(30 - LONGEST_COMMAND)}`
-        : command;
-    const words = [label, percent(total, all), brief].filter(Boolean).join(" · ");
+    const words = [label, percent(total, all), briefArguments(group)].filter(Boolean).join(" · ");
     threadBox.append(html("option", { value: key, title: command }, "\u2003".repeat(depth) + words));
   }
   threadBox.hidden = !everyone.parts.length || Boolean(profile.comparison);
@@ -27,7 +37,13 @@ function listThreads() {
 
 export function startChoosers() {
   for (const { name, unit } of profile.metrics)
-    metricBox.append(html("option", { value: name }, [...new Set([name, unit])].filter(Boolean).join(" · ")));
+    metricBox.append(
+      html(
+        "option",
+        { value: name },
+        [...new Set([name, EVENT_WORDS.get(name) ?? unit])].filter(Boolean).join(" · "),
+      ),
+    );
   metricBox.hidden = profile.metrics.length < 2;
   metricBox.onchange = () => change({ metric: metricBox.value });
   threadBox.onchange = () => change({ thread: threadBox.value });

@@ -11,6 +11,8 @@ import { grouped } from "./dom.js";
  * @property {Group[]} parts
  */
 
+const KEPT_OF_ARGUMENTS = 50;
+
 /** @type {Map<string, Group>} */
 const groupsByKey = new Map();
 
@@ -68,6 +70,18 @@ function allThreads() {
 }
 
 export const everyone = allThreads();
+
+/** A process's arguments without their folders, and at most their start and end. @param {Group} group */
+export function briefArguments({ command }) {
+  const text = command
+    .split(" ")
+    .slice(1)
+    .map((word) => word.slice(word.lastIndexOf("/", word.length - 2) + 1))
+    .join(" ");
+  return text.length > 2 * KEPT_OF_ARGUMENTS
+    ? `${text.slice(0, KEPT_OF_ARGUMENTS)}…${text.slice(-KEPT_OF_ARGUMENTS)}`
+    : text;
+}
 
 /** @param {string} key */
 export const groupOf = (key) => groupsByKey.get(key) ?? everyone;

@@ -4,7 +4,7 @@ import { palette } from "./colours.js";
 import { amountsOf, profile } from "./data.js";
 import { byId, compact, freshPen, html } from "./dom.js";
 import { change, state, view } from "./state.js";
-import { everyone, rankedGroups } from "./threads.js";
+import { briefArguments, everyone, rankedGroups } from "./threads.js";
 
 /** @typedef {import("./threads.js").Group} Group */
 
@@ -66,10 +66,20 @@ export class Tracks {
   /** What the full height of a track stands for. @param {Group} group */
   scaleOf(group) {
     if (!this.isTime) return peakOf(this.activity(everyone).states) || 1;
-    return Math.max(
-      1,
-      Math.min(group.threads.length, Math.ceil(peakOf(this.activity(group).states) - PEAK_NOISE)),
-    );
+    const peak = peakOf(this.activity(group).states);
+    if (group === everyone && peak > 0 && peak < 1) return Math.ceil(20 * peak) / 20;
+    return Math.max(1, Math.min(group.threads.length, Math.ceil(peak - PEAK_NOISE)));
+  }
+
+  /** @param {Group} group */
+  describeScale(group) {
+    const scale = this.scaleOf(group);
+    if (!this.isTime) return group === everyone ? `up to ${compact(scale)} a second` : "";
+    return scale < 1
+      ? `up to ${Math.round(100 * scale)}% of a CPU`
+      : scale > 1
+        ? `up to ${scale} at once`
+        : "";
   }
 
   /** @type {(group: Group, height: number) => HTMLElement} */
@@ -101,11 +111,7 @@ export class Tracks {
     const isChosen = group === view.scope.group;
     const title = [group.label, group.command].filter(Boolean).join("\n");
     const name = html("button", { class: "label", title, "aria-pressed": isChosen }, group.label);
-    const scale = this.scaleOf(group);
-    const peak = !this.isTime
-      ? group === everyone && `peak ${compact(scale)}/s`
-      : scale > 1 && `up to ${scale} at once`;
-    name.append(html("span", { class: "faint" }, group.command || peak || ""));
+    name.append(html("span", { class: "faint" }, briefArguments(group) || this.describeScale(group)));
     name.onclick = () => change({ thread: state.thread === group.key ? "" : group.key });
     const isOpen = this.open.has(group);
     const twisty = html("button", {
