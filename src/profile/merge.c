@@ -100,6 +100,34 @@ static void add_stacks(struct ts_profile *into, const struct ts_profile *from,
     }
 }
 
+/* A recorder waits while its profile is copied, so this hashes nothing. */
+static void copy_stacks(struct ts_profile *copy, const struct ts_profile *from,
+                        const struct maps *maps)
+{
+    copy->nodes.items = g_renew(struct ts_node, copy->nodes.items, from->nodes.count);
+    copy->nodes.count = copy->nodes.capacity = from->nodes.count;
+    copy->lacks_branches = true;
+    for (uint32_t i = 0; i < from->nodes.count; i++) {
+        struct ts_node *node = &copy->nodes.items[i];
+        *node = from->nodes.items[i];
+        if (node->parent == TS_NONE)
+            ts_profile_thread(copy, node->location)->root = i;
+        else
+            node->location = maps->locations[node->location];
+    }
+    copy->slot_ns = from->slot_ns;
+    copy->log_count = from->log_count;
+    for (uint32_t m = 0; m < from->metrics.count; m++) {
+        const struct ts_metric *old = &from->metrics.items[m];
+        struct ts_metric *new = &copy->metrics.items[m];
+        new->weights.count = MIN(old->weights.count, from->nodes.count);
+        new->weights.items =
+            g_memdup2(old->weights.items, new->weights.count * sizeof *old->weights.items);
+        new->log.count = new->log.capacity = old->log.count;
+        new->log.items = g_memdup2(old->log.items, old->log.count * sizeof *old->log.items);
+    }
+}
+
 static void add_graph(struct ts_profile *into, const struct ts_profile *from,
                       const struct maps *maps)
 {
@@ -170,7 +198,7 @@ static void join_runs(struct ts_profile *into, const struct ts_run *other)
 }
 
 static void add_profile(struct ts_profile *into, const struct ts_profile *from,
-                        const uint32_t *metrics, uint64_t delay_ns)
+                        const uint32_t *metrics, uint64_t delay_ns, bool is_copy)
 {
     g_autofree uint32_t *modules = g_new(uint32_t, from->modules.count);
     g_autofree uint32_t *functions = g_new(uint32_t, from->functions.count);
@@ -180,7 +208,10 @@ static void add_profile(struct ts_profile *into, const struct ts_profile *from,
     struct maps maps = {modules, functions, frames, locations, metrics, threads};
     add_locations(into, from, &maps);
     add_threads(into, from, threads);
-    add_stacks(into, from, &maps, delay_ns);
+    if (is_copy)
+        copy_stacks(into, from, &maps);
+    else
+        add_stacks(into, from, &maps, delay_ns);
     add_graph(into, from, &maps);
     for (unsigned i = 0; i < from->notes->len; i++)
         ts_profile_note(into, "%s", (const char *)from->notes->pdata[i]);
@@ -201,7 +232,7 @@ struct ts_profile *ts_profile_copy(const struct ts_profile *profile)
     struct ts_run *run = &copy->run;
     *run = profile->run;
     const char **texts[] = {&run->command, &run->capture, &run->architecture,
-                            &run->unit,    &run->event, /* OLD FORM */
+
                             &run->partial, &run->trigger, &run->descriptions};
     for (size_t i = 0; i < G_N_ELEMENTS(texts); i++)
         *texts[i] = ts_profile_string(copy, *texts[i]);
@@ -209,7 +240,7 @@ struct ts_profile *ts_profile_copy(const struct ts_profile *profile)
     for (uint32_t i = 0; i < profile->metrics.count; i++)
         metrics[i] = add_metric_like(copy, &profile->metrics.items[i]);
     copy->shown = profile->shown;
-    add_profile(copy, profile, metrics, 0);
+    add_profile(copy, profile, metrics, 0, true);
     return copy;
 }
 
@@ -264,7 +295,7 @@ bool ts_profile_merge(struct ts_profile *into, struct ts_profile *from, GError *
     uint64_t own = into->run.start_ns, other = from->run.start_ns;
     if (other && other < own && into->slot_ns)
         delay_log(into, own - other);
-    add_profile(into, from, metrics, own && own < other ? other - own : 0);
+    add_profile(into, from, metrics, own && own < other ? other - own : 0, false);
     join_runs(into, &from->run);
     return true;
 }

@@ -215,7 +215,7 @@ static void name_locations(struct namer *namer,
 
 void ts_profile_name(struct ts_profile *profile, const char *sysroot)
 {
-    ts_profile_adopt_old_forms(profile);
+
     name_locations(&(struct namer){.profile = profile, .sysroot = sysroot}, is_raw);
     for (uint32_t i = 0; i < profile->modules.count; i++)
         profile->modules.items[i].binary = NULL;

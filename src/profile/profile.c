@@ -33,19 +33,19 @@ enum { NODE_BUDGET = 2000 * 1000 };
 
 static const char cut_prefix[] = "[cut: ";
 
-struct ts_profile *ts_profile_create_old(const char *unit)
+struct ts_profile *ts_profile_create(void)
 {
     struct ts_profile *profile = g_new0(struct ts_profile, 1);
     profile->strings = g_string_chunk_new(1 << 16);
     profile->notes = g_ptr_array_new();
     profile->threads = g_array_new(FALSE, FALSE, sizeof(struct ts_profile_thread));
     struct ts_run *run = &profile->run;
-    run->command = run->event = run->capture = run->architecture = ts_profile_string(profile, "");
-    run->partial = run->trigger = run->descriptions = run->unit = run->command;
+    run->command = run->capture = run->architecture = ts_profile_string(profile, "");
+    run->partial = run->trigger = run->descriptions = run->command;
     profile->node_budget = NODE_BUDGET;
     ts_profile_metric(profile, TS_SAMPLES, NULL, 0); /* For ts_shown_metric. */
     profile->metrics.count = 0;
-    run->unit = ts_profile_string(profile, unit);
+
     return profile;
 }
 
@@ -223,8 +223,21 @@ static uint32_t add_node(struct ts_profile *profile, uint32_t parent, uint32_t l
     return profile->nodes.count++;
 }
 
+static void index_branches(struct ts_profile *profile)
+{
+    for (uint32_t i = 0; i < profile->nodes.count; i++) {
+        struct ts_child_link branch = {profile->nodes.items[i].parent,
+                                       profile->nodes.items[i].location, i};
+        if (branch.parent != TS_NONE && branch.parent + 1 != i)
+            ts_intern(&profile->branches, &branch, location);
+    }
+    profile->lacks_branches = false;
+}
+
 uint32_t ts_profile_other_child(struct ts_profile *profile, uint32_t parent, uint32_t location)
 {
+    if (profile->lacks_branches)
+        index_branches(profile);
     uint32_t fresh = profile->nodes.count;
     if (parent + 1 != fresh) {
         uint32_t index = ts_intern(&profile->branches,
@@ -430,41 +443,4 @@ bool *ts_stack_ends(const struct ts_profile *profile, const struct ts_metric *on
              (!only || metric == only) && i < MIN(metric->weights.count, profile->nodes.count); i++)
             is_end[i] |= metric->weights.items[i] != 0;
     return is_end;
-}
-
-/* OLD FORMS */
-
-static struct ts_metric *old_metric(struct ts_profile *profile)
-{
-    if (!profile->metrics.count)
-        ts_profile_metric(
-            profile, g_str_equal(profile->run.unit, "instructions") ? "Ir" : TS_SAMPLES, NULL, 0);
-    return profile->metrics.items;
-}
-
-void ts_profile_add_weight(struct ts_profile *profile, uint32_t node, uint64_t weight)
-{
-    ts_column_add(&old_metric(profile)->weights, node, weight);
-}
-
-void ts_profile_add_cost(struct ts_profile *profile, uint32_t location, uint64_t self)
-{
-    ts_column_add(&old_metric(profile)->costs, ts_profile_cost(profile, TS_NONE, location), self);
-}
-
-void ts_profile_add_arc(struct ts_profile *profile, uint32_t site, uint32_t target, bool is_tail,
-                        uint64_t calls, uint64_t inclusive)
-{
-    ts_column_add(&old_metric(profile)->arcs,
-                  ts_profile_arc(profile, (struct ts_arc){TS_NONE, site, target, is_tail, calls}),
-                  inclusive);
-}
-
-void ts_profile_adopt_old_forms(struct ts_profile *profile)
-{
-    struct ts_metric *metric = old_metric(profile);
-    if (g_str_equal(metric->name, TS_SAMPLES) && *profile->run.event) {
-        metric->name = profile->run.event;
-        metric->period = profile->run.period_ns;
-    }
 }

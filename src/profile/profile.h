@@ -141,7 +141,6 @@ struct ts_remedy {
 /* What is known of the run. Set strings through ts_profile_string. Zero is "not known". */
 struct ts_run {
     const char *command;
-    const char *unit, *event;   /* OLD FORM */
     const char *capture;        /* A few words, such as "stack copies, and stops for 2 threads". */
     const char *architecture;   /* A ts_abi's name. */
     const char *partial;        /* A sentence on why some of the run is missing. */
@@ -150,7 +149,6 @@ struct ts_run {
     uint64_t pid, thread, part; /* Callgrind's lines of these names. */
     uint64_t repeats_counted;   /* Not 0 if a `rep` instruction counts once for each iteration. */
     uint64_t bare_names;        /* Not 0 if overloads share a name, as in format version 1. */
-    uint64_t period_ns;         /* OLD FORM */
     uint64_t start_ns;          /* Since 1970. */
     uint64_t duration_ns;
     uint64_t lost_samples;
@@ -174,6 +172,7 @@ struct ts_profile {
     TS_LIST(struct ts_node) nodes;
     /* Most nodes are added right after their parent, and are found there. This finds the rest. */
     TS_INTERNED(struct ts_child_link) branches;
+    bool lacks_branches; /* A copy has none until a node is added. */
 
     TS_INTERNED(struct ts_cost) costs;
     TS_INTERNED(struct ts_arc) arcs;
@@ -184,7 +183,8 @@ struct ts_profile {
 
     uint64_t slot_ns;              /* Of the time log. 0 while there is none. */
     uint32_t log_count, log_limit; /* Private to time_log.c. */
-    /* See budget.h. A producer may change the budget. */
+
+    /* See budget.h. A producer may change the first. */
     uint32_t node_budget;
     uint32_t kept_frames; /* At each end of a stack, at the latest folding. */
     TS_INTERNED(struct ts_shared_thread) shared_threads;
@@ -199,8 +199,7 @@ struct ts_profile {
     for (struct ts_metric * (metric) = (profile)->metrics.items;                                   \
          (metric) < (profile)->metrics.items + (profile)->metrics.count; (metric)++)
 
-struct ts_profile *ts_profile_create_old(const char *unit);
-#define ts_profile_create(...) ts_profile_create_old("" __VA_ARGS__) /* OLD FORM with a unit */
+struct ts_profile *ts_profile_create(void);
 void ts_profile_destroy(struct ts_profile *profile);
 
 typedef struct ts_profile ts_profile;
@@ -350,15 +349,6 @@ void ts_profile_add_costs(struct ts_profile *profile, uint32_t thread, uint32_t 
 void ts_profile_add_calls(struct ts_profile *profile, struct ts_arc arc, const uint64_t *amounts);
 
 void ts_profile_add_jump(struct ts_profile *profile, struct ts_jump jump);
-
-/* OLD FORMS */
-void ts_profile_add_weight(struct ts_profile *profile, uint32_t node, uint64_t weight);
-void ts_profile_add_cost(struct ts_profile *profile, uint32_t location, uint64_t self);
-void ts_profile_add_arc(struct ts_profile *profile, uint32_t site, uint32_t target, bool is_tail,
-                        uint64_t calls, uint64_t inclusive);
-void ts_profile_adopt_old_forms(struct ts_profile *profile);
-
-/* END OF OLD FORMS */
 
 /* The innermost source frame of a named location. */
 static inline const struct ts_profile_frame *ts_location_frame(const struct ts_profile *profile,

@@ -5,7 +5,7 @@
 #include "profile/profile.h"
 
 /* Slots double in width whenever there would be more of them than this, or more entries. */
-enum { TS_MAX_LOG_SLOTS = 1 << 14, TS_MAX_LOG_ENTRIES = 1 << 21 };
+enum { TS_MAX_LOG_SLOTS = 1 << 14, TS_MAX_LOG_ENTRIES = 1 << 20 };
 #define TS_NARROWEST_SLOT_NS UINT64_C(1000000)
 
 #define TS_NO_TIME UINT64_MAX

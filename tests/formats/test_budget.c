@@ -110,7 +110,7 @@ TEST(the_time_log_stays_bounded_and_keeps_each_amount_in_its_slot)
             assert_true(ts_shown_metric(profile)->log.count <= TS_MAX_LOG_ENTRIES);
         }
     uint64_t slot = profile->slot_ns;
-    assert_true(slot * 500 < SECONDS * second);
+    assert_true(slot * 400 < SECONDS * second);
     ts_profile_keep_times(profile, 7 * slot, 300 * slot);
     assert_int_equal(ts_profile_total(profile), 293 * slot * THREADS);
 }

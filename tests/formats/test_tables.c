@@ -1,5 +1,6 @@
 /* The containers under a profile, against plain arrays and qsort. */
 #include "base/radix.h"
+#include "profile/merge.h"
 #include "profile/preorder.h"
 #include "support/unit.h"
 
@@ -34,9 +35,15 @@ TEST(a_context_is_added_once_whether_or_not_it_follows_its_parent)
     g_autoptr(GRand) chance = g_rand_new_with_seed(2);
     g_autoptr(ts_profile) profile = ts_profile_create();
     ts_profile_metric(profile, TS_SAMPLES, NULL, 0);
+    for (uint64_t address = 0; address < 3; address++)
+        ts_profile_location(profile, TS_NONE, address, TS_LOCATION_NATIVE);
     for (unsigned i = 0; i < COUNT; i++) {
         if (i % 1000 == 0)
             ts_profile_add_thread(profile, 1, i, NULL, NULL);
+        if (i % 700 == 699) {
+            g_autoptr(ts_profile) original = profile;
+            profile = ts_profile_copy(original);
+        }
         uint32_t count = profile->nodes.count, expected = 0;
         uint32_t parent = g_rand_boolean(chance) ? count - 1 : g_rand_int(chance) % count;
         uint32_t location = g_rand_int(chance) % 3;
