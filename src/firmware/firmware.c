@@ -1,6 +1,7 @@
 #include "firmware/firmware.h"
 
 #include "core/image/elf.h"
+#include "core/image/vectors.h"
 
 #include <elf.h>
 #include <string.h>
@@ -39,6 +40,7 @@ struct ts_firmware *ts_firmware_open(const char *path, const struct ts_binary_op
     ts_arenas_init(&firmware->arenas);
     ts_code_init(&firmware->code, &firmware->binary->image, &firmware->arenas.cache,
                  &firmware->arenas.scratch);
+    firmware->vector_table = ts_vector_table(&firmware->binary->image);
     firmware->module.code = &firmware->code;
     /* Firmware is small enough to find all its functions at once, which finds them best. */
     ts_search_whole_image(&firmware->code);

@@ -12,6 +12,8 @@ struct ts_firmware {
     struct ts_arenas arenas;
     struct ts_code code;
     struct ts_module module;
+    struct ts_range
+        vector_table;     /* Often in a section of code, at the address of a null pointer. */
     GArray *handler_rows; /* struct ts_handler_row */
 };
 

@@ -9,6 +9,8 @@
 
 #include <string.h>
 
+enum { LONGEST_STRAIGHT = 256 };
+
 struct handler_node {
     struct ts_place place;
     struct ts_tracked before;
@@ -89,6 +91,14 @@ static bool would_resume(const struct ts_abi *abi, const struct ts_tracked *stat
            ts_tracked_is_unchanged(state, abi->sp);
 }
 
+/* Moves `place` on past an instruction or a plain jump. False for any other transfer. */
+static bool go_straight(const struct ts_instruction *instruction, struct ts_place *place)
+{
+    bool jumps = instruction->transfer == TS_TRANSFER_JUMP && instruction->condition == TS_ALWAYS;
+    *place = jumps ? ts_destination(instruction) : ts_place_after(*place, instruction);
+    return jumps || !instruction->transfer;
+}
+
 /* A scheduler gives the sp of the next task's frame, which is laid out as the one just saved:
  *
  *     mv a0, sp;  call pick;  mv sp, a0;  lw t0, 0(sp);  csrw mepc, t0;  ...  mret
@@ -97,29 +107,43 @@ static bool would_resume(const struct ts_abi *abi, const struct ts_tracked *stat
 static void adopt_next_frame(const struct ts_image *image, struct ts_place place,
                              struct ts_expression old_sp, struct ts_tracked *state)
 {
-    enum { LONGEST_RESTORE = 256 };
     const struct ts_abi *abi = image->abi;
     struct ts_tracked next = *state;
     next.registers[abi->sp] = old_sp;
     ts_tracked_keep(&next, abi, TS_BIT(abi->sp));
     struct ts_tracked trial = next;
     struct ts_instruction instruction;
-    for (unsigned i = 0; i < LONGEST_RESTORE && ts_image_decode(image, place, &instruction); i++) {
-        bool jumps = instruction.transfer == TS_TRANSFER_JUMP && instruction.condition == TS_ALWAYS;
+    for (unsigned i = 0; i < LONGEST_STRAIGHT && ts_image_decode(image, place, &instruction); i++) {
         if (is_mret(abi, &instruction) && would_resume(abi, &trial))
             *state = next;
-        if (instruction.transfer && !jumps)
+        if (!go_straight(&instruction, &place))
             return;
         ts_tracked_run(&trial, image, &instruction);
-        place = jumps ? ts_destination(&instruction) : ts_place_after(place, &instruction);
     }
+}
+
+/* jal t0, __riscv_save_4 */
+static bool calls_save_routine(const struct ts_abi *abi, const struct ts_instruction *call)
+{
+    return ts_has_second_link(abi) && ts_registers_written(call) & TS_BIT(abi->second_link);
 }
 
 static void run_call(const struct ts_image *image, const struct ts_instruction *instruction,
                      struct ts_tracked *state)
 {
     const struct ts_abi *abi = image->abi;
+    struct ts_instruction inner;
     ts_tracked_run(state, image, instruction);
+    if (calls_save_routine(abi, instruction)) {
+        struct ts_place place = ts_destination(instruction);
+        if (!place.address && ts_expression_is_constant(&state->registers[TS_TEMP0]))
+            place.address = (uint32_t)state->registers[TS_TEMP0].offsets[0];
+        for (unsigned i = 0; i < LONGEST_STRAIGHT && ts_image_decode(image, place, &inner); i++) {
+            ts_tracked_run(state, image, &inner);
+            if (!go_straight(&inner, &place))
+                return;
+        }
+    }
     ts_tracked_keep(state, abi, abi->preserved | TS_BIT(abi->sp) | ts_system_registers(abi));
 }
 
@@ -239,6 +263,17 @@ static struct ts_handler_row *add_row(struct handler_search *search, uint64_t ad
     return row;
 }
 
+/* In a function that writes mepc, the general rules serve while that is only in its register, and
+ * in a shared epilogue. */
+static bool only_keeps_mepc(struct ts_code *code, const struct handler_node *node,
+                            const struct ts_handler_rule *rule)
+{
+    unsigned mepc = ts_trap_pc_register(code->image->abi);
+    const struct ts_routine *rest = ts_routine_at(code, node->place);
+    return mepc != TS_NO_REGISTER && ((rule && rule->registers[mepc].base == mepc) ||
+                                      (rest && rest->kind == TS_ROUTINE_NO_CALL));
+}
+
 /* Where an earlier flow gave another rule, both are kept if `alternative`, and otherwise none. */
 static void add_rows(struct handler_search *search, const struct handler_flow *flow, bool is_trap,
                      bool alternative)
@@ -257,10 +292,12 @@ static void add_rows(struct handler_search *search, const struct handler_flow *f
         if (ts_is_call(&instruction))
             run_call(image, &instruction, &state);
         bool found = ts_tracked_rule(&state, image->abi, link, &rule);
+        if (!is_trap && only_keeps_mepc(search->code, node, found ? &rule : NULL))
+            continue;
         struct ts_handler_row *row = g_hash_table_lookup(search->rows, key_of(node->place.address));
         if (!row) {
             row = add_row(search, node->place.address, instruction.length);
-            row->is_trap = is_trap;
+            row->kind = is_trap ? TS_HANDLER_TRAP : TS_HANDLER_RETURNS;
             row->is_call = ts_is_call(&instruction);
             row->rule_count = found;
             row->rules[0] = rule;
@@ -307,8 +344,8 @@ static void add_function_at(struct handler_search *search, uint64_t address, boo
             add_row(search, step->address, step->length);
 }
 
-static void add_functions_with(struct handler_search *search, uint32_t mask, uint32_t match,
-                               bool has_mret)
+static void add_at_each(struct handler_search *search, uint32_t mask, uint32_t match,
+                        void (*add)(struct handler_search *search, uint64_t address))
 {
     const struct ts_image *image = search->code->image;
     for (const struct ts_segment *segment = image->segments;
@@ -316,19 +353,88 @@ static void add_functions_with(struct handler_search *search, uint32_t mask, uin
         for (uint64_t at = 0; segment->executable && at + 4 <= segment->size; at += 2)
             if ((ts_load(segment->bytes + at, 4, false) & mask) == match &&
                 !g_hash_table_contains(search->rows, key_of(segment->address + at)))
-                add_function_at(search, segment->address + at, has_mret);
+                add(search, segment->address + at);
 }
 
-static void add_traps(struct handler_search *search)
+/* libgcc's save routines share their end, where the frame depends on the entry:
+ *
+ *     sub sp, sp, t1;  jr t0
+ *
+ * So its rule gives the caller as it will be right after the call. */
+static void add_end_of_save_routine(struct handler_search *search, uint64_t address)
+{
+    const struct ts_image *image = search->code->image;
+    const struct ts_abi *abi = image->abi;
+    struct ts_instruction adjustment, jump;
+    struct ts_tracked state;
+    if (!ts_image_decode(image, (struct ts_place){address, 0}, &adjustment) ||
+        !ts_image_decode(image, (struct ts_place){address + adjustment.length, 0}, &jump) ||
+        jump.transfer != TS_TRANSFER_RETURN || jump.ops[0].a != abi->second_link)
+        return;
+    ts_tracked_init(&state, image, false);
+    for (unsigned i = 0; i < 2; i++) {
+        struct ts_handler_row *row =
+            add_row(search, address + i * adjustment.length, i ? jump.length : adjustment.length);
+        struct ts_expression *sp = &row->rules[0].registers[abi->sp];
+        row->kind = TS_HANDLER_JUMPS;
+        row->rule_count = ts_tracked_rule(&state, abi, abi->second_link, &row->rules[0]);
+        sp->index = i ? 0 : adjustment.ops[0].b;
+        sp->scale = i ? 0 : adjustment.ops[0].scale;
+    }
+}
+
+/* A scheduler starts by giving up the stack and the frames on it, so no caller is left:
+ *
+ *     ldr r0, =stack_top;  msr msp, r0;  svc 0          lw sp, 0(t0);  lw ra, 0(sp);  ...  ret
+ */
+static void add_reset_of_stack(struct handler_search *search, uint64_t address)
+{
+    struct ts_place entry;
+    g_autoptr(GArray) steps = steps_around(search->code, address, &entry);
+    const struct ts_walk walk = {.steps = (struct ts_step *)steps->data, .step_count = steps->len};
+    const struct ts_step *step = ts_walk_step_at(&walk, address);
+    if (!step || step->address != address)
+        return;
+    for (step = walk.steps; step < walk.steps + walk.step_count; step++) {
+        const struct ts_site *site = ts_site_at(search->code, (struct ts_pc){step->address, false},
+                                                step->mode & TS_MODE_POINTER_BIT);
+        if (site && site->rule && site->rule->source == TS_FROM_RETURNS)
+            add_row(search, step->address, step->length);
+    }
+}
+
+static void add_trap_handler(struct handler_search *search, uint64_t address)
+{
+    add_function_at(search, address, true);
+}
+
+static void add_writer_of_mepc(struct handler_search *search, uint64_t address)
+{
+    add_function_at(search, address, false);
+}
+
+static void add_riscv_rows(struct handler_search *search)
 {
     enum { MRET = 0x30200073, CSRRW_MEPC = 0x34101073, REGISTER_FIELDS = 0x000f8f80 };
+    enum { SUB_SP_T1 = 0x40610133, C_ADD_SP_T1 = 0x911a, LW_SP = 0x2103, LW_BITS = 0x7fff };
     struct handler_flow flow;
     flow_init(&flow, search);
     solve(&flow, (struct ts_place *)search->entries->data, search->entries->len, false);
     add_rows(search, &flow, true, false);
     flow_deinit(&flow);
-    add_functions_with(search, UINT32_MAX, MRET, true);
-    add_functions_with(search, ~(uint32_t)REGISTER_FIELDS, CSRRW_MEPC, false);
+    add_at_each(search, UINT32_MAX, MRET, add_trap_handler);
+    add_at_each(search, ~(uint32_t)REGISTER_FIELDS, CSRRW_MEPC, add_writer_of_mepc);
+    add_at_each(search, LW_BITS, LW_SP, add_reset_of_stack);
+    add_at_each(search, UINT32_MAX, SUB_SP_T1, add_end_of_save_routine);
+    add_at_each(search, UINT16_MAX, C_ADD_SP_T1, add_end_of_save_routine);
+}
+
+static void add_cortex_m_rows(struct handler_search *search)
+{
+    const uint32_t msr_msp = 0x8808f380, register_field = 0xf;
+    for (guint i = 0; i < search->entries->len; i++)
+        add_task_switch(search, g_array_index(search->entries, struct ts_place, i));
+    add_at_each(search, ~register_field, msr_msp, add_reset_of_stack);
 }
 
 static void note_call(void *called, const struct ts_branch *branch)
@@ -381,10 +487,9 @@ GArray *ts_find_handler_rows(struct ts_code *code)
                                                                  .context = called});
     ts_each_vector(image, note_vector, &search);
     if (ts_trap_pc_register(image->abi) != TS_NO_REGISTER)
-        add_traps(&search);
+        add_riscv_rows(&search);
     else
-        for (guint i = 0; i < entries->len; i++)
-            add_task_switch(&search, g_array_index(entries, struct ts_place, i));
+        add_cortex_m_rows(&search);
 
     GArray *rows = g_array_new(false, false, sizeof(struct ts_handler_row));
     g_hash_table_foreach(found, append_row, rows);

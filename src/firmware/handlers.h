@@ -1,5 +1,6 @@
 /* The rules of code that does not return as functions do: RISC-V trap handlers, what saves mepc for
- * them, and the Cortex-M handlers that switch tasks. They take the place of the general rules. */
+ * them, the ends of save routines, and the Cortex-M handlers that switch tasks. They take the place
+ * of the general rules. */
 #pragma once
 
 #include "core/values/code.h"
@@ -7,11 +8,18 @@
 
 #include <glib.h>
 
+/* What a rule's pc is. */
+enum ts_handler_kind {
+    TS_HANDLER_RETURNS, /* A return address, or EXC_RETURN. */
+    TS_HANDLER_TRAP,    /* Where a trap came. */
+    TS_HANDLER_JUMPS,   /* What runs next, with the very registers that the rule gives. */
+};
+
 /* One instruction. For a call, the rules also hold while the callee runs. */
 struct ts_handler_row {
     uint64_t address;
     uint8_t length;
-    bool is_trap; /* The rule's pc is where a trap came, and no return address. */
+    uint8_t kind; /* enum ts_handler_kind */
     bool is_call;
     /* With none, the stack is cut. Of two, the first holds if the EXC_RETURN that it gives says
      * that no floating-point registers were stacked, and the second if it says that they were. */

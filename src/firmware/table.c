@@ -8,7 +8,7 @@
 #include <inttypes.h>
 #include <string.h>
 
-enum { WORD = 4, BLOCK_SIZE = TRUESTACK_BLOCK_WORDS * WORD, LONGEST_ROW = 2 * UINT16_MAX };
+enum { WORD = 4, SMALL_BLOCK_SHIFT = 4, LARGE_BLOCK_SHIFT = 5, LONGEST_ROW = 2 * UINT16_MAX };
 
 /* Rule number 0 is for what is not code, and number 1 for code that has no rule. */
 enum { NOT_CODE, NO_RULE, FIRST_RULE };
@@ -22,6 +22,7 @@ struct table_encoder {
     GArray *rules;       /* uint32_t, the commonest first */
     GHashTable *numbers; /* By rule. */
     GByteArray *blocks;
+    unsigned block_shift;
     uint32_t end; /* Of the latest row. */
     uint32_t checksum;
 };
@@ -69,11 +70,16 @@ static void number_rules(struct table_encoder *encoder, const GArray *rows)
     }
 }
 
+static guint room_in_block(const struct table_encoder *encoder)
+{
+    return -encoder->blocks->len % (1U << encoder->block_shift);
+}
+
 /* Zeroes read as rows of what is not code. */
 static void finish_block(struct table_encoder *encoder)
 {
-    static const uint8_t zeroes[BLOCK_SIZE];
-    g_byte_array_append(encoder->blocks, zeroes, -encoder->blocks->len % BLOCK_SIZE);
+    static const uint8_t zeroes[1 << LARGE_BLOCK_SHIFT];
+    g_byte_array_append(encoder->blocks, zeroes, room_in_block(encoder));
 }
 
 /* Adds the row from encoder->end to `end`. */
@@ -93,7 +99,7 @@ static void add_row(struct table_encoder *encoder, uint32_t end, uint32_t number
         bytes[size++] = (uint8_t)number;
         bytes[size++] = (uint8_t)(number >> 8);
     }
-    if (size > -encoder->blocks->len % BLOCK_SIZE) {
+    if (size > room_in_block(encoder)) {
         finish_block(encoder);
         g_byte_array_append(encoder->blocks,
                             (uint8_t *)&(uint32_t){GUINT32_TO_LE(encoder->end / 2)}, WORD);
@@ -102,8 +108,11 @@ static void add_row(struct table_encoder *encoder, uint32_t end, uint32_t number
     encoder->end = end;
 }
 
-static void add_rows(struct table_encoder *encoder, const GArray *rows)
+static void add_rows(struct table_encoder *encoder, const GArray *rows, unsigned block_shift)
 {
+    g_byte_array_set_size(encoder->blocks, 0);
+    encoder->block_shift = block_shift;
+    encoder->checksum = 0;
     for (guint i = 0; i < rows->len; i++) {
         const struct ts_table_row *row = &g_array_index(rows, struct ts_table_row, i);
         uint32_t rule = rule_of(row);
@@ -132,7 +141,10 @@ static bool variables_follow_constants(const struct ts_elf *elf)
     uint64_t constants_end = 0;
     for (uint32_t i = 1; i < elf->section_count; i++) {
         struct ts_elf_section section = ts_elf_section(elf, i);
-        if (!(section.flags & SHF_ALLOC))
+        bool is_ram_code =
+            section.flags & SHF_EXECINSTR && (elf->entry & ~1U) - section.address >= section.size;
+        if (!(section.flags & SHF_ALLOC) ||
+            (is_ram_code && section.address - constants_end > WIDEST_ALIGNMENT))
             continue;
         if (!(section.flags & SHF_WRITE))
             constants_end = section.address + section.size;
@@ -173,7 +185,8 @@ static void assemble(struct ts_walker_table *table, const struct ts_firmware *fi
         .exit_count = rows->exits->len,
         .rule_count = encoder->rules->len,
         .program_words = programs->len / 2,
-        .block_count = encoder->blocks->len / BLOCK_SIZE};
+        .block_count = encoder->blocks->len >> encoder->block_shift,
+        .block_shift = encoder->block_shift};
     table->is_provisional = rows->packer.uses_globals &&
                             variables_follow_constants(ts_binary_elf(firmware->binary)) &&
                             !has_table_like(encoder->image, &header);
@@ -201,19 +214,24 @@ bool ts_walker_table_init(struct ts_walker_table *table, struct ts_firmware *fir
     struct ts_table_rows rows;
     *table = (struct ts_walker_table){.words = g_array_new(false, false, sizeof(uint32_t))};
     ts_table_rows_init(&rows, firmware);
-    number_rules(&encoder, rows.rows);
-    add_rows(&encoder, rows.rows);
-    assemble(table, firmware, &rows, &encoder);
     for (guint i = 0; i < rows.rows->len; i++) {
         const struct ts_table_row *row = &g_array_index(rows.rows, struct ts_table_row, i);
         table->code_size += row->end - row->start;
         table->without_rule += row->rule ? 0 : row->end - row->start;
     }
+    number_rules(&encoder, rows.rows);
+    /* Small blocks are quicker to search, and are taken where the table stays small. */
+    add_rows(&encoder, rows.rows, SMALL_BLOCK_SHIFT);
+    size_t other_words = rules->len + rows.exits->len + rows.packer.programs->len / 2;
+    if (blocks->len + other_words * WORD > table->code_size / 16)
+        add_rows(&encoder, rows.rows, LARGE_BLOCK_SHIFT);
+    assemble(table, firmware, &rows, &encoder);
+    bool fits = MAX(rules->len, rows.exits->len) <= UINT16_MAX;
     ts_table_rows_deinit(&rows);
     if (!table->code_size)
         return ts_fail(error, "%s: holds no code. If it is a debug file, name the firmware itself",
                        firmware->binary->path);
-    return (rules->len <= UINT16_MAX && !firmware->arenas.cache.exhausted) ||
+    return (fits && !firmware->arenas.cache.exhausted) ||
            ts_fail(error, "%s: has more code or more kinds of frame than a table can hold",
                    firmware->binary->path);
 }

@@ -26,6 +26,15 @@ static void *key_of(uint64_t address)
     return (void *)(uintptr_t)address;
 }
 
+static void note_pointer(struct table_survey *survey, uint64_t pointer)
+{
+    const struct ts_image *image = survey->firmware->code.image;
+    struct ts_place place = ts_place_of_pointer(image->abi, pointer);
+    struct ts_code_range range;
+    if (place.mode == image->abi->has_modes && ts_image_code_range(image, place.address, &range))
+        g_hash_table_add(survey->pointed_to, key_of(place.address));
+}
+
 static void note_reference(struct table_survey *survey, const struct ts_reference *reference)
 {
     const struct ts_image *image = survey->firmware->code.image;
@@ -34,10 +43,9 @@ static void note_reference(struct table_survey *survey, const struct ts_referenc
     if (!ts_image_code_range(image, reference->address, &range))
         return;
     if (reference->kind == TS_REFERENCE_ADDRESS)
-        g_hash_table_add(survey->pointed_to,
-                         key_of(ts_place_of_pointer(image->abi, reference->address).address));
+        note_pointer(survey, reference->address);
     else if (reference->size == 4 && ts_image_read(image, reference->address, 4, &word))
-        g_hash_table_add(survey->pointed_to, key_of(ts_place_of_pointer(image->abi, word).address));
+        note_pointer(survey, word);
     for (uint64_t at = reference->address & ~1U;
          reference->kind != TS_REFERENCE_ADDRESS && at < reference->address + reference->size;
          at += 2)
@@ -80,6 +88,14 @@ static void survey_all(struct table_survey *survey)
     for (uint64_t cursor = 0; ts_function_next(&firmware->code, &cursor, &function);)
         if (!g_hash_table_contains(survey->entries, key_of(function.entry.address)))
             survey_function(survey, &function);
+    /* A callee that has been taken for part of another function. */
+    g_autoptr(GList) callees = g_hash_table_get_keys(survey->called);
+    for (const GList *each = callees; each; each = each->next) {
+        function =
+            (struct ts_function){.entry = {GPOINTER_TO_UINT(each->data), firmware->abi->has_modes}};
+        if (each->data && !g_hash_table_contains(survey->entries, each->data))
+            survey_function(survey, &function);
+    }
     for (guint i = 0; i < firmware->handler_rows->len; i++) {
         const struct ts_handler_row *row =
             &g_array_index(firmware->handler_rows, struct ts_handler_row, i);
@@ -93,10 +109,17 @@ static void survey_all(struct table_survey *survey)
 /* A function whose address the code takes, or that neither is called nor returns. */
 static bool may_be_task_exit(const struct table_survey *survey, uint64_t address)
 {
+    struct ts_firmware *firmware = survey->firmware;
     void *returns;
-    return g_hash_table_lookup_extended(survey->entries, key_of(address), NULL, &returns) &&
-           (g_hash_table_contains(survey->pointed_to, key_of(address)) ||
-            (!returns && !g_hash_table_contains(survey->called, key_of(address))));
+    bool is_pointed_to = g_hash_table_contains(survey->pointed_to, key_of(address));
+    if (g_hash_table_lookup_extended(survey->entries, key_of(address), NULL, &returns))
+        return is_pointed_to ||
+               (!returns && !g_hash_table_contains(survey->called, key_of(address)));
+    const struct ts_site *site =
+        is_pointed_to
+            ? ts_site_at(&firmware->code, (struct ts_pc){address, true}, firmware->abi->has_modes)
+            : NULL;
+    return site && site->starts_coroutine;
 }
 
 /* The walker makes no step check, so a rule that needs one is left out. A call's rule serves while
@@ -229,8 +252,24 @@ static void find_rows(struct ts_table_rows *out, const struct table_survey *surv
                         handler      ? ts_pack_handler_row(&out->packer, handler)
                         : each->rule ? ts_pack_rule(&out->packer, each->rule)
                                      : TRUESTACK_RULE_NONE);
-        if (may_be_task_exit(survey, address))
-            g_array_append_val(out->exits, address);
+    }
+}
+
+static int compare_addresses(const void *a, const void *b)
+{
+    return (a > b) - (a < b);
+}
+
+static void find_exits(GArray *exits, const struct table_survey *survey)
+{
+    g_autoptr(GList) candidates =
+        g_list_sort(g_list_concat(g_hash_table_get_keys(survey->entries),
+                                  g_hash_table_get_keys(survey->pointed_to)),
+                    compare_addresses);
+    for (const GList *each = candidates; each; each = each->next) {
+        uint32_t address = GPOINTER_TO_UINT(each->data);
+        if ((!each->prev || each->prev->data != each->data) && may_be_task_exit(survey, address))
+            g_array_append_val(exits, address);
     }
 }
 
@@ -246,6 +285,7 @@ void ts_table_rows_init(struct ts_table_rows *out, struct ts_firmware *firmware)
     out->exits = g_array_new(false, false, sizeof(uint32_t));
     survey_all(&survey);
     find_rows(out, &survey);
+    find_exits(out->exits, &survey);
 }
 
 void ts_table_rows_deinit(struct ts_table_rows *rows)

@@ -46,12 +46,17 @@ static bool append_expression(GArray *program, const struct ts_abi *abi, struct 
                : value.base == TS_ABSOLUTE     ? TRUESTACK_BASE_ABSOLUTE
                : value.base < TS_MAX_REGISTERS ? walker_number(abi, value.base)
                                                : -1;
-    bool fits = base >= 0 && !value.scale;
+    bool fits = base >= 0 && (!value.scale || (value.base < TS_MAX_REGISTERS &&
+                                               walker_number(abi, value.index) >= 0 &&
+                                               value.scale == (int8_t)value.scale));
     for (unsigned i = value.base == TS_ABSOLUTE; i <= value.loads; i++)
         fits &= value.offsets[i] == (int16_t)value.offsets[i];
     if (!fits)
         return false;
-    append(program, (uint32_t)base | value.loads << TRUESTACK_LOADS_SHIFT);
+    append(program, (uint32_t)base | (value.scale ? TRUESTACK_BASE_INDEXED : 0) |
+                        value.loads << TRUESTACK_LOADS_SHIFT);
+    if (value.scale)
+        append(program, (uint32_t)walker_number(abi, value.index) | (uint32_t)value.scale << 8);
     if (value.base == TS_ABSOLUTE)
         append(program, ((uint32_t)value.offsets[0] - (uint32_t)(int16_t)value.offsets[0]) >> 16);
     for (unsigned i = 0; i <= value.loads; i++)
@@ -115,14 +120,17 @@ uint32_t ts_pack_handler_row(struct ts_rule_packer *packer, const struct ts_hand
 {
     const struct ts_abi *abi = packer->abi;
     g_autoptr(GArray) program = g_array_new(false, true, sizeof(uint16_t));
+    static const uint8_t flags_of_kinds[] = {[TS_HANDLER_TRAP] =
+                                                 TRUESTACK_PROGRAM_TRAP | TRUESTACK_PROGRAM_RESUMES,
+                                             [TS_HANDLER_JUMPS] = TRUESTACK_PROGRAM_RESUMES};
     uint64_t wanted = ts_system_registers(abi);
     for (uint32_t followed = packer->followed; followed; followed >>= 8)
         wanted |= TS_BIT((uint8_t)followed);
-    if (row->is_trap)
-        wanted |= TS_BIT(abi->link) | TS_BIT(abi->second_link);
+    if (row->kind != TS_HANDLER_RETURNS)
+        wanted |= TS_BIT(abi->link) | TS_BITS(TS_RISCV_T0, TS_RISCV_T1);
     for (unsigned i = 0; i < row->rule_count; i++) {
-        unsigned flags = (row->is_trap ? TRUESTACK_PROGRAM_TRAP : 0) |
-                         (i + 1 < row->rule_count ? TRUESTACK_PROGRAM_HAS_OTHER : 0);
+        unsigned flags =
+            flags_of_kinds[row->kind] | (i + 1 < row->rule_count ? TRUESTACK_PROGRAM_HAS_OTHER : 0);
         if (!append_program(program, abi, &row->rules[i], wanted, flags))
             return TRUESTACK_RULE_NONE;
         TS_EACH_BIT (reg, wanted | TS_BIT(abi->sp))

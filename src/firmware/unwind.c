@@ -27,7 +27,9 @@ static const struct ts_module *module_at(void *context, uint64_t address)
 {
     struct ts_firmware *firmware = ((struct firmware_walk *)context)->firmware;
     struct ts_code_range range;
-    return ts_image_code_range(firmware->code.image, address, &range) ? &firmware->module : NULL;
+    bool is_code = ts_image_code_range(firmware->code.image, address, &range) &&
+                   !ts_range_holds(firmware->vector_table, address);
+    return is_code ? &firmware->module : NULL;
 }
 
 static bool read_memory(void *context, uint64_t address, void *out, size_t size)
@@ -73,10 +75,13 @@ static enum ts_stack_end evaluate(struct firmware_walk *walk,
                                   const struct ts_expression *expression, uint32_t cfa,
                                   uint32_t *out)
 {
-    uint32_t value = expression->base == TS_CFA ? cfa : 0;
+    uint32_t value = expression->base == TS_CFA ? cfa : 0, index = 0;
     if (expression->base == TS_NO_REGISTER ||
         (expression->base < TS_MAX_REGISTERS && !read_register(walk, expression->base, &value)))
         return TS_CUT_REGISTER;
+    if (expression->scale && !read_register(walk, expression->index, &index))
+        return TS_CUT_REGISTER;
+    value += index * (uint32_t)expression->scale;
     for (unsigned i = 0; i < expression->loads; i++) {
         uint64_t word;
         if (!read_word(walk, value + (uint32_t)expression->offsets[i], &word))
@@ -189,8 +194,10 @@ static enum ts_stack_end leave_handler(struct firmware_walk *walk, const struct 
         walk->used_globals = true;
     }
     restore(walk, rule, cfa);
-    if (row->is_trap) {
+    if (row->kind == TS_HANDLER_TRAP) {
         leave_trap(walk, pointer);
+    } else if (row->kind == TS_HANDLER_JUMPS) {
+        walk->registers.pc = pointer;
     } else if (is_exception_return(walk, pointer)) {
         add_cortex_m_exception(walk, cfa);
         failure = unstack(walk, pointer);
@@ -295,13 +302,13 @@ static enum ts_stack_end resume_task(struct firmware_walk *walk, const struct ts
     enum ts_stack_end failure = TS_END_NOT_YET;
     /* The handler's own stack is not there. A port that keeps EXC_RETURN on it has only one. */
     walk->registers.known = ts_is_cortex_m(walk->firmware->abi) ? TS_BIT(ARM_SP) : 0;
-    if (row->is_trap || rule->pc.base == TS_ABSOLUTE)
+    if (row->kind == TS_HANDLER_TRAP || rule->pc.base == TS_ABSOLUTE)
         failure = choose_rule(walk, row, &rule, &cfa, &pointer);
     if (failure)
         return failure;
     restore(walk, rule, cfa);
     walk->registers.pc = pointer;
-    if (row->is_trap)
+    if (row->kind == TS_HANDLER_TRAP)
         return TS_END_NOT_YET;
     return is_exception_return(walk, pointer) ? unstack(walk, pointer) : TS_CUT_BAD_RETURN;
 }

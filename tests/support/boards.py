@@ -3,12 +3,13 @@
 import collections
 import contextlib
 import os
+import re
 import select
 import subprocess
 import time
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Iterator, Optional
+from typing import Iterator, Optional, Sequence
 
 from harness import BUILD, SOURCE, run, truestack
 
@@ -33,12 +34,13 @@ class Board:
     def tool(self, name: str) -> str:
         return f"{'arm-none-eabi' if self.is_arm else 'riscv64-unknown-elf'}-{name}"
 
-    def qemu(self, firmware: Path) -> list[str]:
-        """Time passes by instructions, so every run is the same."""
+    def qemu(self, firmware: Path, uart: bool = False) -> list[str]:
+        """Time passes by instructions, so every run is the same. It prints by semihosting, or else on the UART."""
         program = "qemu-system-arm" if self.is_arm else "qemu-system-riscv32"
-        fixed = "-nic none -display none -serial none -monitor none -icount shift=2 -chardev stdio,id=out"
+        fixed = "-nic none -display none -monitor none -icount shift=2 -chardev stdio,id=out"
         semihosting = "-semihosting-config enable=on,target=native,chardev=out"
-        return [program, *f"-M {self.machine} {fixed} {semihosting}".split(), "-kernel", str(firmware)]
+        output = "-serial chardev:out" if uart else f"-serial none {semihosting}"
+        return [program, *f"-M {self.machine} {fixed} {output}".split(), "-kernel", str(firmware)]
 
 
 def _riscv(name: str, flags: str) -> Board:
@@ -79,14 +81,15 @@ def link_command(board: Board, output: Path, *inputs: object) -> list[object]:
     return [board.tool("gcc"), *board.flags.split(), *linking, "-o", output, *inputs, "-lm"]
 
 
-def build(board: Board, output: Path, *arguments: object, freertos: Optional[Path] = None, tick: int = 997) -> Path:
+def build(board: Board, output: Path, *arguments: object, freertos: Optional[Path] = None, tick: int = 997,
+          linking: Sequence[str] = ()) -> Path:
     """Firmware of the board's support, a scheduler and `arguments`. Its objects are in a folder beside it."""
     objects = output.with_suffix(".objects")
     objects.mkdir(exist_ok=True)
     flags = ["-O2", "-g", "-ffunction-sections", f"-DTICK_PERIOD={tick}", f"-DNO_DEVICE={board.no_device}"]
     sources = [PROGRAMS / "board.c", *_scheduler(board, freertos), *arguments]
     run(board.tool("gcc"), *board.flags.split(), *flags, "-c", *sources, cwd=objects)
-    return relink(board, output)
+    return relink(board, output, *linking)
 
 
 def relink(board: Board, firmware: Path, *more: object) -> Path:
@@ -128,11 +131,11 @@ class Running:
 
 
 @contextlib.contextmanager
-def running(board: Board, firmware: Path, *options: object) -> Iterator[Running]:
+def running(board: Board, firmware: Path, *options: object, uart: bool = False) -> Iterator[Running]:
     """QEMU, with its gdb stub on a socket beside the firmware."""
     stub = firmware.with_suffix(".socket")
     stub.unlink(missing_ok=True)
-    command = [*board.qemu(firmware), "-gdb", f"unix:{stub},server=on,wait=off", *map(str, options)]
+    command = [*board.qemu(firmware, uart), "-gdb", f"unix:{stub},server=on,wait=off", *map(str, options)]
     with subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as qemu:
         try:
             while not stub.exists() and qemu.poll() is None:
@@ -155,6 +158,12 @@ def lockstep(board: Board, firmware: Path) -> dict[str, "collections.Counter[str
         count, judged, outcome = line.split(" ", 2)
         outcomes[judged][outcome] = int(count)
     return outcomes
+
+
+def frame_names(output: str) -> list[str]:
+    """The functions, exceptions and cuts that `truestack stack` lists, without tail callers and inlined ones."""
+    lines = [line for line in output.splitlines() if "[tail call" not in line and "[inlined]" not in line]
+    return re.findall(r"^(?:#\d+)? +(?:0x\w+ )?(\[[^]]*\]|\w\S*)", "\n".join(lines), re.M)
 
 
 def count(outcomes: "collections.Counter[str]", kind: str) -> int:

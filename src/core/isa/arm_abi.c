@@ -2,6 +2,7 @@
 #include "core/isa/arm.h"
 
 #include "core/isa/assembler.h"
+#include "core/isa/bare_metal.h"
 #include "core/isa/branches.h"
 #include "core/isa/relocations.h"
 
@@ -62,7 +63,7 @@ static bool decode_m_profile(const struct ts_abi *abi, const uint8_t *bytes, siz
                 .mapping_symbols = true,                                                           \
                 .jumps_far_by_call = true,                                                         \
                 .link_popping_routine = "__gnu_mcount_nc"},                                        \
-    .relocations = ts_relocations_arm, .assembler = &ts_assembler_arm
+    .relocations = TS_ON_HOST(ts_relocations_arm), .assembler = &ts_assembler_arm
 
 const struct ts_abi ts_abi_arm = {
     ARM,

@@ -3,6 +3,13 @@
 
 #include "core/isa/environment.h"
 
+/* For a table that a build for bare metal leaves out, since its <elf.h> lacks the names. */
+#ifdef __linux__
+#define TS_ON_HOST(table) (table)
+#else
+#define TS_ON_HOST(table) NULL
+#endif
+
 /* The ABIs that ts_abis leaves out, since no Linux of ours has them. Ends with NULL. */
 extern const struct ts_abi *const ts_microcontroller_abis[];
 

@@ -12,6 +12,7 @@ enum {
     TS_RISCV_GP,
     TS_RISCV_TP,
     TS_RISCV_T0,
+    TS_RISCV_T1,
     TS_RISCV_S0 = 8,
     TS_RISCV_A0 = 10,
     TS_RISCV_A7 = 17,

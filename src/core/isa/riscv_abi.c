@@ -1,10 +1,14 @@
 #include "core/isa/riscv.h"
 
 #include "core/isa/assembler.h"
+#include "core/isa/bare_metal.h"
 #include "core/isa/branches.h"
 #include "core/isa/relocations.h"
 
 #include <elf.h>
+
+/* The <elf.h> of newlib and picolibc has no R_RISCV_RELATIVE. */
+enum { RELOCATION_RELATIVE = 3, RELOCATION_IRELATIVE = 58 };
 
 #define X1_TO_X31                                                                                  \
     1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 21, 22, 23, 24, 25, 26, \
@@ -32,10 +36,10 @@ static const char *const names[] = {"vlenb", "ra", "sp", "gp", "tp", "t0",   "t1
     .perf = {user_registers, TS_COUNT(user_registers)},                                            \
     .core = {user_registers, TS_COUNT(user_registers)},                                            \
     .signal = {user_registers, TS_COUNT(user_registers)},                                          \
-    .linkage = {.relative = R_RISCV_RELATIVE,                                                      \
-                .irelative = R_RISCV_IRELATIVE,                                                    \
+    .linkage = {.relative = RELOCATION_RELATIVE,                                                   \
+                .irelative = RELOCATION_IRELATIVE,                                                 \
                 .mapping_symbols = true},                                                          \
-    .relocations = ts_relocations_riscv
+    .relocations = TS_ON_HOST(ts_relocations_riscv)
 
 const struct ts_abi ts_abi_riscv64 = {
     RISCV,

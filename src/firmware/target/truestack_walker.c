@@ -21,7 +21,7 @@ enum { MAGIC = TRUESTACK_MAGIC_RV32, SP = 2, LINK = 1, MODE_BIT = 0 };
 #define PRESERVED 0x0ffc0300u
 #endif
 
-/* What a step gives when the walk goes on. A step never ends it at a root by this value. */
+/* A walk that nothing else ends has run out of room for frames. */
 #define GO_ON TRUESTACK_TOO_DEEP
 
 struct walker {
@@ -39,6 +39,12 @@ static void open_table(struct walker *walker, const uint32_t *table)
     walker->table = header;
     walker->rules = (const uint32_t *)(header + 1) + header->exit_count;
     walker->blocks = walker->rules + header->rule_count + header->program_words;
+}
+
+__attribute__((always_inline)) static inline const uint32_t *
+block_after(const struct walker *walker, const uint32_t *block, uint32_t count)
+{
+    return (const uint32_t *)((const uint8_t *)block + (count << walker->table->block_shift));
 }
 
 /* Gives the row's rule number, and adds its length in halfwords to `end`. */
@@ -70,9 +76,9 @@ static bool fits_code(const uint32_t *table)
         return false;
     open_table(&walker, table);
     for (uint32_t i = 0; i < walker.table->block_count; i++) {
-        const uint32_t *block = walker.blocks + i * TRUESTACK_BLOCK_WORDS;
+        const uint32_t *block = block_after(&walker, walker.blocks, i);
         const uint8_t *row = (const uint8_t *)(block + 1);
-        for (uint32_t end = *block; row < (const uint8_t *)(block + TRUESTACK_BLOCK_WORDS);)
+        for (uint32_t end = *block; row < (const uint8_t *)block_after(&walker, block, 1);)
             if (walker.rules[read_row(&row, &end)] & TRUESTACK_RULE_CHECKED)
                 sum = (sum ^ TRUESTACK_CODE_AT(2 * end - 2)) * TRUESTACK_HASH_FACTOR;
     }
@@ -86,12 +92,12 @@ __attribute__((noinline)) static unsigned rule_number_at(const struct walker *wa
     const uint32_t *block = walker->blocks;
     uint32_t halfword = address / 2;
     for (uint32_t count = walker->table->block_count; count > 1; count -= count / 2) {
-        const uint32_t *middle = block + count / 2 * TRUESTACK_BLOCK_WORDS;
+        const uint32_t *middle = block_after(walker, block, count / 2);
         if (*middle <= halfword)
             block = middle;
     }
     const uint8_t *row = (const uint8_t *)(block + 1);
-    const uint8_t *limit = (const uint8_t *)(block + TRUESTACK_BLOCK_WORDS);
+    const uint8_t *limit = (const uint8_t *)block_after(walker, block, 1);
     uint32_t end = *block;
     if (halfword < end)
         return 0;
@@ -150,9 +156,14 @@ static uint32_t evaluate(struct walker *walker, const uint16_t **program, uint32
 {
     const uint16_t *next = *program;
     unsigned base = (uint8_t)*next, loads = *next++ >> TRUESTACK_LOADS_SHIFT;
-    uint32_t value = base == TRUESTACK_BASE_CFA        ? cfa
-                     : base == TRUESTACK_BASE_ABSOLUTE ? (uint32_t)*next++ << 16
-                                                       : value_of(walker, base);
+    uint32_t value = base == TRUESTACK_BASE_CFA ? cfa
+                     : base == TRUESTACK_BASE_ABSOLUTE
+                         ? (uint32_t)*next++ << 16
+                         : value_of(walker, base % TRUESTACK_BASE_INDEXED);
+    if (base >= TRUESTACK_BASE_INDEXED) {
+        value += value_of(walker, (uint8_t)*next) * (uint32_t)(int8_t)(*next >> 8);
+        next++;
+    }
     for (value += (uint32_t)(int16_t)*next++; loads--; value += (uint32_t)(int16_t)*next++)
         value = load(walker, value);
     *program = next;
@@ -162,7 +173,7 @@ static uint32_t evaluate(struct walker *walker, const uint16_t **program, uint32
 /* Gives the program's flags. */
 static unsigned follow_program(struct walker *walker, const uint16_t *program)
 {
-    enum { HEAD = 4, MOST_RESTORED = 4 + TRUESTACK_MOST_FOLLOWED };
+    enum { HEAD = 4, MOST_RESTORED = 5 + TRUESTACK_MOST_FOLLOWED };
     struct truestack_registers *registers = walker->registers;
     const uint16_t *next = program + HEAD;
     uint32_t cfa = evaluate(walker, &next, 0), pc = evaluate(walker, &next, cfa);
@@ -296,10 +307,11 @@ static uint32_t find_rule(struct walker *walker)
         else if (number == 1 && is_task_exit(walker, pc))
             walker->end = TRUESTACK_NO_RULE;
     } else if (!number && registers->known & BIT(LINK)) {
-        /* A call through a wild pointer has run nothing, and its register still holds that. */
+        /* A call through a wild pointer has run nothing, and its register still holds that. Where
+         * the register is not known, only a null pointer counts. */
         uint32_t back = registers->r[LINK] & ~1u;
         unsigned reg = rule_number_at(walker, back - 2) ? call_before(back) : NO_CALL;
-        if (reg < DIRECT && registers->known & BIT(reg) && (registers->r[reg] & ~1u) == pc)
+        if (reg < DIRECT && (registers->known & BIT(reg) ? registers->r[reg] & ~1u : 0) == pc)
             return TRUESTACK_RULE_PACKED | TRUESTACK_RULE_IN_REGISTER |
                    LINK << TRUESTACK_RULE_RETURN_SHIFT;
     }
@@ -344,12 +356,12 @@ enum truestack_end truestack_walk(const uint32_t *table, const struct truestack_
             follow_packed_rule(&walker, rule);
         } else if (!(rule & TRUESTACK_RULE_PROGRAM)) {
             return rule == TRUESTACK_RULE_ROOT ? TRUESTACK_ROOT : TRUESTACK_NO_RULE;
-        } else if (follow_program(&walker,
-                                  (const uint16_t *)(walker.rules + walker.table->rule_count) +
-                                      (rule >> 16)) &
-                   TRUESTACK_PROGRAM_TRAP) {
-            add_frame(&walker, out, UINT32_MAX);
-            walker.is_return = false;
+        } else {
+            const uint16_t *programs = (const uint16_t *)(walker.rules + walker.table->rule_count);
+            unsigned flags = follow_program(&walker, programs + (rule >> 16));
+            if (flags & TRUESTACK_PROGRAM_TRAP)
+                add_frame(&walker, out, UINT32_MAX);
+            walker.is_return = !(flags & TRUESTACK_PROGRAM_RESUMES);
         }
     }
     return walker.end;

@@ -79,7 +79,6 @@ enum {
     TRUESTACK_MAGIC_CORTEX_M = 0x314d5354, /* TSM1 */
     TRUESTACK_MAGIC_RV32 = 0x31525354,     /* TSR1 */
     TRUESTACK_HASH_FACTOR = 0x01000193,
-    TRUESTACK_BLOCK_WORDS = 8,
     TRUESTACK_MOST_FOLLOWED = 2,
 
     /* A row's first byte. A length of 1 or 2 halfwords is in it, and a longer one follows. */
@@ -110,10 +109,13 @@ enum {
     TRUESTACK_PROGRAM_TRAP = 1,
     TRUESTACK_PROGRAM_HAS_OTHER = 2, /* The next program is for an EXC_RETURN with floats. */
     TRUESTACK_PROGRAM_USES_GLOBAL = 4,
+    TRUESTACK_PROGRAM_RESUMES = 8, /* Its pc is no return address. */
     TRUESTACK_PROGRAM_LENGTH_SHIFT = 8,
-    /* An expression: its base and loads, the high half of an absolute base, and the offsets. */
+    /* An expression: its base and loads, the high half of an absolute base or an index and its
+       scale, and the offsets. */
     TRUESTACK_BASE_CFA = 32,
     TRUESTACK_BASE_ABSOLUTE = 33,
+    TRUESTACK_BASE_INDEXED = 64, /* Added to a register. */
     TRUESTACK_LOADS_SHIFT = 8,
 };
 
@@ -122,8 +124,10 @@ struct truestack_table_header {
     uint32_t magic, checksum;
     /* The registers that callees save and the walker follows, a byte each, or 0. The first is the
      * frame register. */
-    uint32_t followed;
-    uint32_t exit_count, rule_count, program_words, block_count;
+    uint16_t followed;
+    uint16_t exit_count, rule_count, program_words;
+    uint32_t block_count : 24;
+    uint32_t block_shift : 8; /* A block has 1 << block_shift bytes. */
 };
 
 #ifdef __cplusplus

@@ -14,8 +14,6 @@
 
 #include <string.h>
 
-void qemu_plugin_register_atexit_cb(qemu_plugin_id_t id, void (*)(qemu_plugin_id_t, void *),
-                                    void *);
 int qemu_plugin_version = 1;
 
 /* A stack that is not the true one, but may be that of the other side of a switch. */
@@ -257,7 +255,8 @@ static void finish(qemu_plugin_id_t id, void *unused)
     fclose(file);
 }
 
-int qemu_plugin_install(qemu_plugin_id_t id, const void *info, int count, char **arguments)
+int qemu_plugin_install(qemu_plugin_id_t id, const struct qemu_info *info, int count,
+                        char **arguments)
 {
     enum { RAM_SIZE = 1 << 16 };
     (void)info;
@@ -280,7 +279,7 @@ int qemu_plugin_install(qemu_plugin_id_t id, const void *info, int count, char *
     ram_range.end = ram_range.start + RAM_SIZE;
     outcomes = g_hash_table_new(g_str_hash, g_str_equal);
     ts_firmware_stack_init(&unwound);
-    qemu_plugin_register_vcpu_tb_trans_cb(id, translate);
-    qemu_plugin_register_atexit_cb(id, finish, NULL);
+    qemu_plugin_register_vcpu_tb_trans_cb(id, (qemu_any_callback *)translate, NULL);
+    qemu_plugin_register_atexit_cb(id, (qemu_any_callback *)finish, NULL);
     return 0;
 }

@@ -44,9 +44,14 @@ static void follow(struct true_stack *stack, const struct moment *now)
         if (!frame->is_optional)
             break;
     }
-    if (now->pc == next || ((now->link & ~1U) != next && now->second_link != next))
-        return;
     const struct ts_symbol *callee = true_function(stack, now->pc);
+    if (now->pc == next || ((now->link & ~1U) != next && now->second_link != next)) {
+        /* FreeRTOS on RISC-V starts its first task by a return, on the task's stack. */
+        if (callee && callee->address == now->pc && now->link == now->pc && stack->top &&
+            stack->top->sp != now->sp)
+            stack->top = NULL;
+        return;
+    }
     bool is_inside = stack->symbols->abi->has_modes && (!callee || callee->address != now->pc);
     if (!is_inside || !stack->has_far_jumps)
         push(stack, (struct true_frame){

@@ -7,7 +7,7 @@
 #endif
 
 extern uint32_t data_start[], stack_top[];
-static volatile unsigned count;
+static volatile unsigned count, rounds_of_work = 1009;
 static void (*volatile no_callback)(void);
 
 KEPT_APART static void bus_error(void)
@@ -30,11 +30,31 @@ KEPT_APART static void null_call(void)
     count++;
 }
 
+KEPT_APART static void work(unsigned rounds)
+{
+    while (rounds--)
+        count++;
+}
+
+KEPT_APART static void heavy(void)
+{
+    work(3 * rounds_of_work);
+    count++;
+}
+
+KEPT_APART static void light(void)
+{
+    work(rounds_of_work);
+    count++;
+}
+
 KEPT_APART static void spin(void)
 {
     board_print("spinning\n");
-    while (count < ~0u)
-        count = count % 1000 + 1;
+    while (rounds_of_work) {
+        heavy();
+        light();
+    }
 }
 
 KEPT_APART static void filter(int depth)
