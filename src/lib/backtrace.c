@@ -6,10 +6,15 @@
 #include "lib/steps.h"
 #include "lib/warm.h"
 
+/* Many programs take just one backtrace, and most of its time would go to the table's page faults.
+ * So the table is left alone until the second. */
+static atomic_bool has_taken_one;
+
 struct request {
     struct ts_origin origin;
     struct ts_trail *trail;
     unsigned trouble; /* How many frames the warm path had when it last failed. */
+    bool uses_table;
     enum ts_stack_end end;
 };
 
@@ -44,19 +49,19 @@ static bool unwind(struct ts_analyser *analyser, void *context)
     for (bool is_ours = request->origin.capture; ts_unwind_next(&unwinder, &frame);
          is_ours = false) {
         bool follows_call = frame.pc.is_return && frame.kind == TS_FRAME_PHYSICAL;
-        if (is_ours || follows_call)
-            ts_steps_learn(&unwinder, callee);
+        bool was_known =
+            request->uses_table && (is_ours || follows_call) && ts_steps_learn(&unwinder, callee);
         if (trail->count == trail->capacity) {
             request->end = TS_CUT_DEPTH;
             return true;
         }
         if (!is_ours)
             ts_trail_add(trail, ts_pointer_to_pc(&unwinder));
-        if (follows_call && hand_back(request, &unwinder))
+        if (follows_call && was_known && hand_back(request, &unwinder))
             return true;
         callee = unwinder.site ? unwinder.site->function + unwinder.module->bias : 0;
     }
-    if (unwinder.end == TS_END_COROUTINE)
+    if (unwinder.end == TS_END_COROUTINE && request->uses_table)
         ts_steps_learn_planted(&unwinder);
     request->end = unwinder.end;
     return !analyser->cache.exhausted;
@@ -64,7 +69,10 @@ static bool unwind(struct ts_analyser *analyser, void *context)
 
 static enum ts_stack_end collect_by_core(struct ts_origin origin, struct ts_trail *trail)
 {
-    struct request request = {origin, trail, .trouble = trail->count, .end = TS_CUT_ARENA};
+    struct request request = {origin, trail, .trouble = trail->count,
+                              .uses_table = TS_LOAD(has_taken_one), .end = TS_CUT_ARENA};
+    if (!request.uses_table)
+        TS_STORE(has_taken_one, true);
     trail->count = 0;
     ts_with_analyser(unwind, &request);
     return request.end;
@@ -77,8 +85,9 @@ __attribute__((always_inline)) static inline enum ts_stack_end collect(struct ts
     ts_capture(&capture);
     struct ts_cursor cursor = {capture.pc, capture.registers[TS_NATIVE_SP],
                                &capture.registers[TS_NATIVE_FRAME]};
-    return ts_follow_warm(&cursor, trail)
-               ?: collect_by_core((struct ts_origin){&capture, NULL}, trail);
+    enum ts_stack_end end =
+        TS_LOAD(has_taken_one) ? ts_follow_warm(&cursor, trail) : TS_END_NOT_YET;
+    return end ?: collect_by_core((struct ts_origin){&capture, NULL}, trail);
 }
 
 static inline int without_modes(const struct ts_trail *trail)

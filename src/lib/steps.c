@@ -86,37 +86,41 @@ static void fill_step(struct ts_compact_step *step, uintptr_t pc, struct packed_
     TS_STORE(step->any, rule.callee == ANY_TAG ? ANY_TAG : 0);
 }
 
-static void publish(const struct ts_unwinder *unwinder, struct packed_rule rule)
+/* False if the table had no entry for the pc. */
+static bool publish(const struct ts_unwinder *unwinder, struct packed_rule rule)
 {
     const struct ts_known_module *known = unwinder->module->owner;
     uintptr_t pc = ts_pointer_to_pc(unwinder), key = pc ^ known->loaded.fingerprint;
+    /* A new page that is read before it is written faults twice. */
+    atomic_fetch_or_explicit(&ts_step_way(pc, 0)->key, 0, memory_order_relaxed);
     struct ts_compact_step *step = ts_step_find(pc, key);
+    bool was_known = step;
     if (step) {
         /* Unless the call is now seen to lead to another function too, by a tail call. */
         unsigned callee = TS_LOAD(step->callee);
         if (callee == rule.callee || callee == ANY_TAG ||
             !atomic_compare_exchange_strong(&step->key, &(uintptr_t){key}, TS_BUSY_KEY))
-            return;
+            return true;
         rule.callee = ANY_TAG;
     } else if (!(step = claim_step(pc))) {
-        return;
+        return false;
     }
     fill_step(step, pc, rule);
     atomic_store_explicit(&step->key, key, memory_order_release);
+    return was_known;
 }
 
-void ts_steps_learn(const struct ts_unwinder *unwinder, uint64_t callee)
+bool ts_steps_learn(const struct ts_unwinder *unwinder, uint64_t callee)
 {
     const struct ts_site *site = unwinder->site;
     if (!site || !site->rule || site->needs_proof)
-        return;
+        return false;
     struct ts_compact_rule compact;
     struct packed_rule rule = {.form = site->sure ? TS_FORM_SURE : 0,
                                .function = tag_of(site->function + unwinder->module->bias),
                                .callee = site->callee ? tag_of(callee) : ANY_TAG};
-    if (ts_rule_compact(unwinder->space->abi, site->rule, TS_NATIVE_FRAME, &compact) &&
-        pack(&compact, &rule))
-        publish(unwinder, rule);
+    return ts_rule_compact(unwinder->space->abi, site->rule, TS_NATIVE_FRAME, &compact) &&
+           pack(&compact, &rule) && publish(unwinder, rule);
 }
 
 void ts_steps_learn_planted(const struct ts_unwinder *unwinder)

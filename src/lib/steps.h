@@ -103,8 +103,8 @@ static inline uintptr_t ts_pointer_to_pc(const struct ts_unwinder *unwinder)
 }
 
 /* Notes the unwinder's latest frame. `callee` is the entry of the function that it was seen to be
- * the caller of, as a running address. */
-void ts_steps_learn(const struct ts_unwinder *unwinder, uint64_t callee);
+ * the caller of, as a running address. True if the table had the frame already. */
+bool ts_steps_learn(const struct ts_unwinder *unwinder, uint64_t callee);
 
 /* Notes the return address at which the unwinder found a coroutine's stack to end. */
 void ts_steps_learn_planted(const struct ts_unwinder *unwinder);

@@ -6,7 +6,7 @@
  * needs only sp and the frame pointer. The other registers are brought up to date afterwards. */
 #pragma once
 
-#include "space/walker.h"
+#include "space/walked_stack.h"
 
 struct ts_shortcuts;
 

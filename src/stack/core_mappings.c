@@ -2,6 +2,7 @@
 
 #include "core/base/reader.h"
 #include "core/image/elf.h"
+#include "space/moved_text.h"
 
 #include <elf.h>
 #include <string.h>
@@ -20,6 +21,7 @@ struct mapping_search {
     struct ts_mappings *mappings;
     struct ts_mapped_file *executable; /* NULL if it cannot be found. */
     uint64_t bias;                     /* The executable's. */
+    const char *own_path;              /* The executable's, as the core lists it, or NULL. */
 };
 
 static struct ts_reader memory_from(const struct mapping_search *search, uint64_t address)
@@ -124,6 +126,7 @@ static bool open_executable(struct mapping_search *search, GError **error)
     struct ts_build_id id = page ? build_id_at(core, page->start) : (struct ts_build_id){0};
     g_autofree char *path =
         without_deleted(first ? first->path : text_at(search, ts_core_auxiliary(core, AT_EXECFN)));
+    search->own_path = first ? first->path : NULL;
     const struct ts_binary_options *options = &search->binary_options;
     g_autoptr(ts_binary) binary = NULL;
     if (search->options->executable)
@@ -144,31 +147,49 @@ static bool open_executable(struct mapping_search *search, GError **error)
     return true;
 }
 
-/* A file's mapping that has its header comes before the others. */
+static size_t read_core(const void *core, uint64_t address, void *out, size_t size)
+{
+    struct ts_table bytes = ts_core_bytes_from(core, address);
+    size = MIN(size, bytes.size);
+    if (size)
+        memcpy(out, bytes.bytes, size);
+    return size;
+}
+
+/* `ids` has the build-id of each file that has been passed. Its header's mapping comes first. */
+static struct ts_mapped_file *file_of(struct mapping_search *search, GHashTable *ids,
+                                      const struct ts_core_mapping *mapping)
+{
+    if (search->executable && search->own_path && !strcmp(mapping->path, search->own_path))
+        return search->executable;
+    g_autofree char *path = without_deleted(mapping->path);
+    return ts_mapped_files_recorded_at(search->files, path, mapping->offset,
+                                       g_hash_table_lookup(ids, mapping->path), search->core->abi);
+}
+
 static void add_listed_files(struct mapping_search *search)
 {
     const struct ts_core *core = search->core;
-    const struct ts_core_mapping *own = mapping_at(core, ts_core_auxiliary(core, AT_PHDR));
+    const struct ts_core_mapping *first = (const void *)core->mappings->data, *mapping;
+    const struct ts_core_mapping *end = first + core->mappings->len;
     g_autoptr(GHashTable) ids = g_hash_table_new_full(g_str_hash, g_str_equal, NULL, g_free);
-    for (guint i = 0; i < core->mappings->len; i++) {
-        const struct ts_core_mapping *mapping =
-            &g_array_index(core->mappings, struct ts_core_mapping, i);
+    for (mapping = first; mapping < end; mapping++) {
         struct ts_build_id id =
             mapping->offset ? (struct ts_build_id){0} : build_id_at(core, mapping->start);
         if (id.size)
             g_hash_table_insert(ids, (char *)mapping->path, g_memdup2(&id, sizeof id));
         /* gdb writes no segment for code that is as its file has it. */
         const struct ts_core_segment *segment = ts_core_segment_at(core, mapping->start);
-        if ((segment && !segment->executable) || !ts_path_has_binary(mapping->path))
-            continue;
-        g_autofree char *path = without_deleted(mapping->path);
-        struct ts_mapped_file *file =
-            search->executable && own && !strcmp(mapping->path, own->path)
-                ? search->executable
-                : ts_mapped_files_recorded(search->files, path,
-                                           g_hash_table_lookup(ids, mapping->path), core->abi);
-        ts_mappings_add(&search->mappings, (struct ts_range){mapping->start, mapping->end},
-                        mapping->offset, file);
+        if ((!segment || segment->executable) && ts_path_has_binary(mapping->path))
+            ts_mappings_add(&search->mappings, (struct ts_range){mapping->start, mapping->end},
+                            mapping->offset, file_of(search, ids, mapping));
+    }
+    for (mapping = first; mapping < end; mapping++) {
+        struct ts_range range = {mapping->start, mapping->end};
+        if (ts_path_has_binary(mapping->path) &&
+            ts_mappings_border_anonymous(search->mappings, range, mapping->offset, false))
+            ts_mappings_claim_moved_text(&search->mappings, file_of(search, ids, mapping), range,
+                                         mapping->offset, (struct ts_text_memory){read_core, core});
     }
 }
 
@@ -182,18 +203,6 @@ static uint64_t dynamic_section_of(const struct ts_binary *binary, uint64_t *siz
             return header.address;
     }
     return *size = 0;
-}
-
-static void add_segments(struct mapping_search *search, struct ts_mapped_file *file, uint64_t bias)
-{
-    const struct ts_elf *elf = ts_binary_elf(file->binary);
-    for (uint32_t i = 0; i < elf->program_header_count; i++) {
-        struct ts_elf_program_header header = ts_elf_program_header(elf, i);
-        uint64_t start = ts_zero_extend(header.address + bias, elf->word_size * 8U);
-        if (header.type == PT_LOAD && header.flags & PF_X)
-            ts_mappings_add(&search->mappings, (struct ts_range){start, start + header.file_size},
-                            header.offset, file);
-    }
 }
 
 static uint64_t first_link(const struct mapping_search *search)
@@ -213,7 +222,7 @@ static uint64_t first_link(const struct mapping_search *search)
 /* With no list of files, the loader's own list tells where each library is. */
 static void add_linked_files(struct mapping_search *search)
 {
-    add_segments(search, search->executable, search->bias);
+    ts_mappings_add_segments(&search->mappings, search->executable, search->bias);
     g_autoptr(GHashTable) warned = g_hash_table_new(NULL, NULL);
     uint64_t link = first_link(search), size;
     for (unsigned i = 0; link && i < MOST_LIBRARIES; i++, link = word_at(search, link, LINK_NEXT)) {
@@ -226,7 +235,7 @@ static void add_linked_files(struct mapping_search *search)
             ts_mapped_files_recorded(search->files, path, &id, search->core->abi);
         if (ts_mapped_file_open(file) &&
             dynamic_section_of(file->binary, &size) + bias == word_at(search, link, LINK_DYNAMIC))
-            add_segments(search, file, bias);
+            ts_mappings_add_segments(&search->mappings, file, bias);
         else if (g_hash_table_add(warned, file))
             ts_warn("%s%s", file->problem ?: file->binary->path,
                     file->problem ? ""

@@ -140,6 +140,7 @@ bool ts_print_process_stacks(int pid, const struct ts_stack_options *options, FI
                        "process %d has no stack to show: it has ended, or is a kernel thread", pid);
 
     struct ts_mapped_files *files = ts_mapped_files_create(options->sysroot);
+    ts_mapped_files_stay_offline(files); /* They are opened while a thread is stopped. */
     struct ts_mappings *mappings = ts_mappings_of_process(files, owner, maps);
     struct ts_jit_names *jit_names = ts_jit_names_live(pid);
     ts_jit_names_add_mapped(jit_names, maps);

@@ -1,5 +1,6 @@
 #include "stack/printer.h"
 
+#include "symbols/demangle.h"
 #include "symbols/names.h"
 
 #include <inttypes.h>
@@ -29,7 +30,9 @@ void ts_stack_printer_init(struct ts_stack_printer *printer, const struct ts_abi
                                   .jit_names = jit_names,
                                   .descriptions = g_hash_table_new_full(
                                       hash_frame, same_frame, g_free, (GDestroyNotify)g_strfreev),
-                                  .missing = g_hash_table_new(NULL, NULL)};
+                                  .missing = g_hash_table_new(NULL, NULL),
+                                  .codes = g_hash_table_new_full(NULL, NULL, NULL, g_free)};
+    ts_arenas_init(&printer->arenas);
 }
 
 void ts_stack_printer_deinit(struct ts_stack_printer *printer)
@@ -39,6 +42,8 @@ void ts_stack_printer_deinit(struct ts_stack_printer *printer)
         ts_jit_names_release(printer->jit_names);
     g_hash_table_unref(printer->descriptions);
     g_hash_table_unref(printer->missing);
+    g_hash_table_unref(printer->codes);
+    ts_arenas_deinit(&printer->arenas);
     g_free(printer->stack.frames);
 }
 
@@ -87,6 +92,22 @@ void ts_describe_in_binary(GPtrArray *lines, const struct ts_binary *binary,
     add_line(lines, name, remark, binary->name, &sources[last]);
 }
 
+/* A debug file that comes from the network has symbols that the walker's analysis has not seen. */
+static void describe_in_file(struct ts_stack_printer *printer, GPtrArray *lines,
+                             const struct ts_module *module, const struct ts_walked_frame *frame)
+{
+    const struct ts_binary *opened = ((const struct ts_mapped_file *)module->owner)->binary;
+    const struct ts_binary *binary = ts_binary_for_naming(opened);
+    struct ts_module named = *module;
+    if (binary != opened && !(named.code = g_hash_table_lookup(printer->codes, binary))) {
+        named.code = g_new(struct ts_code, 1);
+        ts_code_init(named.code, &binary->image, &printer->arenas.cache, &printer->arenas.scratch);
+        g_hash_table_insert(printer->codes, (void *)binary, named.code);
+    }
+    ts_describe_in_binary(lines, binary, &named, frame,
+                          frame->kind == TS_FRAME_SIGNAL ? " [signal handler called]" : "");
+}
+
 static void describe_in_missing(struct ts_stack_printer *printer, GPtrArray *lines,
                                 const struct ts_module *module, const struct ts_walked_frame *frame)
 {
@@ -108,11 +129,10 @@ static void describe_in_mapping(struct ts_stack_printer *printer,
         ts_jit_names_poll(printer->jit_names);
         const struct ts_jit_name *name =
             ts_jit_names_find(printer->jit_names, ts_walked_frame_inside(frame));
-        add_line(lines, name ? name->text : "", name ? " [jit]" : "[jit]", NULL, NULL);
+        g_autofree char *text = name ? ts_generated_name(name->text) : NULL;
+        add_line(lines, text ?: "", name ? " [jit]" : "[jit]", NULL, NULL);
     } else if (module->code) {
-        ts_describe_in_binary(lines, ((const struct ts_mapped_file *)module->owner)->binary, module,
-                              frame,
-                              frame->kind == TS_FRAME_SIGNAL ? " [signal handler called]" : "");
+        describe_in_file(printer, lines, module, frame);
     } else {
         describe_in_missing(printer, lines, module, frame);
     }

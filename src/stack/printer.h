@@ -1,7 +1,8 @@
 /* Stacks as text, with names, source lines and inlined frames. */
 #pragma once
 
-#include "space/jit_names.h"
+#include "base/reserve.h"
+#include "runtimes/jit_names.h"
 #include "space/walker.h"
 #include "stack/stack.h"
 
@@ -21,6 +22,8 @@ struct ts_stack_printer {
     struct ts_jit_names *jit_names;
     GHashTable *descriptions; /* By frame. */
     GHashTable *missing;      /* The files that have been warned of. */
+    GHashTable *codes;        /* struct ts_code, by the binary that names come from. */
+    struct ts_arenas arenas;
 };
 
 /* It takes `jit_names`, which may be NULL. All its stacks must be unwound with one set of mappings.

@@ -1,12 +1,12 @@
 #include "core/rules/one_path.h"
 
 #include "core/flow/entry_flow.h"
+#include "core/image/tables.h"
 #include "core/isa/skim.h"
 #include "core/rules/walked.h"
 #include "core/values/derive.h"
 
-/* Functions that switch stacks or make threads need a walk to show it, and are all smaller. */
-enum { SMALLEST_FUNCTION = 512, BYTES_FOR_A_NODE = 2, NODES_FOR_A_SEARCH = 8 };
+enum { LARGE_FUNCTION = 512, BYTES_FOR_A_NODE = 2, NODES_FOR_A_SEARCH = 8 };
 
 /* A table that saves a scratch register is that of a throw, which overwrites its own frame. */
 static bool is_plain(const struct ts_abi *abi, const struct ts_rule *claim)
@@ -62,22 +62,35 @@ static bool holds(struct ts_machine *machine, const struct ts_state *state,
                    machine->return_address);
 }
 
+/* Returns how many instructions it looked at, or 0 if the claim does not hold. */
+static uint32_t search(struct ts_code *code, const struct ts_function *function, uint64_t address,
+                       const struct ts_rule *claim, uint32_t node_limit)
+{
+    size_t mark = code->scratch->used;
+    struct ts_walk_request request = ts_request_for(code, function->entry, function->body);
+    struct ts_flow *flow = ts_flow_create(code, &request, false, node_limit);
+    const struct ts_state *state = flow ? ts_flow_seek(flow, address) : NULL;
+    uint32_t count = state && holds(&flow->machine, state, claim) ? flow->nodes.count : 0;
+    code->scratch->used = mark;
+    return count;
+}
+
+/* A walk finds the same frame as this does, so it may take over once it would be cheaper. */
 static bool holds_on_a_path(struct ts_code *code, const struct ts_function *function,
                             uint64_t address, const struct ts_rule *claim)
 {
     uint64_t key = ts_place_key(function->entry), spent = ts_map_get(&code->searched, key);
     uint64_t allowed = (function->body.end - function->body.start) / BYTES_FOR_A_NODE;
-    if (spent >= allowed || allowed > TS_MAX_FUNCTION_INSTRUCTIONS)
+    if (spent >= allowed || allowed > TS_MAX_FUNCTION_INSTRUCTIONS ||
+        ts_walked_already(code, function))
         return false;
-    struct ts_walk_request request = ts_request_for(code, function->entry, function->body);
-    struct ts_flow *flow = ts_flow_create(code, &request, false, (uint32_t)(allowed - spent));
-    const struct ts_state *state = flow ? ts_flow_seek(flow, address) : NULL;
-    return state && holds(&flow->machine, state, claim) &&
-           ts_map_put(&code->searched, code->cache, key,
-                      spent + flow->nodes.count + NODES_FOR_A_SEARCH);
+    uint32_t count = search(code, function, address, claim, (uint32_t)(allowed - spent));
+    return count &&
+           ts_map_put(&code->searched, code->cache, key, spent + count + NODES_FOR_A_SEARCH);
 }
 
-/* Whether nothing in a row but its last instruction changes a register that its rule rests on. */
+/* Whether nothing in a row but its last instruction changes a register that its rule rests on.
+ * A return shows that part of the row has no frame, whatever the table says. */
 static bool is_steady(struct ts_code *code, const struct ts_rule_buffer *claim)
 {
     const struct ts_abi *abi = code->image->abi;
@@ -100,48 +113,72 @@ static bool is_steady(struct ts_code *code, const struct ts_rule_buffer *claim)
             offset += skimmed.length;
             continue;
         }
-        if (!ts_image_decode(code->image, (struct ts_place){address, 0}, instruction))
+        if (!ts_image_decode(code->image, (struct ts_place){address, 0}, instruction) ||
+            instruction->transfer == TS_TRANSFER_RETURN)
             return false;
         changed = ts_registers_written(instruction) & guarded;
-        if (ts_is_call(instruction) ? instruction->destination != address + instruction->length
-                                    : instruction->transfer == TS_TRANSFER_RETURN)
+        if (ts_is_call(instruction) && instruction->destination != address + instruction->length)
             changed &= ~TS_BIT(abi->sp);
         offset += instruction->length;
     }
     return true;
 }
 
-enum standing { UNSEEN, HOLDS_SOMEWHERE, HOLDS_THROUGHOUT, UNSTEADY };
-
-/* A function's body has a row after each early return, all with one rule. But a table that forgets
- * to go back to that rule is left with the entry's, so that one is sought out in every row. */
-static bool confirm(struct ts_code *code, const struct ts_function *function, uint64_t address,
-                    const struct ts_rule_buffer *claim)
+/* Whether the table has this very rule at the end of the prologue, where the code bears it out. */
+static bool prologue_leads_to(struct ts_code *code, const struct ts_function *function,
+                              const struct ts_rule *claim)
 {
-    uint64_t rule_key = ts_hash(ts_rule_hash(&claim->rule), function->entry.address);
-    uintptr_t known = ts_recall(code, TS_LEARNT_ROW, claim->row.start), row = known;
-    if (known == HOLDS_SOMEWHERE ||
-        (known == UNSEEN && claim->rule.saved_count && ts_recall(code, TS_LEARNT_ROW, rule_key)))
-        row = is_steady(code, claim) ? HOLDS_THROUGHOUT : UNSTEADY;
-    else if (known == UNSEEN)
-        row = HOLDS_SOMEWHERE;
-    if (row != HOLDS_THROUGHOUT && !(holds_on_a_path(code, function, address, &claim->rule) &&
-                                     ts_note(code, TS_LEARNT_ROW, rule_key, HOLDS_SOMEWHERE)))
-        return false;
-    return row == known || ts_note(code, TS_LEARNT_ROW, claim->row.start, row);
+    enum { PROLOGUE_ROWS = 16, PROLOGUE_NODES = 256 };
+    struct ts_rule_buffer *row = ts_arena_take(code->scratch, 1, sizeof *row);
+    uint64_t address = function->entry.address, hash = ts_rule_hash(claim);
+    for (unsigned i = 0;
+         row && i < PROLOGUE_ROWS && ts_range_holds(function->body, address) &&
+         ts_tables_rule(code->tables, address, row) && row->rule.source == TS_FROM_CFI;
+         i++, address = row->row.end)
+        if (ts_rule_hash(&row->rule) == hash)
+            return search(code, function, address, claim, PROLOGUE_NODES);
+    return false;
+}
+
+enum verdict { NOT_ASKED, YES, NO };
+
+static bool remember(struct ts_code *code, uint64_t key, bool answer)
+{
+    return ts_note(code, TS_LEARNT_ROW, key, answer ? YES : NO) && answer;
+}
+
+/* A function's body has a row after each early return, all with the rule that its prologue leads
+ * to. But a table that forgets to go back to that rule is left with the entry's, which saves
+ * nothing. The answer depends on the row alone, never on what else has been asked. */
+static bool is_body_row(struct ts_code *code, const struct ts_function *function,
+                        const struct ts_rule_buffer *table)
+{
+    enum verdict row = ts_recall(code, TS_LEARNT_ROW, table->row.start);
+    if (row != NOT_ASKED || !table->rule.saved_count)
+        return row == YES;
+    uint64_t rule_key = ts_hash(ts_rule_hash(&table->rule), function->entry.address);
+    enum verdict rule = ts_recall(code, TS_LEARNT_ROW, rule_key);
+    bool is_bodys = rule == NOT_ASKED
+                        ? remember(code, rule_key, prologue_leads_to(code, function, &table->rule))
+                        : rule == YES;
+    return remember(code, table->row.start, is_bodys && is_steady(code, table));
 }
 
 bool ts_one_path_rule(struct ts_code *code, const struct ts_function *function, struct ts_pc pc,
                       const struct ts_rule_buffer *table, struct ts_rule_buffer *out)
 {
-    if (function->body.end - function->body.start < SMALLEST_FUNCTION || !function->certain ||
+    /* Functions that switch stacks or make threads need a walk to show it, and are all small. That
+     * cannot matter to a call that is made with the frame in place. */
+    bool is_large = function->body.end - function->body.start >= LARGE_FUNCTION;
+    bool starts_program = function->entry.address - code->image->entry.address < TS_ENTRY_CODE_SIZE;
+    if (!function->certain || code->only_site || !(is_large || (pc.is_return && !starts_program)) ||
         !is_plain(code->image->abi, &table->rule) ||
-        (pc.is_return && !table->rule.return_address.loads) || code->only_site ||
-        ts_walked_already(code, function))
+        (pc.is_return && !table->rule.return_address.loads))
         return false;
     size_t mark = code->scratch->used;
     copy_without_popped(code->image->abi, table, out);
-    bool confirmed = confirm(code, function, ts_pc_inside(pc), out);
+    bool confirmed = (is_large && is_body_row(code, function, table)) ||
+                     holds_on_a_path(code, function, ts_pc_inside(pc), &out->rule);
     code->scratch->used = mark;
     return confirmed;
 }

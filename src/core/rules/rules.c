@@ -269,14 +269,13 @@ static bool table_root(struct candidates *at)
  * runs on into a second label. A library may name any function as its entry point. */
 static bool entry_point(struct candidates *at)
 {
-    enum { NEXT_LABEL = 128 };
     uint64_t entry = at->code->image->entry.address, start = at->function.entry.address;
     if (!entry || !at->walked || at->walked->returns_itself || !may_be_root(at))
         return false;
     struct ts_function first;
     const struct ts_walked *walked;
     return (start == entry ||
-            (start - entry < NEXT_LABEL && ts_function_at(at->code, entry, &first) &&
+            (start - entry < TS_ENTRY_CODE_SIZE && ts_function_at(at->code, entry, &first) &&
              (walked = ts_walked(at->code, &first)) &&
              (walked->falls_into == start || ts_walked_row(walked, start)))) &&
            decide(at, &root);
