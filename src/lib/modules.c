@@ -2,6 +2,7 @@
 
 #include "core/base/map.h"
 #include "core/image/notes.h"
+#include "lib/readable.h"
 #include "lib/startup.h"
 
 #include <dlfcn.h>
@@ -30,6 +31,21 @@ static bool read_file_header(const ElfW(Ehdr) * file, struct ts_loaded *module)
     module->header_count = file->e_phnum;
     return true;
 }
+
+/* A static program's loader may not know of the vDSO. */
+static bool find_vdso(uintptr_t address, struct ts_loaded *out)
+{
+    uintptr_t start = getauxval(AT_SYSINFO_EHDR);
+    *out = (struct ts_loaded){.path = "[vdso]"};
+    if (!read_file_header((const void *)start, out))
+        return false;
+    measure(out);
+    out->bias = start - out->start;
+    measure(out);
+    return address >= out->start && address < out->end;
+}
+
+#ifdef __GLIBC__
 
 static uint64_t hash_bytes(uint64_t hash, const uint8_t *bytes, size_t size)
 {
@@ -62,19 +78,6 @@ static uint64_t hash_contents(const struct ts_loaded *module)
     return hash;
 }
 
-/* A static program's loader may not know of the vDSO. */
-static bool find_vdso(uintptr_t address, struct ts_loaded *out)
-{
-    uintptr_t start = getauxval(AT_SYSINFO_EHDR);
-    *out = (struct ts_loaded){.path = "[vdso]"};
-    if (!read_file_header((const void *)start, out))
-        return false;
-    measure(out);
-    out->bias = start - out->start;
-    measure(out);
-    return address >= out->start && address < out->end;
-}
-
 /* ThreadSanitizer cannot see the loader's lock, which orders these reads before a dlclose. */
 __attribute__((no_sanitize("thread"))) bool ts_loaded_at(uintptr_t address, struct ts_loaded *out)
 {
@@ -99,3 +102,50 @@ __attribute__((no_sanitize("thread"))) bool ts_loaded_at(uintptr_t address, stru
     }
     return true;
 }
+
+#else
+
+/* A static program may have no PT_PHDR, but its headers share a page with the file's. */
+static void describe_program(struct ts_loaded *out)
+{
+    uintptr_t headers = getauxval(AT_PHDR);
+    *out = (struct ts_loaded){.headers = (const void *)headers,
+                              .header_count = (unsigned)getauxval(AT_PHNUM)};
+    measure(out);
+    out->bias = (headers & -(uintptr_t)TS_PROBE_SIZE) - out->start;
+    measure(out);
+}
+
+static const struct link_map *first_library(const struct ts_loaded *program)
+{
+    for (unsigned i = 0; i < program->header_count; i++) {
+        if (program->headers[i].p_type != PT_DYNAMIC)
+            continue;
+        const ElfW(Dyn) *entry = (const void *)(program->bias + program->headers[i].p_vaddr);
+        for (; entry->d_tag != DT_NULL; entry++)
+            if (entry->d_tag == DT_DEBUG && entry->d_un.d_ptr)
+                return ((const struct r_debug *)entry->d_un.d_ptr)->r_map->l_next;
+    }
+    return NULL;
+}
+
+/* musl never unloads a library, so the list that it keeps for debuggers only grows. The exception
+ * is a dlopen that fails, which takes its libraries back off the end. */
+bool ts_loaded_at(uintptr_t address, struct ts_loaded *out)
+{
+    describe_program(out);
+    if (address >= out->start && address < out->end)
+        return true;
+    const struct link_map *nearest = NULL;
+    for (const struct link_map *map = first_library(out); map; map = map->l_next)
+        if (map->l_addr <= address && (!nearest || map->l_addr > nearest->l_addr))
+            nearest = map;
+    if (!nearest || !*nearest->l_name || !ts_readable_until(nearest->l_addr))
+        return find_vdso(address, out);
+    *out = (struct ts_loaded){.bias = nearest->l_addr, .path = nearest->l_name};
+    if (read_file_header((const void *)nearest->l_addr, out))
+        measure(out);
+    return address < out->end || find_vdso(address, out);
+}
+
+#endif

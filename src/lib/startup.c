@@ -9,6 +9,8 @@
 #include <string.h>
 #include <sys/auxv.h>
 
+#ifdef __GLIBC__
+
 enum { MAX_LIBRARIES = 1024 };
 
 static uintptr_t biases[MAX_LIBRARIES];
@@ -94,3 +96,5 @@ bool ts_loaded_at_startup(uintptr_t bias)
             return true;
     return false;
 }
+
+#endif

@@ -1,5 +1,5 @@
 /* The libraries that came with the program. Those are never unloaded, so what is learnt of them
- * needs no checking. */
+ * needs no checking. Only glibc unloads any. */
 #pragma once
 
 #include <stdbool.h>

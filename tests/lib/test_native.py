@@ -44,7 +44,7 @@ class Backtraces(library.EveryArchitecture):
         taken, cut, wrong = map(int, re.findall(r"\d+", self.execute(program, count, *self.plugins())))
         self.assertGreaterEqual(taken, count)
         self.assertEqual(wrong, 0)
-        self.assertLess(cut, taken / 5)  # Inside the last steps of a throw, there is no stack to give.
+        self.assertLess(cut, taken / 50)  # Inside the last steps of a throw, there is no stack to give.
 
     def test_signals_may_interrupt_malloc_dlopen_exceptions_and_backtraces(self) -> None:
         self.stress(self.program("stress", "stress.cc", "-O2", compiler="g++"), 50000)

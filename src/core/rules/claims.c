@@ -1,5 +1,6 @@
 #include "core/rules/claims.h"
 
+#include "core/flow/callees.h"
 #include "core/image/tables.h"
 
 enum { BYTES_FOR_A_UNIT = 32 };
@@ -28,4 +29,26 @@ bool ts_claimed_rule(struct ts_code *code, uint64_t address, struct ts_rule_buff
     if (code->latest_row || (code->latest_row = ts_arena_take(code->cache, 1, sizeof *out)))
         copy(out, code->latest_row);
     return true;
+}
+
+bool ts_row_misses_push(struct ts_code *code, struct ts_place place,
+                        const struct ts_rule_buffer *claim)
+{
+    enum { LONGEST_PROLOGUE = 8 };
+    unsigned sp = code->image->abi->sp;
+    size_t mark = code->scratch->used;
+    struct ts_instruction *next = ts_arena_take(code->scratch, 1, sizeof *next);
+    bool lowers = false;
+    bool goes_on = next && claim->rule.source == TS_FROM_CFI && claim->rule.cfa.base == sp;
+    for (unsigned i = 0; i < LONGEST_PROLOGUE && goes_on && !lowers; i++) {
+        goes_on = ts_image_decode(code->image, place, next) && next->transfer == TS_TRANSFER_NONE &&
+                  ts_range_holds(claim->row, place.address + next->length);
+        for (unsigned j = 0; goes_on && j < next->op_count; j++)
+            lowers |= next->ops[j].kind == TS_OP_ADD && next->ops[j].target == sp &&
+                      next->ops[j].a == sp && next->ops[j].immediate < 0;
+        if (goes_on)
+            place = ts_place_after(place, next);
+    }
+    code->scratch->used = mark;
+    return lowers;
 }

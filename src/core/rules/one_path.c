@@ -177,7 +177,8 @@ bool ts_one_path_rule(struct ts_code *code, const struct ts_function *function, 
         return false;
     size_t mark = code->scratch->used;
     copy_without_popped(code->image->abi, table, out);
-    bool confirmed = (is_large && is_body_row(code, function, table)) ||
+    bool confirmed = (is_large && out->rule.saved_count == table->rule.saved_count &&
+                      is_body_row(code, function, table)) ||
                      holds_on_a_path(code, function, ts_pc_inside(pc), &out->rule);
     code->scratch->used = mark;
     return confirmed;

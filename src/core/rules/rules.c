@@ -192,8 +192,8 @@ static bool may_be_planted(const struct candidates *at)
  *     finish: xor %rdi, %rdi; call _exit */
 static bool coroutine_end(struct candidates *at)
 {
-    at->site->starts_coroutine =
-        at->pc.is_return && may_be_planted(at) && ts_ends_coroutine(at->code, at->place);
+    at->site->starts_coroutine = at->pc.is_return && may_be_planted(at) &&
+                                 ts_ends_coroutine(at->code, at->place, at->site->follows_call);
     return at->site->starts_coroutine && decide(at, NULL);
 }
 
@@ -363,9 +363,11 @@ static bool starts_in_frame(struct candidates *at)
 /*     HERE; call _Unwind_Resume                  a landing pad that never returns */
 static bool unchecked_table(struct candidates *at)
 {
-    return at->has_table &&
-           (!at->switches || !at->row || follows_switch(at) || starts_in_frame(at)) &&
-           decide(at, &at->table.rule);
+    if (!at->has_table || (at->switches && at->row && !follows_switch(at) && !starts_in_frame(at)))
+        return false;
+    at->site->needs_proof =
+        !at->pc.is_return && ts_row_misses_push(at->code, at->place, &at->table);
+    return decide(at, &at->table.rule);
 }
 
 /*     HERE; je 1f; pop %rbx; 1: ret */

@@ -160,11 +160,19 @@ struct short_code {
     unsigned branches;
 };
 
+/* With no symbols, nothing else says that `b exit` leaves. */
+static bool is_far(void *start, uint64_t address)
+{
+    enum { NEAR = 64 };
+    return address - *(const uint64_t *)start + NEAR > 2 * (uint64_t)NEAR;
+}
+
 static bool read_short_code(struct ts_code *code, struct ts_place place,
                             enum ts_calls_policy policy, struct short_code *out)
 {
     size_t mark = code->scratch->used;
-    struct ts_walk_request request = ts_request_for(code, place, (struct ts_range){0});
+    struct ts_walk_request request = {
+        .entry = place, .is_entry = is_far, .context = &place.address};
     struct ts_flow *flow = ts_flow_create(code, &request, false, MAX_COROUTINE_INSTRUCTIONS);
     bool is_short = flow && ts_flow_solve(flow, policy) && !flow->over_limit;
     *out = (struct short_code){0};
@@ -189,7 +197,7 @@ static bool read_short_code(struct ts_code *code, struct ts_place place,
  *     mov (%rbx), %rdi; test %rdi, %rdi; je 1f; call setcontext; 1: call exit    glibc
  *     xor %rdi, %rdi; call _exit; hlt                                            Boost.Context
  */
-bool ts_ends_coroutine(struct ts_code *code, struct ts_place place)
+bool ts_ends_coroutine(struct ts_code *code, struct ts_place place, bool follows_call)
 {
     struct short_code seen;
     if (ts_function_starts_at(code, place.address))
@@ -197,6 +205,6 @@ bool ts_ends_coroutine(struct ts_code *code, struct ts_place place)
     if (!read_short_code(code, place, TS_CALLS_END_PATHS, &seen) || seen.returns)
         return false;
     return (seen.calls && seen.branches == 1) ||
-           (read_short_code(code, place, TS_CALLS_SEARCHED, &seen) && !seen.returns &&
-            !seen.jumps_away && !seen.branches);
+           (!follows_call && read_short_code(code, place, TS_CALLS_SEARCHED, &seen) &&
+            !seen.returns && !seen.jumps_away && !seen.branches);
 }

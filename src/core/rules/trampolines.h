@@ -15,5 +15,6 @@ bool ts_signal_rule(struct ts_code *code, struct ts_place place, bool inside,
 bool ts_signal_rule_past_end(struct ts_code *code, struct ts_place place,
                              struct ts_rule_buffer *out);
 
-/* Whether `place`, which follows no call, is where a coroutine's body would return to. */
-bool ts_ends_coroutine(struct ts_code *code, struct ts_place place);
+/* Whether `place` is where a coroutine's body would return to. After a call, only makecontext's
+ * trampoline counts: a thread's root also makes a call and exits. */
+bool ts_ends_coroutine(struct ts_code *code, struct ts_place place, bool follows_call);

@@ -41,8 +41,10 @@ static enum ts_proof check_stub(struct ts_space *space, const struct ts_end_of_l
         return TS_UNKNOWN;
     called.address -= module->bias;
     const struct ts_route *route = route_to(module, called, callee);
-    if (!route ||
-        !(route->found || (route->possible && callee->site->confirmed && !callee->site->stub)))
+    /* Code beside the stub may be the linker's for the first call: PowerPC's glink. */
+    bool may_be_glue = callee->site->stub || (callee->module->code == stub_module->code &&
+                                              module->code != stub_module->code);
+    if (!route || !(route->found || (route->possible && callee->site->confirmed && !may_be_glue)))
         return TS_UNKNOWN;
     add_tail_callers(module, route, tails, tail_count);
     return route->found ? TS_PROVED : TS_UNKNOWN;

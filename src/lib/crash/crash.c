@@ -21,15 +21,17 @@
  * had the thread's. It is only address space until it is used. */
 enum { STACK_SIZE = 256 << 10, GUARD_SIZE = 64 << 10 };
 
-static const int fatal_signals[] = {SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGABRT, SIGTRAP, SIGSYS};
+static const char *const fatal_signals[] = {
+    [SIGSEGV] = "SIGSEGV", [SIGBUS] = "SIGBUS",   [SIGILL] = "SIGILL", [SIGFPE] = "SIGFPE",
+    [SIGABRT] = "SIGABRT", [SIGTRAP] = "SIGTRAP", [SIGSYS] = "SIGSYS"};
 
 static void print_heading(int number, const siginfo_t *info)
 {
     char thread[16] = "";
     prctl(PR_GET_NAME, thread);
     struct ts_text text = {.descriptor = STDERR_FILENO};
-    ts_text_add(&text, "truestack: SIG");
-    ts_text_add(&text, sigabbrev_np(number));
+    ts_text_add(&text, "truestack: ");
+    ts_text_add(&text, fatal_signals[number]);
     if (info->si_code > 0 && info->si_code != SI_KERNEL) {
         ts_text_add(&text, " at address ");
         ts_text_add_number(&text, (uintptr_t)info->si_addr, 16, 1);
@@ -168,9 +170,10 @@ __attribute__((constructor)) static void install(void)
     int error = errno;
     struct sigaction action = {.sa_sigaction = report, .sa_flags = SA_SIGINFO | SA_ONSTACK}, old;
     sigfillset(&action.sa_mask);
-    for (size_t i = 0; i < TS_COUNT(fatal_signals); i++)
-        if (sigaction(fatal_signals[i], NULL, &old) == 0 && old.sa_handler == SIG_DFL)
-            sigaction(fatal_signals[i], &action, NULL);
+    for (int number = 0; number < (int)TS_COUNT(fatal_signals); number++)
+        if (fatal_signals[number] && sigaction(number, NULL, &old) == 0 &&
+            old.sa_handler == SIG_DFL)
+            sigaction(number, &action, NULL);
     has_stack_key = pthread_key_create(&stack_key, stack_destroy) == 0;
     struct start *stack = stack_for((struct start){0});
     if (stack)

@@ -21,6 +21,15 @@ static char **libraries;
 static int library_count;
 static void *decoy;
 static thread_local volatile bool unwinding;
+static thread_local timer_t timer;
+
+// Each period starts when the last sample is done. On a busy machine a sample may take longer than
+// a period, and a periodic timer would then take thousands in a row at one instruction.
+static void arm_timer()
+{
+    itimerspec once = {{0, 0}, {0, PERIOD}};
+    timer_settime(timer, 0, &once, nullptr);
+}
 
 // While an exception is in flight, frames go before their cleanups have run.
 static void sample(int, siginfo_t *, void *context)
@@ -39,6 +48,7 @@ static void sample(int, siginfo_t *, void *context)
     cut_short += cut != nullptr;
     if (is_wrong && wrong++ < 5)
         truestack_print_backtrace(STDERR_FILENO);
+    arm_timer();
 }
 
 FUNCTION static void allocate(unsigned turn)
@@ -95,10 +105,8 @@ FUNCTION static void work(int number)
     event.sigev_notify = SIGEV_THREAD_ID;
     event.sigev_signo = SIGPROF;
     event._sigev_un._tid = gettid();
-    timer_t timer;
-    itimerspec period = {{0, PERIOD + number * 1000}, {0, 1}};
     REQUIRE(timer_create(CLOCK_MONOTONIC, &event, &timer) == 0);
-    timer_settime(timer, 0, &period, nullptr);
+    arm_timer();
     void (*const tasks[])(unsigned) = {allocate, reload, catch_failure};
     for (unsigned turn = number; taken < wanted; turn++)
         tasks[(turn / 8 + number) % 3](turn);

@@ -1,3 +1,3 @@
-file(GLOB sources CONFIGURE_DEPENDS *.c)
-add_library(lockstep MODULE ${sources})
-target_link_libraries(lockstep PRIVATE ts_symbols ts_process)
+add_library(lockstep MODULE lockstep.c ../guest.c ../judge.c ../shadow.c)
+target_include_directories(lockstep PRIVATE ../..)
+target_link_libraries(lockstep PRIVATE ts_space)

@@ -6,12 +6,14 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-/* One activation. Frames are never changed or freed, so a suspended stack is just its top. */
+/* One activation. Frames are never freed, so a suspended stack is just its top. */
 struct shadow_frame {
-    const struct shadow_frame *parent;
+    struct shadow_frame *parent;
     uint64_t return_address, caller_sp;
     uint64_t hash; /* Of the return addresses from the root to here. */
     bool by_second_link;
+    bool starts_coroutine; /* It is the first call on a stack that was switched to. */
+    unsigned tail_calls;   /* How often it has gone on to another function. */
 };
 
 /* The machine before an instruction. */
@@ -22,14 +24,17 @@ struct shadow_moment {
     bool faults;                /* A signal interrupts this instruction, not the next. */
     bool reads_pc;              /* It sets the link only to learn where it is. */
     bool is_not_called;         /* The pc is reached with a link, but by no call. */
+    bool starts_function;       /* By the symbols or the tables, or for want of both. */
 };
 
 struct shadow {
-    const struct shadow_frame *top; /* NULL in the root function. */
-    GHashTable *resumable;          /* The latest frame for each return address and sp. */
+    struct shadow_frame *top; /* NULL in the root function. */
+    GHashTable *resumable;    /* The latest frame for each return address and sp. */
+    GPtrArray *frames;
     struct shadow_moment previous;
     unsigned pushed;  /* Bytes that a call pushes. */
     unsigned leaving; /* Counts down while sp has left a frame and the pc has not. */
+    bool has_switched;
 };
 
 void shadow_init(struct shadow *shadow, unsigned pushed);

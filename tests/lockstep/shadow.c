@@ -1,4 +1,4 @@
-#include "shadow.h"
+#include "lockstep/shadow.h"
 
 enum { HISTORY_BITS = 28, ANOTHER_STACK = 1 << 22, LEAVING_INSTRUCTIONS = 100 };
 
@@ -17,7 +17,8 @@ bool shadow_has_run(const struct shadow_frame *frame, uint64_t pc)
 
 void shadow_init(struct shadow *shadow, unsigned pushed)
 {
-    *shadow = (struct shadow){.resumable = g_hash_table_new(NULL, NULL), .pushed = pushed};
+    *shadow = (struct shadow){
+        .resumable = g_hash_table_new(NULL, NULL), .frames = g_ptr_array_new(), .pushed = pushed};
 }
 
 static void *resume_key(uint64_t pc, uint64_t sp)
@@ -28,9 +29,10 @@ static void *resume_key(uint64_t pc, uint64_t sp)
 static struct shadow_frame *push(struct shadow *shadow, uint64_t return_address, uint64_t caller_sp)
 {
     struct shadow_frame *frame = g_new(struct shadow_frame, 1);
+    g_ptr_array_add(shadow->frames, frame);
     *frame = (struct shadow_frame){shadow->top, return_address, caller_sp,
                                    shadow_hash(shadow->top ? shadow->top->hash : 0, return_address),
-                                   false};
+                                   .starts_coroutine = !shadow->top && shadow->has_switched};
     g_hash_table_insert(shadow->resumable, resume_key(return_address, caller_sp), frame);
     g_hash_table_insert(shadow->resumable, resume_key(0, caller_sp), frame);
     shadow->top = frame;
@@ -76,7 +78,11 @@ static bool transfer(struct shadow *shadow, const struct shadow_moment *now)
         return false;
     const struct shadow_frame *resumed =
         g_hash_table_lookup(shadow->resumable, resume_key(now->pc, now->sp));
-    if (resumed) { /* longjmp, or a coroutine that goes on */
+    struct shadow_frame *under =
+        g_hash_table_lookup(shadow->resumable, resume_key(now->link, now->sp + shadow->pushed));
+    if (under && shadow->pushed && top && is_far(now->sp, top->caller_sp) && now->starts_function) {
+        shadow->top = under; /* A function is run on top of a suspended call: ontop_fcontext. */
+    } else if (resumed) {    /* longjmp, or a coroutine that goes on */
         shadow->top = resumed->parent;
     } else if (now->pc - before->pc + 256 < 512 && !popped) { /* A branch within the switch. */
         return false;
@@ -90,6 +96,7 @@ static bool transfer(struct shadow *shadow, const struct shadow_moment *now)
             shadow->top = shadow->top->parent;
     }
     shadow->leaving = 0;
+    shadow->has_switched = true;
     return true;
 }
 
@@ -107,6 +114,8 @@ bool shadow_advance(struct shadow *shadow, const struct shadow_moment *now)
         arrived = transfer(shadow, now);
     else if (top && now->pc == top->return_address && now->sp == top->caller_sp)
         shadow->top = top->parent; /* A return to the very next instruction. */
+    if (shadow->top && shadow->top == top && now->starts_function)
+        shadow->top->tail_calls++;
     uint64_t bit = history_bit(shadow->top, now->pc);
     history[bit / 8] |= (uint8_t)(1 << bit % 8);
     shadow->previous = *now;
