@@ -1,5 +1,5 @@
 # The libraries that go inside other programs. They share a copy of the core of their own, which has
-# only the native decoder and no sanitizer.
+# only the native decoder.
 include(CheckSymbolExists)
 set(decoders x86 x86 aarch64 arm ppc riscv)
 set(macros __x86_64__ __i386__ __aarch64__ __arm__ __powerpc__ __riscv)
@@ -15,7 +15,10 @@ endforeach()
 if(NOT decoder)
   message(FATAL_ERROR "libtruestack has no decoder for what ${CMAKE_C_COMPILER} compiles for")
 elseif(decoder STREQUAL x86)
-  set(needs -lZydis)
+  set(TRUESTACK_ZYDIS -lZydis CACHE STRING "How libtruestack links Zydis: a flag, or a file such as libZydis.a")
+  set(needs ${TRUESTACK_ZYDIS})
+  string(CONCAT static_note "# On x86 it needs Zydis, which Debian has only as a shared library. For a wholly static\n"
+         "# program, build Zydis with -DZYAN_NO_LIBC=ON, and truestack with -DTRUESTACK_ZYDIS=.../libZydis.a.\n")
 elseif(decoder STREQUAL ppc)
   add_compile_options(-fpic) # On 32 bits, the tables of -fPIC do not survive partial linking.
 endif()
@@ -31,6 +34,9 @@ file(GLOB hosted_sources CONFIGURE_DEPENDS *.c)
 # With no PLT, the first call of a function in libc does not run the loader on the caller's stack.
 add_compile_options(-ffunction-sections -fdata-sections -fno-plt -fno-stack-protector)
 add_compile_definitions(TS_NATIVE_ONLY TRUESTACK_IMPLEMENTATION)
+if(TRUESTACK_SANITIZE) # Traps need no runtime. ASan would object to every read of a stack.
+  add_compile_options(-fsanitize=undefined -fno-sanitize=vptr -fsanitize-undefined-trap-on-error)
+endif()
 add_library(native_core OBJECT ${core_sources})
 add_library(native_freestanding OBJECT freestanding/unwind.c)
 add_library(native_hosted OBJECT ${hosted_sources})

@@ -16,6 +16,18 @@ foreach(name triplet IN ZIP_LISTS names triplets)
   endif()
 endforeach()
 
+find_program(musl_compiler musl-gcc)
+find_library(zydis_library Zydis)
+if(musl_compiler)
+  ExternalProject_Add(cross_musl SOURCE_DIR ${PROJECT_SOURCE_DIR}
+    BINARY_DIR ${PROJECT_BINARY_DIR}/cross/musl BUILD_ALWAYS ON INSTALL_COMMAND ""
+    LOG_CONFIGURE ON LOG_BUILD ON LOG_OUTPUT_ON_FAILURE ON
+    CMAKE_ARGS -DTRUESTACK_LIBRARY_ONLY=ON -DCMAKE_C_COMPILER=${musl_compiler}
+               -DCMAKE_BUILD_TYPE=Release "-DCMAKE_C_FLAGS_RELEASE=-O2 -idirafter /usr/include"
+               -DTRUESTACK_ZYDIS=${zydis_library}
+               -DCMAKE_C_COMPILER_LAUNCHER=${CMAKE_C_COMPILER_LAUNCHER})
+endif()
+
 # ThreadSanitizer has to see the library's own code. It does not know fences, which here order only
 # accesses that are atomic anyway.
 add_library(truestack_tsan STATIC $<TARGET_PROPERTY:native_hosted,SOURCES>)

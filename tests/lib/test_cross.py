@@ -6,7 +6,7 @@ import library
 from harness import BUILD, SANITIZED, SOURCE, TARGETS, Case, run
 
 if SANITIZED:
-    print("The library is never sanitized, so only the plain build tests its other architectures.")
+    print("Only the plain build has the library's other architectures.")
 else:
     for name in TARGETS.keys() - {"x86-64", "i386"}:
         globals()[name] = type(name, (library.EveryArchitecture,),
@@ -18,6 +18,11 @@ else:
         def test_a_static_program_with_signed_returns_and_scalable_frames_unwinds(self) -> None:
             self.execute(self.program("signed", "scenes.c", "-O2", "-static", "-mbranch-protection=standard",
                                       "-march=armv8.5-a+sve", *library.BARE, static=True), *library.WALKS)
+
+        def test_pkg_config_links_it_statically(self) -> None:
+            flags = run("pkg-config", "--static", "--cflags", "--libs", self.built / "truestack.pc").stdout.split()
+            self.execute(self.compile("static", "-O2", "-static", library.PROGRAMS / "scenes.c", *flags,
+                                      target=self.target), *library.WALKS)
 
     class BareMetal(Case):
         def test_firmware_prints_its_own_backtrace_from_a_fault_handler(self) -> None:

@@ -66,6 +66,9 @@ class Crashes(library.Library):
         self.assertRegex(report, r"^truestack: SIGSEGV at address 0x0 in thread \d+ \(crashes\)\n")
         self.assertEqual(names_in(report), ["die", "main", "?", "__libc_start_main", "_start"])
 
+    def test_a_call_into_data_keeps_its_callers(self) -> None:
+        self.assertEqual(names_in(self.crash(self.crashes, signal.SIGSEGV, "wild"))[:3], ["?", "die", "main"])
+
     def test_stack_overflow_is_reported_in_any_thread(self) -> None:
         for arguments in (("overflow",), ("overflow", "in a thread")):
             report = self.crash(self.crashes, signal.SIGSEGV, *arguments)
@@ -85,6 +88,16 @@ class Crashes(library.Library):
 
 
 class Packaging(library.Library):
+    if not SANITIZED:  # This build would be the same again.
+        def test_the_library_works_with_musl(self) -> None:
+            built, program = BUILD / "cross/musl", self.folder / "musl"
+            run("musl-gcc", "-O2", "-D_GNU_SOURCE", f"-I{SOURCE}/include", PROGRAMS / "scenes.c", f"-L{built}",
+                "-ltruestack", f"-Wl,-rpath,{built},--allow-shlib-undefined", "-o", program)
+            # Debian's Zydis is for glibc, but needs nothing that musl lacks.
+            for name in ("libZydis.so.4.0", "libZycore.so.1.4"):
+                (self.folder / name).symlink_to(run("gcc", f"-print-file-name={name}").stdout.strip())
+            run(program, *(scene for scene in WALKS if scene != "coroutine"), env={"LD_LIBRARY_PATH": self.folder})
+
     def test_pkg_config_and_cmake_find_the_built_and_the_installed_library(self) -> None:
         prefix = self.folder / "a prefix"
         run("cmake", "--install", BUILD, "--prefix", prefix, "--component", "library")

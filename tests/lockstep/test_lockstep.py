@@ -18,7 +18,8 @@ class LockstepCase(Case):
 
 class Native(LockstepCase):
     def test_the_library_and_the_live_walker_are_right_at_every_instruction(self):
-        program = self.compile("stepped", "-w", "-O2", PROGRAMS / "hard.c", PROGRAMS / "hard-x86.S", *STEPPED)
+        program = self.compile("stepped", "-w", "-O2", PROGRAMS / "hard.c", PROGRAMS / "hard-x86.S", "-no-pie",
+                               *STEPPED)
         for subject in ("library", "walker", "hidden"):
             with self.subTest(subject):
                 self.check(native_lockstep(subject, program), 0.99)

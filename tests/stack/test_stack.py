@@ -12,6 +12,7 @@ from harness import NATIVE, SOURCE, TARGETS, Case, Target, run, truestack
 from recording import is_traced, status_of, wait_until
 
 WAITER = SOURCE / "tests/stack/programs/waiter.c"
+ASTRAY = SOURCE / "tests/stack/programs/astray.c"
 WAITING = ["wait_for_input", "inlined", "leaf", "ping", "pong", "ping", "main"]
 CRASHED = WAITING[1:]
 
@@ -75,6 +76,15 @@ class Live(StackCase):
         self.assertRegex(text, r"(?s) handle .*\[signal handler called\].* raise .* main ")
         self.assert_holds(text, [*WAITING[:-1], "handle"])
 
+    def test_a_blocked_write_is_not_cut_short(self) -> None:
+        source = self.folder / "writer.c"
+        source.write_text("#include <unistd.h>\nstatic char bytes[1 << 20] = \"\\n\";\n"
+                          "int main(void) { return write(1, bytes, sizeof bytes) != sizeof bytes; }\n")
+        process = self.start(self.compile("writer", source, "-O0"))
+        self.assertIn("main", threads(truestack("stack", "-p", process.pid).stdout)[0])
+        process.communicate()
+        self.assertEqual(process.returncode, 0)
+
     def test_bad_usage_says_what_is_wanted(self) -> None:
         cases: dict[tuple[object, ...], str] = {
             (): "-p PID",
@@ -87,13 +97,13 @@ class Live(StackCase):
 
 
 class Cores(StackCase):
-    def crash(self, target: Target, *flags: str) -> tuple[Path, Path]:
+    def crash(self, target: Target, *flags: str, source: Path = WAITER, how: str = "crash 1") -> tuple[Path, Path]:
         """Returns the program and its core."""
-        folder = self.folder / "".join((self._testMethodName, target.name, *flags))
+        folder = self.folder / "".join((self._testMethodName, target.name, how, *flags))
         (folder / "core").mkdir(parents=True)  # In the way of the emulator's own core.
-        program = self.compile(f"{folder}/waiter", WAITER, "-g", "-O2", *flags, target=target)
-        run("prlimit", "--core=50000000", f"qemu-{target.qemu}", "-s", "64k", "-L", target.sysroot, program, "crash", 1,
-            cwd=folder, status=None)
+        program = self.compile(f"{folder}/waiter", source, "-g", "-O2", *flags, target=target)
+        run("prlimit", "--core=50000000", f"qemu-{target.qemu}", "-s", "64k", "-L", target.sysroot, program,
+            *how.split(), cwd=folder, status=None)
         return program, next(folder.glob("qemu_*.core"))
 
     def test_cores_of_other_architectures(self) -> None:
@@ -104,6 +114,57 @@ class Cores(StackCase):
                 self.assert_holds(text, CRASHED)
                 self.assertIn("__libc_start_main", text)
                 self.assertRegex(text, rf"received SIGSEGV\n#0 .*waiter.c:{line_of('the crash')}\n")
+
+    def native_core(self, program: Path, *arguments: str) -> Path:
+        core = self.folder / f"{program.name}.core"
+        run("gdb", "-nx", "-batch", "--readnever", "-ex", "handle SIGSEGV nostop" if "handled" in arguments else "",
+            "-ex", "run", "-ex", f"gcore {core}", "--args", program, *arguments)
+        return core
+
+    def test_a_call_through_a_null_pointer_keeps_its_callers_on_every_architecture(self) -> None:
+        for name in ("i386", "arm", "aarch64", "ppc", "ppc64le"):  # On ppc64, reading the descriptor faults first.
+            for how in ("null", "unmapped-jump"):
+                with self.subTest(name, how=how):
+                    _, core = self.crash(TARGETS[name], "-static", source=ASTRAY, how=how)
+                    text = truestack("stack", core, "--exe", core.parent / "waiter").stdout
+                    self.assert_holds(text, ["[unknown]", "jumps" if "jump" in how else "calls", "middle", "main"])
+
+    def test_a_wild_call_keeps_its_callers_even_under_a_handler(self) -> None:
+        program = self.compile("astray", ASTRAY, "-O2")
+        for how in ("data", "jump", "unmapped-jump", "handled"):
+            with self.subTest(how):
+                text = truestack("stack", self.native_core(program, how)).stdout
+                self.assert_holds(text, ["[unknown]", "jumps" if "jump" in how else "calls", "middle", "main"])
+
+    def test_a_stack_is_whole_only_where_its_root_is_proved(self) -> None:
+        program = self.compile("roots", SOURCE / "tests/stack/programs/roots.S", "-nostdlib", "-static")
+        for how, frames, end in (
+            ("zero", ["body"], "[coroutine]"),
+            ("marker", ["body"], "[coroutine]"),
+            ("planted", ["body"], "[coroutine]"),
+            ("smashed", ["body"], "[cut: bad return address]"),
+            ("haskell", ["jumps_only"], "[cut: no rule]"),
+            ("rt_sigreturn", ["restorer", "body"], "[coroutine]"),
+        ):
+            with self.subTest(how):
+                text = truestack("stack", self.native_core(program, how)).stdout
+                self.assertEqual((threads(text)[0], text.splitlines()[-1].strip()), (frames, end), text)
+
+    def test_a_library_of_another_build_is_refused_when_mappings_are_sorted_by_size(self) -> None:
+        library = self.compile("libcrash.so", ASTRAY, "-O2", "-shared", "-fPIC")
+        core = self.native_core(self.compile("user", library), "null")
+        data = bytearray(core.read_bytes())
+        note = data.index(b"ELIFCORE\0\0\0\0") + 12
+        count = struct.unpack_from("<Q", data, note)[0]
+        ranges = list(struct.iter_unpack("<QQQ", data[note + 16:note + 16 + 24 * count]))
+        paths = data[note + 16 + 24 * count:].split(b"\0", count)[:count]
+        pairs = sorted(zip(ranges, paths), key=lambda pair: (pair[0][1] - pair[0][0], -pair[0][0]))
+        listing = b"".join(struct.pack("<QQQ", *pair[0]) for pair in pairs) + b"\0".join(pair[1] for pair in pairs)
+        data[note + 16:note + 16 + len(listing)] = listing
+        core.write_bytes(data)
+        self.assertIn("middle", truestack("stack", core).stdout)
+        self.compile("libcrash.so", ASTRAY, "-O2", "-shared", "-fPIC", "-Wl,--build-id=0x1234abcd")
+        self.assertNotIn("middle", truestack("stack", core).stdout)
 
     def test_a_riscv_core(self) -> None:
         """qemu-user writes none, so gdb does, through the emulator's stub."""

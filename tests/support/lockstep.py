@@ -45,7 +45,7 @@ def marks(target: Target, program: Path) -> list[str]:
 
     The program must be at a fixed address."""
     symbols = run(target.tool("nm"), "--synthetic", program).stdout
-    found = re.findall(r"^(\w+) [tT] \.?(handler|fault|jump)_\w+$", symbols, re.MULTILINE)
+    found = re.findall(r"^(\w+) [tT] \.?(handler|fault|jump)_(?!fcontext)\w+$", symbols, re.MULTILINE)
     return [f"{kind}=0x{int(address, 16) & ~(target.name == 'arm'):x}" for address, kind in found]
 
 

@@ -209,7 +209,7 @@ static bool checked_table(struct candidates *at)
 static bool signal_return(struct candidates *at)
 {
     const struct ts_image *image = at->code->image;
-    if (at->pc.is_return || at->row || at->has_table ||
+    if (at->pc.is_return || (at->row && at->function.certain) || at->has_table ||
         !ts_environment_of(image)->linux_system_calls)
         return false;
     for (uint16_t mode = 0; mode <= image->abi->has_modes && !at->site->past_end; mode++)

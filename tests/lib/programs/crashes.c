@@ -23,7 +23,10 @@ FUNCTION static void *die(void *how)
 {
     if (strcmp(how, "fault") == 0)
         *nowhere = 1;
-    if (strcmp(how, "call") == 0)
+    static long data[4];
+    if (strcmp(how, "wild") == 0)
+        nothing = (void (*)(void))(void *)data;
+    if (strcmp(how, "call") == 0 || strcmp(how, "wild") == 0)
         nothing();
     if (strcmp(how, "overflow") == 0)
         overflow(0);

@@ -186,6 +186,7 @@ FUNCTION static void signals(void)
     recursive(interrupt, 1);
 }
 
+#ifdef __GLIBC__ /* musl has no makecontext. */
 FUNCTION static void coroutine_main(void)
 {
     plain(expect_whole);
@@ -204,6 +205,12 @@ FUNCTION static void coroutine(void)
     swapcontext(&outer, &inner);
     truth = saved;
 }
+#else
+FUNCTION static void coroutine(void)
+{
+    abort();
+}
+#endif
 
 enum { PAINT = 0x5a };
 
@@ -366,7 +373,7 @@ int main(int count, char **names)
         size_t scene = 0;
         while (strcmp(scenes[scene].name, names[i]) != 0)
             scene++;
-        for (volatile int round = 0; round < 2; round++)
+        for (volatile int round = 0; round < 3; round++) /* The third is warm. */
             scenes[scene].run();
     }
     return 0;
