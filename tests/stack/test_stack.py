@@ -1,5 +1,6 @@
 """truestack stack, on live processes and on cores from gdb and qemu-user."""
 
+import ctypes
 import os
 import re
 import signal
@@ -8,7 +9,7 @@ import subprocess
 import unittest
 from pathlib import Path
 
-from harness import NATIVE, SOURCE, TARGETS, Case, Target, run, truestack
+from harness import NATIVE, SOURCE, TARGETS, TRUESTACK, Case, Target, run, truestack
 from recording import is_traced, status_of, wait_until
 
 WAITER = SOURCE / "tests/stack/programs/waiter.c"
@@ -75,6 +76,14 @@ class Live(StackCase):
         text = truestack("stack", "-p", process.pid).stdout
         self.assertRegex(text, r"(?s) handle .*\[signal handler called\].* raise .* main ")
         self.assert_holds(text, [*WAITING[:-1], "handle"])
+
+    def test_a_sleeper_with_frame_pointers_is_read_from_its_sp_alone(self) -> None:
+        """Another tracer holds it, so it cannot be stopped, and a user without privilege has no BPF."""
+        process = self.start(self.compile("framed", WAITER, "-g", "-O2", "-fno-omit-frame-pointer"), "wait", 1)
+        ptrace_seize = 0x4206
+        self.assertEqual(ctypes.CDLL(None).ptrace(ptrace_seize, process.pid, 0, 0), 0)
+        no_bpf = ["setpriv", "--bounding-set=-bpf,-sys_admin,-perfmon"] * (os.getuid() == 0)
+        self.assert_holds(run(*no_bpf, TRUESTACK, "stack", "-p", process.pid).stdout, WAITING)
 
     def test_a_blocked_write_is_not_cut_short(self) -> None:
         source = self.folder / "writer.c"

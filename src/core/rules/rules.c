@@ -496,3 +496,13 @@ const struct ts_site *ts_site_at(struct ts_code *code, struct ts_pc pc, uint16_t
     const struct ts_site *site = (void *)ts_recall(code, TS_LEARNT_SITE, key);
     return site ? site : make_site(code, pc, mode, key);
 }
+
+const struct ts_rule *ts_entry_rule(struct ts_code *code, uint64_t address)
+{
+    struct ts_function function;
+    const struct ts_walked *walked =
+        ts_function_at(code, address, &function) ? ts_walked(code, &function) : NULL;
+    const struct ts_rule_row *row =
+        walked && !walked->contradicted ? ts_walked_row(walked, address) : NULL;
+    return row ? row->rule : NULL;
+}

@@ -321,6 +321,19 @@ static enum ts_stack_end step_from_stray(struct ts_unwinder *unwinder)
                : TS_CUT_NO_CODE;
 }
 
+/* A table counts from the frame pointer wherever there is one. A sleeping thread may have given
+ * only its sp, and the code may well tell the frame's size. */
+static const struct ts_rule *usable_rule(const struct ts_unwinder *unwinder)
+{
+    const struct ts_site *site = unwinder->site;
+    uint64_t known = unwinder->registers.known;
+    if (!(ts_expression_inputs(&site->rule->cfa) & ~known) || !site->confirmed)
+        return site->rule;
+    const struct ts_rule *rule =
+        ts_entry_rule(unwinder->module->code, ts_pc_inside(unwinder->pc) - unwinder->module->bias);
+    return rule && !(ts_expression_inputs(&rule->cfa) & ~known) ? rule : site->rule;
+}
+
 static enum ts_stack_end step(struct ts_unwinder *unwinder)
 {
     const struct ts_site *site = unwinder->site;
@@ -342,7 +355,8 @@ static enum ts_stack_end step(struct ts_unwinder *unwinder)
         (site->may_be_new_thread && registers->known & TS_BIT(result) &&
          !registers->values[result]))
         return TS_END_ROOT;
-    return site->rule->kind == TS_RULE_COROUTINE ? TS_END_COROUTINE : apply(unwinder, site->rule);
+    return site->rule->kind == TS_RULE_COROUTINE ? TS_END_COROUTINE
+                                                 : apply(unwinder, usable_rule(unwinder));
 }
 
 void ts_unwinder_skip(struct ts_unwinder *unwinder, const struct ts_plain_step *steps,
@@ -393,6 +407,6 @@ bool ts_unwind_next(struct ts_unwinder *unwinder, struct ts_frame *out)
         out->kind = TS_FRAME_EXCEPTION;
     /* A trampoline is returned to, but no call stands before it. */
     out->pc.is_return &= out->kind != TS_FRAME_SIGNAL || unwinder->site->follows_call;
-    out->pc.is_return |= unwinder->site && unwinder->site->past_end;
+    out->pc.address -= unwinder->site && unwinder->site->past_end;
     return true;
 }
