@@ -18,7 +18,7 @@ def configure_dav1d(source: Path, folder: Path, target: Target) -> None:
         f"[binaries]\nc = '{target.tool('gcc')}'\nar = '{target.tool('ar')}'\n"
         f"[host_machine]\nsystem = 'linux'\ncpu_family = '{family}'\ncpu = '{family}'\nendian = 'little'\n"
     )
-    options = ["--buildtype=plain", "--default-library=static", "-Dtrim_dsp=false", f"-Dc_args={C_FLAGS}"]
+    options = ["--buildtype=plain", "--default-library=static", f"-Dc_args={C_FLAGS}"]
     run("meson", "setup", f"--cross-file={folder / 'cross.ini'}", *options, folder, source, timeout=HOURS)
 
 

@@ -1,1 +1,1 @@
-ts_layer(audit USES ts_symbols ts_formats PACKAGES jansson)
+ts_layer(audit USES ts_symbols ts_formats PACKAGES jansson libelf)

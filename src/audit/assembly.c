@@ -11,7 +11,7 @@ struct scanner {
     size_t line_start; /* While only labels have come on this line. Otherwise SIZE_MAX. */
     size_t unended;    /* The latest statement, while nothing has followed it; or SIZE_MAX. */
     unsigned nesting;  /* Of .macro and .rept. */
-    size_t repeat;     /* The statement for the outermost .rept, or SIZE_MAX inside a .macro. */
+    size_t definition; /* As in ts_statement. */
 };
 
 static char peek(const struct scanner *scanner, size_t ahead)
@@ -131,8 +131,8 @@ static bool skip_label(struct scanner *scanner)
 {
     struct scanner ahead = *scanner;
     if (peek(&ahead, 0) != '"' || !skip_quoted(&ahead))
-        while (is_word(peek(&ahead, 0)))
-            advance(&ahead, 1);
+        while (is_word(peek(&ahead, 0)) || (ahead.nesting && peek(&ahead, 0) == '\\'))
+            advance(&ahead, sees(&ahead, "\\()") ? 3 : sees(&ahead, "\\@") ? 2 : 1);
     /* A preprocessor macro often makes the name: L(loop): */
     if (ahead.preprocessed && ahead.at > scanner->at && peek(&ahead, 0) == '(') {
         do
@@ -171,7 +171,8 @@ static bool word_is(const struct ts_assembly *assembly, size_t at, const char *w
            g_ascii_strncasecmp(assembly->text + at, word, length) == 0;
 }
 
-enum role { OTHER, OPENS_MACRO, OPENS_REPEAT, CLOSES, IF, ELSE, ENDIF, END, DEFINITION };
+/* From IF to CLOSES, in the order of the kinds of statement. */
+enum role { OTHER, IF, ELSE, ENDIF, OPENS, CLOSES, END, DEFINES, IGNORED };
 
 static enum role role_of(const struct ts_assembly *assembly, size_t at)
 {
@@ -181,17 +182,15 @@ static enum role role_of(const struct ts_assembly *assembly, size_t at)
         enum role role;
     } directives[] =
         {
-            {".macro", false, OPENS_MACRO}, {".rept", false, OPENS_REPEAT},
-            {".rep", false, OPENS_REPEAT},  {".irp", true, OPENS_REPEAT},
-            {".endm", false, CLOSES},       {".endmacro", false, CLOSES},
-            {".endr", false, CLOSES},       {".if", true, IF},
-            {".else", true, ELSE},          {".endif", false, ENDIF},
-            {".endc", false, ENDIF},        {".end", false, END},
+            {".macro", false, OPENS}, {".rept", false, OPENS},  {".rep", false, OPENS},
+            {".irp", true, OPENS},    {".endm", false, CLOSES}, {".endmacro", false, CLOSES},
+            {".endr", false, CLOSES}, {".if", true, IF},        {".else", true, ELSE},
+            {".endif", false, ENDIF}, {".endc", false, ENDIF},  {".end", false, END},
         },
       hashed[] = {
-          {"if", false, IF},         {"ifdef", false, IF}, {"ifndef", false, IF},
-          {"else", false, ELSE},     {"elif", true, ELSE}, {"endif", false, ENDIF},
-          {"include", false, OTHER},
+          {"if", false, IF},         {"ifdef", false, IF},       {"ifndef", false, IF},
+          {"else", false, ELSE},     {"elif", true, ELSE},       {"endif", false, ENDIF},
+          {"include", false, OTHER}, {"define", false, DEFINES},
       };
     bool has_hash = assembly->text[at] == '#';
     size_t word = has_hash ? past_blanks(assembly, at + 1) : at;
@@ -200,43 +199,57 @@ static enum role role_of(const struct ts_assembly *assembly, size_t at)
         if (word_is(assembly, word, row->word, row->is_prefix))
             return row->role;
     }
-    return has_hash ? DEFINITION : OTHER;
+    return has_hash ? IGNORED : OTHER;
 }
 
 static void add_statement(struct scanner *scanner, struct ts_statement statement, enum role role)
 {
     GArray *statements = scanner->assembly->statements;
-    bool is_outermost = !scanner->nesting;
-    scanner->nesting +=
-        (role == OPENS_MACRO || role == OPENS_REPEAT) - (role == CLOSES && !is_outermost);
-    if (is_outermost)
-        scanner->repeat = role == OPENS_REPEAT ? statements->len : SIZE_MAX;
-    if (!is_outermost && scanner->repeat != SIZE_MAX) {
-        struct ts_statement *repeat =
-            &g_array_index(statements, struct ts_statement, scanner->repeat);
-        repeat->end = statement.end;
-        repeat->next_line = SIZE_MAX;
-        scanner->unended = scanner->repeat;
-    }
-    if (role == END && is_outermost && !scanner->depth)
+    if (role == END && !scanner->nesting && !scanner->depth)
         scanner->assembly->size = statement.start;
-    if (!is_outermost || role == OPENS_MACRO || role == DEFINITION || role == END)
+    if (role >= END)
         return;
-    if (role == IF || role == ELSE || role == ENDIF)
+    if (role != OTHER)
         statement.kind = TS_STATEMENT_IF + (role - IF);
     scanner->depth -= (role == ELSE || role == ENDIF) && scanner->depth;
+    scanner->nesting -= role == CLOSES && scanner->nesting;
     statement.depth = scanner->depth;
+    statement.nesting = scanner->nesting;
+    statement.definition = scanner->nesting ? scanner->definition : 0;
+    if (role == OPENS && !scanner->nesting)
+        scanner->definition = statements->len + 1;
     scanner->depth += role == IF || role == ELSE;
+    scanner->nesting += role == OPENS;
     scanner->unended = statements->len;
     g_array_append_val(statements, statement);
 }
 
+/* `#define SAVE push %rbx; push %rbp` has a place for directives between its statements. */
+static void add_separators(struct scanner *scanner, size_t start, size_t end)
+{
+    struct scanner inner = *scanner;
+    GArray *statements = scanner->assembly->statements;
+    size_t definition = statements->len + 1;
+    unsigned open = 0;
+    for (inner.at = start; inner.at < end && !sees(&inner, "//");) {
+        char c = peek(&inner, 0);
+        if (skip_block_comment(&inner) || skip_quoted(&inner))
+            continue;
+        open += (c == '(') - (c == ')' && open);
+        struct ts_statement separator = {inner.at,       inner.at,
+                                         SIZE_MAX,       SIZE_MAX,
+                                         scanner->depth, scanner->nesting + 1,
+                                         definition,     TS_STATEMENT_SEPARATOR};
+        if (c == ';' && !open)
+            g_array_append_val(statements, separator);
+        advance(&inner, 1);
+    }
+}
+
 static void scan_statement(struct scanner *scanner)
 {
-    struct ts_statement statement = {.start = scanner->at,
-                                     .line_start = scanner->line_start,
-                                     .next_line = SIZE_MAX,
-                                     .line = scanner->line};
+    struct ts_statement statement = {
+        .start = scanner->at, .line_start = scanner->line_start, .next_line = SIZE_MAX};
     enum role role = OTHER;
     if (peek(scanner, 0) == '#') {
         /* To the assembler it starts a comment, on every target. */
@@ -246,6 +259,8 @@ static void scan_statement(struct scanner *scanner)
             past_blanks(scanner->assembly, scanner->line_start) != statement.start)
             return;
         role = role_of(scanner->assembly, statement.start);
+        if (role == DEFINES)
+            add_separators(scanner, statement.start, statement.end);
     } else if (skip_label(scanner)) {
         statement.kind = TS_STATEMENT_LABEL;
         statement.end = scanner->at;
@@ -287,7 +302,8 @@ static char *find_indent(const struct ts_assembly *assembly)
 {
     for (size_t i = 0; i < assembly->statements->len; i++) {
         const struct ts_statement *statement = ts_statement(assembly, i);
-        if (statement->kind == TS_STATEMENT_PLAIN && statement->line_start < statement->start &&
+        if (statement->kind == TS_STATEMENT_PLAIN && !statement->nesting &&
+            statement->line_start < statement->start &&
             past_blanks(assembly, statement->line_start) == statement->start)
             return g_strndup(assembly->text + statement->line_start,
                              statement->start - statement->line_start);
@@ -308,7 +324,7 @@ void ts_assembly_init(struct ts_assembly *assembly, const char *text, size_t siz
     };
     struct scanner scanner = {assembly, comment, preprocessed, .line = 1, .unended = SIZE_MAX};
     if (sees(&scanner, BYTE_ORDER_MARK))
-        scanner.line_start = scanner.at = strlen(BYTE_ORDER_MARK);
+        assembly->start = scanner.line_start = scanner.at = strlen(BYTE_ORDER_MARK);
     scan(&scanner);
     if (scanner.unended != SIZE_MAX)
         g_array_index(assembly->statements, struct ts_statement, scanner.unended).next_line =
@@ -333,7 +349,26 @@ char *ts_statement_name(const struct ts_assembly *assembly, size_t index)
 {
     const struct ts_statement *statement = ts_statement(assembly, index);
     size_t at = statement->start;
-    if (statement->kind != TS_STATEMENT_LABEL)
-        at = past_blanks(assembly, at + word_length(assembly, at));
+    if (statement->kind == TS_STATEMENT_LABEL)
+        return g_strchomp(g_strndup(assembly->text + at, statement->end - 1 - at));
+    at = past_blanks(assembly, at + word_length(assembly, at));
     return g_strndup(assembly->text + at, word_length(assembly, at));
+}
+
+char *ts_statement_included(const struct ts_assembly *assembly, size_t index)
+{
+    const struct ts_statement *statement = ts_statement(assembly, index);
+    if (statement->kind != TS_STATEMENT_PLAIN || statement->line_start == SIZE_MAX ||
+        statement->next_line == SIZE_MAX ||
+        past_blanks(assembly, statement->line_start) != statement->start)
+        return NULL;
+    bool has_hash = assembly->text[statement->start] == '#';
+    size_t at = past_blanks(assembly, statement->start + has_hash);
+    if (!word_is(assembly, at, has_hash ? "include" : ".include", false))
+        return NULL;
+    at = past_blanks(assembly, at + word_length(assembly, at));
+    const char *name = assembly->text + at + 1;
+    const char *end =
+        at < statement->end && name[-1] == '"' ? memchr(name, '"', statement->end - at - 1) : NULL;
+    return end ? g_strndup(name, end - name) : NULL;
 }

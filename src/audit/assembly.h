@@ -7,26 +7,31 @@
 #include <stdint.h>
 
 enum ts_statement_kind {
-    TS_STATEMENT_PLAIN, /* An instruction, a directive or a use of a macro; or all of a .rept. */
+    TS_STATEMENT_PLAIN, /* An instruction, a directive or a use of a macro. */
     TS_STATEMENT_LABEL,
     TS_STATEMENT_IF, /* .if or #if, in any form. */
     TS_STATEMENT_ELSE,
     TS_STATEMENT_ENDIF,
+    TS_STATEMENT_OPENER,    /* .macro, .rept or .irp */
+    TS_STATEMENT_CLOSER,    /* .endm or .endr */
+    TS_STATEMENT_SEPARATOR, /* A semicolon in a #define. It has no text, and no place before it. */
 };
 
-/* The definitions of macros are not statements. */
+/* One in a macro or a .rept is listed once, however often it is assembled. */
 struct ts_statement {
     size_t start, end;
     size_t line_start; /* Of its line, if only labels come before it there. Otherwise SIZE_MAX. */
     size_t next_line;  /* The start of the next line, if it ends its own. Otherwise SIZE_MAX. */
-    unsigned line;
-    unsigned depth; /* How many conditionals it is inside. */
+    unsigned depth;    /* How many conditionals it is inside. */
+    unsigned nesting;  /* How many macros and repeats. Their openers and closers are outside. */
+    size_t definition; /* 1 + the index of the outermost of those's opener, or 0. */
     enum ts_statement_kind kind;
 };
 
 struct ts_assembly {
     const char *text;
-    size_t size; /* Without what follows .end. */
+    size_t start; /* Past a byte order mark. */
+    size_t size;  /* Without what follows .end. */
     size_t whole_size;
     GArray *statements;
     const char *newline;
@@ -51,12 +56,5 @@ bool ts_statement_is(const struct ts_assembly *assembly, size_t index, const cha
 /* A label's name, or a directive's first operand. The caller frees it. */
 char *ts_statement_name(const struct ts_assembly *assembly, size_t index);
 
-/* A list of changes, which take effect in the order of the text. */
-GArray *ts_edits_create(void);
-void ts_edit_before(GArray *edits, const struct ts_assembly *assembly, size_t index,
-                    const char *directive);
-void ts_edit_after(GArray *edits, const struct ts_assembly *assembly, size_t index,
-                   const char *directive);
-void ts_edit_at_end(GArray *edits, const struct ts_assembly *assembly, const char *directive);
-void ts_edit_remove(GArray *edits, const struct ts_assembly *assembly, size_t index);
-GString *ts_edits_apply(GArray *edits, const struct ts_assembly *assembly);
+/* If it is `#include "NAME"` or `.include "NAME"` on a line of its own, NAME. Otherwise NULL. */
+char *ts_statement_included(const struct ts_assembly *assembly, size_t index);

@@ -16,7 +16,7 @@ void ts_append_integer(GByteArray *bytes, const struct ts_abi *abi, uint64_t val
         append_byte(bytes, (uint8_t)(value >> 8 * (abi->big_endian ? size - 1 - i : i)));
 }
 
-static void append_leb(GByteArray *bytes, int64_t value, bool is_signed)
+void ts_append_leb(GByteArray *bytes, int64_t value, bool is_signed)
 {
     int64_t low = is_signed ? -64 : 0;
     for (; value < low || value >= low + 128; value >>= 7)
@@ -36,14 +36,14 @@ static void append_register(GByteArray *bytes, const struct ts_abi *abi, unsigne
                             int32_t offset)
 {
     append_byte(bytes, DW_OP_bregx);
-    append_leb(bytes, column_of(abi, reg), false);
-    append_leb(bytes, offset, true);
+    ts_append_leb(bytes, column_of(abi, reg), false);
+    ts_append_leb(bytes, offset, true);
 }
 
 static void append_constant(GByteArray *bytes, int32_t value, unsigned operation)
 {
     append_byte(bytes, DW_OP_consts);
-    append_leb(bytes, value, true);
+    ts_append_leb(bytes, value, true);
     append_byte(bytes, operation);
 }
 
@@ -65,7 +65,7 @@ static void append_block(GByteArray *bytes, const struct ts_abi *abi, struct ts_
         if (where.offsets[i])
             append_constant(block, where.offsets[i], DW_OP_plus);
     }
-    append_leb(bytes, block->len, false);
+    ts_append_leb(bytes, block->len, false);
     g_byte_array_append(bytes, block->data, block->len);
 }
 
@@ -73,7 +73,7 @@ static GByteArray *instruction_for(unsigned opcode, unsigned column)
 {
     GByteArray *instruction = g_byte_array_new();
     append_byte(instruction, opcode);
-    append_leb(instruction, column, false);
+    ts_append_leb(instruction, column, false);
     return instruction;
 }
 
@@ -134,19 +134,23 @@ static void write_cfa(struct ts_cfi_writer *writer, struct ts_expression old,
     unsigned column = column_of(abi, cfa.base);
     if (ts_is_register_sum(&old) && old.offsets[0] >= 0 && old.base == cfa.base) {
         put(writer, instruction_for(DW_CFA_def_cfa_offset, cfa.offsets[0]),
-            ".cfi_def_cfa_offset %d", cfa.offsets[0]);
+            writer->is_relative ? ".cfi_adjust_cfa_offset %d" : ".cfi_def_cfa_offset %d",
+            cfa.offsets[0] - (writer->is_relative ? old.offsets[0] : 0));
         return;
     }
     GByteArray *instruction = instruction_for(DW_CFA_def_cfa, column);
-    append_leb(instruction, cfa.offsets[0], false);
+    ts_append_leb(instruction, cfa.offsets[0], false);
     put(writer, instruction, ".cfi_def_cfa %s, %d", name_of(abi, column).text, cfa.offsets[0]);
 }
 
 static void write_slot(struct ts_cfi_writer *writer, unsigned column, int32_t offset)
 {
     GByteArray *instruction = instruction_for(DW_CFA_offset_extended_sf, column);
-    append_leb(instruction, offset, true);
-    put(writer, instruction, ".cfi_offset %s, %d", name_of(writer->abi, column).text, offset);
+    ts_append_leb(instruction, offset, true);
+    const struct ts_expression *cfa = writer->is_relative ? &writer->row->rule.cfa : NULL;
+    bool is_relative = cfa && ts_is_register_sum(cfa) && cfa->offsets[0] >= 0;
+    put(writer, instruction, is_relative ? ".cfi_rel_offset %s, %d" : ".cfi_offset %s, %d",
+        name_of(writer->abi, column).text, offset + (is_relative ? cfa->offsets[0] : 0));
 }
 
 static void write_restore(struct ts_cfi_writer *writer, unsigned column)
@@ -173,7 +177,7 @@ static void write_column(struct ts_cfi_writer *writer, unsigned column,
         write_slot(writer, column, offset);
     } else if (ts_is_register_sum(&where) && !where.offsets[0]) {
         GByteArray *instruction = instruction_for(DW_CFA_register, column);
-        append_leb(instruction, column_of(abi, where.base), false);
+        ts_append_leb(instruction, column_of(abi, where.base), false);
         put(writer, instruction, ".cfi_register %s, %s", name.text,
             name_of(abi, column_of(abi, where.base)).text);
     } else {
@@ -202,54 +206,40 @@ static struct ts_rule initial_rule(const struct ts_abi *abi)
 /* gdb takes a scratch register to be lost in a call on some targets, unless the callee says not. */
 static void write_held(struct ts_cfi_writer *writer)
 {
-    const struct ts_plan *plan = writer->plan;
-    TS_EACH_BIT (reg, writer->held & ~plan->changed_registers) {
+    TS_EACH_BIT (reg, writer->unchanged) {
         unsigned column = column_of(writer->abi, reg);
         put(writer, instruction_for(DW_CFA_same_value, column), ".cfi_same_value %s",
             name_of(writer->abi, column).text);
     }
 }
 
-void ts_cfi_write_row(struct ts_cfi_writer *writer, struct ts_plan_row row)
+void ts_cfi_write_row(struct ts_cfi_writer *writer, const struct ts_plan_row *row)
 {
     const struct ts_abi *abi = writer->abi;
-    const struct ts_rule initial = initial_rule(abi), *rule = row.rule;
-    const struct ts_rule *old = writer->row.rule ? writer->row.rule : &initial;
-    if (!writer->row.rule)
+    const struct ts_plan_row initial = {.rule = initial_rule(abi)};
+    const struct ts_plan_row *old = writer->row ? writer->row : &initial;
+    if (!writer->row)
         write_held(writer);
-    if (row.is_signed != writer->row.is_signed) {
+    writer->row = row;
+    if (row->is_signed != old->is_signed) {
         GByteArray *instruction = g_byte_array_new();
         append_byte(instruction, DW_CFA_AARCH64_negate_ra_state);
         put(writer, instruction, ".cfi_negate_ra_state");
     }
-    write_cfa(writer, old->cfa, rule->cfa);
-    write_column(writer, abi->dwarf_return_address, initial.return_address, old->return_address,
-                 rule->return_address);
-    TS_EACH_BIT (reg, old == rule ? 0 : abi->preserved)
+    write_cfa(writer, old->rule.cfa, row->rule.cfa);
+    write_column(writer, abi->dwarf_return_address, initial.rule.return_address,
+                 old->rule.return_address, row->rule.return_address);
+    TS_EACH_BIT (reg, abi->preserved & ~(old->rule.same & row->rule.same))
         write_column(writer, column_of(abi, reg), ts_expression_sum(reg, 0),
-                     ts_rule_register(old, reg), ts_rule_register(rule, reg));
-    TS_EACH_BIT (vector, row.saved_vectors ^ writer->row.saved_vectors) {
+                     ts_rule_register(&old->rule, reg), ts_rule_register(&row->rule, reg));
+    TS_EACH_BIT (vector, (row->vectors.saved | old->vectors.saved) &
+                             ~ts_common_slots(&row->vectors, &old->vectors)) {
         unsigned column = abi->assembler->first_vector_column + vector;
-        if (row.saved_vectors & TS_BIT(vector))
-            write_slot(writer, column, writer->plan->vector_slots[vector]);
+        if (row->vectors.saved & TS_BIT(vector))
+            write_slot(writer, column, row->vectors.offsets[vector]);
         else
             write_restore(writer, column);
     }
-    writer->row = row;
-}
-
-bool ts_rows_agree(const struct ts_abi *abi, struct ts_plan_row a, struct ts_plan_row b)
-{
-    if (!a.rule || !b.rule || a.is_signed != b.is_signed || a.saved_vectors != b.saved_vectors)
-        return false;
-    bool agree = ts_expression_equal(&a.rule->cfa, &b.rule->cfa) &&
-                 ts_expression_equal(&a.rule->return_address, &b.rule->return_address);
-    TS_EACH_BIT (reg, a.rule == b.rule ? 0 : abi->preserved) {
-        struct ts_expression here = ts_rule_register(a.rule, reg),
-                             there = ts_rule_register(b.rule, reg);
-        agree &= ts_expression_equal(&here, &there);
-    }
-    return agree;
 }
 
 void ts_cfi_append_initial(GByteArray *bytes, const struct ts_abi *abi)
@@ -259,15 +249,4 @@ void ts_cfi_append_initial(GByteArray *bytes, const struct ts_abi *abi)
     write_cfa(&writer, ts_expression_sum(TS_NO_REGISTER, 0), initial.cfa);
     if (initial.return_address.loads)
         write_slot(&writer, abi->dwarf_return_address, initial.return_address.offsets[0]);
-}
-
-void ts_cfi_append_advance(GByteArray *bytes, const struct ts_abi *abi, uint32_t distance)
-{
-    enum { SHORT_ADVANCE = 1 << 6 };
-    if (distance >= SHORT_ADVANCE) {
-        append_byte(bytes, DW_CFA_advance_loc4);
-        ts_append_integer(bytes, abi, distance, 4);
-    } else if (distance) {
-        append_byte(bytes, DW_CFA_advance_loc | distance);
-    }
 }

@@ -1,5 +1,5 @@
-/* Missing and wrong .type and .size. */
-#include "audit/check.h"
+#include "audit/check_symbol.h"
+
 #include "core/base/sort.h"
 #include "core/image/tables.h"
 
@@ -112,12 +112,35 @@ static char *size_fault(struct ts_subject *subject, const struct ts_body *body,
     return is_short ? g_strdup("leaves out some of its code") : NULL;
 }
 
-uint64_t ts_body_end(struct ts_subject *subject, const struct ts_body *body)
+/* Code that only a lost jump reaches lies after the function, under local labels. */
+static uint64_t end_of_cases(struct ts_subject *subject, const struct ts_function *function)
 {
+    enum { WIDEST_PADDING = 64 };
+    struct ts_code_range section = {0};
+    uint64_t end = function->body.end;
+    ts_image_code_range(subject->image, function->entry.address, &section);
+    for (uint64_t at = end; at < MIN(section.end, end + WIDEST_PADDING); at++) {
+        struct ts_function next;
+        if (!ts_function_at(&subject->code, at, &next) || next.part.start < end)
+            continue;
+        const struct ts_symbol *symbol = ts_symbol_at(subject->image, next.part.start);
+        if (next.certain || !symbol || symbol->global || symbol->kind != TS_SYMBOL_LABEL)
+            break;
+        end = next.part.end;
+        at = end - 1;
+    }
+    return end;
+}
+
+uint64_t ts_body_end(const struct ts_body *body)
+{
+    struct ts_subject *subject = body->subject;
     const struct ts_symbol *symbol = ts_symbol_at(subject->image, body->function->entry.address);
     uint64_t end = body->function->body.end;
     if (symbol && symbol->size)
         g_free(size_fault(subject, body, symbol, &end));
+    else if (symbol && body->incomplete)
+        end = end_of_cases(subject, body->function);
     return end;
 }
 
@@ -145,8 +168,7 @@ static char *describe(struct ts_subject *subject, const struct ts_body *body)
         return NULL;
     if (!symbol->size)
         return g_strdup_printf("%s has no %s; its code is %" PRIu64 " bytes", symbol->name,
-                               untyped ? ".type and no .size" : ".size",
-                               ts_body_end(subject, body) - entry);
+                               untyped ? ".type and no .size" : ".size", ts_body_end(body) - entry);
     g_autofree char *fault = size_fault(subject, body, symbol, &end);
     if (fault)
         return g_strdup_printf("%s.size says that %s is %" PRIu64
@@ -156,9 +178,10 @@ static char *describe(struct ts_subject *subject, const struct ts_body *body)
     return untyped ? g_strdup_printf("%s has no .type", symbol->name) : NULL;
 }
 
-void ts_check_symbol(struct ts_subject *subject, const struct ts_body *body, GArray *findings)
+void ts_check_symbol(const struct ts_body *body, GArray *findings)
 {
-    char *detail = describe(subject, body);
+    char *detail = describe(body->subject, body);
     if (detail)
-        ts_findings_add(findings, body, TS_FINDING_SYMBOL, body->function->entry.address, detail);
+        ts_findings_add(findings, body->function, TS_FINDING_SYMBOL, body->function->entry.address,
+                        detail);
 }

@@ -1,40 +1,27 @@
-/* Missing and wrong unwind tables. */
-#include "audit/check.h"
-#include "audit/plan.h"
+#include "audit/check_tables.h"
+
+#include "audit/check_extras.h"
 #include "audit/rule_text.h"
-#include "core/image/exidx.h"
 #include "core/image/tables.h"
-#include "core/rules/claims.h"
 
 /* A wrong frame makes every saved register wrong too, so it outranks them. */
-enum fault { UNJUDGED, RIGHT, WRONG_REGISTER, WRONG_FRAME, UNCOVERED };
+enum step_fault { UNJUDGED, RIGHT, WRONG_REGISTER, WRONG_FRAME, UNCOVERED };
 
-struct judgement {
-    enum fault fault;
+struct step_result {
+    enum step_fault fault;
     struct ts_verdict verdict;
     bool claimed;   /* The table gives a rule, and so does the code. */
     uint64_t moved; /* The moved_registers of the table's rule. */
 };
 
-struct trial {
+struct table_check {
     struct ts_subject *subject;
     const struct ts_body *body;
     enum ts_rule_source table;
-    struct judgement *judgements; /* One for each step. */
-    uint64_t mentioned;           /* The moved_registers of all the table's rows. */
+    struct step_result *results; /* One for each step. */
+    uint64_t mentioned;          /* The moved_registers of all the table's rows. */
+    size_t latest;               /* The index of the step that was judged last. */
 };
-
-static bool cfi_covers(struct ts_subject *subject, uint64_t address)
-{
-    struct ts_table_entry entry;
-    return ts_tables_entry(subject->code.tables, address, &entry) && entry.source == TS_FROM_CFI;
-}
-
-static bool exidx_covers(const struct ts_image *image, uint64_t address)
-{
-    size_t index;
-    return ts_exidx_find(image, address, &index) && ts_exidx_entry(image, index).can_unwind;
-}
 
 /* Parent and child both go on from a clone, so no one rule fits, and tables stop short of it. */
 static bool is_in_clone(const struct ts_body *body, size_t index)
@@ -47,13 +34,11 @@ static bool is_in_clone(const struct ts_body *body, size_t index)
 /* A table that declares a root or a signal frame knows what the code cannot show. */
 static bool claim(void *context, uint64_t address, struct ts_rule_buffer *out)
 {
-    const struct trial *trial = context;
-    const struct ts_image *image = trial->subject->image;
-    size_t index;
-    bool found = trial->table == TS_FROM_EXIDX
-                     ? ts_exidx_find(image, address, &index) && ts_exidx_rule(image, index, out)
-                     : ts_claimed_rule(&trial->subject->code, address, out);
-    return found && out->rule.source == trial->table && out->rule.kind == TS_RULE_CALLED;
+    enum { BYTES_FOR_A_UNIT = 32 };
+    const struct table_check *check = context;
+    struct ts_code *code = &check->subject->code;
+    return ts_spend(code, 0) && ts_tables_rule_from(code->tables, check->table, address, out) &&
+           ts_spend(code, out->bytes_read / BYTES_FOR_A_UNIT) && out->rule.kind == TS_RULE_CALLED;
 }
 
 /* A bit for each register that a rule finds elsewhere than in itself. The return address counts as
@@ -70,29 +55,28 @@ static uint64_t moved_registers(const struct ts_abi *abi, const struct ts_rule *
 }
 
 /* Whether a slot has been popped. A signal may overwrite it, and a sample does not copy it. */
-static bool is_popped(const struct trial *trial, const struct ts_step *step,
+static bool is_popped(const struct table_check *check, const struct ts_step *step,
                       struct ts_expression where)
 {
-    const struct ts_abi *abi = trial->subject->abi;
+    const struct ts_abi *abi = check->subject->abi;
     int32_t offset;
-    /* Where calls push, compilers do not say that a popped register is back in itself. */
     return ts_has_link_register(abi) && ts_is_frame_slot(&where, &offset) &&
-           step->depth != TS_DEPTH_UNKNOWN && -(int64_t)offset <= trial->body->deepest &&
+           step->depth != TS_DEPTH_UNKNOWN && -(int64_t)offset <= check->body->deepest &&
            -(int64_t)offset > (int64_t)step->depth + abi->red_zone;
 }
 
-static void accuse_popped_slots(const struct trial *trial, const struct ts_step *step,
-                                const struct ts_rule *claimed, struct ts_verdict *verdict)
+static void flag_popped_slots(const struct table_check *check, const struct ts_step *step,
+                              const struct ts_rule *claimed, struct ts_verdict *verdict)
 {
-    if (is_popped(trial, step, claimed->return_address) &&
-        !is_popped(trial, step, step->rule->return_address))
+    if (is_popped(check, step, claimed->return_address) &&
+        !is_popped(check, step, step->rule->return_address))
         verdict->return_address = TS_DISAGREE;
-    TS_EACH_BIT (reg, trial->subject->abi->preserved & step->rule->same)
-        if (is_popped(trial, step, ts_rule_register(claimed, reg)))
+    TS_EACH_BIT (reg, check->subject->abi->preserved & step->rule->same & ~claimed->same)
+        if (is_popped(check, step, ts_rule_register(claimed, reg)))
             verdict->wrong_registers |= TS_BIT(reg);
 }
 
-static enum fault fault_of(struct ts_verdict verdict)
+static enum step_fault fault_of(struct ts_verdict verdict)
 {
     if (verdict.cfa == TS_DISAGREE || verdict.return_address == TS_DISAGREE)
         return WRONG_FRAME;
@@ -104,37 +88,43 @@ static enum fault fault_of(struct ts_verdict verdict)
 static void judged(void *context, const struct ts_step *audited, const struct ts_rule *claimed,
                    struct ts_verdict verdict)
 {
-    struct trial *trial = context;
-    const struct ts_abi *abi = trial->subject->abi;
-    size_t index = ts_body_find(trial->body, audited->address);
+    struct table_check *check = context;
+    const struct ts_abi *abi = check->subject->abi;
+    size_t index = check->latest + 1;
+    if (index >= check->body->steps->len ||
+        ts_body_step(check->body, index)->address != audited->address)
+        index = ts_body_find(check->body, audited->address);
+    check->latest = index;
     if (index == SIZE_MAX)
         return;
-    const struct ts_step *step = ts_body_step(trial->body, index);
+    const struct ts_step *step = ts_body_step(check->body, index);
     uint64_t moved = moved_registers(abi, claimed);
-    trial->mentioned |= moved;
+    check->mentioned |= moved;
     /* longjmp's table describes the frame that it is about to resume, through a pointer to that. */
-    bool looks_ahead = trial->body->switches && claimed->cfa.base != abi->sp &&
+    bool looks_ahead = check->body->switches && claimed->cfa.base != abi->sp &&
                        claimed->cfa.base != abi->frame_pointer;
-    if (!step->rule || looks_ahead || is_in_clone(trial->body, index))
+    if (!step->rule || looks_ahead || is_in_clone(check->body, index))
         return;
-    accuse_popped_slots(trial, step, claimed, &verdict);
-    trial->judgements[index] = (struct judgement){fault_of(verdict), verdict, true, moved};
+    /* Where calls push, compilers do not say that a popped register is back in itself. */
+    if (ts_has_link_register(abi))
+        flag_popped_slots(check, step, claimed, &verdict);
+    check->results[index] = (struct step_result){fault_of(verdict), verdict, true, moved};
 }
 
 /* A changed register whose value the analysis does not know might have got its old one back. But
  * not at a call, and not so that a table is right in never saying that it is saved. */
-static void accuse_silence(struct trial *trial)
+static void flag_unmentioned_saves(struct table_check *check)
 {
-    const struct ts_abi *abi = trial->subject->abi;
-    for (unsigned i = 0; i < trial->body->steps->len; i++) {
-        struct judgement *judgement = &trial->judgements[i];
-        const struct ts_rule *proved = ts_body_step(trial->body, i)->rule;
-        if (!judgement->claimed)
+    const struct ts_abi *abi = check->subject->abi;
+    for (unsigned i = 0; i < check->body->steps->len; i++) {
+        struct step_result *result = &check->results[i];
+        const struct ts_rule *proved = ts_body_step(check->body, i)->rule;
+        if (!result->claimed)
             continue;
-        bool is_call = ts_body_step(trial->body, i)->kind == TS_STEP_CALL;
+        bool is_call = ts_body_step(check->body, i)->kind == TS_STEP_CALL;
         uint64_t unmentioned =
-            moved_registers(abi, proved) & ~(is_call ? judgement->moved : trial->mentioned);
-        struct ts_verdict *verdict = &judgement->verdict;
+            moved_registers(abi, proved) & ~(is_call ? result->moved : check->mentioned);
+        struct ts_verdict *verdict = &result->verdict;
         if (verdict->cfa == TS_INCOMPARABLE && unmentioned & TS_BIT(abi->sp))
             verdict->cfa = TS_DISAGREE;
         if ((verdict->return_address == TS_INCOMPARABLE || is_call) && ts_has_link_register(abi) &&
@@ -143,47 +133,46 @@ static void accuse_silence(struct trial *trial)
         for (unsigned j = 0; j < proved->saved_count; j++)
             verdict->wrong_registers |=
                 unmentioned & abi->preserved & TS_BIT(proved->saved[j].target);
-        judgement->fault = fault_of(*verdict);
+        result->fault = fault_of(*verdict);
     }
 }
 
 /* Where a callee may take arguments off the stack, a table that says so knows what the code does
  * not show of a callee in another file. Then the code proves nothing of this function's frame. */
-static void excuse_popping_callees(struct trial *trial)
+static void allow_popping_callees(struct table_check *check)
 {
-    const struct ts_body *body = trial->body;
-    for (unsigned i = 1; trial->subject->abi->callee_may_pop && i < body->steps->len; i++) {
+    const struct ts_body *body = check->body;
+    for (unsigned i = 1; check->subject->abi->callee_may_pop && i < body->steps->len; i++) {
         const struct ts_step *step = ts_body_step(body, i);
         struct ts_rule_buffer claimed;
-        if (trial->judgements[i].verdict.cfa != TS_DISAGREE ||
-            trial->judgements[i - 1].verdict.cfa != TS_AGREE || step[-1].kind != TS_STEP_CALL ||
+        if (check->results[i].verdict.cfa != TS_DISAGREE ||
+            check->results[i - 1].verdict.cfa != TS_AGREE || step[-1].kind != TS_STEP_CALL ||
             step[-1].flags & TS_STEP_IN_PLACE || !ts_step_goes_on(step - 1) ||
-            !claim(trial, step->address, &claimed) ||
+            !claim(check, step->address, &claimed) ||
             claimed.rule.cfa.offsets[0] >= step->rule->cfa.offsets[0])
             continue;
-        memset(trial->judgements, 0, body->steps->len * sizeof *trial->judgements);
+        memset(check->results, 0, body->steps->len * sizeof *check->results);
         return;
     }
 }
 
-static void hold_trial(struct trial *trial)
+static void compare_table(struct table_check *check)
 {
-    ts_audit_function(&trial->subject->code, trial->body->function,
-                      &(struct ts_audit){trial, claim, judged});
-    accuse_silence(trial);
-    excuse_popping_callees(trial);
+    ts_audit_flow(check->body->flow, &(struct ts_audit){check, claim, judged});
+    flag_unmentioned_saves(check);
+    allow_popping_callees(check);
 }
 
 /* An exidx entry speaks only for the calls, or in a leaf for where the frame is whole. */
-static void excuse_prologues(struct trial *trial)
+static void ignore_prologues(struct table_check *check)
 {
-    const struct ts_body *body = trial->body;
+    const struct ts_body *body = check->body;
     bool has_calls = false, right_when_whole = false;
     for (unsigned i = 0; i < body->steps->len; i++) {
         has_calls |= ts_body_step(body, i)->kind == TS_STEP_CALL;
         int32_t depth = ts_body_step(body, i)->depth;
         right_when_whole |= (depth == body->deepest || depth == TS_DEPTH_UNKNOWN) &&
-                            trial->judgements[i].fault == RIGHT;
+                            check->results[i].fault == RIGHT;
     }
     for (unsigned i = 0; i < body->steps->len; i++) {
         const struct ts_step *step = ts_body_step(body, i);
@@ -192,8 +181,8 @@ static void excuse_prologues(struct trial *trial)
             i + 1 < body->steps->len && ts_step_goes_on(step) && step[1].depth < step->depth;
         bool counts = has_calls ? step->kind == TS_STEP_CALL && !pops
                                 : !right_when_whole && step->depth == body->deepest;
-        if (!counts && trial->judgements[i].fault != UNJUDGED)
-            trial->judgements[i].fault = RIGHT;
+        if (!counts && check->results[i].fault != UNJUDGED)
+            check->results[i].fault = RIGHT;
     }
 }
 
@@ -210,26 +199,27 @@ static bool is_in_detour(const struct ts_body *body, size_t index)
            !ts_range_holds(body->function->body, back->address);
 }
 
-static void mark_uncovered(struct trial *trial)
+static void mark_uncovered(struct table_check *check)
 {
-    for (unsigned i = 0; i < trial->body->steps->len; i++) {
-        const struct ts_step *step = ts_body_step(trial->body, i);
-        if (trial->judgements[i].fault == UNJUDGED && step->rule &&
+    struct ts_table_entry entry;
+    for (unsigned i = 0; i < check->body->steps->len; i++) {
+        const struct ts_step *step = ts_body_step(check->body, i);
+        if (check->results[i].fault == UNJUDGED && step->rule &&
             step->rule->kind == TS_RULE_CALLED && step->rule->source != TS_FROM_RUNTIME &&
-            !(step->flags & TS_STEP_PADDING) && !is_in_clone(trial->body, i) &&
-            !cfi_covers(trial->subject, step->address) &&
-            !exidx_covers(trial->subject->image, step->address) && !is_in_detour(trial->body, i))
-            trial->judgements[i].fault = UNCOVERED;
+            !(step->flags & TS_STEP_PADDING) && !is_in_clone(check->body, i) &&
+            !ts_tables_entry(check->subject->code.tables, step->address, &entry) &&
+            !is_in_detour(check->body, i))
+            check->results[i].fault = UNCOVERED;
     }
 }
 
-static char *describe_wrong(struct trial *trial, size_t index, size_t count)
+static char *describe_wrong(struct table_check *check, size_t index, size_t count)
 {
-    const struct ts_abi *abi = trial->subject->abi;
-    const struct ts_step *step = ts_body_step(trial->body, index);
-    struct ts_verdict verdict = trial->judgements[index].verdict;
+    const struct ts_abi *abi = check->subject->abi;
+    const struct ts_step *step = ts_body_step(check->body, index);
+    struct ts_verdict verdict = check->results[index].verdict;
     struct ts_rule_buffer claimed;
-    claim(trial, step->address, &claimed);
+    claim(check, step->address, &claimed);
 
     g_autofree char *what = NULL;
     struct ts_expression said, done;
@@ -250,87 +240,111 @@ static char *describe_wrong(struct trial *trial, size_t index, size_t count)
     g_autofree char *says = ts_expression_text(abi, &said), *does = ts_expression_text(abi, &done);
     return g_strdup_printf(
         "%s says that %s is %s%s, but the code has it in %s (wrong at %zu instruction%s)",
-        trial->table == TS_FROM_CFI ? "the CFI" : ".ARM.exidx", what, says,
-        is_popped(trial, step, said) ? ", below the stack pointer" : "", does, count,
+        ts_table_name(check->table), what, says,
+        is_popped(check, step, said) ? ", below the stack pointer" : "", does, count,
         count == 1 ? "" : "s");
 }
 
-static char *describe_missing(struct trial *trial, size_t index, size_t count)
+static char *describe_missing(struct table_check *check, size_t index, size_t count)
 {
-    const struct ts_body *body = trial->body;
+    const struct ts_body *body = check->body;
     bool has_some = false;
     for (unsigned i = 0; i < body->steps->len; i++)
-        has_some |=
-            trial->judgements[i].fault != UNJUDGED && trial->judgements[i].fault != UNCOVERED;
+        has_some |= check->results[i].fault != UNJUDGED && check->results[i].fault != UNCOVERED;
     if (!has_some)
         return g_strdup("no unwind table covers this function");
-    g_autofree char *rule = ts_rule_text(trial->subject->abi, ts_body_step(body, index)->rule);
+    g_autofree char *rule = ts_rule_text(check->subject->abi, ts_body_step(body, index)->rule);
     return g_strdup_printf(
         "no unwind table covers %zu instruction%s of this function; here the code has %s", count,
         count == 1 ? "" : "s", rule);
 }
 
-static void add_finding(struct trial *trial, size_t index, GArray *findings)
+static void add_finding(struct table_check *check, size_t index, GArray *findings)
 {
-    const struct ts_body *body = trial->body;
-    enum fault fault = trial->judgements[index].fault;
+    const struct ts_body *body = check->body;
+    enum step_fault fault = check->results[index].fault;
     size_t count = 0;
     for (size_t i = index; i < body->steps->len; i++)
-        count += trial->judgements[i].fault == fault;
+        count += check->results[i].fault == fault;
     const struct ts_step *step = ts_body_step(body, index);
     struct ts_finding *finding =
-        fault == UNCOVERED ? ts_findings_add(findings, body, TS_FINDING_MISSING, step->address,
-                                             describe_missing(trial, index, count))
-                           : ts_findings_add(findings, body, TS_FINDING_WRONG, step->address,
-                                             describe_wrong(trial, index, count));
-    finding->table = trial->table;
+        fault == UNCOVERED ? ts_findings_add(findings, body->function, TS_FINDING_MISSING,
+                                             step->address, describe_missing(check, index, count))
+                           : ts_findings_add(findings, body->function, TS_FINDING_WRONG,
+                                             step->address, describe_wrong(check, index, count));
+    finding->table = check->table;
     /* A directive belongs after the instruction that changes the frame. */
     bool follows = index && ts_step_end(step - 1) == step->address && ts_step_goes_on(step - 1);
     if (fault != UNCOVERED)
-        finding->culprit = follows && trial->table == TS_FROM_CFI ? step[-1] : *step;
+        finding->shown = follows && check->table != TS_FROM_EXIDX ? step[-1] : *step;
 }
 
 /* One mistake spoils many rows, and often in several runs. So a function gets at most one finding
  * of each fault, and none for a fault that only carries on from another. */
-static void add_findings(struct trial *trial, GArray *findings)
+static void add_findings(struct table_check *check, GArray *findings)
 {
-    enum fault previous = RIGHT;
+    enum step_fault previous = RIGHT;
     uint64_t seen = TS_BIT(RIGHT);
-    for (unsigned i = 0; i < trial->body->steps->len; i++) {
-        enum fault fault = trial->judgements[i].fault;
+    for (unsigned i = 0; i < check->body->steps->len; i++) {
+        enum step_fault fault = check->results[i].fault;
         if (fault == UNJUDGED)
             continue;
         if (!(seen & TS_BIT(fault)) &&
             (previous == RIGHT || (previous == WRONG_REGISTER && fault == WRONG_FRAME)))
-            add_finding(trial, i, findings);
+            add_finding(check, i, findings);
         seen |= TS_BIT(fault);
         previous = fault;
     }
 }
 
-size_t ts_check_tables(struct ts_subject *subject, const struct ts_body *body, GArray *findings)
+/* A shared body has a function's symbol, but others jump to it with their frames built. Where no
+ * return shows that it is called, a table that says so is believed. */
+static bool starts_in_frame(struct table_check *check)
 {
+    const struct ts_body *body = check->body;
+    size_t entry = ts_body_find(body, body->function->entry.address);
+    const struct ts_rule *ours = entry == SIZE_MAX ? NULL : ts_body_step(body, entry)->rule;
+    struct ts_rule_buffer claimed;
+    return !body->walk.confirmed && ours && claim(check, body->function->entry.address, &claimed) &&
+           !ts_rules_find_same_caller(&claimed.rule, ours);
+}
+
+static void report_table(struct table_check *check, const struct ts_saves *saves, GArray *findings)
+{
+    unsigned before = findings->len;
+    add_findings(check, findings);
+    if (findings->len == before)
+        ts_check_extras(saves, check->table, findings);
+}
+
+size_t ts_check_tables(const struct ts_saves *saves, GArray *findings)
+{
+    const struct ts_body *body = saves->body;
+    struct ts_subject *subject = body->subject;
     struct ts_code *code = &subject->code;
     unsigned count = body->steps->len;
     if (!ts_tables_open(subject->image, code->cache, code->scratch, &code->tables))
         return count;
-    g_autofree struct judgement *judgements = g_new0(struct judgement, 2 * (size_t)count);
-    struct trial cfi = {subject, body, TS_FROM_CFI, judgements, 0};
-    struct trial exidx = {subject, body, TS_FROM_EXIDX, judgements + count, 0};
+    g_autofree struct step_result *results = g_new0(struct step_result, 2 * (size_t)count);
+    /* A kernel with ORC unwinds by nothing else, and its inline assembly carries no CFI. */
+    uint64_t entry = body->function->entry.address;
+    bool by_orc = ts_subject_covers(subject, TS_FROM_ORC, entry);
+    struct table_check exact = {subject, body, by_orc ? TS_FROM_ORC : TS_FROM_CFI,
+                                .results = results};
+    struct table_check exidx = {subject, body, TS_FROM_EXIDX, .results = results + count};
 
-    hold_trial(&cfi);
-    mark_uncovered(&cfi);
-    unsigned before = findings->len;
-    add_findings(&cfi, findings);
-    if (findings->len == before)
-        ts_check_vectors(subject, body, findings);
-    if (exidx_covers(subject->image, body->function->entry.address)) {
-        hold_trial(&exidx);
-        excuse_prologues(&exidx);
-        add_findings(&exidx, findings);
+    if (starts_in_frame(&exact))
+        return count;
+    compare_table(&exact);
+    mark_uncovered(&exact);
+    report_table(&exact, saves, findings);
+    if (ts_subject_covers(subject, TS_FROM_EXIDX, entry)) {
+        compare_table(&exidx);
+        ignore_prologues(&exidx);
+        report_table(&exidx, saves, findings);
     }
     size_t unjudged = 0;
     for (unsigned i = 0; i < count; i++)
-        unjudged += cfi.judgements[i].fault == UNJUDGED && exidx.judgements[i].fault == UNJUDGED;
+        unjudged += exact.results[i].fault == UNJUDGED && exidx.results[i].fault == UNJUDGED;
     return unjudged;
 }

@@ -8,21 +8,19 @@ enum ts_draft_part {
     TS_DRAFT_TYPES = 1,
     TS_DRAFT_EXIDX = 2,
     TS_DRAFT_REWRITES = 4, /* Changes to the tables that the source has. */
-    TS_DRAFT_EARLY_SLOTS = 8,
-    TS_DRAFT_CFI = 16,
+    TS_DRAFT_CFI = 8,
+};
+
+struct ts_draft_request {
+    const struct ts_source_map *map;
+    struct ts_subject *subject; /* Of map->binary. */
+    unsigned left_out;
+    GHashTable *left_out_of; /* ts_draft_key of a function -> its parts to leave out. */
 };
 
 struct ts_draft {
-    const struct ts_source_map *map;
-    struct ts_subject *subject;
-    unsigned left_out;
-    GHashTable *left_out_of; /* ts_draft_key of a function -> its parts to leave out. */
-    uint64_t held;           /* As in struct ts_cfi_writer. */
-
-    GArray *edits;
-    GString *notes;
+    GString *text, *notes;
     size_t described, sized; /* How many functions got tables, and .type or .size. */
-    bool adds_cfi;
 };
 
 /* The same for a function in any object that has the same code. */
@@ -32,5 +30,5 @@ static inline void *ts_draft_key(const struct ts_subject *subject,
     return GSIZE_TO_POINTER(function->entry.address - subject->image->segments[0].address);
 }
 
-/* A visitor for ts_subject_visit, whose context is a struct ts_draft. */
-void ts_draft_function(void *context, struct ts_body *body);
+void ts_draft_init(struct ts_draft *draft, const struct ts_draft_request *request);
+void ts_draft_deinit(struct ts_draft *draft);

@@ -1,8 +1,7 @@
-/* Changes to an assembler source. Where they can, they leave its own lines as they are. */
-#include "audit/assembly.h"
+#include "audit/edits.h"
 
 /* At one place, what ends a function goes before what starts the next. */
-enum order { AFTER, BEFORE, REMOVAL };
+enum order { FIRST, AFTER, BEFORE, REMOVAL };
 
 struct edit {
     size_t offset, removed;
@@ -53,9 +52,24 @@ void ts_edit_after(GArray *edits, const struct ts_assembly *assembly, size_t ind
                                                  g_strconcat("; ", directive, NULL)}));
 }
 
-void ts_edit_at_end(GArray *edits, const struct ts_assembly *assembly, const char *directive)
+void ts_edit_at_start(GArray *edits, const struct ts_assembly *assembly, const char *directive)
 {
-    add_line(edits, assembly, assembly->size, BEFORE, directive);
+    add_line(edits, assembly, assembly->start, FIRST, directive);
+}
+
+void ts_edit_replace(GArray *edits, size_t start, size_t end, const char *text)
+{
+    g_array_append_val(edits, ((struct edit){start, end - start, REMOVAL, false, g_strdup(text)}));
+}
+
+bool ts_edits_touch(const GArray *edits, size_t start, size_t end)
+{
+    for (unsigned i = 0; i < edits->len; i++) {
+        const struct edit *edit = &g_array_index(edits, struct edit, i);
+        if (edit->offset + edit->removed > start && edit->offset < end)
+            return true;
+    }
+    return false;
 }
 
 void ts_edit_remove(GArray *edits, const struct ts_assembly *assembly, size_t index)

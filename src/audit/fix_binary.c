@@ -1,137 +1,104 @@
 /* A debug file with a symbol for every function, and CFI for those whose own is missing or wrong.
  */
-#include "audit/cfi_writer.h"
-#include "audit/check.h"
-#include "audit/debug_file.h"
+#include "audit/elf_writer.h"
 #include "audit/fix.h"
-#include "core/image/tables.h"
+#include "audit/frame_section.h"
+#include "audit/repair.h"
+#include "base/radix.h"
+#include "core/base/sort.h"
+#include "core/image/elf.h"
 
-#include <dwarf.h>
-#include <elf.h>
-
-struct frame_builder {
-    struct ts_subject *subject;
-    uint64_t held;
-    GByteArray *frames;
-    GArray *symbols;
-    size_t described, unproved;
+struct code_section {
+    struct ts_range range;
+    uint32_t index;
 };
 
-/* Takes a record's body, and pads it with DW_CFA_nop. */
-static void append_record(struct frame_builder *builder, GByteArray *body)
-{
-    const struct ts_abi *abi = builder->subject->abi;
-    ts_append_integer(body, abi, DW_CFA_nop, -(4 + body->len) % abi->word_size);
-    ts_append_integer(builder->frames, abi, body->len, 4);
-    g_byte_array_append(builder->frames, body->data, body->len);
-    g_byte_array_unref(body);
-}
+struct debug_file {
+    struct ts_subject *subject;
+    struct ts_elf_writer *writer;
+    GArray *code_sections;
+    size_t symbols, described, unproved;
+};
 
-static void append_cie(struct frame_builder *builder)
+/* Debuggers match these to the binary's by name. The notes keep their bytes, for the build-id. */
+static void add_loaded_sections(struct debug_file *file, const struct ts_elf *original)
 {
-    enum { VERSION = 1, NO_AUGMENTATION = 0, CODE_ALIGNMENT = 1, DATA_ALIGNMENT = 1 };
-    const struct ts_abi *abi = builder->subject->abi;
-    const uint8_t fields[] = {VERSION, NO_AUGMENTATION, CODE_ALIGNMENT, DATA_ALIGNMENT,
-                              abi->dwarf_return_address};
-    GByteArray *body = g_byte_array_new();
-    ts_append_integer(body, abi, DW_CIE_ID_32, 4);
-    g_byte_array_append(body, fields, sizeof fields);
-    ts_cfi_append_initial(body, abi);
-    append_record(builder, body);
-}
-
-/* Describes the steps from `first` that can share an FDE, and returns the next. */
-static size_t append_fde(struct frame_builder *builder, const struct ts_plan *plan, size_t first)
-{
-    const struct ts_abi *abi = builder->subject->abi;
-    size_t end = first + 1;
-    while (end < plan->body->steps->len && ts_plan_continues(plan, builder->subject, end))
-        end++;
-    uint64_t at = ts_body_step(plan->body, first)->address;
-    GByteArray *body = g_byte_array_new();
-    ts_append_integer(body, abi, 0, 4); /* Where the CIE is. */
-    ts_append_integer(body, abi, at, abi->word_size);
-    ts_append_integer(body, abi, ts_step_end(ts_body_step(plan->body, end - 1)) - at,
-                      abi->word_size);
-    struct ts_cfi_writer writer = {abi, plan, .bytes = body, .held = builder->held};
-    for (size_t i = first; i < end; i++) {
-        if (ts_rows_agree(abi, writer.row, plan->rows[i]))
+    static const uint8_t no_frames[4];
+    for (uint32_t i = 1;
+         i < original->section_count && file->writer->sections->len < SHN_LORESERVE / 2; i++) {
+        struct ts_elf_section section = ts_elf_section(original, i);
+        if (!(section.flags & SHF_ALLOC))
             continue;
-        uint64_t address = ts_body_step(plan->body, i)->address;
-        ts_cfi_append_advance(body, abi, (uint32_t)(address - at));
-        ts_cfi_write_row(&writer, plan->rows[i]);
-        at = address;
+        bool is_note = section.bytes && !strcmp(section.name, ".note.gnu.build-id");
+        /* gdb warns if there is none, and readelf fails if it has a size but no bytes. */
+        bool is_frames = !strcmp(section.name, ".eh_frame");
+        GElf_Shdr header = {.sh_type = is_note     ? SHT_NOTE
+                                       : is_frames ? SHT_PROGBITS
+                                                   : SHT_NOBITS,
+                            .sh_flags =
+                                section.flags & (SHF_ALLOC | SHF_WRITE | SHF_EXECINSTR | SHF_TLS),
+                            .sh_addr = section.address,
+                            .sh_size = section.size,
+                            .sh_addralign = is_note || is_frames ? 4 : 1};
+        uint32_t index = ts_elf_writer_add_section(file->writer, section.name, header, 0);
+        if (is_note || is_frames)
+            g_byte_array_append(ts_elf_part(file->writer, index)->bytes,
+                                is_note ? section.bytes : no_frames,
+                                is_note ? section.size : sizeof no_frames);
+        struct code_section code = {{section.address, section.address + section.size}, index};
+        if (section.flags & SHF_EXECINSTR)
+            g_array_append_val(file->code_sections, code);
     }
-    append_record(builder, body);
-    return end;
+    ts_sort_array(file->code_sections);
 }
 
-/* A right table stays in force, since it knows more: vector registers, and flags. */
-static bool needs_cfi(struct ts_subject *subject, const struct ts_body *body)
+static uint32_t section_holding(const struct debug_file *file, uint64_t address)
 {
-    g_autoptr(GArray) findings = ts_findings_create();
-    ts_check_tables(subject, body, findings);
-    struct ts_table_entry entry;
-    return findings->len || !subject->code.tables ||
-           !ts_tables_entry(subject->code.tables, body->function->entry.address, &entry) ||
-           entry.source != TS_FROM_CFI;
+    const struct code_section *sections = (const void *)file->code_sections->data;
+    size_t count = ts_count_up_to(sections, file->code_sections->len, sizeof *sections, address);
+    return count && ts_range_holds(sections[count - 1].range, address) ? sections[count - 1].index
+                                                                       : SHN_ABS;
 }
 
-static void add_symbol(struct frame_builder *builder, const struct ts_body *body)
+static void add_symbol(struct debug_file *file, const struct ts_repair *repair)
 {
-    struct ts_subject *subject = builder->subject;
-    struct ts_place entry = body->function->entry;
+    struct ts_subject *subject = file->subject;
+    struct ts_place entry = repair->function->entry;
     const struct ts_symbol *known = ts_symbol_at(subject->image, entry.address);
-    struct ts_name name = ts_name_of(subject->binary, &subject->code, body->function);
-    struct ts_debug_symbol symbol = {
-        .value = entry.address | (subject->abi->has_modes ? entry.mode & TS_MODE_POINTER_BIT : 0),
-        .size = ts_body_end(subject, body) - entry.address,
-        .name = known ? g_strdup(known->name) : g_steal_pointer(&name.text),
-        .global = known && known->global,
+    struct ts_name name = known && !repair->function->stub
+                              ? (struct ts_name){0}
+                              : ts_name_of(subject->binary, &subject->code, repair->function);
+    GElf_Sym symbol = {
+        .st_value =
+            entry.address | (subject->abi->has_modes ? entry.mode & TS_MODE_POINTER_BIT : 0),
+        .st_size = repair->end - entry.address,
+        .st_info = GELF_ST_INFO(known && known->global ? STB_GLOBAL : STB_LOCAL, STT_FUNC),
+        .st_shndx = section_holding(file, entry.address),
     };
-    g_free(name.text);
     /* Debuggers name stubs themselves, and step through them by those names. */
-    if (name.is_stub)
-        g_free(symbol.name);
-    else
-        g_array_append_val(builder->symbols, symbol);
+    if (!name.is_stub)
+        ts_elf_writer_add_symbol(file->writer, known ? known->name : name.text, symbol);
+    file->symbols += !name.is_stub;
+    g_free(name.text);
 }
 
-static void add_function(void *context, struct ts_body *body)
+/* A right table stays in force, since it may know more, such as where flags are. */
+static void add_functions(struct debug_file *file, const GPtrArray *repairs)
 {
-    struct frame_builder *builder = context;
-    add_symbol(builder, body);
-    if (!needs_cfi(builder->subject, body))
-        return;
-    if (!body->proved) {
-        builder->unproved++;
-        return;
+    const struct ts_abi *abi = file->subject->abi;
+    uint32_t index = ts_elf_writer_add_section(
+        file->writer, ".debug_frame",
+        (GElf_Shdr){.sh_type = SHT_PROGBITS, .sh_addralign = abi->word_size}, 0);
+    struct ts_frame_section frames = {abi, true, ts_elf_part(file->writer, index)->bytes,
+                                      .held = ts_repairs_held_registers(repairs)};
+    for (unsigned i = 0; i < repairs->len; i++) {
+        const struct ts_repair *repair = repairs->pdata[i];
+        add_symbol(file, repair);
+        if (repair->needs_cfi && repair->proved)
+            ts_frame_section_add(&frames, &repair->plan);
+        file->described += repair->needs_cfi && repair->proved;
+        file->unproved += repair->needs_cfi && !repair->proved;
     }
-    if (body->incomplete)
-        ts_body_add_unreached(body, builder->subject);
-    g_auto(ts_plan) plan;
-    ts_plan_init(&plan, builder->subject, body, false);
-    for (size_t i = 0; i < body->steps->len;)
-        i = plan.rows[i].rule ? append_fde(builder, &plan, i) : i + 1;
-    builder->described++;
-}
-
-static void add_held(void *context, struct ts_body *body)
-{
-    struct frame_builder *builder = context;
-    ts_add_held_registers(builder->subject->abi, body, &builder->held);
-}
-
-static void clear_symbol(void *symbol)
-{
-    g_free(((struct ts_debug_symbol *)symbol)->name);
-}
-
-static int compare_symbols(const void *left, const void *right)
-{
-    const struct ts_debug_symbol *a = left, *b = right;
-    return a->global != b->global ? a->global - b->global
-                                  : (a->value > b->value) - (a->value < b->value);
 }
 
 static void report_where(GString *report, const struct ts_binary *binary, const char *destination)
@@ -161,37 +128,32 @@ bool ts_fix_binary(const char *path, GBytes *file, const char *destination,
 {
     g_autoptr(ts_binary) binary =
         ts_binary_open(path, &(struct ts_binary_options){.no_debug_frames = true}, error);
-    struct ts_elf elf;
-    if (!binary || !ts_elf_open(g_bytes_get_data(file, NULL), g_bytes_get_size(file), &elf))
+    if (!binary)
         return false;
-    if (binary->relocatable)
-        return ts_fail(error,
-                       "%s: is not linked yet, so a debug file would not fit it; name its source, "
-                       "or the program",
-                       path);
     g_autoptr(ts_subject) subject = ts_subject_create(binary);
-    g_autoptr(GByteArray) frames = g_byte_array_new();
-    g_autoptr(GArray) symbols = g_array_new(FALSE, FALSE, sizeof(struct ts_debug_symbol));
-    g_array_set_clear_func(symbols, clear_symbol);
-    struct frame_builder builder = {subject, .frames = frames, .symbols = symbols};
-    append_cie(&builder);
-    ts_subject_visit(subject, add_held, &builder);
-    ts_subject_visit(subject, add_function, &builder);
-    if (!ts_subject_check_whole(subject, error))
+    g_autoptr(GPtrArray) repairs = ts_repairs_find(subject, false);
+    g_autoptr(ts_elf_writer) writer = ts_subject_check_whole(subject, error)
+                                          ? ts_elf_writer_create(file, path, false, error)
+                                          : NULL;
+    if (!writer)
         return false;
-    if (!symbols->len)
+    g_autoptr(GArray) code_sections = g_array_new(FALSE, FALSE, sizeof(struct code_section));
+    struct debug_file debug = {subject, writer, .code_sections = code_sections};
+    add_loaded_sections(&debug, ts_binary_elf(binary));
+    add_functions(&debug, repairs);
+    if (!debug.symbols)
         return ts_fail(error, "%s: holds no code; if it is a debug file, name the program itself",
                        path);
-    g_array_sort(symbols, compare_symbols);
-
-    *out = (struct ts_fix_result){ts_debug_file_create(&elf, subject->abi, frames, symbols),
-                                  g_string_new(NULL), true};
+    *out =
+        (struct ts_fix_result){ts_elf_writer_finish(writer, path, error), g_string_new(NULL), true};
+    if (!out->output)
+        return false;
     ts_fix_report(out->report,
-                  "%s: function symbols: %u; functions given CFI: %zu; left without, since their "
+                  "%s: function symbols: %zu; functions given CFI: %zu; left without, since their "
                   "code proves nothing: %zu.",
-                  destination, symbols->len, builder.described, builder.unproved);
+                  destination, debug.symbols, debug.described, debug.unproved);
     report_where(out->report, binary, destination);
     ts_fix_report(out->report, "Exceptions and backtrace(3) read only the binary's own tables; for "
-                               "those, fix the source.");
+                               "those, fix its sources or its object files.");
     return true;
 }

@@ -2,84 +2,58 @@
 #include "audit/check.h"
 #include "audit/draft.h"
 #include "audit/fix.h"
-#include "audit/plan.h"
 #include "core/isa/assembler.h"
 
 struct attempt {
-    GString *text, *notes;
+    struct ts_draft draft;
     struct ts_binary *binary;
-    size_t described, sized;
 };
 
 static void clear_attempt(struct attempt *attempt)
 {
-    if (attempt->text) {
-        g_string_free(attempt->text, TRUE);
-        g_string_free(attempt->notes, TRUE);
-    }
-    ts_binary_destroy(attempt->binary);
-    *attempt = (struct attempt){0};
+    ts_draft_deinit(&attempt->draft);
+    g_clear_pointer(&attempt->binary, ts_binary_destroy);
 }
 
-static void add_held(void *context, struct ts_body *body)
-{
-    struct ts_draft *draft = context;
-    ts_add_held_registers(draft->subject->abi, body, &draft->held);
-}
-
-/* As compilers do where exceptions have tables of their own, unless the source has chosen. */
-static void choose_cfi_section(struct ts_draft *draft)
-{
-    const struct ts_image *image = draft->subject->image;
-    if (draft->adds_cfi && image->abi->assembler->uses_exidx && !image->eh_frame.size &&
-        !image->debug_frame.size)
-        ts_edit_before(draft->edits, &draft->map->assembly, 0, ".cfi_sections .debug_frame");
-}
-
-static bool make_attempt(struct ts_draft draft, struct attempt *out, GError **error)
+static bool make_attempt(const struct ts_draft_request *request, struct attempt *out,
+                         GError **error)
 {
     clear_attempt(out);
-    g_autoptr(GArray) edits = draft.edits = ts_edits_create();
-    out->notes = draft.notes = g_string_new(NULL);
-    ts_subject_visit(draft.subject, ts_draft_function, &draft);
-    choose_cfi_section(&draft);
-    out->text = ts_edits_apply(edits, &draft.map->assembly);
-    out->binary = ts_source_map_assemble(draft.map, out->text, error);
-    out->described = draft.described;
-    out->sized = draft.sized;
+    ts_draft_init(&out->draft, request);
+    out->binary = ts_source_map_assemble(request->map, out->draft.text, error);
     return out->binary != NULL;
 }
 
 /* Leaves out as little as it can of what the assembler refuses, or what changes the code. */
-static bool assemble_draft(struct ts_draft *draft, struct attempt *out, GError **error)
+static bool assemble_draft(struct ts_draft_request *request, struct attempt *out, GError **error)
 {
     unsigned all = TS_DRAFT_TYPES | TS_DRAFT_EXIDX | TS_DRAFT_REWRITES;
-    for (; draft->left_out < all; draft->left_out++)
-        if (make_attempt(*draft, out, NULL))
+    for (; request->left_out < all; request->left_out++)
+        if (make_attempt(request, out, NULL))
             return true;
-    return make_attempt(*draft, out, error);
+    return make_attempt(request, out, error);
 }
 
 /* Returns how many findings the attempt has. Sets `retry` if it learns what else to leave out. */
-static size_t review(struct ts_draft *draft, const struct attempt *attempt, bool *retry)
+static size_t review(struct ts_draft_request *request, const struct attempt *attempt, bool *retry)
 {
     g_autoptr(ts_subject) subject = ts_subject_create(attempt->binary);
     struct ts_check_counts counts = {0};
     g_autoptr(GArray) findings = ts_check(subject, &counts);
+    size_t count = 0;
     *retry = false;
     for (unsigned i = 0; i < findings->len; i++) {
         const struct ts_finding *finding = &g_array_index(findings, struct ts_finding, i);
         void *key = ts_draft_key(subject, finding->function);
-        unsigned known = GPOINTER_TO_UINT(g_hash_table_lookup(draft->left_out_of, key));
-        unsigned part = finding->table == TS_FROM_EXIDX ? TS_DRAFT_EXIDX
-                        : known & TS_DRAFT_EARLY_SLOTS  ? TS_DRAFT_CFI
-                                                        : TS_DRAFT_EARLY_SLOTS;
+        unsigned known = GPOINTER_TO_UINT(g_hash_table_lookup(request->left_out_of, key));
+        unsigned part = finding->table == TS_FROM_EXIDX ? TS_DRAFT_EXIDX : TS_DRAFT_CFI;
         if (finding->kind == TS_FINDING_WRONG && !(known & part)) {
-            g_hash_table_insert(draft->left_out_of, key, GUINT_TO_POINTER(known | part));
+            g_hash_table_insert(request->left_out_of, key, GUINT_TO_POINTER(known | part));
             *retry = true;
         }
+        count += finding->kind != TS_FINDING_ABI;
     }
-    return findings->len;
+    return count;
 }
 
 static void report_code(GString *report, const char *title, const char *code)
@@ -89,27 +63,28 @@ static void report_code(GString *report, const char *title, const char *code)
         ts_fix_report(report, "    %-10s%s", line == lines ? title : "", *line);
 }
 
-static GString *write_report(const struct ts_draft *draft, const struct attempt *attempt,
+static GString *write_report(const struct ts_draft_request *request, const struct ts_draft *draft,
                              size_t findings)
 {
-    const char *path = draft->map->path;
-    const struct ts_assembler *assembler = draft->subject->abi->assembler;
-    GString *report = g_string_new(attempt->notes->str);
-    if (draft->left_out & TS_DRAFT_TYPES)
+    const char *path = request->map->path;
+    const struct ts_assembler *assembler = request->subject->abi->assembler;
+    GString *report = g_string_new(draft->notes->str);
+    if (request->left_out & TS_DRAFT_TYPES)
         ts_fix_report(report,
                       "%s: note: .type is left out, since it would change the code or not assemble",
                       path);
-    if (draft->left_out & TS_DRAFT_EXIDX)
+    if (request->left_out & TS_DRAFT_EXIDX)
         ts_fix_report(
             report, "%s: note: .fnstart is left out, since it clashes with the source's own", path);
     ts_fix_report(
         report,
         "%s: functions given unwind tables: %zu; given .type or .size: %zu. The code is the same.",
-        path, attempt->described, attempt->sized);
+        path, draft->described, draft->sized);
     if (findings)
-        ts_fix_report(
-            report, "Findings that remain: %zu; \"truestack check\" on the new object lists them.",
-            findings);
+        ts_fix_report(report,
+                      "Findings that remain: %zu. Macros are no obstacle to fixing the object "
+                      "file, as a step of the build: truestack fix NAME.o -o NAME.o",
+                      findings);
     ts_fix_report(report, "Tables do not help perf record --call-graph fp. For that, each function "
                           "needs this frame:");
     report_code(report, "prologue", assembler->prologue);
@@ -126,19 +101,15 @@ bool ts_fix_source(const char *path, GBytes *text, const char *compiler, struct 
         return false;
     g_autoptr(ts_subject) subject = ts_subject_create(map->binary);
     g_autoptr(GHashTable) left_out_of = g_hash_table_new(NULL, NULL);
-    struct ts_draft draft = {map, subject, .left_out_of = left_out_of};
-    ts_subject_visit(subject, add_held, &draft);
-    if (!ts_subject_check_whole(subject, error))
-        return false;
-
+    struct ts_draft_request request = {map, subject, .left_out_of = left_out_of};
     struct attempt attempt = {0};
     size_t findings = 0;
-    for (bool retry = true; retry && assemble_draft(&draft, &attempt, error);)
-        findings = review(&draft, &attempt, &retry);
-    bool made = attempt.binary != NULL;
+    for (bool retry = true; retry && assemble_draft(&request, &attempt, error);)
+        findings = review(&request, &attempt, &retry);
+    bool made = attempt.binary && ts_subject_check_whole(subject, error);
     if (made)
-        *out = (struct ts_fix_result){g_bytes_new(attempt.text->str, attempt.text->len),
-                                      write_report(&draft, &attempt, findings), !findings};
+        *out = (struct ts_fix_result){g_bytes_new(attempt.draft.text->str, attempt.draft.text->len),
+                                      write_report(&request, &attempt.draft, findings), !findings};
     clear_attempt(&attempt);
     return made;
 }

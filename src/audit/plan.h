@@ -1,51 +1,48 @@
-/* What a function's unwind table should say at each instruction. */
+/* What a function's unwind table should say, row by row. */
 #pragma once
 
-#include "audit/subject.h"
+#include "audit/saves.h"
 
-enum { TS_VECTOR_COUNT = 32 };
-
-/* One instruction's row. It is known only if `rule` is not NULL. */
 struct ts_plan_row {
-    const struct ts_rule *rule;
-    uint32_t saved_vectors; /* A bit for each that is in its slot. */
-    bool is_signed;         /* The return address has a signature. */
+    struct ts_range range;
+    bool continues; /* It can share an FDE with the row before. */
+    bool is_signed; /* The return address has a signature. */
+    struct ts_rule rule;
+    struct ts_vector_slots vectors;
 };
 
-struct ts_plan {
-    const struct ts_body *body;
-    struct ts_plan_row *rows; /* One for each step. */
-    /* Where preserved registers are first stored, from the CFA. 0 for one that is not. */
-    int32_t register_slots[TS_MAX_REGISTERS], vector_slots[TS_VECTOR_COUNT];
+/* It does not depend on the analysis once it is made. */
+struct ts_frame_plan {
+    GArray *rows;               /* By address. Code whose frame is not proved has none. */
     uint64_t changed_registers; /* A bit for each that one of its instructions writes. */
+    /* The scratch registers that it needs its callees to leave alone, such as one that has its
+     * return address. */
+    uint64_t held_registers;
     bool uses_second_key;
-    GPtrArray *rules; /* Those that the plan made. */
 };
 
-/* `body` must be proved, and outlive the plan. With `early_slots` a register is said to be in its
- * slot from the store on, which reads better but is not proved: check the result. */
-void ts_plan_init(struct ts_plan *plan, const struct ts_subject *subject,
-                  const struct ts_body *body, bool early_slots);
-void ts_plan_deinit(struct ts_plan *plan);
-typedef struct ts_plan ts_plan;
-G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(ts_plan, ts_plan_deinit)
+/* Each step that has a rule gets a row. */
+void ts_plan_init(struct ts_frame_plan *plan, const struct ts_saves *saves);
+void ts_plan_deinit(struct ts_frame_plan *plan);
 
-/* Whether the step at `index` can share an FDE with the one before it. */
-bool ts_plan_continues(const struct ts_plan *plan, struct ts_subject *subject, size_t index);
-
-/* If an expression is just a word near the CFA, gives its offset. */
-static inline bool ts_is_frame_slot(const struct ts_expression *where, int32_t *offset)
+static inline const struct ts_plan_row *ts_plan_row(const struct ts_frame_plan *plan, size_t index)
 {
-    *offset = where->offsets[0];
-    return where->base == TS_CFA && !where->scale && where->loads == 1 && !where->offsets[1];
+    return &g_array_index(plan->rows, struct ts_plan_row, index);
 }
 
-/* Whether it is a register plus a constant. */
-static inline bool ts_is_register_sum(const struct ts_expression *where)
-{
-    return where->base < TS_MAX_REGISTERS && !where->scale && !where->loads;
-}
+/* The row that holds `address`, or NULL. */
+const struct ts_plan_row *ts_plan_row_at(const struct ts_frame_plan *plan, uint64_t address);
 
-/* Adds to `held` the scratch registers that the function needs its callees to leave alone, such as
- * one that has its return address. */
-void ts_add_held_registers(const struct ts_abi *abi, const struct ts_body *body, uint64_t *held);
+/* The index after the rows that share an FDE with the one at `first`. */
+size_t ts_plan_fde_end(const struct ts_frame_plan *plan, size_t first);
+
+/* Whether some row has some of `range`. */
+bool ts_plan_overlaps(const struct ts_frame_plan *plan, struct ts_range range);
+
+/* Leaves `range` undescribed. */
+void ts_plan_cut(struct ts_frame_plan *plan, struct ts_range range);
+
+/* Adds what `other` says of the code in `range` that has no row yet. Where both have a row and they
+ * find different callers, adds that code to `conflicts`, an array of struct ts_range. */
+void ts_plan_merge(struct ts_frame_plan *plan, const struct ts_frame_plan *other,
+                   struct ts_range range, GArray *conflicts);

@@ -5,7 +5,13 @@
 
 #include <stdio.h>
 
-/* Lists the functions that `wanted` names, or else the one that holds it as a hexadecimal address;
- * with NULL, all of them. Adds how many it listed to `count`. */
-bool ts_list_rules(const struct ts_binary *binary, const char *wanted, FILE *out, size_t *count,
-                   GError **error);
+struct ts_rules_request {
+    const GPtrArray *binaries;
+    /* A function's name, or else a hexadecimal address in it. NULL for all of them. */
+    const char *wanted;
+    bool with_cases; /* Say which case chose each rule. */
+    FILE *out;
+};
+
+/* Sets `count` to how many functions it listed. */
+bool ts_list_rules(const struct ts_rules_request *request, size_t *count, GError **error);

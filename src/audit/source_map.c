@@ -1,5 +1,6 @@
 #include "audit/source_map.h"
 
+#include "audit/edits.h"
 #include "base/mapped_file.h"
 #include "core/base/reader.h"
 #include "core/base/sort.h"
@@ -10,11 +11,6 @@
 #include <glib/gstdio.h>
 
 #define MARKS_SECTION ".truestack_marks"
-
-struct maker {
-    uint64_t start;
-    size_t statement;
-};
 
 static GBytes *code_of(GBytes *object)
 {
@@ -104,59 +100,60 @@ struct ts_binary *ts_source_map_assemble(const struct ts_source_map *map, const 
     return open_object(map, object, error);
 }
 
-/* Sets a symbol on each side of each statement, and lists them in a section of their own. Unlike a
- * label, .set takes nothing that is meant for the next label, such as .thumb_func. */
+/* Each use of the macro lists its place and its address in a section of their own. Unlike a label,
+ * .set takes nothing that is meant for the next label, such as .thumb_func. */
 static GString *marked_text(const struct ts_assembly *assembly)
 {
     g_autoptr(GArray) edits = ts_edits_create();
-    g_autoptr(GString) list = g_string_new(".section " MARKS_SECTION);
+    ts_edit_at_start(edits, assembly,
+                     ".macro truestack_mark truestack_place\n.set .Ltruestack\\@, .\n"
+                     ".pushsection " MARKS_SECTION "\n.4byte \\truestack_place, .Ltruestack\\@\n"
+                     ".popsection\n.endm");
     for (size_t i = 0; i < assembly->statements->len; i++) {
-        if (ts_statement(assembly, i)->kind != TS_STATEMENT_PLAIN)
-            continue;
-        g_autofree char *before = g_strdup_printf(".set .Ltruestack_start%zu, .", i);
-        g_autofree char *after = g_strdup_printf(".set .Ltruestack_end%zu, .", i);
-        ts_edit_before(edits, assembly, i, before);
-        ts_edit_after(edits, assembly, i, after);
-        g_string_append_printf(
-            list,
-            "\n.ifdef .Ltruestack_start%1$zu\n.ifdef .Ltruestack_end%1$zu\n"
-            ".4byte %1$zu, .Ltruestack_start%1$zu, .Ltruestack_end%1$zu\n.endif\n.endif",
-            i);
+        enum ts_statement_kind kind = ts_statement(assembly, i)->kind;
+        g_autofree char *before = g_strdup_printf("truestack_mark %zu", 2 * i);
+        g_autofree char *after = g_strdup_printf("truestack_mark %zu", 2 * i + 1);
+        if (kind != TS_STATEMENT_SEPARATOR)
+            ts_edit_before(edits, assembly, i, before);
+        if (kind != TS_STATEMENT_LABEL)
+            ts_edit_after(edits, assembly, i, after);
     }
-    ts_edit_at_end(edits, assembly, list->str);
     return ts_edits_apply(edits, assembly);
-}
-
-static int compare_makers(const void *left, const void *right)
-{
-    const struct maker *a = left, *b = right;
-    return (a->start > b->start) - (a->start < b->start);
 }
 
 static void read_marks(struct ts_source_map *map)
 {
-    const struct ts_image *image = &map->binary->image;
-    struct ts_table marks = {0};
-    ts_binary_section(map->binary, MARKS_SECTION, &marks);
-    map->ranges = g_new0(struct ts_range, map->assembly.statements->len);
-    for (struct ts_reader in = ts_reader_of(marks.bytes, marks.size, image->abi->big_endian);
+    const struct ts_abi *abi = map->binary->image.abi;
+    struct ts_table table = {0};
+    ts_binary_section(map->binary, MARKS_SECTION, &table);
+    for (struct ts_reader in = ts_reader_of(table.bytes, table.size, abi->big_endian);
          ts_reader_left(&in);) {
-        size_t statement = ts_read(&in, 4);
-        struct ts_range range;
-        range.start = ts_place_of_pointer(image->abi, ts_read(&in, 4)).address;
-        range.end = ts_place_of_pointer(image->abi, ts_read(&in, 4)).address;
-        /* A change of section or of subsection moves the place, but makes nothing. */
-        struct ts_code_range section;
-        if (statement >= map->assembly.statements->len || range.start >= range.end ||
-            !ts_image_code_range(image, range.start, &section) || range.end > section.end ||
-            ts_statement_is(&map->assembly, statement, ".subsection") ||
-            ts_statement_is(&map->assembly, statement, ".previous") ||
-            ts_statement_is(&map->assembly, statement, ".text"))
+        uint32_t place = ts_read(&in, 4);
+        struct ts_mark mark = {ts_place_of_pointer(abi, ts_read(&in, 4)).address, place / 2,
+                               place % 2};
+        if (mark.statement >= map->assembly.statements->len)
             continue;
-        map->ranges[statement] = range;
-        g_array_append_val(map->by_address, ((struct maker){range.start, statement}));
+        g_array_append_val(map->by_address, ((struct ts_keyed){mark.address, map->marks->len}));
+        g_array_append_val(map->marks, mark);
     }
-    g_array_sort(map->by_address, compare_makers);
+    ts_sort_array(map->by_address);
+}
+
+static bool mark(struct ts_source_map *map, const struct ts_dialect *dialect, bool with_includes,
+                 GError **error)
+{
+    ts_assembly_deinit(&map->assembly);
+    ts_expansion_deinit(&map->expansion);
+    ts_expansion_init(&map->expansion, map->path, map->text, dialect,
+                      with_includes ? map->compiler : NULL);
+    ts_assembly_init(&map->assembly, map->expansion.text->str, map->expansion.text->len,
+                     dialect->comment, dialect->preprocessed);
+    map->assembly.newline = map->expansion.newline;
+    g_autoptr(GString) marked = marked_text(&map->assembly);
+    map->binary = ts_source_map_assemble(map, marked, error);
+    if (map->binary)
+        read_marks(map);
+    return map->binary != NULL;
 }
 
 static bool is_preprocessed(const struct ts_source_map *map)
@@ -176,15 +173,9 @@ static bool build(struct ts_source_map *map, const char *compiler, GError **erro
     if (!original)
         return false;
     map->code = code_of(object);
-    size_t size;
-    const char *text = g_bytes_get_data(map->text, &size);
-    ts_assembly_init(&map->assembly, text, size, original->image.abi->assembler->comment,
-                     is_preprocessed(map));
-    g_autoptr(GString) marked = marked_text(&map->assembly);
-    map->binary = ts_source_map_assemble(map, marked, error);
-    if (map->binary)
-        read_marks(map);
-    return map->binary != NULL;
+    struct ts_dialect dialect = {original->image.abi->assembler->comment, is_preprocessed(map)};
+    /* An included file may not read the same once it is written out in place. */
+    return mark(map, &dialect, true, NULL) || mark(map, &dialect, false, error);
 }
 
 struct ts_source_map *ts_source_map_create(const char *path, GBytes *text, const char *compiler,
@@ -193,7 +184,8 @@ struct ts_source_map *ts_source_map_create(const char *path, GBytes *text, const
     g_autoptr(ts_source_map) map = g_new0(struct ts_source_map, 1);
     map->path = g_strdup(path);
     map->text = g_bytes_ref(text);
-    map->by_address = g_array_new(FALSE, FALSE, sizeof(struct maker));
+    map->by_address = g_array_new(FALSE, FALSE, sizeof(struct ts_keyed));
+    map->marks = g_array_new(FALSE, FALSE, sizeof(struct ts_mark));
     return build(map, compiler, error) ? g_steal_pointer(&map) : NULL;
 }
 
@@ -215,10 +207,11 @@ void ts_source_map_destroy(struct ts_source_map *map)
     if (map->folder)
         remove_folder(map->folder);
     g_array_unref(map->by_address);
-    g_free(map->ranges);
+    g_array_unref(map->marks);
     ts_binary_destroy(map->binary);
     g_bytes_unref(map->code);
     ts_assembly_deinit(&map->assembly);
+    ts_expansion_deinit(&map->expansion);
     g_bytes_unref(map->text);
     g_free(map->folder);
     g_strfreev(map->compiler);
@@ -226,11 +219,37 @@ void ts_source_map_destroy(struct ts_source_map *map)
     g_free(map);
 }
 
-size_t ts_source_map_find(const struct ts_source_map *map, uint64_t address)
+const struct ts_keyed *ts_marks_between(const struct ts_source_map *map, uint64_t first,
+                                        uint64_t last, size_t *count)
 {
-    const struct maker *makers = (const void *)map->by_address->data;
-    size_t count = ts_count_up_to(makers, map->by_address->len, sizeof *makers, address);
-    return count && ts_range_holds(map->ranges[makers[count - 1].statement], address)
-               ? makers[count - 1].statement
-               : SIZE_MAX;
+    const struct ts_keyed *all = (const void *)map->by_address->data;
+    size_t before = first ? ts_count_up_to(all, map->by_address->len, sizeof *all, first - 1) : 0;
+    size_t up_to = ts_count_up_to(all, map->by_address->len, sizeof *all, last);
+    *count = up_to > before ? up_to - before : 0;
+    return *count ? all + before : NULL;
+}
+
+unsigned ts_mark_nesting(const struct ts_source_map *map, const struct ts_mark *mark)
+{
+    const struct ts_statement *statement = ts_statement(&map->assembly, mark->statement);
+    return statement->nesting +
+           (statement->kind == (mark->is_after ? TS_STATEMENT_OPENER : TS_STATEMENT_CLOSER));
+}
+
+bool ts_source_map_outermost(const struct ts_source_map *map, uint64_t address,
+                             struct ts_range *range, size_t *statement)
+{
+    size_t count;
+    const struct ts_keyed *up_to = ts_marks_between(map, 0, address, &count);
+    if (!count)
+        return false;
+    size_t first = up_to[count - 1].index, last = first + 1;
+    while (first && ts_mark_nesting(map, ts_mark(map, first)))
+        first--;
+    while (last < map->marks->len && ts_mark_nesting(map, ts_mark(map, last)))
+        last++;
+    *statement = ts_mark(map, first)->statement;
+    *range = (struct ts_range){ts_mark(map, first)->address,
+                               last < map->marks->len ? ts_mark(map, last)->address : 0};
+    return true;
 }

@@ -4,6 +4,7 @@
 #include "base/radix.h"
 #include "core/base/reader.h"
 #include "core/base/sort.h"
+#include "core/image/kernel_tables.h"
 #include "core/isa/relocations.h"
 #include "symbols/parts.h"
 
@@ -24,6 +25,7 @@ enum area { CODE, CONSTANTS, EXIDX, TOC, DATA, ZEROES, NOT_LOADED };
 struct placed_section {
     uint64_t address;
     const char *name;
+    uint32_t index;
 };
 
 struct ts_object {
@@ -35,6 +37,7 @@ struct ts_object {
     uint32_t *relocation_sections; /* For each section, the one with its relocations, or 0. */
     uint64_t start, end;           /* Of what has bytes, which are in `memory`. */
     uint8_t *memory;
+    struct ts_arena kernel_tables;
     uint64_t table; /* The GOT, with a slot for each symbol. The TOC follows it. */
     uint64_t table_pointer;
     struct ts_range descriptors;
@@ -82,7 +85,7 @@ static struct ts_range place_area(struct ts_object *object, enum area area, uint
             area == EXIDX ? next : align_up(next + (next != start), SECTION_ALIGNMENT);
         next = address + MIN(section.size, (uint64_t)MAX_LOADED_MIB << 20);
         object->section_addresses[i] = address;
-        g_array_append_val(object->placed, ((struct placed_section){address, section.name}));
+        g_array_append_val(object->placed, ((struct placed_section){address, section.name, i}));
         if (area == CODE && section.size)
             g_array_append_val(object->code_ranges, ((struct ts_code_range){address, next, false}));
     }
@@ -305,26 +308,53 @@ static void index_sections(struct ts_object *object)
     }
 }
 
+static bool is_loaded(const struct ts_object *object, const struct ts_elf_section *section,
+                      uint64_t address)
+{
+    return area_of(section) < ZEROES && address >= object->start && address <= object->end &&
+           section->size <= object->end - address;
+}
+
 /* Last to first, so that descriptors are ready before the code that calls through them. */
 static void load_sections(struct ts_object *object, struct ts_image *image)
 {
     for (uint32_t i = object->elf->section_count; i-- > 1;) {
         struct ts_elf_section section = ts_elf_section(object->elf, i);
         uint64_t address = object->section_addresses[i];
-        if (area_of(&section) >= ZEROES || address < object->start || address > object->end ||
-            section.size > object->end - address)
+        if (!is_loaded(object, &section, address))
             continue;
         struct ts_range range = {address, address + section.size};
         memcpy(bytes_at(object, address), section.bytes, section.size);
         ts_object_relocate(object, i, bytes_at(object, address), section.size);
-        if (!strcmp(section.name, ".eh_frame"))
-            image->eh_frame = table_of(object, range);
-        if (!strcmp(section.name, ".orc_unwind_ip"))
-            image->orc_ip = table_of(object, range);
-        if (!strcmp(section.name, ".orc_unwind"))
-            image->orc = table_of(object, range);
         if (!strcmp(section.name, ".opd"))
             image->descriptors = object->descriptors = range;
+    }
+}
+
+static struct ts_table find_section(const void *context, const char *name)
+{
+    const struct ts_object *object = context;
+    for (uint32_t i = 1; i < object->elf->section_count; i++) {
+        struct ts_elf_section section = ts_elf_section(object->elf, i);
+        uint64_t address = object->section_addresses[i];
+        if (!strcmp(section.name, name) && is_loaded(object, &section, address))
+            return table_of(object, (struct ts_range){address, address + section.size});
+    }
+    return (struct ts_table){0};
+}
+
+static void find_tables(struct ts_object *object, struct ts_image *image)
+{
+    image->eh_frame = find_section(object, ".eh_frame");
+    image->orc_ip = find_section(object, ".orc_unwind_ip");
+    image->orc = find_section(object, ".orc_unwind");
+    if (image->environment != &ts_linux_kernel)
+        return;
+    for (size_t size = (size_t)PAGE * 16;; size *= 4) {
+        g_free(object->kernel_tables.base);
+        ts_arena_init(&object->kernel_tables, g_malloc(size), size);
+        if (ts_image_read_kernel_tables(image, find_section, object, &object->kernel_tables))
+            return;
     }
 }
 
@@ -355,6 +385,7 @@ bool ts_object_load(struct ts_elf_file *file, struct ts_image *image, GError **e
     image->code_range_count = object->code_ranges->len;
     image->bindings = (const void *)object->bindings->data;
     image->binding_count = object->bindings->len;
+    find_tables(object, image);
     return true;
 }
 
@@ -366,6 +397,7 @@ void ts_object_destroy(struct ts_object *object)
     g_array_unref(object->bindings);
     g_array_unref(object->code_ranges);
     g_array_unref(object->placed);
+    g_free(object->kernel_tables.base);
     g_free(object->memory);
     g_free(object->symbol_addresses);
     g_free(object->relocation_sections);
@@ -392,14 +424,32 @@ const struct ts_relocation *ts_binary_relocations(const struct ts_binary *binary
     return all + first;
 }
 
-uint64_t ts_binary_shown_address(const struct ts_binary *binary, uint64_t address,
-                                 const char **section)
+static const struct placed_section *placed_at(const struct ts_binary *binary, uint64_t address)
 {
     const struct ts_object *object = binary->parts->file->object;
     const struct placed_section *placed = object ? (const void *)object->placed->data : NULL;
     size_t count =
         placed ? ts_count_up_to(placed, object->placed->len, sizeof *placed, address) : 0;
+    return count ? &placed[count - 1] : NULL;
+}
+
+uint64_t ts_binary_shown_address(const struct ts_binary *binary, uint64_t address,
+                                 const char **section)
+{
+    const struct placed_section *placed = placed_at(binary, address);
     if (section)
-        *section = count ? placed[count - 1].name : NULL;
-    return count ? address - placed[count - 1].address : address;
+        *section = placed ? placed->name : NULL;
+    return placed ? address - placed->address : address;
+}
+
+uint64_t ts_binary_section_address(const struct ts_binary *binary, uint32_t index)
+{
+    const struct ts_object *object = binary->parts->file->object;
+    return object && index < object->elf->section_count ? object->section_addresses[index] : 0;
+}
+
+uint32_t ts_binary_section_at(const struct ts_binary *binary, uint64_t address)
+{
+    const struct placed_section *placed = placed_at(binary, address);
+    return placed ? placed->index : 0;
 }

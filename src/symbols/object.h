@@ -3,7 +3,9 @@
  * every segment, which ts_image_import names. */
 #pragma once
 
-#include "symbols/binary.h"
+#include "core/image/image.h"
+
+struct ts_binary;
 
 struct ts_relocation {
     uint64_t address;   /* Of the bytes that it changes. */
@@ -24,3 +26,9 @@ const struct ts_relocation *ts_binary_relocations(const struct ts_binary *binary
  * otherwise `address` itself. `section` may be NULL; it gets NULL for a linked file. */
 uint64_t ts_binary_shown_address(const struct ts_binary *binary, uint64_t address,
                                  const char **section);
+
+/* Where a section of a relocatable file is laid out, or 0 if it is not loaded. */
+uint64_t ts_binary_section_address(const struct ts_binary *binary, uint32_t index);
+
+/* The index of the section that is laid out at `address`, or 0. */
+uint32_t ts_binary_section_at(const struct ts_binary *binary, uint64_t address);

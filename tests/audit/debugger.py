@@ -5,6 +5,7 @@ import os
 import re
 import subprocess
 import time
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -33,7 +34,9 @@ def instructions(program: Path, target: Target, names: list[str]) -> dict[int, t
     return found
 
 
-def stops(program: Path, target: Target, addresses: list[int], *settings: str) -> list[dict[str, Any]]:
+def stops(
+    program: Path, target: Target, addresses: list[int], *settings: str, arguments: Sequence[str] = ()
+) -> list[dict[str, Any]]:
     """What in_gdb.py sees at each of the addresses that the program reaches, in that order."""
     socket = program.with_suffix(".socket")
     socket.unlink(missing_ok=True)
@@ -44,7 +47,8 @@ def stops(program: Path, target: Target, addresses: list[int], *settings: str) -
         "REGISTERS": PRESERVED[target.name],
         "DEBUGINFOD_URLS": "",
     }
-    with subprocess.Popen([f"qemu-{target.qemu}", "-g", socket, program], stderr=subprocess.DEVNULL) as emulator:
+    command = [f"qemu-{target.qemu}", "-L", target.sysroot, "-g", str(socket), str(program), *arguments]
+    with subprocess.Popen(command, stderr=subprocess.DEVNULL) as emulator:
         try:
             while emulator.poll() is None and not is_listening(socket):
                 time.sleep(0.01)

@@ -1,6 +1,6 @@
 /* The first byte chooses the dialect. Statements must be in order, and adding directives beside all
  * of them must lose nothing of the text. */
-#include "audit/assembly.h"
+#include "audit/edits.h"
 
 static bool holds_in_order(const GString *whole, const char *part, size_t size)
 {
@@ -25,6 +25,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size)
                       statement->end < size);
         end = statement->end;
         g_free(ts_statement_name(&assembly, i));
+        g_free(ts_statement_included(&assembly, i));
         ts_edit_before(edits, &assembly, i, "before");
         ts_edit_after(edits, &assembly, i, "after");
     }

@@ -1,26 +1,43 @@
 """Runs inside gdb. Stops once at each address in $STOPS, and prints the backtrace there.
 
 It also prints the registers that gdb recovers for main. Those at main's call instructions, where
-they are read straight from the machine, are the truth for everything below that call.
+they are read straight from the machine, are the truth for everything below that call. With $CALLS, it
+prints the call that each outer frame is at, or "" if there is none.
 """
 
+import contextlib
+import functools
 import json
 import os
+import re
 
 import gdb
 
 REGISTERS = os.environ["REGISTERS"].split()
 
 
+@functools.cache
+def call_before(pc):
+    for length in range(2, 8):
+        [found] = gdb.newest_frame().architecture().disassemble(pc - length)
+        if found["length"] == length and re.match(r"call|blx?\s|blr\s|blx?[a-z]{2}\s", found["asm"]):
+            return found["asm"]
+    return ""
+
+
 def observe():
-    frame, names = gdb.newest_frame(), []
-    pc = frame.pc()
-    while frame and len(names) < 20:
-        names.append(frame.name())
-        if frame.name() == "main":
-            return {"pc": pc, "names": names, "registers": [str(frame.read_register(name)) for name in REGISTERS]}
-        frame = frame.older()
-    return {"pc": pc, "names": names, "registers": None}
+    frame = gdb.newest_frame()
+    stop = {"pc": frame.pc(), "names": [], "calls": [], "registers": None}
+    with contextlib.suppress(gdb.error, OverflowError):
+        while frame and len(stop["names"]) < 40:
+            if stop["names"] and os.environ.get("CALLS"):
+                stop["calls"].append(call_before(frame.pc()))
+            stop["names"].append(frame.name())
+            if frame.name() == "main":
+                stop["registers"] = [str(frame.read_register(name)) for name in REGISTERS]
+                break
+            frame = frame.older()
+    return stop
 
 
 gdb.execute(f"target remote {os.environ['SOCKET']}")

@@ -134,13 +134,6 @@ class Sources(Fixing):
             fixed, _ = self.fix(self.write("a b é.S", text.replace("\n", newline)))
             self.assertEqual(fixed.read_bytes().count(b"\n"), fixed.read_bytes().count(newline.encode()))
 
-    def test_a_frame_that_changes_inside_a_macro_is_reported_and_never_guessed(self):
-        text = ".macro save\n push %rbx\n push %rbp\n.endm\n.globl f\nf:\n save\n call g\n pop %rbp\n pop %rbx\n ret\n"
-        _, report = self.fix(self.write("macro.s", text), status=1)
-        self.assertIn("macro.s:7: note: in f: the frame changes inside this macro", report)
-        findings = truestack("check", self.folder / "code.o", status=1).stdout
-        self.assertRegex(findings, r"\A[^\n]*missing: in f: no unwind table covers 2 instructions[^\n]*\n\Z")
-
     def test_code_that_only_a_computed_jump_reaches(self):
         text = ".globl f\nf: push %rbx\n lea 1f(%rip), %rbx\n add %rdi, %rbx\n jmp *%rbx\n ud2\n1: pop %rbx\n ret\n"
         self.fix(self.write("computed.s", text))

@@ -3,7 +3,7 @@
 #include "cli/command.h"
 
 static struct ts_binary_options options;
-static gboolean no_tables, no_symbols;
+static gboolean no_tables, no_symbols, with_cases;
 
 static int run(int count, char **arguments, GError **error)
 {
@@ -14,12 +14,10 @@ static int run(int count, char **arguments, GError **error)
     options.hide_tables = no_tables;
     options.hide_symbols = no_symbols;
     g_autoptr(GPtrArray) binaries = ts_open_code(arguments[0], &options, error);
-    if (!binaries)
+    struct ts_rules_request request = {binaries, arguments[1], with_cases, stdout};
+    size_t listed;
+    if (!binaries || !ts_list_rules(&request, &listed, error))
         return TS_EXIT_BAD_INPUT;
-    size_t listed = 0;
-    for (unsigned i = 0; i < binaries->len; i++)
-        if (!ts_list_rules(binaries->pdata[i], arguments[1], stdout, &listed, error))
-            return TS_EXIT_BAD_INPUT;
     if (listed)
         return 0;
     if (arguments[1])
@@ -38,7 +36,7 @@ const struct ts_command ts_command_rules = {
     .summary = "Show how the caller is found from each instruction",
     .arguments = "FILE [NAME | ADDRESS]",
     .description =
-        "Prints each range of instructions with its frame rule and the witness that gave it.\n"
+        "Prints each range of instructions with its frame rule and the source that gave it.\n"
         "cfa is the caller's stack pointer, ra is the return address, and [X] is the word at X.",
     .examples = "  # One function, by name\n"
                 "  truestack rules /usr/lib/x86_64-linux-gnu/libc.so.6 qsort_r\n"
@@ -46,6 +44,7 @@ const struct ts_command ts_command_rules = {
                 "  truestack rules --no-tables ./program 0x1a40\n",
     .options =
         (const GOptionEntry[]){
+            {"cases", 0, 0, G_OPTION_ARG_NONE, &with_cases, "Say which case chose each rule", NULL},
             {"no-tables", 0, 0, G_OPTION_ARG_NONE, &no_tables, "Ignore the unwind tables", NULL},
             {"no-symbols", 0, 0, G_OPTION_ARG_NONE, &no_symbols, "Ignore the symbols", NULL},
             {"sysroot", 0, 0, G_OPTION_ARG_FILENAME, &options.sysroot,

@@ -86,6 +86,7 @@ static void read_augmentation(const struct ts_cfi_section *section, const char *
                               struct ts_reader data, struct ts_fde *fde)
 {
     for (; *letters; letters++) {
+        fde->has_personality |= *letters == 'P';
         if (*letters == 'R')
             fde->pointer_encoding = ts_read(&data, 1);
         else if (*letters == 'L')
@@ -94,6 +95,8 @@ static void read_augmentation(const struct ts_cfi_section *section, const char *
             ts_cfi_read_pointer(section, &data, ts_read(&data, 1));
         else if (*letters == 'S')
             fde->signal_frame = true;
+        else if (*letters == 'B')
+            fde->uses_second_key = true;
     }
 }
 

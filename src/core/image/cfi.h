@@ -3,6 +3,7 @@
 
 #include "core/base/reader.h"
 #include "core/image/image.h"
+#include "core/image/vector_slots.h"
 
 /* How a pointer is encoded: a format in the low bits, and what it counts from above them. */
 enum {
@@ -34,7 +35,7 @@ struct ts_fde {
     uint64_t code_alignment, return_column;
     int64_t data_alignment;
     uint8_t pointer_encoding;
-    bool signal_frame, has_augmentation_data;
+    bool signal_frame, uses_second_key, has_personality, has_augmentation_data;
 };
 
 /* A reader of the section from `offset` on. */
@@ -53,6 +54,9 @@ bool ts_cfi_read_fde(const struct ts_cfi_section *section, uint64_t offset, stru
 /* Runs an FDE's program up to `address`, in stack space that does not depend on the program. */
 bool ts_cfi_rule(const struct ts_cfi_section *section, const struct ts_fde *fde, uint64_t address,
                  struct ts_rule_buffer *out);
+
+bool ts_cfi_extras(const struct ts_cfi_section *section, const struct ts_fde *fde, uint64_t address,
+                   struct ts_table_extras *out);
 
 /* What .eh_frame_hdr says. */
 struct ts_cfi_header {

@@ -1,6 +1,7 @@
 /* Call frame instructions to a rule: DWARF 5 section 6.4.2. */
 #include "core/image/cfi.h"
 #include "core/image/dwarf_expression.h"
+#include "core/isa/assembler.h"
 
 enum { MAX_REMEMBERED = 64, PACKED_SHIFT = 6, RETURN_ADDRESS = TS_MAX_REGISTERS };
 
@@ -11,6 +12,7 @@ enum action {
     SET_LOCATION,
     REMEMBER,
     RECALL,
+    TOGGLE_SIGNED,
     RESTORE,
     CFA_REGISTER,
     CFA_OFFSET,
@@ -74,9 +76,9 @@ static const struct form forms[1 << PACKED_SHIFT] = {
     [0x14] = {IS_OFFSET, UNSIGNED, FACTORED},
     [0x15] = {IS_OFFSET, UNSIGNED, SIGNED_FACTORED},
     [0x16] = {IS_EXPRESSION, UNSIGNED, BLOCK},
-    [0x2c] = {IGNORE, NONE, NONE},     /* These two say that the return address is signed, */
-    [0x2d] = {IGNORE, NONE, NONE},     /* and the unwinder strips signatures anyway. */
-    [0x2e] = {IGNORE, NONE, UNSIGNED}, /* DW_CFA_GNU_args_size */
+    [0x2c] = {TOGGLE_SIGNED, NONE, NONE}, /* DW_CFA_AARCH64_negate_ra_state_with_pc */
+    [0x2d] = {TOGGLE_SIGNED, NONE, NONE}, /* DW_CFA_AARCH64_negate_ra_state */
+    [0x2e] = {IGNORE, NONE, UNSIGNED},    /* DW_CFA_GNU_args_size */
     [0x2f] = {AT_OFFSET, UNSIGNED, NEGATED_FACTORED},
 };
 
@@ -89,7 +91,7 @@ struct instruction {
 struct row {
     uint64_t operands[TS_MAX_REGISTERS + 1];
     uint8_t actions[TS_MAX_REGISTERS + 1];
-    bool cfa_is_expression;
+    bool cfa_is_expression, is_signed;
     uint64_t cfa_column, cfa_offset, cfa_expression;
 };
 
@@ -99,6 +101,7 @@ struct program {
     struct ts_reader in;
     uint64_t location, goal;
     uint64_t row_start; /* The latest location that was not past the goal. */
+    bool of_vectors;    /* The row has vector registers for columns. */
 };
 
 static uint64_t read_operand(struct program *program, enum operand operand, unsigned opcode)
@@ -165,12 +168,28 @@ static bool skip_to_recall(struct program *program)
     return true;
 }
 
+/* A pair of halves counts by its first. AArch64's RA_SIGN_STATE takes the return address's place.
+ */
+static unsigned vector_column(const struct ts_assembler *assembler, uint64_t number)
+{
+    enum { RA_SIGN_STATE = 34 };
+    uint64_t whole = number - assembler->first_vector_column;
+    uint64_t half = number - assembler->first_half_column;
+    if (whole < TS_VECTOR_COUNT)
+        return (unsigned)whole;
+    if (assembler->first_half_column && half < TS_VECTOR_COUNT && half % 2 == 0)
+        return (unsigned)half / 2;
+    return assembler->signings && number == RA_SIGN_STATE ? RETURN_ADDRESS : TS_NO_REGISTER;
+}
+
 static void set_column(const struct program *program, const struct instruction *instruction,
                        const struct row *initial, struct row *row)
 {
-    unsigned column = instruction->column == program->fde->return_column
+    const struct ts_abi *abi = program->section->abi;
+    unsigned column = program->of_vectors ? vector_column(abi->assembler, instruction->column)
+                      : instruction->column == program->fde->return_column
                           ? RETURN_ADDRESS
-                          : ts_dwarf_register(program->section->abi, instruction->column);
+                          : ts_dwarf_register(abi, instruction->column);
     if (column == TS_NO_REGISTER)
         return;
     bool restores = instruction->action == RESTORE;
@@ -203,6 +222,7 @@ static bool run(struct program *program, const struct row *initial, struct row *
             set_column(program, &instruction, initial, row);
         else if (action >= CFA_REGISTER)
             set_cfa(&instruction, row);
+        row->is_signed ^= action == TOGGLE_SIGNED;
     }
     return !program->in.failed;
 }
@@ -276,27 +296,56 @@ static bool has_expression(const struct row *row)
     return found;
 }
 
+/* Leaves in `row` the one for the program's goal, and in `range` the code that it is for. */
+static bool find_row(struct program *program, struct row *row, struct ts_range *range)
+{
+    const struct ts_fde *fde = program->fde;
+    struct row initial = {.cfa_column = UINT64_MAX};
+    program->in = fde->initial_instructions;
+    program->location = program->row_start = fde->range.start;
+    if (!run(program, &initial, &initial))
+        return false;
+    *row = initial;
+    program->in = fde->instructions;
+    if (!run(program, &initial, row))
+        return false;
+    bool has_next = program->location > program->goal && program->location < fde->range.end;
+    *range = (struct ts_range){program->row_start, has_next ? program->location : fde->range.end};
+    return true;
+}
+
+bool ts_cfi_extras(const struct ts_cfi_section *section, const struct ts_fde *fde, uint64_t address,
+                   struct ts_table_extras *out)
+{
+    struct program program = {section, fde, .goal = address, .of_vectors = true};
+    struct row row;
+    *out = (struct ts_table_extras){.uses_second_key = fde->uses_second_key};
+    if (!find_row(&program, &row, &out->row))
+        return false;
+    for (unsigned i = 0; i < TS_VECTOR_COUNT; i++) {
+        out->vectors.offsets[i] = (int32_t)row.operands[i];
+        if (row.actions[i] == AT_OFFSET)
+            out->vectors.saved |= (uint32_t)TS_BIT(i);
+        else if (row.actions[i] && row.actions[i] != SAME_VALUE)
+            out->other_vectors |= (uint32_t)TS_BIT(i);
+    }
+    out->is_signed = row.is_signed;
+    out->signing_is_computed = row.actions[RETURN_ADDRESS];
+    return true;
+}
+
 bool ts_cfi_rule(const struct ts_cfi_section *section, const struct ts_fde *fde, uint64_t address,
                  struct ts_rule_buffer *out)
 {
     const struct ts_abi *abi = section->abi;
-    struct program program = {section,          fde,     fde->initial_instructions,
-                              fde->range.start, address, fde->range.start};
-    struct row initial = {.cfa_column = UINT64_MAX};
-    if (!run(&program, &initial, &initial))
-        return false;
-    struct row row = initial;
-    program.in = fde->instructions;
-    if (!run(&program, &initial, &row))
+    struct program program = {section, fde, .goal = address};
+    struct row row;
+    if (!find_row(&program, &row, &out->row))
         return false;
 
     bool is_root = row.actions[RETURN_ADDRESS] == UNDEFINED;
     enum ts_rule_kind kind = fde->signal_frame ? TS_RULE_INTERRUPTED : TS_RULE_CALLED;
     ts_rule_begin(out, is_root ? TS_RULE_ROOT : kind, TS_FROM_CFI);
-    out->row = (struct ts_range){program.row_start,
-                                 program.location > address && program.location < fde->range.end
-                                     ? program.location
-                                     : fde->range.end};
     if (has_expression(&row))
         out->row = (struct ts_range){address, address + 1}; /* An expression may read the pc. */
     out->bytes_read = (size_t)(program.in.at - fde->instructions.at);

@@ -18,6 +18,7 @@ struct exidx_program {
 struct exidx_machine {
     struct ts_expression values[REGISTERS];
     uint32_t popped;
+    struct ts_vector_slots *vectors; /* Optional. Gets offsets from the base of sp's value. */
     bool failed;
 };
 
@@ -139,13 +140,24 @@ static void pop(struct exidx_machine *machine, uint32_t registers)
     machine->popped |= registers;
 }
 
-/* The instructions from 0xb1 up, most of which pop registers that we do not follow. */
+static void pop_doubles(struct exidx_machine *machine, unsigned first, unsigned count)
+{
+    for (unsigned vector = first; vector < first + count; vector++) {
+        if (machine->vectors && vector < TS_VECTOR_COUNT) {
+            machine->vectors->saved |= (uint32_t)TS_BIT(vector);
+            machine->vectors->offsets[vector] = machine->values[SP].offsets[0];
+        }
+        advance(machine, TS_VECTOR_SLOT_SIZE);
+    }
+}
+
+/* The instructions from 0xb1 up. Wireless MMX registers are popped as if they were past d31. */
 static void run_extended(struct exidx_machine *machine, struct exidx_program *program,
                          unsigned code)
 {
     enum { POP_LOW = 0xb1, ADD_LONG, POP_FSTMFDX, POP_SIGNATURE, SIGNED_WITH_SP };
     enum { POP_D8_FSTMFDX = 0xb8, POP_WR10 = 0xc0, POP_WR = 0xc6, POP_WCGR, POP_D16, POP_D0 };
-    enum { POP_D8 = 0xd0, DOUBLE = 8, LONG_BIAS = 0x204 };
+    enum { POP_D8 = 0xd0, D8 = 8, D16 = 16, LONG_BIAS = 0x204 };
     unsigned group = code & ~7u;
     if (code == POP_LOW || code == POP_WCGR) {
         unsigned mask = next_byte(program);
@@ -157,11 +169,13 @@ static void run_extended(struct exidx_machine *machine, struct exidx_program *pr
     } else if (code == ADD_LONG) {
         advance(machine, LONG_BIAS + (int64_t)next_uleb(program) * WORD);
     } else if (code == POP_FSTMFDX || code == POP_WR || code == POP_D16 || code == POP_D0) {
-        int64_t count = ts_field(next_byte(program), 3, 0) + 1;
-        advance(machine, count * DOUBLE + (code == POP_FSTMFDX ? WORD : 0));
+        unsigned run = next_byte(program);
+        unsigned base = code == POP_WR ? TS_VECTOR_COUNT : code == POP_D16 ? D16 : 0;
+        pop_doubles(machine, base + ts_field(run, 7, 4), ts_field(run, 3, 0) + 1);
+        advance(machine, code == POP_FSTMFDX ? WORD : 0);
     } else if (group == POP_D8_FSTMFDX || group == POP_WR10 || group == POP_D8) {
-        int64_t count = ts_field(code, 2, 0) + 1;
-        advance(machine, count * DOUBLE + (group == POP_D8_FSTMFDX ? WORD : 0));
+        pop_doubles(machine, group == POP_WR10 ? TS_VECTOR_COUNT : D8, ts_field(code, 2, 0) + 1);
+        advance(machine, group == POP_D8_FSTMFDX ? WORD : 0);
     } else if (code == POP_SIGNATURE) {
         advance(machine, WORD);
     } else {
@@ -242,15 +256,34 @@ bool ts_exidx_find(const struct ts_image *image, uint64_t address, size_t *index
     return low && ts_range_holds(entry_range(image, *index), address);
 }
 
-bool ts_exidx_rule(const struct ts_image *image, size_t index, struct ts_rule_buffer *out)
+static bool run_entry(const struct ts_image *image, size_t index, struct exidx_machine *machine)
 {
     struct exidx_program program = open_program(image, index);
-    struct exidx_machine machine = {0};
     for (unsigned reg = 0; reg < PC; reg++)
-        machine.values[reg] = ts_expression_sum(reg, 0);
-    run(&machine, &program);
-    if (program.failed || machine.failed)
+        machine->values[reg] = ts_expression_sum(reg, 0);
+    run(machine, &program);
+    return !program.failed && !machine->failed;
+}
+
+bool ts_exidx_extras(const struct ts_image *image, size_t index, struct ts_table_extras *out)
+{
+    *out = (struct ts_table_extras){.row = entry_range(image, index)};
+    struct exidx_machine machine = {.vectors = &out->vectors};
+    if (!run_entry(image, index, &machine) || machine.values[SP].loads)
         return false;
+    TS_EACH_BIT (vector, out->vectors.saved)
+        out->vectors.offsets[vector] = (int32_t)((uint32_t)out->vectors.offsets[vector] -
+                                                 (uint32_t)machine.values[SP].offsets[0]);
+    return true;
+}
+
+bool ts_exidx_rule(const struct ts_image *image, size_t index, struct ts_rule_buffer *out)
+{
+    struct exidx_machine machine = {0};
+    if (!run_entry(image, index, &machine))
+        return false;
+    out->row = entry_range(image, index);
+    out->bytes_read = 0;
 
     /* Only a signal trampoline has saved every register. */
     bool interrupted = machine.popped == TS_BITS(0, PC);

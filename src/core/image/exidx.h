@@ -4,6 +4,7 @@
 #pragma once
 
 #include "core/image/image.h"
+#include "core/image/vector_slots.h"
 
 struct ts_exidx_entry {
     /* It starts where a function or an input section does, and runs to the next entry. Linkers
@@ -25,3 +26,4 @@ bool ts_exidx_find(const struct ts_image *image, uint64_t address, size_t *index
 
 /* False if the entry cannot unwind, refuses to, or is damaged. */
 bool ts_exidx_rule(const struct ts_image *image, size_t index, struct ts_rule_buffer *out);
+bool ts_exidx_extras(const struct ts_image *image, size_t index, struct ts_table_extras *out);

@@ -149,6 +149,18 @@ bool ts_tables_rule_from(const struct ts_tables *tables, enum ts_rule_source tab
     return index && ts_cfi_rule(&index->section, &fde, address, out);
 }
 
+bool ts_tables_extras_from(const struct ts_tables *tables, enum ts_rule_source table,
+                           uint64_t address, struct ts_table_extras *out)
+{
+    size_t entry;
+    if (table == TS_FROM_EXIDX)
+        return ts_exidx_find(tables->image, address, &entry) &&
+               ts_exidx_extras(tables->image, entry, out);
+    struct ts_fde fde;
+    const struct index *index = table == TS_FROM_CFI ? find_fde(tables, address, &fde) : NULL;
+    return index && ts_cfi_extras(&index->section, &fde, address, out);
+}
+
 bool ts_tables_rule(const struct ts_tables *tables, uint64_t address, struct ts_rule_buffer *out)
 {
     for (unsigned i = 0; i < TS_COUNT(rule_order); i++)

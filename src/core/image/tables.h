@@ -3,6 +3,7 @@
 
 #include "core/base/arena.h"
 #include "core/image/image.h"
+#include "core/image/vector_slots.h"
 
 struct ts_tables;
 
@@ -17,6 +18,10 @@ bool ts_tables_rule(const struct ts_tables *tables, uint64_t address, struct ts_
 /* The same from one kind of table: TS_FROM_CFI, TS_FROM_EXIDX or TS_FROM_ORC. */
 bool ts_tables_rule_from(const struct ts_tables *tables, enum ts_rule_source table,
                          uint64_t address, struct ts_rule_buffer *out);
+
+/* What one kind of table says of vector registers and signing. ORC says nothing. */
+bool ts_tables_extras_from(const struct ts_tables *tables, enum ts_rule_source table,
+                           uint64_t address, struct ts_table_extras *out);
 
 /* The code that the entry for `address` in one kind of table is for. */
 bool ts_tables_range_from(const struct ts_tables *tables, enum ts_rule_source table,

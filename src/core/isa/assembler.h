@@ -1,7 +1,7 @@
 /* What the GNU tools and perf expect of each architecture's assembly. */
 #pragma once
 
-#include "core/isa/abi.h"
+#include "core/isa/vector_use.h"
 
 /* An instruction that signs the return address, or takes the signature off again. */
 struct ts_signing {
@@ -22,10 +22,20 @@ struct ts_assembler {
     /* A bit for each vector register whose low 8 bytes a callee keeps, numbered as in ts_op. */
     uint32_t preserved_vectors;
     uint16_t first_vector_column;
-    char vector_letter;          /* What comes before the number in such a register's name. */
-    uint8_t widest_vector_store; /* Of one register, that still has those bytes first. */
-    bool stores_vector_runs;     /* One operation stores several such registers, 8 bytes each. */
+    uint16_t first_half_column; /* Where the halves of those have columns too, as ARM's s0. Or 0. */
+    char vector_letter;         /* What comes before the number in such a register's name. */
+    void (*find_vector_use)(const struct ts_encoded_instruction *in, struct ts_vector_use *out);
     const struct ts_signing *signings; /* Ends with a 0 instruction. May be NULL. */
+
+    /* What the caller's sp is a multiple of at a call from one file to another. */
+    uint8_t call_alignment;
+
+    /* The relocations of a distance in 4 bytes, and of an address, in an object's unwind tables. */
+    uint16_t distance_relocation, address_relocation;
+    bool has_addends; /* Relocation sections are RELA. */
+    /* The linker may shorten code, so a length in a table is made of relocations too: these add to
+     * and subtract from 4 bytes. 0 elsewhere. */
+    uint16_t adding_relocation, subtracting_relocation;
 
     /* How the names start of the routines that the linker supplies to save a caller's registers. */
     const char *save_routines; /* May be NULL. */

@@ -1,12 +1,15 @@
-#include "audit/findings.h"
+#include "audit/finding_output.h"
 
 #include "symbols/disassemble.h"
 #include "symbols/object.h"
 
 #include <inttypes.h>
+#include <jansson.h>
 
-static const char *const kind_names[] = {
-    [TS_FINDING_MISSING] = "missing", [TS_FINDING_WRONG] = "wrong", [TS_FINDING_SYMBOL] = "symbol"};
+static const char *const kind_names[] = {[TS_FINDING_MISSING] = "missing",
+                                         [TS_FINDING_WRONG] = "wrong",
+                                         [TS_FINDING_SYMBOL] = "symbol",
+                                         [TS_FINDING_ABI] = "abi"};
 
 /* Names where a direct transfer goes. In an object file, the address is only one of our choosing.
  */
@@ -42,20 +45,20 @@ static char *instruction_text(const struct ts_binary *binary, const struct ts_st
 
 static char *message_of(const struct ts_subject *subject, const struct ts_finding *finding)
 {
-    if (!finding->culprit.length)
+    if (!finding->shown.length)
         return g_strdup(finding->detail);
-    g_autofree char *instruction = instruction_text(subject->binary, &finding->culprit);
+    g_autofree char *instruction = instruction_text(subject->binary, &finding->shown);
     return g_strdup_printf("%s `%s`, %s",
-                           finding->culprit.address == finding->address ? "at" : "after",
-                           instruction, finding->detail);
+                           finding->shown.address == finding->address ? "at" : "after", instruction,
+                           finding->detail);
 }
 
 static struct ts_source_frame source_of(const struct ts_subject *subject,
                                         const struct ts_finding *finding)
 {
     struct ts_source_frame frames[TS_MAX_SOURCE_FRAMES];
-    ts_source_at(subject->binary,
-                 finding->culprit.length ? finding->culprit.address : finding->address, frames);
+    ts_source_at(subject->binary, finding->shown.length ? finding->shown.address : finding->address,
+                 frames);
     return frames[0].file && frames[0].line ? frames[0] : (struct ts_source_frame){0};
 }
 
@@ -84,24 +87,26 @@ static void set_text(json_t *object, const char *key, const char *text)
         json_object_set_new(object, key, json_string(valid));
 }
 
-json_t *ts_finding_json(struct ts_subject *subject, const struct ts_finding *finding)
+/* A kernel's addresses do not fit the library's integers, which are signed. */
+void ts_finding_print_json(struct ts_subject *subject, const struct ts_finding *finding, FILE *out)
 {
     const char *section;
     uint64_t address = ts_binary_shown_address(subject->binary, finding->address, &section);
     struct ts_source_frame source = source_of(subject, finding);
     g_autofree char *name = ts_subject_name(subject, finding->function);
     g_autofree char *message = message_of(subject, finding);
-    json_t *object = json_object();
+    json_auto_t *object = json_object();
     set_text(object, "file", subject->binary->path);
     set_text(object, "function", name);
-    json_object_set_new(object, "address", json_integer((json_int_t)address));
     set_text(object, "kind", kind_names[finding->kind]);
     set_text(object, "message", message);
     set_text(object, "section", section);
     set_text(object, "source", source.file);
     if (source.file)
         json_object_set_new(object, "line", json_integer(source.line));
-    return object;
+    fputc('{', out);
+    json_dumpf(object, out, JSON_EMBED);
+    fprintf(out, ", \"address\": %" PRIu64 "}", address);
 }
 
 static const char *plural(size_t count)
@@ -109,7 +114,8 @@ static const char *plural(size_t count)
     return count == 1 ? "" : "s";
 }
 
-void ts_check_counts_print(const struct ts_check_counts *counts, size_t findings, FILE *out)
+void ts_check_counts_print(const struct ts_check_counts *counts, size_t findings, size_t fixable,
+                           FILE *out)
 {
     fprintf(out, "%zu finding%s in %zu function%s (%zu instruction%s).\n", findings,
             plural(findings), counts->functions, plural(counts->functions), counts->instructions,
@@ -122,8 +128,8 @@ void ts_check_counts_print(const struct ts_check_counts *counts, size_t findings
     if (counts->toolchain_functions)
         fprintf(out, "Left out: %zu start-up function%s and linker stubs.\n",
                 counts->toolchain_functions, plural(counts->toolchain_functions));
-    if (findings)
-        fputs("\"truestack fix\" adds what is missing to an assembly source, or writes a debug "
-              "file.\n",
+    if (fixable)
+        fputs("\"truestack fix\" adds what is missing to an assembly source or an object file, or "
+              "writes a debug file.\n",
               out);
 }
