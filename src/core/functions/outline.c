@@ -354,6 +354,7 @@ static void measure(const struct ts_trial *trial, struct ts_function_bounds *out
                                        .jumps_indirectly = outliner.jumps_indirectly,
                                        .rejoins = trial->rejoins};
     struct ts_range body = {trial->start.address, out->end};
+    out->ends_in_pool = trial->start.mode && end > ts_step_end(last);
     out->is_system_call_stub = is_system_call_stub(trial, last);
     for (const struct ts_step *step = trial->steps; step <= last; step++) {
         out->changes_mode |= (step->mode ^ trial->start.mode) & TS_MODE_POINTER_BIT;

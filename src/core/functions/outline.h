@@ -13,6 +13,7 @@ struct ts_function_bounds {
     uint8_t last_kind; /* enum ts_step_kind */
     bool gave_up, has_leading_nop, changes_mode;
     bool returns, confirmed, jumps_indirectly, is_system_call_stub;
+    bool ends_in_pool; /* Nothing of a function follows its last literals. */
     bool rejoins;      /* It jumps into the middle of the function before. */
     bool jumps_inside; /* As in ts_piece. */
     bool loses_track;  /* It has a frame and jumps to who knows where. */

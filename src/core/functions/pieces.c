@@ -1,6 +1,7 @@
 #include "core/functions/pieces.h"
 
 #include "core/image/tables.h"
+#include "core/image/vectors.h"
 
 struct listed_piece {
     struct listed_piece *next;
@@ -15,6 +16,8 @@ bool ts_extents_open(struct ts_code *code)
     if (!ts_tables_open(image, code->cache, code->scratch, &code->tables) ||
         !(code->extents = TS_NEW(code->cache, struct ts_extents, 1)))
         return false;
+    if (ts_environment_of(image) == &ts_bare_metal)
+        code->extents->vector_table = ts_vector_table(image);
     struct ts_place *roots = code->extents->roots, place;
     roots[0] = image->entry;
     for (unsigned i = 0; i < TS_COUNT(image->initializers); i++)

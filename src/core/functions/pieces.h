@@ -41,7 +41,8 @@ struct ts_extents {
     struct ts_map searched; /* The chunks whose calls have been looked at. */
     struct ts_map by_name;  /* Function symbols, by a hash of the name, once a part needs them. */
     TS_LIST(struct ts_far_jump) far_jumps;
-    struct ts_place roots[3]; /* The entry point, DT_INIT and DT_FINI. */
+    struct ts_place roots[3];     /* The entry point, DT_INIT and DT_FINI. */
+    struct ts_range vector_table; /* A microcontroller's. */
     bool has_far_jumps, thorough;
     /* The latest answers, since a walk asks about one instruction after another. */
     struct ts_range no_entries, gap, no_symbols;

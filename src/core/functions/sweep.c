@@ -164,7 +164,9 @@ static bool is_unreached_part(struct sweep *sweep, const struct candidate *next,
     if (outline->rejoins || (so_far->loses_track && outline->shape != TS_SHAPE_RETURNS) ||
         (so_far->jumps_indirectly && (pointer || is_less_aligned)))
         return true;
-    if (outline->shape == TS_SHAPE_RETURNS || next->hint.source == TS_FROM_SYMBOL ||
+    if (outline->shape == TS_SHAPE_RETURNS ||
+        (outline->shape == TS_SHAPE_UNCLEAR && so_far->ends_in_pool && !so_far->jumps_indirectly) ||
+        next->hint.source == TS_FROM_SYMBOL ||
         (address != body.end && address % FUNCTION_ALIGNMENT == 0 &&
          outline->shape == TS_SHAPE_UNCLEAR))
         return false;
@@ -371,6 +373,15 @@ static struct ts_piece *next_piece(struct sweep *sweep)
         find_limit(sweep, start);
     if (ts_image_code_range(code->image, start, &section) && section.stubs)
         return add_piece(sweep, stub_at(sweep, start));
+
+    struct ts_range vectors = code->extents->vector_table;
+    if (ts_range_holds(vectors, start)) {
+        struct ts_piece *table = ts_swept_add(code, (struct ts_piece){.range = {start, vectors.end},
+                                                                      .mode = sweep->mode,
+                                                                      .kind = TS_PIECE_DATA});
+        sweep->at = vectors.end;
+        return table;
+    }
 
     struct candidate found = examine(sweep, start, (struct ts_range){0});
     if (is_constants(sweep, &found))
