@@ -28,6 +28,7 @@ enum {
     FLAG_INHERIT = 1, /* The numbers of bit fields in struct perf_event_attr. */
     FLAG_FREQUENCY = 10,
     FLAG_SAMPLE_ID_ALL = 18,
+    FLAG_NO_USER_CHAIN = 22,
     UPDATE_NAME = 2,
     BUILD_ID_ROOM = 24,
     BUILD_ID_SIZE = 20,
@@ -68,6 +69,7 @@ static void add_event(struct ts_perf_reader *reader, struct ts_reader attributes
                                 .branch_sample_type = FIELD(attributes, branch_sample_type),
                                 .user_registers = FIELD(attributes, sample_regs_user),
                                 .sample_id_all = has_flag(attributes, FLAG_SAMPLE_ID_ALL),
+                                .no_user_chain = has_flag(attributes, FLAG_NO_USER_CHAIN),
                                 .big_endian = reader->big_endian};
     event->stack_size = (uint32_t)FIELD(attributes, sample_stack_user);
     event->type = FIELD(attributes, type);

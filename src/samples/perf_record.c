@@ -14,6 +14,7 @@ struct ts_perf_layout ts_perf_layout_of(const struct perf_event_attr *attr)
                                    .user_registers = attr->sample_regs_user,
                                    .period = attr->freq ? 1 : attr->sample_period,
                                    .sample_id_all = attr->sample_id_all,
+                                   .no_user_chain = attr->exclude_callchain_user,
                                    .big_endian = __BYTE_ORDER__ == __ORDER_BIG_ENDIAN__};
 }
 

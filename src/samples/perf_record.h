@@ -16,6 +16,7 @@ struct ts_perf_layout {
     uint64_t user_registers; /* sample_regs_user */
     uint64_t period;         /* Of samples that do not hold their own. */
     bool sample_id_all;
+    bool no_user_chain; /* exclude_callchain_user */
     bool big_endian;
 };
 

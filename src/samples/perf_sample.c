@@ -41,6 +41,19 @@ static bool load_registers(struct ts_sample *sample, const struct ts_perf_record
     return sample->registers.pc && sample->registers.known & TS_BIT(abi->sp);
 }
 
+/* A kernel thread, or one that has given up its memory, has no more than its kernel chain. Others
+ * may have user frames that were not recorded. */
+static bool has_only_kernel_frames(const struct ts_sample *sample,
+                                   const struct ts_perf_record *record)
+{
+    const struct ts_perf_layout *layout = record->layout;
+    uint64_t cookie;
+    bool left_out = layout->no_user_chain && !(layout->sample_type & PERF_SAMPLE_STACK_USER) &&
+                    sample->task->mappings->items->len;
+    return sample->in_kernel && ts_reader_left(&record->sample.chain) && !left_out &&
+           !ts_perf_sample_is_deferred(&record->sample, &cookie);
+}
+
 void ts_sample_from_record(struct ts_sample *sample, const struct ts_perf_record *record)
 {
     const struct ts_perf_sample *fields = &record->sample;
@@ -67,10 +80,6 @@ void ts_sample_from_record(struct ts_sample *sample, const struct ts_perf_record
     } else if (ts_reader_left(&sample->user_chain)) {
         sample->payload = TS_PAYLOAD_CHAIN;
     } else {
-        /* A kernel thread, or one that has given up its memory, has no more than its chain. */
-        uint64_t cookie;
-        bool whole = sample->in_kernel && ts_reader_left(&fields->chain) &&
-                     !ts_perf_sample_is_deferred(fields, &cookie);
-        sample->payload = whole ? TS_PAYLOAD_NONE : TS_PAYLOAD_PC;
+        sample->payload = has_only_kernel_frames(sample, record) ? TS_PAYLOAD_NONE : TS_PAYLOAD_PC;
     }
 }

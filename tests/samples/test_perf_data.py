@@ -119,6 +119,12 @@ class MadeUp(Case):
         recording.sample(self.chain(), time=2)
         self.assertEqual(self.stacks(recording.as_file()), {("[cut: no call stack]", "middle"): 1})
 
+    def test_a_kernel_chain_is_whole_only_if_no_user_frames_were_left_out(self) -> None:
+        recording = self.started(PerfFile(flags=(*PerfFile.flags, 22)))  # exclude_callchain_user
+        for pid in 1, 2, 2:
+            recording.sample([CONTEXT_KERNEL, 0xFFFFFFFF81000000], time=2, pid=pid)
+        self.assertEqual(self.stacks(recording.as_file()), {("[cut: no call stack]", "[kernel]"): 1, ("[kernel]",): 2})
+
     def test_events_are_told_apart_by_either_kind_of_id(self) -> None:
         for ids in (perf_file.ID | perf_file.CPU, perf_file.IDENTIFIER):
             recording = self.started(PerfFile(fields=PerfFile.fields | ids, events=("cycles:u", "faults")))

@@ -28,6 +28,7 @@ class PerfFile:
     events: tuple[str, ...] = ("cpu-clock",)
     build_ids: dict[str, bytes] = field(default_factory=dict)
     is_split: bool = False
+    flags: tuple[int, ...] = (10, 18)  # freq, sample_id_all
     data: bytes = b""
 
     def pack(self, form: str, *values: int) -> bytes:
@@ -91,7 +92,7 @@ class PerfFile:
         self.data = b"".join(self.frame(81, stream[at:at + piece]) for at in range(0, len(stream), piece))
 
     def attributes(self, name: str) -> bytes:
-        flags = sum(1 << (bit if self.order == "<" else 63 - bit) for bit in (10, 18))  # freq, sample_id_all
+        flags = sum(1 << (bit if self.order == "<" else 63 - bit) for bit in self.flags)
         kind, config = (1, SOFTWARE_EVENTS[name]) if name in SOFTWARE_EVENTS else (0, 0)
         start = self.pack("IIQQQQQ", kind, ATTRIBUTES_SIZE, config, 1000, self.fields, GROUP_WITH_IDS, flags)
         return start + bytes(32) + self.pack("QII", self.register_mask, 256, 0)
