@@ -11,7 +11,7 @@
 /* The kernel reports a thread's end a little before it takes the thread's last samples. */
 enum { ENDED_THREADS_KEPT = 512 };
 
-enum { NAME_LIFE_MICROSECONDS = 500000, LONGEST_COMMAND = 1024 };
+enum { NAME_LIFE_MICROSECONDS = 500000, LONGEST_COMMAND = 1024, MOST_COMMAND_SEARCHES = 4 };
 
 static const char KERNEL_MAPPING[] = "[kernel.kallsyms]";
 static const char DELETED[] = " (deleted)";
@@ -22,6 +22,7 @@ struct ts_followed_process {
     int32_t pid;
     char *name;
     char *command; /* A GRefString, or NULL. */
+    unsigned command_searches;
     struct ts_mappings *mappings;
     struct ts_jit_names *jit_names;
     /* When ts_samples_adopt last read the names, and the mappings as it last found and left them.
@@ -114,6 +115,16 @@ static char *read_command(int32_t pid, const char *name)
     return g_ref_string_new(g_strchomp(text));
 }
 
+/* The kernel announces an exec before the new program has its arguments. */
+static void look_for_command(struct ts_followed_process *process)
+{
+    if (process->samples->live && !process->command &&
+        process->command_searches < MOST_COMMAND_SEARCHES) {
+        process->command_searches++;
+        process->command = read_command(process->pid, process->name);
+    }
+}
+
 /* It takes over a reference to `process`. */
 static struct ts_followed_thread *start_thread(struct ts_followed_process *process, int32_t tid,
                                                const char *name)
@@ -201,8 +212,7 @@ static void note_exec(struct ts_samples *samples, const struct ts_perf_record *r
 {
     struct ts_followed_process *process =
         start_process(samples, record->pid, record->name, ts_mappings_create());
-    if (samples->live)
-        process->command = read_command(record->pid, record->name);
+    look_for_command(process);
     start_thread(process, record->tid, record->name);
 }
 
@@ -383,12 +393,6 @@ bool ts_samples_adopt(struct ts_samples *samples, int pid, GError **error)
     if (!tids)
         return false;
     struct ts_followed_process *process = thread_of(samples, pid, pid)->process;
-    if (!process->command && (process->command = read_command(pid, NULL))) {
-        g_mutex_lock(&samples->lock);
-        struct ts_followed_thread *first = thread_of(samples, pid, pid);
-        first->command = first->command ?: hold_command(process->command);
-        g_mutex_unlock(&samples->lock);
-    }
     uint64_t hash = hash_executable(maps);
     /* A process that has just ended has no mappings, but its samples still want the old ones. */
     if (maps->len &&
@@ -401,6 +405,7 @@ bool ts_samples_adopt(struct ts_samples *samples, int pid, GError **error)
         adopt_jit_names(process, maps);
     }
     adopt_names(process, tids);
+    look_for_command(process);
     return true;
 }
 
@@ -409,6 +414,14 @@ struct ts_task *ts_samples_task(struct ts_samples *samples, int pid, int tid)
     struct ts_followed_thread *thread = thread_of(samples, pid, tid);
     struct ts_jit_names *names = thread->process->jit_names;
     struct ts_task *task = g_new(struct ts_task, 1);
+    look_for_command(thread->process);
+    if (!thread->command && thread->process->command) {
+        g_mutex_lock(&samples->lock);
+        thread->command = hold_command(thread->process->command);
+        if (thread->generation == samples->generation)
+            ts_profile_set_command(samples->profile, thread->index, thread->command);
+        g_mutex_unlock(&samples->lock);
+    }
     samples->has_tasks = true;
     *task = (struct ts_task){g_atomic_rc_box_acquire(thread), samples->abi,
                              ts_mappings_hold(thread->process->mappings),

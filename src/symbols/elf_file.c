@@ -68,6 +68,12 @@ bool ts_elf_file_has(const struct ts_elf_file *file, const char *section)
     return find_section(file, section) != 0;
 }
 
+uint64_t ts_elf_file_stored_size(const struct ts_elf_file *file, const char *section)
+{
+    uint32_t index = find_section(file, section);
+    return index ? ts_elf_section(&file->elf, index).size : 0;
+}
+
 static bool is_compressed(const struct ts_elf_section *section)
 {
     return section->flags & SHF_COMPRESSED || g_str_has_prefix(section->name, ".zdebug");

@@ -24,6 +24,8 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(ts_elf_file, ts_elf_file_destroy)
 
 bool ts_elf_file_has(const struct ts_elf_file *file, const char *section);
 
+/* Before it is inflated. 0 if there is no such section. */
+uint64_t ts_elf_file_stored_size(const struct ts_elf_file *file, const char *section);
 bool ts_elf_file_is_compressed(const struct ts_elf_file *file);
 
 /* Whether its table of sections, which is the last thing in a file, lies past its end. */

@@ -160,12 +160,30 @@ static void *load_sources(void *binary)
     return load_dwarf(binary);
 }
 
+/* Whether reading it takes long enough to be worth a thread, or the memory that keeping it takes.
+ */
+static bool has_much_dwarf(const struct ts_binary_parts *parts)
+{
+    enum { MUCH = 64 << 10 };
+    return ts_elf_file_stored_size(parts->debug ?: parts->file, ".debug_info") >= MUCH;
+}
+
 void ts_source_prepare(struct ts_binary *binary)
 {
     struct ts_binary_parts *parts = binary->parts;
-    if (!parts->loader && !parts->runtime.source_at &&
-        ts_elf_file_has(parts->debug ? parts->debug : parts->file, ".debug_info"))
+    if (!parts->loader && !parts->runtime.source_at && has_much_dwarf(parts))
         parts->loader = g_thread_try_new("dwarf", load_sources, binary, NULL);
+}
+
+void ts_source_release(const struct ts_binary *binary)
+{
+    struct ts_binary_parts *parts = binary->parts;
+    if (has_much_dwarf(parts))
+        return;
+    g_mutex_lock(&parts->lock);
+    g_clear_pointer(&parts->names, ts_name_table_destroy);
+    g_clear_pointer(&parts->dwarf, ts_dwarf_destroy);
+    g_mutex_unlock(&parts->lock);
 }
 
 /* The DWARF of folded code is that of just one of its functions. */

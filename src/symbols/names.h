@@ -34,6 +34,10 @@ bool ts_symbol_matches(const char *pattern, const char *symbol);
  */
 void ts_source_prepare(struct ts_binary *binary);
 
+/* Frees what was read of a small binary, since a build may run thousands. The strings of its source
+ * frames end here. */
+void ts_source_release(const struct ts_binary *binary);
+
 /* Functions that were only ever inlined are known from the addresses that are asked about. Call
  * this for all of those first, so that two such functions of one name both get parameters or a
  * place. */
