@@ -18,6 +18,8 @@ struct ts_samples *ts_samples_create(const struct ts_samples_options *options,
     samples->live = options->live;
     samples->sysroot = g_strdup(options->sysroot);
     samples->kallsyms_path = g_strdup(options->kallsyms ?: options->live ? LIVE_KALLSYMS : NULL);
+    samples->kallsyms = options->kernel_names;
+    samples->kallsyms_read = options->kernel_names != NULL;
     if (options->live)
         ts_samples_set_machine(samples, ts_abi_native());
     samples->files = ts_mapped_files_create(options->sysroot);

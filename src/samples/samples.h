@@ -10,6 +10,7 @@
 
 struct ts_binary;
 struct ts_build_id;
+struct ts_kallsyms;
 struct ts_profile;
 struct ts_samples;
 
@@ -17,8 +18,9 @@ struct ts_samples_options {
     /* The processes are running here. Their files are opened through /proc as they are mapped, and
      * the vDSO and the kernel's names are this machine's. */
     bool live;
-    const char *sysroot;  /* Optional. */
-    const char *kallsyms; /* Optional. */
+    const char *sysroot;              /* Optional. */
+    const char *kallsyms;             /* Optional. */
+    struct ts_kallsyms *kernel_names; /* Optional, and taken over. Nothing is read then. */
 };
 
 /* Stacks go into `profile`, which stays the caller's and must outlive this. */

@@ -183,6 +183,7 @@ struct ts_unwinders *ts_unwinders_create(struct ts_samples *samples)
 {
     struct ts_unwinders *pool = g_new0(struct ts_unwinders, 1);
     pool->samples = samples;
+    pool->names_read = samples->kallsyms != NULL;
     pool->created = g_get_monotonic_time();
     pool->urgent = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
     for (unsigned i = 0; i < MAX_THREADS; i++)

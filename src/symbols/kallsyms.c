@@ -16,6 +16,8 @@ struct kernel_symbol {
 struct ts_kallsyms {
     GArray *entries; /* By address. */
     GStringChunk *strings;
+    ts_kernel_describer *describe; /* If there is one, there are no entries. */
+    void *context;
 };
 
 static bool is_code(const struct kernel_symbol *entry)
@@ -107,6 +109,30 @@ struct ts_kallsyms *ts_kallsyms_read(const char *path, GError **error)
     return table;
 }
 
+struct ts_kallsyms *ts_kallsyms_on_demand(ts_kernel_describer *describe, void *context)
+{
+    struct ts_kallsyms *table = g_new(struct ts_kallsyms, 1);
+    *table = (struct ts_kallsyms){g_array_new(false, false, sizeof(struct kernel_symbol)),
+                                  g_string_chunk_new(BUFFER_SIZE), describe, context};
+    return table;
+}
+
+static bool ask_kernel(const struct ts_kallsyms *table, uint64_t address,
+                       struct ts_kernel_symbol *out)
+{
+    g_autofree char *text = g_strdup(table->describe(table->context, address));
+    char *offset = text ? strchr(text, '+') : NULL;
+    if (!offset)
+        return false;
+    char *module = strchr(offset, '[');
+    *offset++ = '\0';
+    *out = (struct ts_kernel_symbol){
+        address - strtoull(offset, NULL, 16), g_string_chunk_insert_const(table->strings, text),
+        module ? g_string_chunk_insert_const(table->strings, g_strdelimit(module + 1, "]", '\0'))
+               : NULL};
+    return true;
+}
+
 void ts_kallsyms_destroy(struct ts_kallsyms *table)
 {
     if (!table)
@@ -118,6 +144,8 @@ void ts_kallsyms_destroy(struct ts_kallsyms *table)
 
 bool ts_kallsyms_at(const struct ts_kallsyms *table, uint64_t address, struct ts_kernel_symbol *out)
 {
+    if (table->describe)
+        return ask_kernel(table, address, out);
     const struct kernel_symbol *entries = (const void *)table->entries->data;
     size_t count = ts_count_up_to(entries, table->entries->len, sizeof *entries, address);
     if (!count)

@@ -16,6 +16,13 @@ struct ts_kernel_symbol {
 /* Reads /proc/kallsyms or a copy of it. Fails if its addresses are hidden. Reading the live one
  * takes the kernel some 40 ms, so put it off until it is needed, or do it on another thread. */
 struct ts_kallsyms *ts_kallsyms_read(const char *path, GError **error);
+
+/* The text of printk's %pS for an address, such as "ext4_map_blocks+0x1c/0x5e0 [ext4]", or NULL. */
+typedef const char *ts_kernel_describer(void *context, uint64_t address);
+
+/* A table that asks the running kernel about each address, which is far quicker for a profile's few
+ * thousand. Only one thread at a time may use it. */
+struct ts_kallsyms *ts_kallsyms_on_demand(ts_kernel_describer *describe, void *context);
 void ts_kallsyms_destroy(struct ts_kallsyms *table);
 
 /* False for an address outside the kernel's and the modules' code. */
