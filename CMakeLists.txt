@@ -1,4 +1,7 @@
 cmake_minimum_required(VERSION 3.25)
+if(TRUESTACK_LIBRARY_ONLY)
+  set(CMAKE_TRY_COMPILE_TARGET_TYPE STATIC_LIBRARY) # A compiler for bare metal cannot link a program alone.
+endif()
 project(truestack VERSION 0.1.0 LANGUAGES C ASM
         DESCRIPTION "A call-graph profiler and stack unwinder that reads the machine code")
 

@@ -11,7 +11,7 @@ set(environment TRUESTACK_BUILD=${PROJECT_BINARY_DIR} TRUESTACK_SOURCE=${PROJECT
 
 file(GLOB files CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */*.c */test_*.py)
 if(TRUESTACK_SANITIZE)
-  list(FILTER files EXCLUDE REGEX "^lockstep/|^firmware/test_lockstep")
+  list(FILTER files EXCLUDE REGEX ^firmware/test_lockstep)
 endif()
 set(shared ${files})
 list(FILTER shared EXCLUDE REGEX "/(test|fuzz|tool)_")
@@ -42,8 +42,8 @@ foreach(file ${files})
   endif()
 endforeach()
 
-# QEMU cannot load sanitized code, so lockstep runs in the plain build only. libtruestack is never
-# sanitized, so its builds for other architectures would be the same again.
+# QEMU cannot load sanitized code, so its plugins are in the plain build only. So are the library's
+# builds for other architectures.
 if(NOT TRUESTACK_SANITIZE)
   add_subdirectory(lib)
   add_subdirectory(lockstep/plugin)

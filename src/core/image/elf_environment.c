@@ -48,7 +48,8 @@ static bool is_for_microcontroller(const struct ts_elf *elf)
 
 const struct ts_environment *ts_elf_environment(const struct ts_elf *elf)
 {
-    static const char *const of_kernel[] = {"__ksymtab_strings", ".gnu.linkonce.this_module", NULL};
+    static const char *const of_kernel[] = {"__ksymtab_strings", ".gnu.linkonce.this_module",
+                                            "__bug_table", NULL};
     static const char *const of_process[] = {".note.ABI-tag", ".dynamic", NULL};
     if (has_any_section(elf, of_kernel))
         return &ts_linux_kernel;
