@@ -13,10 +13,11 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from boards import BOARDS, PROGRAMS, WALKER, Board, build, count, lockstep, relink
+from boards import BOARDS, PROGRAMS, WALKER, Board, build, count, lockstep, relink, share_right
 from harness import run, truestack
 
 WORKLOAD = PROGRAMS / "workload.c"
+OF_LIBGCC = "[Uu]nwind|eit_entry|EIT_table|core_regs"
 WRAPS = "-Wl," + ",".join(f"--wrap={name}" for name in ("qsort", "sin", "strlen", "board_raise", "yield"))
 
 
@@ -39,7 +40,7 @@ def print_lockstep(boards: list[Board], folder: Path, verbose: bool) -> None:
             outcomes = lockstep(board, firmware)
             host += outcomes["host"]
             walker += outcomes["walker"]
-        cells = [f"{(each['right'] + each['switched']) / each.total():.3%} | {count(each, 'wrong')}" for each in (host, walker)]
+        cells = [f"{share_right(each):.3%} | {count(each, 'wrong')}" for each in (host, walker)]
         print(f"| {board.name} | {host.total():,} | {' | '.join(cells)} | {host['switched']:,} |", flush=True)
         for each in (host, walker) if verbose else ():
             print(each.most_common(8), [outcome for outcome in each if outcome.startswith("wrong")][:8])
@@ -52,8 +53,8 @@ def flash_size(board: Board, path: Path) -> int:
 def walk_costs(board: Board, firmware: Path) -> str:
     """The most stack, and the instructions for each frame over all walks and in the worst."""
     log = firmware.with_suffix(".log")
-    printed = run(*board.qemu(firmware), "-singlestep", "-d", "nochain,exec", "-D", log, stdin=subprocess.DEVNULL).stdout
-    numbers = [int(word, 16) for word in printed.split()[:-1]]
+    printed = run(*board.qemu(firmware), "-singlestep", "-d", "nochain,exec", "-D", log, stdin=subprocess.DEVNULL)
+    numbers = [int(word, 16) for word in printed.stdout.split()[:-1]]
     walks = re.findall(r" walk_begins\n(.*?) walk_ends\n", log.read_text(), re.S)
     log.unlink()
     costs = [(walk.count("Trace") - 1, frames) for walk, frames in zip(walks, numbers[::2]) if frames]
@@ -73,9 +74,9 @@ def print_walker(board: Board, folder: Path) -> None:
         return
     firmware = build(board, folder / "ehabi.elf", *inputs, "-DEHABI", "-funwind-tables", linking=[WRAPS])
     sizes = re.findall(r"^\w+ (\w+) [tTW] (\S+)", run(board.tool("nm"), "-S", firmware).stdout, re.M)
-    flash = sum({name.strip("_"): int(size, 16) for size, name in sizes if re.search("[Uu]nwind|eit_entry|EIT_table|core_regs", name)}.values())
+    flash = sum({name.strip("_"): int(size, 16) for size, name in sizes if re.search(OF_LIBGCC, name)}.values())
     own = [run(board.tool("size"), "-A", path).stdout for path in firmware.with_suffix(".objects").glob("*.o")]
-    table, code = (sum(map(int, re.findall(rf"^\.{part}\S* +(\d+)", "".join(own), re.M))) for part in ("ARM.ex", "text"))
+    table, code = (sum(map(int, re.findall(rf"\n\.{part}\S* +(\d+)", "".join(own)))) for part in ("ARM.ex", "text"))
     print(f"| {board.name} | libgcc | {flash:,} | {table / code:.1%} | {walk_costs(board, firmware)} |", flush=True)
 
 

@@ -42,15 +42,16 @@ class CortexM(Case):
         super().setUpClass()
         cls.firmware = build_scene(cls.board, cls.folder / "fault.elf", "bus_error")
         cls.monitor = cls.folder / "monitor"
-        cls.qemu = cls.enterClassContext(running(cls.board, cls.firmware, "-qmp", f"unix:{cls.monitor},server=on,wait=off"))
+        monitoring = ["-qmp", f"unix:{cls.monitor},server=on,wait=off"]
+        cls.qemu = cls.enterClassContext(running(cls.board, cls.firmware, *monitoring))
         cls.printed = cls.qemu.read_line()
 
     def stack(self, *arguments, **options):
         return truestack("stack", "--exe", self.firmware, *arguments, **options)
 
     def gdb(self, *commands):
-        words = [word for command in commands for word in ("-ex", command)]
-        return run("gdb-multiarch", "-nx", "-batch", self.firmware, "-ex", f"target remote {self.qemu.stub.name}", *words, cwd=self.folder).stdout
+        words = [word for command in (f"target remote {self.qemu.stub}", *commands) for word in ("-ex", command)]
+        return run("gdb-multiarch", "-nx", "-batch", self.firmware, *words, cwd=self.folder).stdout
 
     def test_the_stub_gives_the_fault_and_the_stack_through_the_interrupt_to_the_task(self):
         output = self.stack("--remote", self.qemu.stub).stdout

@@ -115,7 +115,8 @@ TEST(rv32_follows_the_registers_of_a_trap)
         {".insn i 0x03, 3, a0, 0(sp) # ld", "refused"},
     };
     for (size_t i = 0; i < TS_COUNT(cases); i++)
-        check_description(&riscv32, "-march=rv32gc_zbb", cases[i][0], cases[i][1]);
+        check_description(&(struct subject){.abi = riscv32.abi}, "-march=rv32gc_zbb", cases[i][0],
+                          cases[i][1]);
 }
 
 int main(void)

@@ -6,7 +6,7 @@ import re
 import unittest
 from pathlib import Path
 
-from boards import BOARDS, PROGRAMS, build, build_scene, count, frame_names, lockstep, running
+from boards import BOARDS, PROGRAMS, build, build_scene, count, frame_names, lockstep, running, share_right
 from harness import SOURCE, TRUESTACK, Case, run, truestack
 
 PORTS = "m0", "m3", "m4f", "m33", "rv32"
@@ -68,12 +68,12 @@ class FreeRtos(Case):
     def test_lockstep_on_each_port(self):
         for name in PORTS:
             with self.subTest(name):
-                source = PROGRAMS / "workload.c"
-                firmware = build(BOARDS[name], self.folder / f"w-{name}.elf", source, "-DROUNDS=6", freertos=self.kernel)
+                inputs = PROGRAMS / "workload.c", "-DROUNDS=6"
+                firmware = build(BOARDS[name], self.folder / f"w-{name}.elf", *inputs, freertos=self.kernel)
                 outcomes = lockstep(BOARDS[name], firmware)
                 for seen in outcomes["host"], outcomes["walker"]:
                     self.assertEqual(count(seen, "wrong"), 0, seen.most_common(20))
-                    self.assertGreater(seen["right"] + seen["switched"], 0.999 * seen.total(), seen.most_common(20))
+                    self.assertGreater(share_right(seen), 0.999, seen.most_common(20))
 
 
 if __name__ == "__main__":

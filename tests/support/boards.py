@@ -14,6 +14,7 @@ from typing import Iterator, Optional, Sequence
 from harness import BUILD, SOURCE, run, truestack
 
 PROGRAMS = SOURCE / "tests/firmware/programs"
+V8_PORT = "ARM_CM33_NTZ/non_secure"
 WALKER = SOURCE / "src/firmware/target"
 
 
@@ -54,8 +55,8 @@ BOARDS = {
         Board("m0", "-mcpu=cortex-m0", "microbit -global nrf51-soc.sram-size=65536", "ARM_CM0"),
         Board("m3", "-mcpu=cortex-m3", "mps2-an385", "ARM_CM3"),
         Board("m4f", "-mcpu=cortex-m4 -mfloat-abi=hard", "mps2-an386", "ARM_CM4F"),
-        Board("m33", "-mcpu=cortex-m33 -mfloat-abi=hard", "mps2-an505", "ARM_CM33_NTZ/non_secure", 0x10000000, 0x38000000),
-        Board("m55", "-mcpu=cortex-m55 -mfloat-abi=hard", "mps3-an547", "ARM_CM33_NTZ/non_secure", no_device=0x90000000),
+        Board("m33", "-mcpu=cortex-m33 -mfloat-abi=hard", "mps2-an505", V8_PORT, 0x10000000, 0x38000000),
+        Board("m55", "-mcpu=cortex-m55 -mfloat-abi=hard", "mps3-an547", V8_PORT, no_device=0x90000000),
         _riscv("rv32", "-march=rv32imac -mabi=ilp32"),
         _riscv("rv32e", "-march=rv32eac -mabi=ilp32e -msave-restore"),
     )
@@ -168,3 +169,7 @@ def frame_names(output: str) -> list[str]:
 
 def count(outcomes: "collections.Counter[str]", kind: str) -> int:
     return sum(number for outcome, number in outcomes.items() if outcome.startswith(kind))
+
+
+def share_right(outcomes: "collections.Counter[str]") -> float:
+    return (outcomes["right"] + outcomes["switched"]) / outcomes.total()

@@ -74,13 +74,13 @@ struct ts_range ts_vector_table(const struct ts_image *image)
     return (struct ts_range){best, best_rank ? table_end(image, best) : 0};
 }
 
-struct search {
+struct vector_search {
     const struct ts_image *image;
     void (*found)(void *context, const struct ts_vector *vector);
     void *context;
 };
 
-static void read_table(const struct search *search)
+static void read_table(const struct vector_search *search)
 {
     struct ts_range table = ts_vector_table(search->image);
     for (unsigned number = TS_RESET_VECTOR; table.start + number * WORD < table.end; number++) {
@@ -124,7 +124,7 @@ static bool constant_at(const struct ts_image *image, uint64_t start, uint64_t e
 }
 
 /* In vectored mode, interrupt N goes to the Nth word, which is a jump. */
-static void read_mtvec(const struct search *search, uint32_t mtvec)
+static void read_mtvec(const struct vector_search *search, uint32_t mtvec)
 {
     enum { MODE = 3, VECTORED = 1, MAX_CAUSES = 64 };
     unsigned count = (mtvec & MODE) == VECTORED ? MAX_CAUSES : 1;
@@ -143,7 +143,8 @@ static void read_mtvec(const struct search *search, uint32_t mtvec)
     }
 }
 
-static void find_writes_of_mtvec(const struct search *search, const struct ts_segment *segment)
+static void find_writes_of_mtvec(const struct vector_search *search,
+                                 const struct ts_segment *segment)
 {
     enum { REGISTER_FIELDS = 0x000f8f80, CSRRW_MTVEC = 0x30501073, LOOK_BACK = 64 };
     for (uint64_t at = 0; at + WORD <= segment->size; at += 2) {
@@ -164,7 +165,7 @@ static void find_writes_of_mtvec(const struct search *search, const struct ts_se
 void ts_each_vector(const struct ts_image *image,
                     void (*found)(void *context, const struct ts_vector *vector), void *context)
 {
-    struct search search = {image, found, context};
+    struct vector_search search = {image, found, context};
     read_table(&search);
     for (unsigned i = 0; image->abi->elf_machine == EM_RISCV && i < image->segment_count; i++)
         if (image->segments[i].executable)

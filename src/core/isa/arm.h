@@ -20,7 +20,7 @@ struct arm_decoder {
     struct ts_instruction *out;
     uint32_t word; /* A 32-bit Thumb instruction has its first halfword on top. */
     uint32_t pc;   /* As the instruction reads it: 8 bytes ahead, or 4 in Thumb. */
-    bool thumb;
+    bool thumb, m_profile;
     bool in_block; /* Under an IT instruction. */
 };
 
@@ -198,7 +198,6 @@ bool ts_arm_decode_arm(const uint8_t *bytes, size_t size, struct ts_place place,
                        struct ts_instruction *out);
 bool ts_arm_decode_thumb(const uint8_t *bytes, size_t size, struct ts_place place,
                          enum arm_profile profile, struct ts_instruction *out);
-bool ts_arm_decode_narrow_thumb(struct arm_decoder *decoder);
 bool ts_arm_decode_wide_thumb(struct arm_decoder *decoder);
-bool ts_arm_decode_m_profile(struct arm_decoder *decoder);
+bool ts_arm_decode_wide_m_profile(struct arm_decoder *decoder);
 bool ts_arm_decode_mve(struct arm_decoder *decoder);

@@ -1,4 +1,4 @@
-/* What Armv6-M to Armv8.1-M add to Thumb or mean otherwise: the stack pointers, TrustZone,
+/* What Armv6-M to Armv8.1-M add to 32-bit Thumb or mean otherwise: the stack pointers, TrustZone,
  * low-overhead loops, conditional selects, long shifts, PACBTI and the custom coprocessors. */
 #include "core/isa/arm.h"
 
@@ -130,20 +130,7 @@ static bool access_custom(struct arm_decoder *decoder)
                             .load = arm_bit(decoder, 20)});
 }
 
-/* bxns and blxns. */
-static bool exchange_non_secure(struct arm_decoder *decoder)
-{
-    return arm_register(decoder, 3) != ARM_PC &&
-           ts_arm_exchange(decoder, arm_register(decoder, 3), arm_bit(decoder, 7));
-}
-
 /* clang-format off */
-static const struct arm_form narrow_forms[] = {
-    {0xff07, 0x4704, exchange_non_secure, 0, 0},
-    {0xff7f, 0x4778, ts_arm_refuse, 0, 0},                      /* bx pc */
-    {0, 0, ts_arm_decode_narrow_thumb, 0, 0},
-};
-
 static const struct arm_form forms_e8[] = {
     {0xffffffff, 0xe97fe97f, landing, 0, 0},                    /* sg */
     {0xffff0000, 0xe89f0000, clear_multiple, 0, 0},             /* clrm */
@@ -191,11 +178,9 @@ static const struct arm_form custom_forms[] = {
 };
 /* clang-format on */
 
-bool ts_arm_decode_m_profile(struct arm_decoder *decoder)
+bool ts_arm_decode_wide_m_profile(struct arm_decoder *decoder)
 {
     enum { FIRST_STANDARD = 8, FIRST_OF_MVE = 14 };
-    if (decoder->out->length == 2)
-        return ts_arm_match(decoder, narrow_forms, TS_COUNT(narrow_forms));
     if (arm_field(decoder, 27, 26) == 3 && arm_field(decoder, 25, 24) != 3) {
         unsigned coprocessor = arm_field(decoder, 11, 8);
         if (coprocessor < FIRST_STANDARD)

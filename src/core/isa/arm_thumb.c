@@ -65,9 +65,12 @@ static bool compute_high_registers(struct arm_decoder *decoder)
                           operation == ARM_CMP);
 }
 
+/* Only the M profile has bxns and blxns, and it has no ARM code for `bx pc` to go to. */
 static bool exchange(struct arm_decoder *decoder)
 {
-    return ts_arm_exchange(decoder, arm_register(decoder, 3), arm_bit(decoder, 7));
+    unsigned source = arm_register(decoder, 3);
+    return (decoder->m_profile ? source != ARM_PC : !arm_bit(decoder, 2)) &&
+           ts_arm_exchange(decoder, source, arm_bit(decoder, 7));
 }
 
 static bool access_word_at(struct arm_decoder *decoder, unsigned base)
@@ -204,7 +207,7 @@ static bool branch(struct arm_decoder *decoder)
 static const struct arm_form low_forms[] = {
     {0xe000, 0x6000, access_at_offset, 0, 0},
     {0xffff, 0x46c0, ts_arm_padding, 0, 0},         /* mov r8, r8 */
-    {0xff07, 0x4700, exchange, 0, 0},               /* bx, blx */
+    {0xff03, 0x4700, exchange, 0, 0},               /* bx, blx */
     {0xff00, 0x4700, ts_arm_refuse, 0, 0},
     {0xfc00, 0x4400, compute_high_registers, 0, 0},
     {0xe000, 0x2000, compute_immediate, 0, 0},
@@ -240,7 +243,7 @@ static const struct arm_form high_forms[] = {
 };
 /* clang-format on */
 
-bool ts_arm_decode_narrow_thumb(struct arm_decoder *decoder)
+static bool decode_narrow(struct arm_decoder *decoder)
 {
     return arm_bit(decoder, 15) ? ts_arm_match(decoder, high_forms, TS_COUNT(high_forms))
                                 : ts_arm_match(decoder, low_forms, TS_COUNT(low_forms));
@@ -269,6 +272,7 @@ bool ts_arm_decode_thumb(const uint8_t *bytes, size_t size, struct ts_place plac
                                   .word = (uint32_t)ts_load(bytes, 2, false),
                                   .pc = (uint32_t)place.address + 4,
                                   .thumb = true,
+                                  .m_profile = profile == ARM_M_PROFILE,
                                   .in_block = state & IT_MASK};
     bool wide = decoder.word >= FIRST_WIDE_HALFWORD;
     if (wide && size < 4)
@@ -277,8 +281,8 @@ bool ts_arm_decode_thumb(const uint8_t *bytes, size_t size, struct ts_place plac
         decoder.word = decoder.word << 16 | (uint32_t)ts_load(bytes + 2, 2, false);
     ts_emit_begin(out, wide ? 4 : 2);
     out->next_mode = TS_MODE_POINTER_BIT;
-    bool decoded = profile == ARM_M_PROFILE ? ts_arm_decode_m_profile(&decoder)
-                   : wide                   ? ts_arm_decode_wide_thumb(&decoder)
-                                            : ts_arm_decode_narrow_thumb(&decoder);
+    bool decoded = !wide               ? decode_narrow(&decoder)
+                   : decoder.m_profile ? ts_arm_decode_wide_m_profile(&decoder)
+                                       : ts_arm_decode_wide_thumb(&decoder);
     return decoded && (!decoder.in_block || apply_block(state, out));
 }
