@@ -62,13 +62,14 @@ static struct ts_profile *new_profile(const struct ts_profiles *profiles)
 }
 
 bool ts_profiles_init(struct ts_profiles *profiles, struct ts_recorder *recorder, char *command,
-                      GError **error)
+                      struct ts_kallsyms *kernel_names, GError **error)
 {
     *profiles = (struct ts_profiles){.recorder = recorder, .command = command};
     ts_saver_init(&profiles->saver);
     profiles->profile = new_profile(profiles);
     recorder->samples =
-        ts_samples_create(&(struct ts_samples_options){.live = true}, profiles->profile);
+        ts_samples_create(&(struct ts_samples_options){.live = true, .kernel_names = kernel_names},
+                          profiles->profile);
     recorder->unwinders = ts_unwinders_create(recorder->samples);
     profiles->results = open_results(recorder->options, ts_now(), error);
     return profiles->results;

@@ -4,6 +4,8 @@
 #include "record/recorder.h"
 #include "record/saver.h"
 
+struct ts_kallsyms;
+
 struct ts_profiles {
     struct ts_recorder *recorder;
     char *command; /* What is being recorded, in words. */
@@ -13,10 +15,10 @@ struct ts_profiles {
     struct ts_saver saver;
 };
 
-/* Opens the files and makes the recorder's `samples` and `unwinders`. Takes over `command`. Call
- * ts_profiles_deinit whether or not this succeeds. */
+/* Opens the files and makes the recorder's `samples` and `unwinders`. Takes over `command` and
+ * `kernel_names`, which may be NULL. Call ts_profiles_deinit whether or not this succeeds. */
 bool ts_profiles_init(struct ts_profiles *profiles, struct ts_recorder *recorder, char *command,
-                      GError **error);
+                      struct ts_kallsyms *kernel_names, GError **error);
 void ts_profiles_deinit(struct ts_profiles *profiles);
 
 /* The recording starts now. */

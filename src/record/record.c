@@ -12,6 +12,7 @@
 #include "record/sources/waits.h"
 #include "record/targets.h"
 #include "record/tracees.h"
+#include "symbols/kallsyms.h"
 
 #include <fcntl.h>
 #include <sys/resource.h>
@@ -144,8 +145,11 @@ static bool run(struct setup *setup, struct ts_launch *launch, GError **error)
         return false;
     make_room_for_descriptors(signals);
     recorder->command = launch ? launch->pid : 0;
+    struct ts_kallsyms *kernel_names =
+        setup->bpf ? ts_kallsyms_on_demand(ts_bpf_program_describe, setup->bpf) : NULL;
     struct ts_profiles profiles;
-    bool recorded = ts_profiles_init(&profiles, recorder, describe_command(&setup->options), error);
+    bool recorded = ts_profiles_init(&profiles, recorder, describe_command(&setup->options),
+                                     kernel_names, error);
     if (recorded) {
         create_sources(setup);
         recorded = ts_session_run(&profiles, launch, signals, error);

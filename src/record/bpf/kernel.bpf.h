@@ -8,7 +8,7 @@
 
 #include <bpf/bpf_helpers.h>
 
-const volatile struct ts_bpf_settings settings;
+const volatile struct ts_bpf_settings settings SEC(".rodata.settings");
 
 /* The kernel's structures are named by their addresses. A field that cannot be read is 0. */
 static __always_inline __u64 field_address(__u64 structure, enum ts_bpf_field field)

@@ -101,5 +101,6 @@ struct ts_bpf_settings {
 struct ts_bpf_shared {
     __u64 followed[TS_BPF_PID_LIMIT / 64]; /* A bit for each process. */
     __u64 unreported[TS_BPF_EVENTS];       /* Samples for which the ring had no room at all. */
+    char symbol[256];                      /* The answer of name_address. */
     __u64 guess;                           /* The bytes to copy of a stack with no known end. */
 };

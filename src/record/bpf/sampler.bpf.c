@@ -363,3 +363,13 @@ int on_wakeup(struct bpf_raw_tracepoint_args *context)
     tell_of(context->args[0], TS_BPF_WOKEN);
     return 0;
 }
+
+/* It is attached to nothing: the recorder runs it, to spare itself reading all of /proc/kallsyms.
+ */
+SEC("raw_tp")
+int name_address(struct bpf_raw_tracepoint_args *context)
+{
+    static const char format[] = "%pS";
+    __u64 address = context->args[0];
+    return bpf_snprintf(shared.symbol, sizeof shared.symbol, format, &address, sizeof address) > 0;
+}

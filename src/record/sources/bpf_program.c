@@ -115,7 +115,7 @@ struct ts_bpf_program *ts_bpf_program_load(const struct ts_record_options *optio
         ts_bpf_program_destroy(program);
         return NULL;
     }
-    bpf_map__set_initial_value(map(program, ".rodata"), &settings, sizeof settings);
+    bpf_map__set_initial_value(map(program, ".rodata.settings"), &settings, sizeof settings);
     bpf_map__set_max_entries(map(program, "ring"), (uint32_t)settings.ring_size);
     choose_parts(program, options, events);
     if (!ts_bpf_load(object, error)) {
@@ -191,6 +191,15 @@ void ts_bpf_program_detach(struct ts_bpf_program *program)
     for (guint i = 0; i < program->links->len; i++)
         close(g_array_index(program->links, int, i));
     g_array_set_size(program->links, 0);
+}
+
+const char *ts_bpf_program_describe(void *context, uint64_t address)
+{
+    struct ts_bpf_program *program = context;
+    LIBBPF_OPTS(bpf_test_run_opts, run, .ctx_in = &address, .ctx_size_in = sizeof address);
+    bool named =
+        !bpf_prog_test_run_opts(bpf_program__fd(part(program, "name_address")), &run) && run.retval;
+    return named ? program->shared->symbol : NULL;
 }
 
 static __u64 *word_of(const struct ts_bpf_program *program, pid_t pid)
