@@ -21,12 +21,14 @@ RUNS = {
     "machine-wall": "./truestack record -a --wall -o machine-wall.pb.gz ./halves calls 20 0.01 200",
     "machine-no-bpf": "./deny bpf ./truestack record -a -o machine-no-bpf.pb.gz ./halves processes 400 0.0008",
     "command": "./truestack record -o command.pb.gz ./halves calls 30 0.01 200",
+    "throttled": "sh throttle ./truestack record -o throttled.pb.gz ./halves calls 30 0.01",
     "user": "./deny root ./truestack record -o user.pb.gz ./halves calls 60 0.01",
     "user-threads": "./deny root ./truestack record -o user-threads.pb.gz ./halves threads 200 0.003",
 }
 PREPARE = """
 chmod 755 /; chmod 777 .
 sysctl -qw kernel.perf_event_paranoid=2
+echo 'r=kernel.perf_event_max_sample_rate; sysctl -qw $r=250; "$@"; sysctl -qw $r=100000' >throttle
 export LD_LIBRARY_PATH=/data/lib
 """
 KILLS = """
@@ -61,7 +63,9 @@ def try_guest(architecture: str, kills: int, data: Path) -> None:
         first, second = (weight_under(stacks, part) - weight_under(stacks, part, "[runnable]") for part in clocks)
         error = second / (first + second) - clocks["second"] / sum(clocks.values())
         capture = re.findall(r"Capture: (.*)", (data / f"{name}.err").read_text())[0]
-        print(f"{architecture:6} {name:15} {whole_share(stacks):8.2%} whole, {100 * error:+5.1f} points off; {capture}")
+        unsampled = weight_under(stacks, "[not sampled]") / sum(stacks.values())
+        print(f"{architecture:6} {name:15} {whole_share(stacks):8.2%} whole, {100 * error:+5.1f} points off,",
+              f"{sum(stacks.values())} samples for {sum(clocks.values()):.2f} s, {unsampled:.0%} missed; {capture}")
     print(f"{architecture:6} {int((data / 'loaded.txt').read_text())} BPF programs loaded after {kills} kills")
 
 

@@ -80,7 +80,8 @@ class Attach(RecordCase):
         parent = self.started
         other = self.start_subject(self.subject, "without_main", "shallow")
         bystander = self.start_subject(self.subject, "forever", "shallow")
-        for denied, ids in (("", [f"{parent},{other}"]), ("bpf", [parent, "-p", other]), ("perf", [f"{parent} {other}"])):
+        spellings = {"": [f"{parent},{other}"], "bpf": [parent, "-p", other], "perf": [f"{parent} {other}"]}
+        for denied, ids in spellings.items():
             with self.subTest(denied=denied):
                 self.record("-p", *ids, "-d", 0.25, denied=denied)
                 self.assertEqual(self.sampled_processes() & {grandchild, other, bystander}, {grandchild, other})

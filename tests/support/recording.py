@@ -151,7 +151,7 @@ def survives_killed_attach(server: Server, prefix: list[object], output: Path, c
 def survives_killed_launch(subject: Path, output: Path, chance: random.Random) -> bool:
     """Records a program on frequent stops, kills the recorder, and sees whether the program runs."""
     command = [TRUESTACK, "record", "-F", 10000, "--capture", "stop", "-o", output, subject, "forever", "shallow"]
-    with subprocess.Popen([str(word) for word in command], stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as recorder:
+    with subprocess.Popen([*map(str, command)], stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as recorder:
         assert recorder.stdout
         pid = int(recorder.stdout.readline())
         try:
