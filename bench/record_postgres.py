@@ -22,8 +22,8 @@ OWNER = ["setpriv", "--reuid", "65534", "--regid", "65534", "--clear-groups"]
 
 def measure(server: int, folder: Path, seconds: float) -> None:
     program = shutil.copy(TRUESTACK, folder)
-    for who, prefix in (("root", []), ("its user", OWNER)):
-        for kind, options in (("CPU", []), ("wall", ["--wall"])):
+    for who, prefix in {"root": [], "its user": OWNER}.items():
+        for kind, options in {"CPU": [], "wall": ["--wall"]}.items():
             profile = folder / f"{who}-{kind}.pb.gz"
             run(*prefix, program, "record", *options, "-o", profile, "-d", seconds, "-p", server)
             children = Path(f"/proc/{server}/task/{server}/children").read_text().split()

@@ -29,9 +29,11 @@ bool ts_news_adopt(struct ts_recorder *recorder, pid_t pid)
             continue;
         lives = true;
         struct ts_thread *thread = ts_thread_get(recorder, pid, tid);
-        enum ts_phase phase = stat.state == 'R' ? TS_ON_CPU : TS_ASLEEP;
-        if (!thread->phase_since || (thread->phase == TS_ASLEEP) != (phase == TS_ASLEEP))
-            ts_thread_switch(thread, phase, recorder->now);
+        bool asleep = stat.state != 'R';
+        if (thread->phase_since && (thread->phase == TS_ASLEEP) == asleep)
+            continue;
+        ts_thread_switch(thread, asleep ? TS_ASLEEP : TS_READY, recorder->now);
+        thread->may_be_running = !asleep;
     }
     g_autoptr(GError) error = NULL;
     if (lives && !ts_samples_adopt(recorder->samples, pid, &error) && ts_process_lives(pid))
@@ -55,6 +57,7 @@ static void take_exec(struct ts_recorder *recorder, const struct ts_perf_record 
 /* A traced thread is forgotten when ptrace tells of its end. */
 static void take_exit(struct ts_thread *thread, uint64_t time)
 {
+    ts_thread_was_running(thread);
     ts_thread_switch(thread, TS_ON_CPU, time);
     thread->phase_since = 0;
     if (!ts_thread_is_traced(thread))
@@ -72,6 +75,8 @@ void ts_news_take(struct ts_recorder *recorder, const struct ts_perf_record *rec
 {
     struct ts_thread *thread = ts_thread_find(recorder, record->tid);
     if (record->type == PERF_RECORD_SWITCH || record->type == PERF_RECORD_SWITCH_CPU_WIDE) {
+        if (thread && phase_after(record) != TS_ON_CPU)
+            ts_thread_was_running(thread);
         if (thread && thread->phase_since)
             ts_thread_switch(thread, phase_after(record), record->time);
         return;

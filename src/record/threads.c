@@ -98,10 +98,17 @@ static uint64_t cpu_time(const struct ts_thread *thread, uint64_t time)
 void ts_thread_switch(struct ts_thread *thread, enum ts_phase phase, uint64_t time)
 {
     thread->cpu_before = cpu_time(thread, time);
+    thread->may_be_running = false;
     thread->phase = phase;
     thread->phase_since = MAX(time, thread->phase_since);
     TS_EACH_WITH_HOOK (sampler, thread->recorder, switched)
         sampler->hooks->switched(sampler, thread);
+}
+
+void ts_thread_was_running(struct ts_thread *thread)
+{
+    if (thread->may_be_running)
+        ts_thread_switch(thread, TS_ON_CPU, thread->phase_since);
 }
 
 void ts_thread_executed(struct ts_thread *thread)

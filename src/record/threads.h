@@ -54,6 +54,7 @@ struct ts_thread {
     /* Where there are context-switch records. */
     enum ts_phase phase;
     uint64_t phase_since; /* 0 until its phase is known. */
+    bool may_be_running;  /* It was runnable when we came, and has shown no more yet. */
     uint64_t cpu_before;  /* Its CPU time until then. */
     uint64_t cpu_accounted;
 
@@ -82,6 +83,9 @@ void ts_thread_release(struct ts_thread *thread);
 GPtrArray *ts_threads_list(const struct ts_recorder *recorder);
 
 void ts_thread_switch(struct ts_thread *thread, enum ts_phase phase, uint64_t time);
+
+/* It has been sampled or is leaving its CPU, so it was on one. */
+void ts_thread_was_running(struct ts_thread *thread);
 
 /* The thread has started another program. */
 void ts_thread_executed(struct ts_thread *thread);

@@ -254,6 +254,8 @@ static void take_sample(struct bpf_source *bpf, const struct ts_bpf_begin *begin
     if (!(moment->flags & TS_BPF_NO_USER_STACK) && !ts_process_find(recorder, pid))
         ts_news_adopt(recorder, pid);
     struct ts_thread *thread = ts_thread_find(recorder, tid);
+    if (thread)
+        ts_thread_was_running(thread);
     if (is_left_to_stops(thread, begin) ||
         (moment->head.kind == TS_BPF_BEGIN && begin_sample(bpf, begin)))
         return;
@@ -277,6 +279,7 @@ static void take_switch(struct bpf_source *bpf, const struct ts_bpf_moment *mome
         if (thread->phase == TS_ASLEEP)
             ts_thread_switch(thread, TS_READY, moment->time);
     } else {
+        ts_thread_was_running(thread);
         ts_thread_switch(thread, moment->flags & TS_BPF_PREEMPTED ? TS_READY : TS_ASLEEP,
                          moment->time);
         if (moment->head.kind == TS_BPF_BEGIN)

@@ -199,6 +199,7 @@ static void take_thread_sample(struct copies_source *copies, struct ts_thread *t
                                const struct ts_perf_record *record, struct ts_share share)
 {
     uint64_t sp = user_register(record, ts_abi_native()->sp);
+    ts_thread_was_running(thread);
     if (is_left_to_others(thread, record, share.metric, sp))
         return;
     uint64_t depth = sp ? ts_thread_depth(thread, sp) : 0;

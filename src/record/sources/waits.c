@@ -156,7 +156,9 @@ static void meet(struct ts_thread *thread, struct waits_thread *state)
     struct ts_task_schedule schedule;
     state->settled = thread->phase_since;
     state->found_waiting = thread->phase == TS_ASLEEP;
-    if (!source_of(thread->recorder)->has_wakeups && thread->phase != TS_READY &&
+    if (!source_of(thread->recorder)->has_wakeups &&
+        thread->recorder->options->scope != TS_SCOPE_COMMAND &&
+        thread->phase_since <= thread->recorder->started &&
         ts_task_schedule(thread->tid, &schedule))
         state->runnable_ns = schedule.runnable_ns;
 }

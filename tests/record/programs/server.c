@@ -3,12 +3,19 @@
 #include "work.h"
 
 #include <pthread.h>
+#include <semaphore.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <sys/epoll.h>
+#include <sys/eventfd.h>
 #include <sys/prctl.h>
 
 static atomic_int interrupted;
+
+/* The two take turns, so their shares stay the same however long a new thread waits for its tracer.
+ */
+static int worker_s_turn;
+static sem_t starter_s_turn;
 
 static void run_in_thread(void *(*function)(void *))
 {
@@ -26,17 +33,26 @@ static KEEP void *newcomer(void *unused)
 
 static KEEP void *starter(void *unused)
 {
-    for (;;)
+    for (;;) {
         run_in_thread(newcomer);
+        eventfd_write(worker_s_turn, 1);
+        while (sem_wait(&starter_s_turn))
+            interrupted++;
+    }
     return unused;
 }
 
 static KEEP void *worker(void *unused)
 {
-    struct epoll_event event;
-    for (int poller = epoll_create1(0);;) {
-        burn_deep(0.005);
+    struct epoll_event event = {.events = EPOLLIN};
+    int poller = epoll_create1(0);
+    epoll_ctl(poller, EPOLL_CTL_ADD, worker_s_turn, &event);
+    for (eventfd_t turns;;) {
         interrupted += epoll_wait(poller, &event, 1, 1) < 0;
+        if (eventfd_read(worker_s_turn, &turns) == 0) {
+            burn_deep(0.005);
+            sem_post(&starter_s_turn);
+        }
     }
     return unused;
 }
@@ -52,6 +68,8 @@ int main(void)
 {
     pthread_t thread;
     prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY);
+    worker_s_turn = eventfd(0, EFD_NONBLOCK);
+    sem_init(&starter_s_turn, 0, 0);
     pthread_create(&thread, NULL, starter, NULL);
     pthread_create(&thread, NULL, worker, NULL);
     for (char line[16]; fgets(line, sizeof line, stdin);)
