@@ -15,6 +15,7 @@
 #include "symbols/kallsyms.h"
 
 #include <fcntl.h>
+#include <malloc.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
@@ -180,6 +181,7 @@ bool ts_record(const struct ts_record_options *options, struct ts_record_outcome
     struct ts_recorder *recorder = &setup.recorder;
     *outcome = (struct ts_record_outcome){0};
     fill_standard_streams();
+    mallopt(M_MMAP_THRESHOLD, 1 << 20); /* Else glibc keeps the arrays that each save frees. */
     g_autoptr(GArray) pids = options->pids ? ts_targets_resolve(options->pids, error) : NULL;
     setup.options.pids = pids;
     if (options->pids && !pids)
