@@ -101,7 +101,7 @@ static bool read_lines(struct ts_kallsyms *table, const char *path, GError **err
 
 struct ts_kallsyms *ts_kallsyms_read(const char *path, GError **error)
 {
-    struct ts_kallsyms *table = g_new(struct ts_kallsyms, 1);
+    struct ts_kallsyms *table = g_new0(struct ts_kallsyms, 1);
     table->entries = g_array_new(FALSE, FALSE, sizeof(struct kernel_symbol));
     table->strings = g_string_chunk_new(1 << 16);
     if (!read_lines(table, path, error))
