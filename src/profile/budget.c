@@ -2,19 +2,40 @@
 
 #include "profile/rebuild.h"
 
-/* How many frames a folded stack keeps at each end: at first, and before threads are joined. */
-enum { MOST_KEPT = 128, FEWEST_KEPT_APART = 32 };
-enum { FEWEST_THREADS_TO_JOIN = 100, NODES_FOR_A_THREAD = 40 };
+enum { MOST_KEPT = 128, FEWEST_THREADS_TO_JOIN = 100, NODES_FOR_A_THREAD = 40 };
+
+/* A folded stack keeps its first and last frames, and all of it that is in the trunk: the contexts
+ * of the greatest inclusive cost. So a flame graph changes only where its frames are very narrow.
+ * Each step is taken only if the one before leaves too many nodes. */
+static const struct folding_step {
+    uint32_t first, last;
+    uint32_t trunk_part; /* The trunk has at most this fraction of the nodes that may be left. */
+    bool joins_threads;
+} steps[] = {
+    {MOST_KEPT, MOST_KEPT, 8, false},
+    {32, 32, 8, false},
+    {16, 16, 8, true},
+    {8, 8, 16, true},
+    {4, 4, 32, true},
+    {4, 2, 32, true},
+    {4, 1, 32, true},
+    {4, 1, 256, true},
+    {1, 1, UINT32_MAX, true},
+};
+
+/* Shares are ranked by their exponent and two more bits. */
+enum { RANK_SHIFT = 21, RANKS = 1 << (32 - RANK_SHIFT) };
 
 struct folding {
     struct ts_profile *profile;
     struct ts_rebuild old;
     uint32_t *depths;
+    uint16_t *ranks; /* Of each node's inclusive share. */
+    uint32_t rank_counts[RANKS];
     const bool *is_end; /* Of some stack. */
     uint32_t marker;
     uint32_t *joined; /* By thread, the one that stands for it. NULL while each is itself. */
-    uint32_t kept;
-    bool has_folded; /* Joining threads may have been enough. */
+    bool has_folded;  /* Joining threads may have been enough. */
 };
 
 static bool *find_ends(const struct ts_profile *profile)
@@ -26,45 +47,78 @@ static bool *find_ends(const struct ts_profile *profile)
     return is_end;
 }
 
-/* Adds the last `count` frames of the old node to the new node `base`. */
-static uint32_t add_last_frames(struct folding *folding, uint32_t base, uint32_t node,
-                                uint32_t count)
+static uint16_t *rank_nodes(const struct ts_profile *profile, uint32_t *counts)
 {
-    uint32_t locations[MOST_KEPT + 1];
-    for (uint32_t i = 0; i < count; i++, node = folding->old.nodes[node].parent)
-        locations[i] = folding->old.nodes[node].location;
+    g_autofree float *shares = g_new0(float, profile->nodes.count + 1);
+    TS_EACH_METRIC (metric, profile) {
+        uint64_t total = ts_column_sum(&metric->weights);
+        for (uint32_t i = 0; total && i < profile->nodes.count; i++)
+            shares[i] += (float)ts_column_at(&metric->weights, i) / (float)total;
+    }
+    uint16_t *ranks = g_new0(uint16_t, profile->nodes.count + 1);
+    for (uint32_t i = profile->nodes.count; i--;) {
+        uint32_t bits;
+        memcpy(&bits, &shares[i], sizeof bits);
+        ranks[i] = bits >> RANK_SHIFT;
+        counts[ranks[i]]++;
+        if (profile->nodes.items[i].parent != TS_NONE)
+            shares[profile->nodes.items[i].parent] += shares[i];
+    }
+    return ranks;
+}
+
+/* The least rank such that at most `count` nodes have it or a greater one. */
+static uint32_t least_rank(const struct folding *folding, uint32_t count)
+{
+    uint32_t rank = RANKS;
+    for (; rank > 1 && folding->rank_counts[rank - 1] <= count; rank--)
+        count -= folding->rank_counts[rank - 1];
+    return rank;
+}
+
+/* Adds the frames from the old node `head` to `end`, or [folded] and the last `most` of them. */
+static uint32_t add_rest(struct folding *folding, uint32_t head, uint32_t end, uint32_t most)
+{
+    uint32_t locations[MOST_KEPT + 1], count = 0, node = end;
+    for (; node != head && count <= most && (!count || locations[count - 1] != folding->marker);
+         node = folding->old.nodes[node].parent)
+        locations[count++] = folding->old.nodes[node].location;
+    if (node != head) {
+        locations[count - 1] = folding->marker;
+        folding->has_folded = true;
+    }
+    node = folding->old.map[head];
     while (count--)
-        base = ts_profile_child(folding->profile, base, locations[count]);
-    return base;
+        node = ts_profile_child(folding->profile, node, locations[count]);
+    return node;
 }
 
 /* False as soon as there are more than `max_nodes`. */
-static bool try_folding(struct folding *folding, uint32_t max_nodes)
+static bool try_folding(struct folding *folding, struct folding_step step, uint32_t max_nodes)
 {
     struct ts_profile *profile = folding->profile;
-    uint32_t kept = folding->kept, *map = folding->old.map;
-    g_autofree uint32_t *heads = g_new(uint32_t, folding->old.count); /* The first frames. */
+    uint32_t *map = folding->old.map, trunk = least_rank(folding, max_nodes / step.trunk_part);
+    /* By old node, the last one of its first frames, which stay as they are. */
+    g_autofree uint32_t *heads = g_new(uint32_t, folding->old.count);
     ts_rebuild_restart(profile, &folding->old);
     folding->has_folded = false;
-    for (uint32_t i = 0; i < folding->old.count && profile->nodes.count <= max_nodes; i++) {
+    for (uint32_t i = 0;
+         i < folding->old.count && profile->nodes.count - profile->threads->len <= max_nodes; i++) {
         struct ts_node node = folding->old.nodes[i];
-        uint32_t depth = folding->depths[i];
-        if (!depth) {
+        heads[i] = i;
+        if (node.parent == TS_NONE) {
             uint32_t thread = folding->joined ? folding->joined[node.location] : node.location;
-            map[i] = heads[i] = ts_profile_thread(profile, thread)->root;
-        } else if (depth <= kept) {
-            map[i] = heads[i] = ts_profile_child(profile, heads[node.parent], node.location);
+            map[i] = ts_profile_thread(profile, thread)->root;
+        } else if (heads[node.parent] == node.parent && node.location != folding->marker &&
+                   (folding->depths[i] <= step.first || folding->ranks[i] >= trunk)) {
+            map[i] = ts_profile_child(profile, map[node.parent], node.location);
         } else {
-            uint32_t base = heads[i] = heads[node.parent];
-            bool folds = depth > 2 * kept + 1;
-            folding->has_folded |= folds;
-            if (folding->is_end[i] && folds)
-                base = ts_profile_child(profile, base, folding->marker);
+            heads[i] = heads[node.parent];
             if (folding->is_end[i])
-                map[i] = add_last_frames(folding, base, i, folds ? kept : depth - kept);
+                map[i] = add_rest(folding, heads[i], i, step.last);
         }
     }
-    return profile->nodes.count <= max_nodes;
+    return profile->nodes.count - profile->threads->len <= max_nodes;
 }
 
 /* A thread whose names no other has stays itself. */
@@ -95,27 +149,24 @@ void ts_profile_fold(struct ts_profile *profile, uint32_t max_nodes)
     uint32_t deepest;
     g_autofree uint32_t *depths = ts_node_depths(profile, &deepest);
     g_autofree uint32_t *joined = NULL;
-    struct folding folding = {profile,
-                              ts_rebuild_begin(profile),
-                              depths,
-                              is_end,
-                              ts_profile_marker(profile, TS_FOLDED),
-                              .kept = profile->kept_frames ? profile->kept_frames : MOST_KEPT};
-    max_nodes += profile->threads->len;
-    while (!try_folding(&folding, folding.kept > 1 ? max_nodes : UINT32_MAX)) {
-        if (folding.kept <= FEWEST_KEPT_APART && !joined &&
-            profile->threads->len >= FEWEST_THREADS_TO_JOIN)
+    struct folding folding = {profile, .depths = depths, .is_end = is_end,
+                              .marker = ts_profile_marker(profile, TS_FOLDED)};
+    g_autofree uint16_t *ranks = folding.ranks = rank_nodes(profile, folding.rank_counts);
+    folding.old = ts_rebuild_begin(profile);
+    for (;; profile->folding_step++) {
+        struct folding_step step = steps[profile->folding_step];
+        bool is_last = profile->folding_step + 1 == G_N_ELEMENTS(steps);
+        if (step.joins_threads && !joined && profile->threads->len >= FEWEST_THREADS_TO_JOIN)
             folding.joined = joined = join_threads(profile);
-        else
-            folding.kept /= 2;
+        if (try_folding(&folding, step, is_last ? UINT32_MAX - 1 : max_nodes))
+            break;
     }
     ts_rebuild_end(profile, &folding.old);
-    profile->kept_frames = folding.kept;
     if (folding.has_folded)
         ts_profile_note(
             profile,
             "There were too many distinct stacks to keep, so " TS_FOLDED " stands for the "
-            "middles of the deepest. Self costs and the total are exact, and inclusive "
+            "middles of the rare ones. Self costs and the total are exact, and inclusive "
             "costs may be too low. A shorter run or a lower rate, such as -F 99, keeps more.");
 }
 

@@ -8,8 +8,9 @@
  * held nodes are brought up to date. */
 bool ts_profile_keep_budget(struct ts_profile *profile);
 
-/* Puts [folded] in the place of the middles of the deepest stacks, so that at most `max_nodes` are
- * left if that can be. Where short stacks are too many, threads of one name become one. */
+/* Puts [folded] in the place of the middles of the deep and rare stacks, so that at most
+ * `max_nodes` are left if that can be. Where short stacks are too many, threads of one name become
+ * one. */
 void ts_profile_fold(struct ts_profile *profile, uint32_t max_nodes);
 
 /* As ts_profile_add_thread, but once there are very many it gives a shared one. */

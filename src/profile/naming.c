@@ -140,6 +140,7 @@ static void name_module(struct namer *namer, const struct ts_keyed *jobs, size_t
         name_from_binary(namer, jobs[i].index);
     }
     ts_intern_deinit(&namer->functions.table);
+    ts_source_release(namer->binary);
 }
 
 static bool has_inner_stub(const struct ts_profile *profile, const bool *is_stub)

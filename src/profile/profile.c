@@ -29,7 +29,7 @@ const char *const ts_location_kind_names[TS_LOCATION_KINDS] = {
     [TS_LOCATION_CUT] = "cut",
 };
 
-enum { NODE_BUDGET = 2000 * 1000 };
+enum { NODE_BUDGET = 1500 * 1000 };
 
 static const char cut_prefix[] = "[cut: ";
 
@@ -259,7 +259,7 @@ void ts_profile_reset_nodes(struct ts_profile *profile)
 void ts_profile_clear_stacks(struct ts_profile *profile)
 {
     ts_profile_reset_nodes(profile);
-    profile->held.count = profile->released.count = profile->kept_frames = 0;
+    profile->held.count = profile->released.count = profile->folding_step = 0;
     TS_EACH_METRIC (metric, profile) {
         ts_column_clear(&metric->weights);
         metric->log.count = 0;

@@ -186,7 +186,7 @@ struct ts_profile {
 
     /* See budget.h. A producer may change the first. */
     uint32_t node_budget;
-    uint32_t kept_frames; /* At each end of a stack, at the latest folding. */
+    uint32_t folding_step; /* How far the latest folding had to go. */
     TS_INTERNED(struct ts_shared_thread) shared_threads;
     size_t command_bytes;
     TS_LIST(uint32_t) held;     /* Nodes by handle. TS_NONE where the handle is free. */

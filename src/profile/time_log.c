@@ -80,18 +80,73 @@ uint64_t ts_log_end_ns(const struct ts_profile *profile)
     return slots * profile->slot_ns;
 }
 
-/* At worst one slot is left. The log then has an entry for each stack, and is bounded as they are.
+/* Joins neighbouring entries of a node whose sum is at most `most`. The sum takes one of their
+ * times, at random and in proportion to their amounts, so that no range gains or loses on average.
  */
+static void thin_entries(struct ts_metric *metric, uint64_t most)
+{
+    struct ts_log_entry *entries = metric->log.items;
+    uint32_t kept = 0;
+    for (uint32_t i = 0; i < metric->log.count; i++) {
+        struct ts_log_entry entry = entries[i], *last = &entries[kept ? kept - 1 : 0];
+        if (!kept || last->node != entry.node || last->amount + entry.amount > most) {
+            entries[kept++] = entry;
+            continue;
+        }
+        last->amount += entry.amount;
+        uint64_t chance = ts_hash(ts_hash(last->amount, key_of(&entry)), i) >> 32;
+        if ((double)chance / (double)UINT32_MAX * (double)last->amount < (double)entry.amount)
+            last->slot = entry.slot;
+    }
+    metric->log.count = kept;
+}
+
+/* No entry is made so large that it shows in a track: at most an eighth of one thread's slot. */
+static void thin_log(struct ts_profile *profile, uint64_t slots, uint32_t wanted)
+{
+    enum { PART_OF_ALL = 64, PART_OF_THREAD = 8, MOST_HALVINGS = 8 };
+    uint32_t before = profile->log_count;
+    for (int halvings = MOST_HALVINGS; halvings >= 0 && profile->log_count > wanted; halvings--) {
+        profile->log_count = 0;
+        TS_EACH_METRIC (metric, profile) {
+            uint64_t most = ts_column_sum(&metric->weights) / slots / PART_OF_ALL;
+            if (ts_metric_unit_ns(metric))
+                most = MIN(most, profile->slot_ns / PART_OF_THREAD / ts_metric_unit_ns(metric));
+            thin_entries(metric, most >> halvings);
+            profile->log_count += metric->log.count;
+        }
+    }
+    if (profile->log_count < before)
+        ts_profile_note(
+            profile,
+            "There were too many samples to keep the time of each, so costs in a range of time are "
+            "estimates. Those of the whole run are not.");
+}
+
+static uint32_t count_stacks(const struct ts_profile *profile)
+{
+    uint32_t count = 0;
+    TS_EACH_METRIC (metric, profile)
+        for (uint32_t i = 0; i < metric->log.count; i++)
+            count += !i || metric->log.items[i].node != metric->log.items[i - 1].node;
+    return count;
+}
+
+/* Each stack needs an entry, so the log is bounded as they are. */
 static void make_room(struct ts_profile *profile)
 {
-
+    enum { SLOTS_WORTH_KEEPING = 1024 };
     ts_log_sort(profile);
-    while (profile->log_count > TS_MAX_LOG_ENTRIES / 4 * 3 &&
-           ts_log_end_ns(profile) > profile->slot_ns) {
-        ts_log_widen(profile, profile->slot_ns * 2);
+    uint32_t wanted = MAX(TS_MAX_LOG_ENTRIES / 2, count_stacks(profile)) + TS_MAX_LOG_ENTRIES / 4;
+    while (profile->log_count > wanted) {
+        uint64_t slots = ts_log_end_ns(profile) / profile->slot_ns;
+        if (slots <= SLOTS_WORTH_KEEPING)
+            thin_log(profile, MAX(slots, 1), wanted);
+        if (profile->log_count > wanted)
+            ts_log_widen(profile, profile->slot_ns * 2);
         ts_log_sort(profile);
     }
-    profile->log_limit = profile->log_count + profile->log_count / 4;
+    profile->log_limit = wanted + TS_MAX_LOG_ENTRIES / 4;
 }
 
 static void prepare_for(struct ts_profile *profile, uint64_t time_ns)

@@ -4,7 +4,8 @@
 
 #include "profile/profile.h"
 
-/* Slots double in width whenever there would be more of them than this, or more entries. */
+/* Slots double in width whenever there would be more of them than this, or more entries. Where
+ * stacks are too varied for that to help, entries of one stack are joined at one of their times. */
 enum { TS_MAX_LOG_SLOTS = 1 << 14, TS_MAX_LOG_ENTRIES = 1 << 20 };
 #define TS_NARROWEST_SLOT_NS UINT64_C(1000000)
 

@@ -76,6 +76,25 @@ TEST(deep_varied_stacks_are_folded_with_their_roots_and_leaves_exact)
     check_folding(3000, 600, 1000);
 }
 
+TEST(a_costly_stack_is_not_folded_however_deep)
+{
+    enum { DEPTH = 900 };
+    g_autoptr(GRand) chance = g_rand_new_with_seed(4);
+    g_autoptr(ts_profile) profile = ts_profile_create();
+    ts_profile_metric(profile, "faults", NULL, 0);
+    ts_profile_add_thread(profile, 1, 1, NULL, NULL);
+    uint32_t costly = ts_profile_hold(profile, add_stack(profile, chance, 0, 0, DEPTH, 0));
+    ts_profile_add_weights(profile, ts_profile_held(profile, costly), (uint64_t[]){50});
+    for (unsigned i = 0; i < 1000; i++)
+        ts_profile_add_weights(profile, add_stack(profile, chance, 0, 0, DEPTH, 1),
+                               (uint64_t[]){1});
+    ts_profile_fold(profile, BUDGET);
+    uint32_t deepest;
+    g_autofree uint32_t *depths = ts_node_depths(profile, &deepest);
+    assert_true(profile->nodes.count <= BUDGET + 1);
+    assert_int_equal(depths[ts_profile_held(profile, costly)], DEPTH + 2);
+}
+
 TEST(very_many_threads_are_joined_by_name)
 {
     check_folding(20000, 6, 1);
@@ -115,12 +134,35 @@ TEST(the_time_log_stays_bounded_and_keeps_each_amount_in_its_slot)
     assert_int_equal(ts_profile_total(profile), 293 * slot * THREADS);
 }
 
+TEST(a_long_run_of_varied_stacks_keeps_its_slots_and_their_shares)
+{
+    enum { STACKS = 200000, SAMPLES = 2000000, STALL = 1200000 };
+    g_autoptr(GRand) chance = g_rand_new_with_seed(5);
+    g_autoptr(ts_profile) profile = ts_profile_create();
+    uint32_t metric = ts_profile_metric(profile, "cpu", TS_NANOSECONDS, MS);
+    uint32_t root =
+        ts_profile_thread(profile, ts_profile_add_thread(profile, 1, 1, NULL, NULL))->root;
+    for (uint32_t i = 0; i < STACKS; i++)
+        ts_profile_child(profile, root, i);
+    for (uint64_t ms = 0; ms < SAMPLES; ms++)
+        if (ms < STALL || ms >= STALL + SAMPLES / 10)
+            ts_profile_add_sample(profile, 1 + g_rand_int(chance) % STACKS, metric, ms * MS, MS);
+    assert_true(ts_shown_metric(profile)->log.count <= TS_MAX_LOG_ENTRIES);
+    assert_true(ts_log_end_ns(profile) / profile->slot_ns > 400);
+    /* The range holds 100 s of running, and most of the stall. */
+    ts_profile_keep_times(profile, (uint64_t)(STALL - 100000) * MS,
+                          (uint64_t)(STALL + 190000) * MS);
+    assert_in_range(ts_profile_total(profile) / MS, 95000, 105000);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(deep_varied_stacks_are_folded_with_their_roots_and_leaves_exact),
         cmocka_unit_test(very_many_threads_are_joined_by_name),
         cmocka_unit_test(threads_past_the_budget_are_shared_and_follow_a_change_of_name),
+        cmocka_unit_test(a_long_run_of_varied_stacks_keeps_its_slots_and_their_shares),
+        cmocka_unit_test(a_costly_stack_is_not_folded_however_deep),
         cmocka_unit_test(the_time_log_stays_bounded_and_keeps_each_amount_in_its_slot),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
