@@ -163,9 +163,7 @@ export function startTimeline() {
       ArrowLeft: () => nudgeRange(-1, event.shiftKey),
       ArrowRight: () => nudgeRange(1, event.shiftKey),
     });
-  new ResizeObserver(() => byId("ticks").clientWidth === tracks.width || drawTimeline()).observe(
-    byId("ticks"),
-  );
+  new ResizeObserver(drawTimeline).observe(timelinePort);
   onChange((changed) => {
     byId("timeline-pane").hidden = amountsOf(view.scope.metric).samples.latest < 0;
     if (tracks.metric !== view.scope.metric) tracks = new Tracks(view.scope.metric);
