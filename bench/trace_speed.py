@@ -1,7 +1,7 @@
 """Times `truestack trace` beside Callgrind and the program alone, and compares their output and memory.
 
 With no names it runs the quick programs, in two minutes. --all adds the long workloads, for
-which Callgrind needs about six minutes.
+which Callgrind needs about six minutes, or twenty with --simulate.
 """
 
 import argparse
@@ -14,7 +14,10 @@ from recording import workload
 from timing import Cost, measure
 
 QUICK = ["true", "swapcontext", "switch-ret", "switch-jmp", "longjmp", "throw"]
-WORKLOADS = ["lua", "sqlite", "zstd", "python", "cc1plus", "gmp", "x264"]
+WORKLOADS = ["lua", "sqlite", "zstd", "python", "cc1plus", "gmp", "x264", "perl"]
+SCRIPT = "for i in $(seq 40); do echo a b | tr a c | sed s/b/d/ | grep -c c; cat /etc/passwd; basename /a/b; done"
+OWN = {"true": ["/bin/true"], "script": ["bash", "-c", SCRIPT],
+       "perl": ["perl", str(SOURCE / "bench/programs/trace_hashes.pl")]}
 
 
 def cost_and_output(command: list[str], runs: int) -> tuple[Cost, bytes]:
@@ -25,8 +28,8 @@ def cost_and_output(command: list[str], runs: int) -> tuple[Cost, bytes]:
 
 
 def command_of(name: str, folder: Path) -> list[str]:
-    if name == "true":
-        return ["/bin/true"]
+    if name in OWN:
+        return OWN[name]
     if name not in QUICK:
         return workload(name)
     source = "throws.cc" if name == "throw" else "switches.c"
@@ -36,18 +39,22 @@ def command_of(name: str, folder: Path) -> list[str]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", help=f"any of {', '.join(QUICK)}, or of bench/workload's")
+    parser.add_argument("names", nargs="*",
+                        help=f"any of {', '.join(QUICK)}, script (200 short processes), perl, or of bench/workload's")
     parser.add_argument("--all", action="store_true", help=f"the quick ones, and {', '.join(WORKLOADS)}")
     parser.add_argument("--stacks", action="store_true", help="trace with --stacks")
+    parser.add_argument("--simulate", action="store_true", help="both tools simulate caches and branches")
     options = parser.parse_args()
     print(f"{'':12}{'alone':>8}{'trace':>8}{'Callgrind':>10}{'faster':>8}{'by CPU':>8}"
           f"{'trace MB':>10}{'Callgrind MB':>14}  output")
     ratios = []
     with tempfile.TemporaryDirectory() as temporary:
         folder = Path(temporary)
-        tracer = [str(TRUESTACK), "trace", *["--stacks"] * options.stacks, "-o", f"{folder}/ours.callgrind", "--"]
-        tools = [list[str](), tracer, ["valgrind", "--tool=callgrind", f"--callgrind-out-file={folder}/theirs"]]
-        for name in options.names or QUICK + WORKLOADS * options.all:
+        common = ["--trace-children=yes", *["--cache-sim=yes", "--branch-sim=yes"] * options.simulate]
+        tools = [list[str](),
+                 [str(TRUESTACK), "trace", *common, *["--stacks"] * options.stacks, "-o", f"{folder}/ours.callgrind"],
+                 ["valgrind", "--tool=callgrind", *common, f"--callgrind-out-file={folder}/theirs.%p"]]
+        for name in options.names or QUICK + [*WORKLOADS, "script"] * options.all:
             command = command_of(name, folder)
             (alone, expected), (ours, output), (theirs, _) = (
                 cost_and_output(tool + command, 3 if name in QUICK else 1) for tool in tools)

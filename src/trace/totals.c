@@ -377,6 +377,23 @@ static void convert(struct conversion *conversion)
         add_entry(conversion, i);
 }
 
+/* A process has its own row for each instruction, so past the first few, those with one name share.
+ */
+static uint32_t thread_for(struct ts_profile *profile, const struct ts_counted_process *process)
+{
+    enum { MOST_APART = 32 };
+    bool apart = profile->threads->len < MOST_APART;
+    const char *name = ts_profile_string(profile, process->name);
+    for (uint32_t i = MOST_APART; i < profile->threads->len; i++)
+        if (ts_profile_thread(profile, i)->name == name)
+            return i;
+    uint32_t pid = apart ? process->pid : 0;
+    uint32_t thread = ts_profile_add_thread(profile, pid, pid, name, name);
+    g_autofree char *later = g_strdup_printf("all later runs of %s", name);
+    ts_profile_set_command(profile, thread, apart ? process->command : later);
+    return thread;
+}
+
 bool ts_totals_to_profile(const struct ts_totals *totals, const struct ts_counted_process *process,
                           const uint8_t *kinds, struct ts_profile *profile, GError **error)
 {
@@ -388,13 +405,11 @@ bool ts_totals_to_profile(const struct ts_totals *totals, const struct ts_counte
                                     .process = process,
                                     .kinds = kinds,
                                     .profile = profile,
-                                    .thread =
-                                        ts_profile_add_thread(profile, process->pid, process->pid,
-                                                              process->name, process->name),
+                                    .thread = thread_for(profile, process),
                                     .nodes = nodes,
                                     .entry_count = entry_count,
                                     .modules = modules};
-    ts_profile_set_command(profile, conversion.thread, process->command);
+
     convert(&conversion);
     g_clear_pointer(&conversion.jit_names, ts_jit_names_release);
     if (conversion.damaged)

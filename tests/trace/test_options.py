@@ -24,7 +24,8 @@ class Options(TraceCase):
         cls.program = cls.compile("requests", *cls.flags)
         cls.foreign = cls.compile("requests-aarch64", *cls.flags, target=TARGETS["aarch64"])
 
-    def files(self, *arguments: object, tool: tuple[object, ...] = (TRUESTACK, "trace"), **keywords: Any) -> dict[str, int]:
+    def files(self, *arguments: object, tool: tuple[object, ...] = (TRUESTACK, "trace"),
+              **keywords: Any) -> dict[str, int]:
         """The calls of `leaf` in each file that is written, with PID for each pid in its name."""
         self.place = Path(tempfile.mkdtemp(dir=self.folder))
         self.result = run(*tool, "--compress-strings=no", *arguments, cwd=self.place, **keywords)
@@ -32,7 +33,8 @@ class Options(TraceCase):
         found: dict[str, int] = {}
         for path in paths:
             name = re.sub(r"\d{3,}", "PID", path.name)
-            found[name + "+" * (name in found)] = sum(map(int, re.findall(r"^cfn=leaf\ncalls=(\d+)", path.read_text(), re.M)))
+            calls = re.findall(r"^cfn=leaf\ncalls=(\d+)", path.read_text(), re.M)
+            found[name + "+" * (name in found)] = sum(map(int, calls))
         return found
 
     def test_files_and_their_counts_are_those_of_callgrind(self) -> None:
@@ -47,10 +49,12 @@ class Options(TraceCase):
                     self.assertEqual(self.files(*options, self.foreign, how), theirs)
 
     def test_client_requests_are_seen_on_every_machine_that_has_them(self) -> None:
-        for name, flags in (("aarch64", []), ("arm", ["-marm"]), ("arm", ["-mthumb"]), ("ppc64le", []), ("ppc", []), ("i386", [])):
+        for name, flags in (("aarch64", []), ("arm", ["-marm"]), ("arm", ["-mthumb"]), ("ppc64le", []),
+                            ("ppc", []), ("i386", [])):
             with self.subTest(name):
                 program = self.compile("other", *self.flags, *flags, target=TARGETS[name])
-                self.assertEqual(self.files("--callgrind-out-file=out", program, "requests"), {"out": 32, "out.1": 2, "out.2": 8})
+                self.assertEqual(self.files("--callgrind-out-file=out", program, "requests"),
+                                 {"out": 32, "out.1": 2, "out.2": 8})
                 self.assertIn("desc: Trigger: Client Request: two calls\n", (self.place / "out.1").read_text())
 
     def test_the_summary_has_all_of_the_parts(self) -> None:
@@ -94,13 +98,15 @@ class Options(TraceCase):
     def test_a_program_that_runs_again_counts_the_same_and_one_that_replaces_it_is_itself(self) -> None:
         for name, calls in (("alpha", 3), ("omega", 5)):
             source = self.folder / f"{name}.c"
-            source.write_text(f"void {name}(void) {{}}\nint main(void) {{ for (int i = 0; i < {calls}; i++) {name}(); }}\n")
+            source.write_text(f"void {name}(void) {{}}\n"
+                              f"int main(void) {{ for (int i = 0; i < {calls}; i++) {name}(); }}\n")
             self.compile(name, source)
-        graph = self.trace("sh", "-c", "cp alpha prog; ./prog; ./prog; ./prog; cp omega prog; ./prog; ./prog", cwd=self.folder)
+        script = "cp alpha prog; ./prog; ./prog; ./prog; cp omega prog; ./prog; ./prog"
+        graph = self.trace("sh", "-c", script, cwd=self.folder)
         self.assertEqual((graph.calls["alpha"], graph.calls["omega"]), (9, 10))
         self.files("--trace-children=yes", "--callgrind-out-file=%p", "sh", "-c", "../alpha; ../alpha; :")
-        first, second = (Graph(path) for path in self.place.iterdir() if "cmd: ../alpha" in " ".join(path.read_text().split()))
-        self.assertEqual((first.own["dl_main"], first.arcs["main", "alpha"]), (second.own["dl_main"], second.arcs["main", "alpha"]))
+        first, second = (Graph(path) for path in self.place.iterdir() if re.search("cmd: +../alpha", path.read_text()))
+        self.assertEqual((first.own, first.arcs), (second.own, second.arcs))
 
 
 class Trouble(TraceCase):
@@ -149,8 +155,8 @@ class Trouble(TraceCase):
         for seed in range(int(os.environ.get("TRUESTACK_SEEDS", 6))):
             with self.subTest(seed):
                 output = self.folder / f"scribbled{seed}"
-                result = subprocess.run([TRUESTACK, "trace", "-o", output, *["--stacks"] * (seed % 2), program, str(seed)],
-                                        capture_output=True, timeout=120, check=False)
+                command = [TRUESTACK, "trace", "-o", output, *["--stacks"] * (seed % 2), program, str(seed)]
+                result = subprocess.run(command, capture_output=True, timeout=120, check=False)
                 self.assertNotEqual(result.returncode, 99)
                 self.assertIn(b"Wrote", result.stderr)
 

@@ -150,7 +150,8 @@ class Program:
             '.section .note.GNU-stack, "", @progbits', ""])
 
     def expected(self, built: Path) -> dict[int, Counter[str]]:
-        self.symbols = {name: int(address, 16) for address, _, name in map(str.split, run("nm", built).stdout.splitlines())}
+        listed = map(str.split, run("nm", built).stdout.splitlines())
+        self.symbols = {name: int(address, 16) for address, _, name in listed}
         index = 0
         while index < self.end:
             self.model.pc = self.symbols[f"i{index}"]
@@ -197,7 +198,8 @@ class Simulation(TraceCase):
                 self.assertAlmostEqual(ours.own[name][event], theirs.own[name][event], msg=f"{name} {event}",
                                        delta=0 if exact else 8 + theirs.own[name][event] / 100)
         self.assertGreater(ours.own["by_columns"]["D1mr"], 10 * ours.own["by_rows"]["D1mr"])
-        start, size = (int(word, 16) for word in re.findall(r"(\w+) (\w+) . guess", run("nm", "-S", self.program).stdout)[0])
+        listed = re.findall(r"(\w+) (\w+) . guess", run("nm", "-S", self.program).stdout)
+        start, size = (int(word, 16) for word in listed[0])
         jumps = [{jump: count for jump, count in (+file.jumps).items() if start <= jump[0] < start + size}
                  for file in (ours, theirs)]
         self.assertEqual(jumps[0], jumps[1])
@@ -205,7 +207,8 @@ class Simulation(TraceCase):
 
     def test_every_event_of_an_arc_is_that_of_its_callee_and_all_below(self) -> None:
         dynamic = self.compile("dynamic", "-O2", PROGRAMS / "memory.c")
-        for options in ((), ("--stacks", "-o", self.folder / "stacks.pb.gz", f"--callgrind-out-file={self.folder}/ours")):
+        with_stacks = ("--stacks", "-o", self.folder / "stacks.pb.gz", f"--callgrind-out-file={self.folder}/ours")
+        for options in ((), with_stacks):
             events = self.events(dynamic, *self.CACHES, *options)
             for caller, name in (("main", "by_columns"), ("main", "dispatch"), ("main", "measure")):
                 below = sum((costs for (source, _), costs in events.arcs.items() if source == name), Counter())
@@ -215,14 +218,16 @@ class Simulation(TraceCase):
             self.assertEqual(sum(int(line.split()[-1]) for line in stacks.splitlines()), events.total[event])
 
     def test_the_caches_stay_warm_while_collection_is_off(self) -> None:
-        whole, part = self.events(self.program, *self.CACHES), self.events(self.program, *self.CACHES, "--toggle-collect=guess")
+        whole = self.events(self.program, *self.CACHES)
+        part = self.events(self.program, *self.CACHES, "--toggle-collect=guess")
         self.assertEqual(part.total, whole.own["guess"])
 
     def test_one_simulation_gives_only_its_own_events(self) -> None:
         both = self.events(self.program, *self.CACHES).own["dispatch"]
         for options, names in ((self.CACHES, EVENTS[:9]), (["--branch-sim=yes"], EVENTS[:1] + EVENTS[9:])):
             truestack("trace", "-o", self.folder / "one", *SPELT_OUT, *options, self.program)
-            self.assertEqual(Events(self.folder / "one").own["dispatch"], +Counter({name: both[name] for name in names}))
+            expected = +Counter({name: both[name] for name in names})
+            self.assertEqual(Events(self.folder / "one").own["dispatch"], expected)
 
     def test_callgrind_annotate_and_report_show_every_event(self) -> None:
         path = self.folder / "annotated"

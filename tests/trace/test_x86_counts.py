@@ -147,7 +147,7 @@ class Counts(TraceCase):
                     self.assertEqual(graph.callers(body), {"[coroutine]": 1})
                     self.assertEqual(graph.arcs[body, "work"], (ROUNDS, ROUNDS * work(count)))
                 self.assert_closed(graph, "light_body", "heavy_body", "pause_coroutine", "schedule")
-                copying = sum(own for function, own in graph.own.items() if "memcpy" in function or "memmove" in function)
+                copying = sum(own for function, own in graph.own.items() if re.search("mem(cpy|move)", function))
                 self.assertLess(graph.inclusive["schedule"] - copying, work(1000) * ROUNDS)
                 self.assertEqual(self.stacks(name)["[coroutine]", "heavy_body", "work"], ROUNDS * work(50000))
 

@@ -7,7 +7,8 @@ static uint32_t lines_of(struct ts_cache_shape shape)
 
 size_t ts_simulator_size(const struct ts_cache_shapes *shapes)
 {
-    size_t words = 2 * ((size_t)lines_of(shapes->i1) + lines_of(shapes->d1)) + lines_of(shapes->ll);
+    size_t words =
+        TS_WAY_WORDS * ((size_t)lines_of(shapes->i1) + lines_of(shapes->d1)) + lines_of(shapes->ll);
     return sizeof(struct ts_simulator) + words * sizeof(uint64_t);
 }
 
@@ -25,7 +26,8 @@ static struct ts_cache cache_of(struct ts_cache_shape shape, uint32_t first_word
 
 void ts_simulator_init(struct ts_simulator *simulator, const struct ts_cache_shapes *shapes)
 {
-    uint32_t i1_words = 2 * lines_of(shapes->i1), d1_words = 2 * lines_of(shapes->d1);
+    uint32_t i1_words = TS_WAY_WORDS * lines_of(shapes->i1),
+             d1_words = TS_WAY_WORDS * lines_of(shapes->d1);
     simulator->longest_access = ts_longest_access(shapes);
     simulator->i1.cache = cache_of(shapes->i1, 0);
     simulator->d1.cache = cache_of(shapes->d1, i1_words);

@@ -32,8 +32,15 @@ struct ts_cache {
     uint32_t first_word; /* Of its sets, in the simulator's `words`. */
 };
 
+struct ts_cache_way {
+    uint64_t line;       /* 1 + it, or 0. */
+    uint64_t time_place; /* Where in the simulator its time is: in the index, or else here. */
+    uint64_t time;
+};
+enum { TS_WAY_WORDS = sizeof(struct ts_cache_way) / sizeof(uint64_t), TS_WAY_BITS = 12 };
+
 struct ts_first_level {
-    struct ts_cache cache; /* Each way is two words: 1 + a line or 0, and a time. */
+    struct ts_cache cache; /* Each way is a struct ts_cache_way. */
     uint64_t tags[TS_INDEX_SLOTS];
     uint8_t gap[2048]; /* So that a tag and its time do not contend for a set of the real cache. */
     uint64_t times[TS_INDEX_SLOTS];
@@ -44,6 +51,7 @@ enum { TS_NOT_TAKEN = 0, TS_WEAKLY_NOT_TAKEN = 1, TS_WEAKLY_TAKEN = -2, TS_TAKEN
 
 /* The head of ts_simulator_size bytes. */
 struct ts_simulator {
+    uint64_t never;  /* The time of an empty way. */
     uint8_t history; /* The last 7 outcomes, above a zero bit. */
     uint32_t longest_access;
     struct ts_cache ll; /* Each way is 1 + a line or 0, the most recently used first. */
@@ -62,13 +70,43 @@ void ts_simulator_init(struct ts_simulator *simulator, const struct ts_cache_sha
 uint32_t ts_longest_access(const struct ts_cache_shapes *shapes);
 
 /* A line of data has its address for a tag, so that one subtraction shows whether a whole access is
- * inside it. That of a line of code fits in 32 bits. */
+ * inside it. So data at address 0 always hits. The tag of a line of code fits in 32 bits. */
 static inline uint64_t ts_line_tag(uint64_t line, unsigned line_bits, bool is_code)
 {
     return is_code ? (line >> TS_INDEX_BITS) + 1 : line << line_bits;
 }
 
-/* Lines with one time were used in the order of their addresses. */
+static inline uint64_t ts_way_time(const struct ts_simulator *simulator,
+                                   const struct ts_cache_way *way)
+{
+    return *(const uint64_t *)((const char *)simulator + way->time_place);
+}
+
+/* The way that holds the line, or else the one to drop. The first loop has no branch to mispredict.
+ */
+static inline struct ts_cache_way *ts_choose_way(const struct ts_simulator *simulator,
+                                                 struct ts_cache cache, struct ts_cache_way *set,
+                                                 uint64_t line)
+{
+    enum { LONGEST_BLOCK = 2048 };
+    uint64_t least = UINT64_MAX;
+    for (uint32_t i = 0; i < cache.ways; i++) {
+        uint64_t rank =
+            ((ts_way_time(simulator, &set[i]) + 1) & -(uint64_t)(set[i].line != line + 1))
+                << TS_WAY_BITS |
+            i;
+        least = rank < least ? rank : least;
+    }
+    struct ts_cache_way *way = &set[least % (1 << TS_WAY_BITS)];
+    /* In so small a cache, two lines of a set can have one time. The lower was used first. */
+    if (cache.set_mask << cache.line_bits < LONGEST_BLOCK && way->line != line + 1)
+        for (uint32_t i = 0; i < cache.ways; i++)
+            if (ts_way_time(simulator, &set[i]) == ts_way_time(simulator, way) &&
+                set[i].line < way->line)
+                way = &set[i];
+    return way;
+}
+
 static inline bool ts_first_level_misses(struct ts_simulator *simulator, bool is_code,
                                          uint64_t line, uint64_t time)
 {
@@ -76,37 +114,41 @@ static inline bool ts_first_level_misses(struct ts_simulator *simulator, bool is
     struct ts_cache cache = level->cache;
     uint32_t slot = line % TS_INDEX_SLOTS;
     uint64_t tag = ts_line_tag(line, cache.line_bits, is_code);
-    bool found = level->tags[slot] == tag && line;
-    if (!found) {
-        uint64_t *way =
-            simulator->words + cache.first_word + 2 * (line & cache.set_mask) * cache.ways;
-        uint64_t *oldest = way;
-        for (uint64_t *end = way + 2 * (size_t)cache.ways; way < end; way += 2) {
-            uint64_t held = way[0] - 1;
-            bool indexed =
-                level->tags[held % TS_INDEX_SLOTS] == ts_line_tag(held, cache.line_bits, is_code);
-            way[1] = indexed ? level->times[held % TS_INDEX_SLOTS] : way[1];
-            found |= held == line;
-            oldest = (way[1] < oldest[1]) | ((way[1] == oldest[1]) & (way[0] < oldest[0])) ? way
-                                                                                           : oldest;
-        }
-        if (!found) {
-            uint64_t dropped = oldest[0] - 1, *its_tag = &level->tags[dropped % TS_INDEX_SLOTS];
-            *its_tag = *its_tag == ts_line_tag(dropped, cache.line_bits, is_code) ? 0 : *its_tag;
-            oldest[0] = line + 1;
-        }
+    bool missed = false;
+    if (level->tags[slot] != tag) {
+        struct ts_cache_way *set = (struct ts_cache_way *)(simulator->words + cache.first_word) +
+                                   (line & cache.set_mask) * cache.ways;
+        uint64_t place = (uint64_t)((char *)&level->times[slot] - (char *)simulator);
+        /* Another line of the set may have the slot, and must then keep its own time. */
+        for (uint32_t i = 0; level->tags[slot] && i < cache.ways; i++)
+            if (set[i].time_place == place) {
+                set[i].time = level->times[slot];
+                set[i].time_place = (uint64_t)((char *)&set[i].time - (char *)simulator);
+            }
+        struct ts_cache_way *way = ts_choose_way(simulator, cache, set, line);
+        uint32_t former = (way->line - 1) % TS_INDEX_SLOTS;
+        if (way->time_place == (uint64_t)((char *)&level->times[former] - (char *)simulator))
+            level->tags[former] = 0;
+        missed = way->line != line + 1;
+        way->line = line + 1;
+        way->time_place = place;
         level->tags[slot] = tag;
     }
     level->times[slot] = time;
-    return !found;
+    return missed;
+}
+
+static inline uint64_t *ts_last_level_set(struct ts_simulator *simulator, uint64_t line)
+{
+    struct ts_cache cache = simulator->ll;
+    return simulator->words + cache.first_word + (line & cache.set_mask) * cache.ways;
 }
 
 static inline bool ts_last_level_misses(struct ts_simulator *simulator, uint64_t line)
 {
-    struct ts_cache cache = simulator->ll;
-    uint64_t *way = simulator->words + cache.first_word + (line & cache.set_mask) * cache.ways;
+    uint64_t *way = ts_last_level_set(simulator, line);
     uint64_t moving = line + 1;
-    for (uint64_t *end = way + cache.ways; way < end && moving; way++) {
+    for (uint64_t *end = way + simulator->ll.ways; way < end && moving; way++) {
         uint64_t held = *way;
         *way = moving;
         if (held == line + 1)
@@ -125,6 +167,7 @@ static inline unsigned ts_simulate_access(struct ts_simulator *simulator, bool i
         address + (size < simulator->longest_access ? size : simulator->longest_access) - 1;
     unsigned bits = (is_code ? &simulator->i1 : &simulator->d1)->cache.line_bits;
     bool missed = false;
+    __builtin_prefetch(ts_last_level_set(simulator, address >> simulator->ll.line_bits));
     for (uint64_t line = address >> bits; line <= last >> bits; line++)
         missed |= ts_first_level_misses(simulator, is_code, line, time);
     if (!missed)

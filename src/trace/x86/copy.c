@@ -41,6 +41,8 @@ uint32_t ts_begin_block(struct ts_region *region, struct ts_x86_step *first, uns
     first->code = region->block_code = block.code;
     region->done = region->state = 0;
     region->probes.fetched = first->fetched;
+    region->probes.first = first->scratch[0];
+    region->probes.second = first->scratch[1];
     ts_add_mark(region, 0);
     return ts_current_counts(region)->cell;
 }

@@ -294,19 +294,26 @@ static void emit_local_call(struct ts_region *region, const struct ts_x86_step *
     ts_emit_branch(region, ALWAYS, step, step->instruction.target, step->taken);
 }
 
-static void count_ways_out(const struct ts_region *region, const struct ts_x86_step *branch)
+static void continue_in(const struct ts_region *region, struct ts_x86_step *step)
+{
+    step->before = current_block(region)->counted;
+    step->fetched = region->probes.fetched;
+    step->scratch[0] = region->probes.first;
+    step->scratch[1] = region->probes.second;
+}
+
+static void count_ways_out(struct ts_region *region, const struct ts_x86_step *branch)
 {
     struct ts_code_table *code = &region->space->code;
     struct ts_counted_block way = {.function = region->function.id,
                                    .before = current_block(region)->counted};
-    struct ts_x86_step *next = own_successor(region, branch, branch->next),
-                       *taken = &region->steps[branch->taken - 1];
-    taken->before = way.before;
-    taken->fetched = region->probes.fetched;
+    struct ts_x86_step *next = own_successor(region, branch, branch->next);
+    continue_in(region, &region->steps[branch->taken - 1]);
     if (next) {
-        next->before = way.before;
-        next->fetched = region->probes.fetched;
+        continue_in(region, next);
+        region->probes.first = region->probes.second = 0;
     } else {
+        ts_probes_give_back(&region->probes);
         ts_emit_count(assembler(region),
                       ts_counted_block(code, ts_code_table_add_block(code, way, NULL))->cell,
                       branch->next ? region->steps[branch->next - 1].flags_live : TS_ALL_FLAGS);
@@ -322,6 +329,8 @@ static void emit_conditional(struct ts_region *region, const struct ts_x86_step 
         condition = ts_simulate_branch_step(region, step);
     else
         ts_add_mark(region, 0);
+    if (!ending->counts_ways_out || !ts_simulates(request))
+        ts_probes_give_back(&region->probes);
     ts_emit_branch(region, condition, step, step->instruction.target, step->taken);
     if (ending->counts_ways_out)
         count_ways_out(region, step);

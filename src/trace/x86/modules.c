@@ -68,6 +68,7 @@ static void add_mapping(struct ts_x86_space *space, const struct ts_process_mapp
         module->mapping.offset += start - mapping->start;
         module->mapping.start = start;
         module->mapping.end = start = end;
+        space->mapping_changes++;
         g_ptr_array_insert(space->modules, (int)index, module);
     }
 }
@@ -183,6 +184,7 @@ static void drop_module(struct ts_x86_space *space, unsigned index)
         ts_kill_block(space, g_array_index(module->blocks, uint32_t, i));
     if (module->watch < TS_MAX_WATCHED - 1)
         set_watched(space, module->watch, (struct ts_watched_range){0});
+    space->mapping_changes++;
     g_ptr_array_remove_index(space->modules, index);
 }
 
@@ -211,6 +213,7 @@ static bool overlaps_any(const GArray *maps, const struct ts_process_mapping *ma
 
 void ts_await_mappings(struct ts_x86_space *space)
 {
+    space->mapping_changes++;
     g_autoptr(GArray) maps = ts_maps_read(space->reader, NULL);
     for (unsigned i = space->modules->len; i--;) {
         struct ts_code_module *module = module_number(space, i);
@@ -237,6 +240,7 @@ void ts_forget_mappings(struct ts_x86_space *space, struct ts_range range, bool 
         if (awaited &&
             is_mapped_again(space, module, maps = maps ?: ts_maps_read(space->reader, NULL))) {
             module->awaited = false;
+            space->mapping_changes++;
             kept = true;
             index++;
             continue;

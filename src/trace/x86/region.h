@@ -14,7 +14,8 @@ struct ts_x86_step {
     uint32_t next;    /* Likewise for the instruction after it. */
     uint32_t code;    /* Of the block that it starts, once that is emitted. */
     uint32_t before;  /* The only block that leads here, if that one is counted through this. */
-    uint64_t fetched; /* As in struct ts_probes, at the end of that block. */
+    uint64_t fetched; /* This and `scratch` are as that block left its probes. */
+    uint8_t scratch[2];
     uint16_t predecessors;
     uint8_t flags_live, flags_live_after;
     bool starts_block, follows_call;
@@ -96,7 +97,7 @@ void ts_simulate_step(struct ts_region *region, const struct ts_x86_step *step,
                       const struct ts_x86_step *last);
 
 /* The same for a conditional branch, whose count of jumps it also adds to. Gives the condition on
- * which the branch is then to be taken. */
+ * which the branch is then to be taken. The probes may keep their registers. */
 unsigned ts_simulate_branch_step(struct ts_region *region, const struct ts_x86_step *step);
 
 /* On one way out of a branch, where it is known which. */

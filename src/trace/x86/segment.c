@@ -27,6 +27,13 @@ void ts_segment_deinit(struct ts_shared_segment *segment)
     munmap(segment->local, segment->size);
 }
 
+bool ts_shares_our_segments(pid_t tid)
+{
+    g_autofree char *path = g_strdup_printf("/proc/%d/ns/ipc", tid);
+    struct stat ours, theirs;
+    return stat("/proc/self/ns/ipc", &ours) || stat(path, &theirs) || ours.st_ino == theirs.st_ino;
+}
+
 void ts_copy_used_pages(uint8_t *to, const uint8_t *from, size_t size)
 {
     size_t page = ts_whole_pages(1);

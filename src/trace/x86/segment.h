@@ -21,6 +21,9 @@ static inline size_t ts_whole_pages(size_t size)
 bool ts_segment_init(struct ts_shared_segment *segment, size_t size, GError **error);
 void ts_segment_deinit(struct ts_shared_segment *segment);
 
+/* False for a thread in another IPC namespace. */
+bool ts_shares_our_segments(pid_t tid);
+
 /* Moves what it holds to a memfd that the program has made, for one that cannot see our segments.
  * `path` leads to that. The segment stays at the same address here. */
 bool ts_segment_move(struct ts_shared_segment *segment, const char *path);

@@ -81,7 +81,6 @@ unsigned ts_simulate_branch_step(struct ts_region *region, const struct ts_x86_s
     struct ts_probes *probes = &region->probes;
     if (!request->simulates_branches && !request->counts_jumps) {
         ts_simulate_step(region, step, step);
-        ts_probes_give_back(probes);
         return step->instruction.condition;
     }
     take_registers(region, step, step);
@@ -100,7 +99,6 @@ unsigned ts_simulate_branch_step(struct ts_region *region, const struct ts_x86_s
     if (!step->flags_live_after)
         emit_between_registers(a, OP_TEST_BYTE, BITS_8, outcome, outcome);
     ts_probes_end(probes);
-    ts_probes_give_back(probes);
     return step->flags_live_after ? step->instruction.condition : IF_NOT_EQUAL;
 }
 

@@ -88,6 +88,8 @@ static void insert_pair(void *key, void *value, void *table)
 
 static void use_region(struct ts_x86_space *space, struct ts_shared_segment region)
 {
+    static uint64_t serial;
+    space->serial = ++serial;
     space->region = region;
     space->assembler.code = region.local;
     space->process = (void *)(region.local + space->code_size + RUNTIME_SIZE);
@@ -128,6 +130,12 @@ void ts_space_begin_run(struct ts_x86_space *space, pid_t pid)
     if (status.ignored & ts_signal_bit(SIGTRAP))
         space->process->trap_action[0] = (uintptr_t)SIG_IGN;
     space->process->seems_undumpable = false;
+}
+
+void ts_space_begin_child(struct ts_x86_space *space, const struct ts_x86_space *parent, pid_t pid)
+{
+    name_process(space, pid, g_strdup(parent->name), g_strdup(parent->command));
+    memcpy(space->process, parent->process, offsetof(struct ts_runtime_process, watched_count));
 }
 
 struct ts_x86_space *ts_space_create(const struct ts_trace_request *request, pid_t pid,
@@ -186,11 +194,11 @@ struct ts_x86_space *ts_space_copy(const struct ts_x86_space *parent, pid_t pid,
     }
     space->modules = g_ptr_array_copy(parent->modules, copy_module, NULL);
     space->users = 0;
-    space->program = (struct ts_program_file){0};
+    space->mapping_changes = 0;
     space->error = NULL;
     ts_code_table_init_copy(&space->code, &parent->code);
     use_region(space, region);
-    name_process(space, pid, g_strdup(parent->name), g_strdup(parent->command));
+    ts_space_begin_child(space, parent, pid);
     /* The links come first, so that the arc table has every arc that they remember. */
     memcpy(space->process, parent->process,
            (char *)ts_shared_link(space, space->links->len) - (char *)space->process);

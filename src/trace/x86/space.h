@@ -106,15 +106,20 @@ struct ts_link_record {
     uint32_t next;
 };
 
-struct ts_program_file {
+/* What a space was made for: a program's file, or a fork of another space as that was then. */
+struct ts_space_origin {
     uint64_t device, inode;
+    uint64_t parent, parent_changes;
 };
 
 struct ts_x86_space {
     const struct ts_trace_request *request;
     pid_t pid, reader; /* `reader` is any stopped thread. */
     char *name, *command;
-    struct ts_program_file program; /* All 0 if the space is not to be used again. */
+    struct ts_space_origin origin;
+    bool reusable;
+    uint64_t serial; /* No other space has it. */
+    uint64_t mapping_changes;
     unsigned users;
     GError *error; /* Once it is set, the program cannot go on. */
 
@@ -205,7 +210,9 @@ struct ts_x86_space *ts_space_copy(const struct ts_x86_space *parent, pid_t pid,
 /* Drops the threads and their counts, and keeps the translations. */
 void ts_space_end_run(struct ts_x86_space *space);
 
-/* After that: readies it for a new program. Its region must be attached at the same address. */
+/* After that: these ready it for a new program or child. Its region must be attached at the same
+ * address. */
+void ts_space_begin_child(struct ts_x86_space *space, const struct ts_x86_space *parent, pid_t pid);
 void ts_space_begin_run(struct ts_x86_space *space, pid_t pid);
 
 void ts_space_destroy(struct ts_x86_space *space);

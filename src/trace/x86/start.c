@@ -4,11 +4,12 @@
 #include "process/inject.h"
 #include "process/memory.h"
 #include "process/tasks.h"
+#include "trace/x86/spares.h"
 
 #include <linux/sched.h>
 #include <sys/mman.h>
 #include <sys/shm.h>
-#include <sys/stat.h>
+
 #include <sys/syscall.h>
 #include <sys/wait.h>
 
@@ -23,13 +24,6 @@ static long own_call(struct ts_injection *injection, long number, uint64_t a, ui
 {
     return ts_injection_call(injection, number,
                              (unsigned long[TS_CALL_ARGUMENTS]){a, b, c, 0, 0, TS_OWN_CALL});
-}
-
-static bool shares_our_segments(pid_t tid)
-{
-    g_autofree char *path = g_strdup_printf("/proc/%d/ns/ipc", tid);
-    struct stat ours, theirs;
-    return stat("/proc/self/ns/ipc", &ours) || stat(path, &theirs) || ours.st_ino == theirs.st_ino;
 }
 
 /* The program may have become another user. */
@@ -69,7 +63,7 @@ static bool attach(struct ts_injection *injection, struct ts_shared_segment *seg
 {
     pid_t tid = injection->event->tid;
     int flags = executable ? SHM_EXEC : 0;
-    long result = shares_our_segments(tid)
+    long result = ts_shares_our_segments(tid)
                       ? own_call(injection, SYS_shmat, segment->id, address, flags)
                       : map_memfd(injection, segment, address, executable);
     if (result == -EACCES && segment->id >= 0) {
@@ -145,8 +139,7 @@ bool ts_task_start_program(struct ts_traced_task *task, struct ts_event *event, 
         return !ts_task_read(task, &own) ||
                ts_fail(error, "the memory of %s cannot be read; its file must be readable by you",
                        space->name);
-    bool has_region = (!is_reused || shares_our_segments(task->tid)) &&
-                      attach(&injection, &space->region, space->region.remote, true);
+    bool has_region = attach(&injection, &space->region, space->region.remote, true);
     if (!has_region && is_reused && !has_ended(event)) {
         ts_injection_end(&injection);
         return false;
@@ -183,7 +176,7 @@ static uint64_t clone_flags(const struct ts_traced_task *task,
 }
 
 bool ts_task_prepare_child(struct ts_traced_task *child, const struct ts_traced_task *parent,
-                           GError **error)
+                           GQueue *spares, GError **error)
 {
     struct ts_x86_space *space = parent->space;
     struct user_regs_struct registers;
@@ -204,7 +197,8 @@ bool ts_task_prepare_child(struct ts_traced_task *child, const struct ts_traced_
     child->function = ts_snapshot_function(space, &child->snapshot);
     child->region_address = space->region.remote;
     child->parent_area = parent->area->segment.remote;
-    if (child->command == TS_COMMAND_FORKED && !(space = ts_space_copy(space, child->tid, error)))
+    if (child->command == TS_COMMAND_FORKED &&
+        !(space = ts_spares_take_child(spares, space, child->tid, error)))
         return false;
     child->space = space;
     space->users++;

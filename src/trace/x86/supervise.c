@@ -13,7 +13,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-enum { DEFER_US = 1000, PATIENCE_US = 2000000 };
+enum { DEFER_US = 1000, PATIENCE_US = 2000000, EVENTS_A_CHECK = 16 };
 
 struct supervisor {
     const struct ts_trace_request *request;
@@ -24,23 +24,22 @@ struct supervisor {
     int64_t unblock_at;  /* When to stop the threads that have a tick deferred, or 0. */
     int64_t announce_at; /* When to say that we wait for orphans, or 0. */
     int64_t save_at;     /* When to see whether the files should be brought up to date. */
-    bool ending;         /* Every thread is killed as soon as we hear of it. */
+    unsigned events;
+    bool ending; /* Every thread is killed as soon as we hear of it. */
 };
 
 /* What a child counts before an exec that is not followed is no part of the profile. */
 static void leave_space(struct supervisor *supervisor, struct ts_traced_task *task, bool counts)
 {
     struct ts_x86_space *space = g_steal_pointer(&task->space);
-    struct ts_task_status status;
     if (task->area)
         g_ptr_array_add(space->idle_areas, g_steal_pointer(&task->area));
     if (!space || --space->users)
         return;
     if (counts)
         ts_outputs_add(supervisor->request->outputs, &space->counts);
-    if (task->state != TS_TASK_EXITING &&
-        (!ts_task_status(task->tid, &status) || status.user != geteuid()))
-        space->program.inode = 0;
+    if (task->state != TS_TASK_EXITING)
+        space->reusable &= ts_may_share_translations(task->tid);
     ts_spares_add(&supervisor->spares, space);
 }
 
@@ -79,9 +78,7 @@ static void on_exiting(struct supervisor *supervisor, struct ts_traced_task *tas
     struct user_regs_struct registers;
     struct ts_task_status status;
     ts_task_settle(task);
-    if (task->space->program.inode &&
-        (!ts_task_status(task->tid, &status) || status.user != geteuid()))
-        task->space->program.inode = 0;
+    task->space->reusable = task->space->reusable && ts_may_share_translations(task->tid);
     if (!WIFSIGNALED(wait_status) || WTERMSIG(wait_status) != SIGSYS ||
         !ts_task_read(task, &registers) || (int64_t)registers.orig_rax < 0 ||
         !ts_task_status(task->tid, &status) || !status.filters)
@@ -199,7 +196,7 @@ static void on_new_task(struct supervisor *supervisor, struct ts_traced_task *pa
     if (!child)
         child = add_task(supervisor, tid, TS_TASK_UNSTARTED);
     child->state = TS_TASK_UNSTARTED;
-    if (!ts_task_prepare_child(child, parent, &supervisor->error))
+    if (!ts_task_prepare_child(child, parent, &supervisor->spares, &supervisor->error))
         return;
     ts_tracee_resume(parent->tid, TS_RUN_FREELY, 0);
     if (!child->space)
@@ -335,6 +332,8 @@ static void take_signals(struct supervisor *supervisor)
         while (read(supervisor->launch.command.signals, &info, sizeof info) == sizeof info)
             if (info.ssi_signo == SIGINT || info.ssi_signo == SIGTERM || info.ssi_signo == SIGHUP)
                 end_all(supervisor);
+    if (ts_trace_was_killed(&supervisor->launch, supervisor->request))
+        end_all(supervisor);
 }
 
 static bool next_event(struct supervisor *supervisor, struct ts_event *out)
@@ -342,15 +341,16 @@ static bool next_event(struct supervisor *supervisor, struct ts_event *out)
     for (;;) {
         int64_t wait = keep_time(supervisor);
         struct timespec timeout = {wait / G_USEC_PER_SEC, wait % G_USEC_PER_SEC * 1000};
-        take_signals(supervisor);
-        if (ts_trace_was_killed(&supervisor->launch, supervisor->request))
-            end_all(supervisor);
-        if (ts_supervisor_next(-1, false, out))
+        if (ts_supervisor_next(-1, false, out)) {
+            if (++supervisor->events % EVENTS_A_CHECK == 0)
+                take_signals(supervisor);
             return true;
+        }
         if (errno != EAGAIN)
             return false;
         ppoll(&(struct pollfd){.fd = supervisor->launch.command.signals, .events = POLLIN}, 1,
               &timeout, NULL);
+        take_signals(supervisor);
     }
 }
 

@@ -88,7 +88,7 @@ bool ts_task_start_program(struct ts_traced_task *task, struct ts_event *event, 
 
 /* Prepares `child` at its parent's TS_EVENT_NEW_TASK. */
 bool ts_task_prepare_child(struct ts_traced_task *child, const struct ts_traced_task *parent,
-                           GError **error);
+                           GQueue *spares, GError **error);
 
 /* At the child's first stop. */
 bool ts_task_start_child(struct ts_traced_task *task, struct ts_event *other, GError **error);
