@@ -30,9 +30,12 @@ struct opcode_form {
 
 #define M(name) ZYDIS_MNEMONIC_##name
 #define ARITHMETIC(first, name)                                                                    \
-    [first] = {M(name), RM_REGISTER, .size = 1}, [(first) + 1] = {M(name), RM_REGISTER},           \
-    [(first) + 2] = {M(name), REGISTER_RM, .size = 1}, [(first) + 3] = {M(name), REGISTER_RM},     \
-    [(first) + 4] = {M(name), RAX_IMMEDIATE, 1, 1}, [(first) + 5] = {M(name), RAX_IMMEDIATE, 4}
+    [first] = {.mnemonic = M(name), .operands = RM_REGISTER, .size = 1},                           \
+    [(first) + 1] = {.mnemonic = M(name), .operands = RM_REGISTER},                                \
+    [(first) + 2] = {.mnemonic = M(name), .operands = REGISTER_RM, .size = 1},                     \
+    [(first) + 3] = {.mnemonic = M(name), .operands = REGISTER_RM},                                \
+    [(first) + 4] = {.mnemonic = M(name), .operands = RAX_IMMEDIATE, .immediate = 1, .size = 1},   \
+    [(first) + 5] = {.mnemonic = M(name), .operands = RAX_IMMEDIATE, .immediate = 4}
 
 enum { ARITHMETIC_GROUP = 1, SHIFT_GROUP, MOV_GROUP, TEST_GROUP, NOP_GROUP };
 static const uint16_t groups[][8] = {
@@ -52,40 +55,40 @@ static const struct opcode_form forms[0x200] = {
     ARITHMETIC(0x28, SUB),
     ARITHMETIC(0x30, XOR),
     ARITHMETIC(0x38, CMP),
-    [0x50 ... 0x57] = {M(PUSH), IN_OPCODE, .size = 8},
-    [0x58 ... 0x5f] = {M(POP), IN_OPCODE, .size = 8},
-    [0x63] = {M(MOVSXD), REGISTER_RM, .rm_size = 4},
-    [0x70 ... 0x7f] = {M(JZ), RELATIVE, 1, 8},
-    [0x80] = {0, RM_IMMEDIATE, 1, 1, .group = ARITHMETIC_GROUP},
-    [0x81] = {0, RM_IMMEDIATE, 4, .group = ARITHMETIC_GROUP},
-    [0x83] = {0, RM_IMMEDIATE, 1, .group = ARITHMETIC_GROUP},
-    [0x84] = {M(TEST), RM_REGISTER, .size = 1},
-    [0x85] = {M(TEST), RM_REGISTER},
-    [0x88] = {M(MOV), RM_REGISTER, .size = 1},
-    [0x89] = {M(MOV), RM_REGISTER},
-    [0x8a] = {M(MOV), REGISTER_RM, .size = 1},
-    [0x8b] = {M(MOV), REGISTER_RM},
-    [0x8d] = {M(LEA), REGISTER_RM},
-    [0x90] = {M(NOP), NO_OPERANDS},
-    [0xa8] = {M(TEST), RAX_IMMEDIATE, 1, 1},
-    [0xb8 ... 0xbf] = {M(MOV), IN_OPCODE, 4},
-    [0xc1] = {0, RM_IMMEDIATE, 1, .group = SHIFT_GROUP},
-    [0xc3] = {M(RET), NO_OPERANDS, .size = 8},
-    [0xc6] = {0, RM_IMMEDIATE, 1, 1, .group = MOV_GROUP},
-    [0xc7] = {0, RM_IMMEDIATE, 4, .group = MOV_GROUP},
-    [0xcc] = {M(INT3), NO_OPERANDS},
-    [0xe8] = {M(CALL), RELATIVE, 4, 8},
-    [0xe9] = {M(JMP), RELATIVE, 4, 8},
-    [0xeb] = {M(JMP), RELATIVE, 1, 8},
-    [0xf6] = {0, RM_IMMEDIATE, 1, 1, .group = TEST_GROUP},
-    [0x11f] = {0, RM_IMMEDIATE, .group = NOP_GROUP},
-    [0x140 ... 0x14f] = {M(CMOVZ), REGISTER_RM},
-    [0x180 ... 0x18f] = {M(JZ), RELATIVE, 4, 8},
-    [0x190 ... 0x19f] = {M(SETZ), RM_IMMEDIATE, .size = 1},
-    [0x1b6] = {M(MOVZX), REGISTER_RM, .rm_size = 1},
-    [0x1b7] = {M(MOVZX), REGISTER_RM, .rm_size = 2},
-    [0x1be] = {M(MOVSX), REGISTER_RM, .rm_size = 1},
-    [0x1bf] = {M(MOVSX), REGISTER_RM, .rm_size = 2},
+    [0x50 ... 0x57] = {.mnemonic = M(PUSH), .operands = IN_OPCODE, .size = 8},
+    [0x58 ... 0x5f] = {.mnemonic = M(POP), .operands = IN_OPCODE, .size = 8},
+    [0x63] = {.mnemonic = M(MOVSXD), .operands = REGISTER_RM, .rm_size = 4},
+    [0x70 ... 0x7f] = {.mnemonic = M(JZ), .operands = RELATIVE, .immediate = 1, .size = 8},
+    [0x80] = {.operands = RM_IMMEDIATE, .immediate = 1, .size = 1, .group = ARITHMETIC_GROUP},
+    [0x81] = {.operands = RM_IMMEDIATE, .immediate = 4, .group = ARITHMETIC_GROUP},
+    [0x83] = {.operands = RM_IMMEDIATE, .immediate = 1, .group = ARITHMETIC_GROUP},
+    [0x84] = {.mnemonic = M(TEST), .operands = RM_REGISTER, .size = 1},
+    [0x85] = {.mnemonic = M(TEST), .operands = RM_REGISTER},
+    [0x88] = {.mnemonic = M(MOV), .operands = RM_REGISTER, .size = 1},
+    [0x89] = {.mnemonic = M(MOV), .operands = RM_REGISTER},
+    [0x8a] = {.mnemonic = M(MOV), .operands = REGISTER_RM, .size = 1},
+    [0x8b] = {.mnemonic = M(MOV), .operands = REGISTER_RM},
+    [0x8d] = {.mnemonic = M(LEA), .operands = REGISTER_RM},
+    [0x90] = {.mnemonic = M(NOP), .operands = NO_OPERANDS},
+    [0xa8] = {.mnemonic = M(TEST), .operands = RAX_IMMEDIATE, .immediate = 1, .size = 1},
+    [0xb8 ... 0xbf] = {.mnemonic = M(MOV), .operands = IN_OPCODE, .immediate = 4},
+    [0xc1] = {.operands = RM_IMMEDIATE, .immediate = 1, .group = SHIFT_GROUP},
+    [0xc3] = {.mnemonic = M(RET), .operands = NO_OPERANDS, .size = 8},
+    [0xc6] = {.operands = RM_IMMEDIATE, .immediate = 1, .size = 1, .group = MOV_GROUP},
+    [0xc7] = {.operands = RM_IMMEDIATE, .immediate = 4, .group = MOV_GROUP},
+    [0xcc] = {.mnemonic = M(INT3), .operands = NO_OPERANDS},
+    [0xe8] = {.mnemonic = M(CALL), .operands = RELATIVE, .immediate = 4, .size = 8},
+    [0xe9] = {.mnemonic = M(JMP), .operands = RELATIVE, .immediate = 4, .size = 8},
+    [0xeb] = {.mnemonic = M(JMP), .operands = RELATIVE, .immediate = 1, .size = 8},
+    [0xf6] = {.operands = RM_IMMEDIATE, .immediate = 1, .size = 1, .group = TEST_GROUP},
+    [0x11f] = {.operands = RM_IMMEDIATE, .group = NOP_GROUP},
+    [0x140 ... 0x14f] = {.mnemonic = M(CMOVZ), .operands = REGISTER_RM},
+    [0x180 ... 0x18f] = {.mnemonic = M(JZ), .operands = RELATIVE, .immediate = 4, .size = 8},
+    [0x190 ... 0x19f] = {.mnemonic = M(SETZ), .operands = RM_IMMEDIATE, .size = 1},
+    [0x1b6] = {.mnemonic = M(MOVZX), .operands = REGISTER_RM, .rm_size = 1},
+    [0x1b7] = {.mnemonic = M(MOVZX), .operands = REGISTER_RM, .rm_size = 2},
+    [0x1be] = {.mnemonic = M(MOVSX), .operands = REGISTER_RM, .rm_size = 1},
+    [0x1bf] = {.mnemonic = M(MOVSX), .operands = REGISTER_RM, .rm_size = 2},
 };
 
 /* An instruction's fields. Registers are numbered as they are encoded, with their REX bits. */
