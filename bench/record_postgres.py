@@ -22,10 +22,11 @@ OWNER = ["setpriv", "--reuid", "65534", "--regid", "65534", "--clear-groups"]
 
 def measure(server: int, folder: Path, seconds: float) -> None:
     program = shutil.copy(TRUESTACK, folder)
-    for who, prefix in {"root": [], "its user": OWNER}.items():
-        for kind, options in {"CPU": [], "wall": ["--wall"]}.items():
+    users: dict[str, list[str]] = {"root": [], "its user": OWNER}
+    for who, prefix in users.items():
+        for kind in ("CPU", "wall"):
             profile = folder / f"{who}-{kind}.pb.gz"
-            run(*prefix, program, "record", *options, "-o", profile, "-d", seconds, "-p", server)
+            run(*prefix, program, "record", *["--wall"] * (kind == "wall"), "-o", profile, "-d", seconds, "-p", server)
             children = Path(f"/proc/{server}/task/{server}/children").read_text().split()
             backends = {int(pid) for pid in children if "[local]" in Path(f"/proc/{pid}/cmdline").read_text()}
             threads = json.loads(truestack("report", profile, "-f", "json").stdout)["threads"]

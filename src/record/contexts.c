@@ -28,7 +28,7 @@ static void clear_stack(void *data)
     struct ts_recorder *recorder = stack->thread->recorder;
     if (stack->sample)
         ts_unwinders_discard(recorder->unwinders, stack->sample);
-    if (stack->known && ts_context_is_usable(stack))
+    if (stack->known && !stack->once && ts_context_is_usable(stack))
         ts_samples_release(recorder->samples, stack->handle);
     ts_thread_release(stack->thread);
 }
@@ -60,7 +60,7 @@ static void take_result(const struct ts_sample *sample)
     stack->handle = sample->context;
     for (guint i = 0; early && i < early->len; i++)
         add_to_context(stack, g_array_index(early, struct ts_share, i));
-    if (stack->judge && stack->thread->process)
+    if (stack->judge)
         stack->judge(stack, sample);
     ts_context_release(stack);
 }
@@ -70,10 +70,24 @@ void ts_context_unwind(struct ts_context *stack)
     struct ts_sample *sample = g_steal_pointer(&stack->sample);
     if (!sample)
         return;
-    sample->keep = true;
+    sample->keep = !stack->once;
     sample->done = take_result;
     sample->owner = g_rc_box_acquire(stack);
     ts_unwinders_submit(stack->thread->recorder->unwinders, sample);
+}
+
+static void set_share(struct ts_sample *sample, struct ts_share share)
+{
+    sample->metric = share.metric;
+    sample->time = share.time;
+    sample->amount = share.amount;
+}
+
+void ts_submit_with_share(struct ts_recorder *recorder, struct ts_sample *sample,
+                          struct ts_share share)
+{
+    set_share(sample, share);
+    ts_unwinders_submit(recorder->unwinders, sample);
 }
 
 static void add_to_usable(struct ts_context *stack, struct ts_share share)
@@ -81,9 +95,7 @@ static void add_to_usable(struct ts_context *stack, struct ts_share share)
     if (stack->known) {
         add_to_context(stack, share);
     } else if (stack->sample && !share.marker) {
-        stack->sample->metric = share.metric;
-        stack->sample->time = share.time;
-        stack->sample->amount = share.amount;
+        set_share(stack->sample, share);
     } else {
         stack->early = stack->early ?: g_array_new(false, false, sizeof share);
         g_array_append_val(stack->early, share);
@@ -98,10 +110,7 @@ void ts_add_not_sampled(struct ts_recorder *recorder, pid_t pid, pid_t tid, stru
     struct ts_sample *sample = ts_unwinders_new_sample(recorder->unwinders, pid, tid, 0);
     sample->payload = TS_PAYLOAD_NONE;
     sample->marker = g_strcmp0(share.marker, TS_RUNNABLE) ? TS_NOT_SAMPLED : TS_RUNNABLE;
-    sample->metric = share.metric;
-    sample->time = share.time;
-    sample->amount = share.amount;
-    ts_unwinders_submit(recorder->unwinders, sample);
+    ts_submit_with_share(recorder, sample, share);
 }
 
 void ts_context_add(struct ts_thread *thread, struct ts_context *stack, struct ts_share share)

@@ -7,8 +7,10 @@
 /* A g_rc_box. */
 struct ts_context {
     struct ts_thread *thread;
-    /* Optional: called once it is unwound, if the thread is still followed. */
+    /* Optional: called once it is unwound, which may be after the thread has gone. */
     void (*judge)(const struct ts_context *stack, const struct ts_sample *sample);
+
+    bool once; /* It gets one amount, with no marker, so the profile need not hold its node. */
 
     /* Private. */
     struct ts_sample *sample; /* Until it is submitted. */
@@ -42,7 +44,12 @@ struct ts_share {
 /* If the stack is not usable, the amount is [not sampled] in the thread. */
 void ts_context_add(struct ts_thread *thread, struct ts_context *stack, struct ts_share share);
 
-/* The same for a thread that we may not be following. Time that is [runnable] stays so. */
+/* For a sample that is to get nothing more. */
+void ts_submit_with_share(struct ts_recorder *recorder, struct ts_sample *sample,
+                          struct ts_share share);
+
+/* Has an amount be [not sampled] in a thread that we may not be following. Time that is [runnable]
+ * stays so. */
 void ts_add_not_sampled(struct ts_recorder *recorder, pid_t pid, pid_t tid, struct ts_share share);
 
 /* A thread's samples in classes, such as by depth, of which only some are copied. Those in between

@@ -98,6 +98,8 @@ static struct ts_sample *sample_of_stop(struct ts_thread *thread, const struct t
 
 static void judge(const struct ts_context *stack, const struct ts_sample *sample)
 {
+    if (!stack->thread->process)
+        return;
     struct ts_program *program = &stack->thread->process->program;
     ((struct ts_depth_class *)(uintptr_t)sample->tag)->frames = sample->unwound.depth;
     program->needs_in_place |= sample->unwound.copy_failed;

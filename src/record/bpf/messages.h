@@ -6,11 +6,11 @@
 #include <linux/types.h>
 
 enum {
-    TS_BPF_PAGE = 4096,         /* Memory is copied in pieces that lie within one of these. */
-    TS_BPF_RANGES = 8,          /* The most separate ranges of memory in one sample. */
-    TS_BPF_KERNEL_FRAMES = 127, /* The default of kernel.perf_event_max_stack. */
-    TS_BPF_PID_LIMIT = 1 << 22, /* The most that kernel.pid_max can be. */
-    TS_BPF_DEEP = 256 << 10,    /* A deeper stack is copied at only some of its samples. */
+    TS_BPF_PAGE = 4096,          /* Memory is copied in pieces that lie within one of these. */
+    TS_BPF_RANGES = 8,           /* The most separate ranges of memory in one sample. */
+    TS_BPF_KERNEL_FRAMES = 127,  /* The default of kernel.perf_event_max_stack. */
+    TS_BPF_PID_LIMIT = 1 << 22,  /* The most that kernel.pid_max can be. */
+    TS_BPF_DEPTH_UNIT = 8 << 10, /* A class of stacks is twice as deep as the last, from this up. */
     TS_BPF_EVENTS = 16,
 };
 
@@ -32,7 +32,7 @@ enum ts_bpf_flags {
     TS_BPF_IN_KERNEL = 1,
     TS_BPF_NO_USER_STACK = 2, /* A kernel thread, or one in the middle of exec or exit. */
     TS_BPF_PREEMPTED = 4,     /* It left its CPU, but could have run on. */
-    TS_BPF_THINNED = 8,       /* Another sample at this depth has the copy. */
+    TS_BPF_THINNED = 8,       /* Not every sample at this depth gets a copy. */
     TS_BPF_TOO_DEEP = 16,     /* Only the innermost frames were copied. */
     TS_BPF_END_UNKNOWN = 32,  /* Where the stack ends is not known, so `guess` bytes were copied. */
 };
@@ -102,5 +102,6 @@ struct ts_bpf_shared {
     __u64 followed[TS_BPF_PID_LIMIT / 64]; /* A bit for each process. */
     __u64 unreported[TS_BPF_EVENTS];       /* Samples for which the ring had no room at all. */
     char symbol[256];                      /* The answer of name_address. */
-    __u64 guess;                           /* The bytes to copy of a stack with no known end. */
+    __u64 budget; /* A stack of more bytes is copied at only some of its samples. */
+    __u64 guess;  /* The bytes to copy of a stack with no known end. */
 };

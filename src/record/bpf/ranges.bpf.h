@@ -21,7 +21,7 @@ struct plan {
 };
 
 /* What is remembered of a thread, in a table by its id. Threads that share a place take turns. */
-enum { THREAD_PLACES = 4096, DEPTH_CLASSES = 8 };
+enum { THREAD_PLACES = 4096, DEPTH_CLASSES = 16 };
 struct thread_memory {
     __u64 owner;
     struct range mapping;        /* The one that held its sp when we last had to ask. */

@@ -175,15 +175,14 @@ __noinline int copy_range(const struct ts_bpf_head *head, __u64 start, __u64 end
 
 /* Which samples get a copy. */
 
-/* A deep stack is copied so seldom that its samples cost what those of a TS_BPF_DEEP one do. The
- * gap grows with the samples seen, so that a short run still gets several stacks. */
-static __always_inline bool is_due(struct thread_memory *memory, __u64 size)
+/* A deep stack is copied so seldom that its samples keep to the budget. The gap grows with the
+ * samples seen, so that a short run still gets several stacks. */
+static __always_inline bool is_due(struct thread_memory *memory, __u64 size, __u64 gap)
 {
-    __u64 gap = size / TS_BPF_DEEP, class = 0;
-    if (!gap)
-        return true;
+    __u64 class = 0;
     for (unsigned i = 1; i < DEPTH_CLASSES; i++)
-        class += gap >> i != 0;
+        class +=
+            (0 - (size / TS_BPF_DEPTH_UNIT >> i)) >> 63; /* 1 unless it is 0, with no branch. */
     asm volatile("" : "+r"(class));
     class %= DEPTH_CLASSES;
     __u8 seen = memory->seen[class];
@@ -208,12 +207,13 @@ static __always_inline bool affords_copy(struct thread_memory *memory, __u64 siz
 
 static __always_inline void keep_innermost(struct plan *plan)
 {
+    enum { INNERMOST = 64 << 10 };
     plan->size = 0;
     plan->flags |= TS_BPF_TOO_DEEP;
     for (unsigned i = 0; i < TS_BPF_RANGES; i++) {
         struct range *range = &plan->ranges[i];
         __u64 size = range->end - range->start;
-        size = size < TS_BPF_DEEP / 4 ? size : TS_BPF_DEEP / 4;
+        size = size < INNERMOST ? size : INNERMOST;
         range->end = range->start + size;
         plan->size += size;
     }
@@ -231,11 +231,15 @@ __noinline int wants_copy(struct ts_bpf_moment *moment)
     struct thread_memory *memory = own_memory();
     if (!moment || !memory)
         return false;
-    if (moment->head.cause == TS_BPF_SWITCH ? affords_copy(memory, moment->depth, moment->time)
-                                            : is_due(memory, moment->depth))
+    if (moment->head.cause == TS_BPF_SWITCH)
+        return affords_copy(memory, moment->depth, moment->time) && has_room(moment->depth);
+    __u64 gap = moment->depth / shared.budget;
+    if (!gap)
         return has_room(moment->depth);
-    moment->flags |= TS_BPF_THINNED;
-    return false;
+    bool due = is_due(memory, moment->depth, gap);
+    if (!due || has_room(moment->depth))
+        moment->flags |= TS_BPF_THINNED;
+    return due && moment->flags & TS_BPF_THINNED;
 }
 
 /* During exec, the registers are still those of the program whose memory has gone. */

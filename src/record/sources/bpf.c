@@ -34,6 +34,7 @@ struct bpf_source {
     GArray *assemblies; /* For each CPU, one for each cause. */
     uint64_t gathered;  /* The news until then is in order. */
     bool awaits_exec;   /* The command is still a copy of us. */
+    uint64_t backlog;   /* The bytes of stack that wait to be unwound. */
     uint64_t lost, unreported[TS_BPF_EVENTS];
 };
 
@@ -92,7 +93,19 @@ static struct ts_share share_of(const struct bpf_source *bpf, const struct ts_bp
 
 static unsigned depth_class(const struct ts_bpf_moment *moment)
 {
-    return g_bit_storage(moment->depth / TS_BPF_DEEP);
+    return g_bit_storage(moment->depth / TS_BPF_DEPTH_UNIT / 2);
+}
+
+/* While the unwinders are behind, as when they first meet a large program, copies get fewer rather
+ * than be lost. */
+static void change_backlog(struct bpf_source *bpf, int64_t bytes)
+{
+    enum { FOR_EACH_HALVING = 4 << 20, MOST_HALVINGS = 5 };
+    bpf->backlog += (uint64_t)bytes;
+    __u64 budget =
+        TS_BPF_USUAL_BUDGET >> MIN(ts_excess(bpf->backlog / FOR_EACH_HALVING, 1), MOST_HALVINGS);
+    if (budget != bpf->program->shared->budget)
+        bpf->program->shared->budget = budget;
 }
 
 static void count_sample(struct bpf_source *bpf, struct ts_thread *thread,
@@ -109,50 +122,47 @@ static void count_sample(struct bpf_source *bpf, struct ts_thread *thread,
         ts_stops_copy_failed(thread, false);
 }
 
-static struct bpf_source *source_of(const struct ts_thread *thread)
+static void judge(const struct ts_context *stack, const struct ts_sample *sample)
 {
-    return (struct bpf_source *)thread->recorder->sources[TS_SOURCE_BPF];
-}
-
-static void judge_sample(const struct ts_sample *sample)
-{
-    struct ts_thread *thread = sample->owner;
+    struct ts_thread *thread = stack->thread;
+    struct bpf_source *bpf = (struct bpf_source *)thread->recorder->sources[TS_SOURCE_BPF];
+    change_backlog(bpf, -(int64_t)sample->stack.size);
     if (thread->process)
-        count_sample(source_of(thread), thread, sample, (unsigned)sample->tag);
-    ts_thread_release(thread);
+        count_sample(bpf, thread, sample, (unsigned)sample->tag);
 }
 
-static void judge_deep_stack(const struct ts_context *stack, const struct ts_sample *sample)
-{
-    count_sample(source_of(stack->thread), stack->thread, sample, (unsigned)sample->tag);
-}
-
-static void submit(struct bpf_source *bpf, struct ts_sample *sample,
+static void submit(struct bpf_source *bpf, struct ts_thread *thread, struct ts_sample *sample,
                    const struct ts_bpf_moment *moment)
+{
+    struct ts_context *stack = ts_context_create(thread, sample);
+    sample->tag = moment->flags;
+    stack->judge = judge;
+    stack->once = !(moment->flags & TS_BPF_THINNED);
+    change_backlog(bpf, (int64_t)sample->stack.size);
+    if (moment->flags & TS_BPF_THINNED)
+        ts_stand_ins_add(&state_of(thread)->stand_ins, depth_class(moment), stack,
+                         share_of(bpf, moment));
+    else
+        ts_context_add(thread, stack, share_of(bpf, moment));
+    ts_context_release(stack);
+    if (moment->flags & TS_BPF_TOO_DEEP)
+        ts_stops_copy_failed(thread, true);
+}
+
+/* A thread still runs for a while after we have been told of its end. */
+static void hand_over(struct bpf_source *bpf, struct ts_sample *sample,
+                      const struct ts_bpf_moment *moment)
 {
     struct ts_recorder *recorder = bpf->sampler.recorder;
     struct ts_thread *thread = ts_thread_find(recorder, (pid_t)moment->tid);
-    struct ts_share share = share_of(bpf, moment);
-    sample->tag = moment->flags;
-    if (moment->head.cause == TS_BPF_SWITCH && !thread) {
-        ts_unwinders_discard(recorder->unwinders, sample);
-    } else if (moment->head.cause == TS_BPF_SWITCH) {
+    if (moment->head.cause != TS_BPF_SWITCH && thread)
+        submit(bpf, thread, sample, moment);
+    else if (moment->head.cause != TS_BPF_SWITCH)
+        ts_submit_with_share(recorder, sample, share_of(bpf, moment));
+    else if (thread)
         ts_waits_give_stack(thread, sample);
-    } else if (thread && moment->depth >= TS_BPF_DEEP) {
-        struct ts_context *stack = ts_context_create(thread, sample);
-        stack->judge = judge_deep_stack;
-        ts_stand_ins_add(&state_of(thread)->stand_ins, depth_class(moment), stack, share);
-        ts_context_release(stack);
-    } else {
-        sample->metric = share.metric;
-        sample->time = share.time;
-        sample->amount = share.amount;
-        sample->done = thread ? judge_sample : NULL;
-        sample->owner = thread ? g_rc_box_acquire(thread) : NULL;
-        ts_unwinders_submit(recorder->unwinders, sample);
-    }
-    if (thread && moment->flags & TS_BPF_TOO_DEEP && moment->head.cause != TS_BPF_SWITCH)
-        ts_stops_copy_failed(thread, true);
+    else
+        ts_unwinders_discard(recorder->unwinders, sample);
 }
 
 static struct assembly *assembly_of(struct bpf_source *bpf, const struct ts_bpf_head *head)
@@ -175,7 +185,7 @@ static void finish_sample(struct bpf_source *bpf, struct assembly *assembly)
             sample->stack = runs[i];
     sample->pieces = runs;
     sample->piece_count = assembly->run_count;
-    submit(bpf, sample, &assembly->moment);
+    hand_over(bpf, sample, &assembly->moment);
 }
 
 static void add_piece(struct assembly *assembly, const struct ts_bpf_piece *piece)
@@ -259,7 +269,7 @@ static void take_sample(struct bpf_source *bpf, const struct ts_bpf_begin *begin
     if (is_left_to_stops(thread, begin) ||
         (moment->head.kind == TS_BPF_BEGIN && begin_sample(bpf, begin)))
         return;
-    if (thread && moment->flags & TS_BPF_THINNED) {
+    if (thread && moment->flags & TS_BPF_THINNED && moment->head.kind == TS_BPF_NO_COPY) {
         ts_stand_ins_add(&state_of(thread)->stand_ins, depth_class(moment), NULL,
                          share_of(bpf, moment));
     } else {

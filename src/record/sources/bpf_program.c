@@ -162,6 +162,7 @@ bool ts_bpf_program_start(struct ts_bpf_program *program, int cgroup, GError **e
     if (shared == MAP_FAILED)
         return ts_fail_errno(error, "cannot map the BPF program's memory");
     program->shared = shared;
+    program->shared->budget = TS_BPF_USUAL_BUDGET;
     program->shared->guess = FIRST_GUESS;
     if (cgroup >= 0 &&
         bpf_map_update_elem(bpf_map__fd(map(program, "cgroup")), &(int){0}, &cgroup, BPF_ANY))

@@ -5,6 +5,9 @@
 #include "record/bpf/messages.h"
 #include "record/events.h"
 
+/* Copying this much adds about half to the cost of the interrupt. */
+enum { TS_BPF_USUAL_BUDGET = 256 << 10 };
+
 struct ts_bpf_program {
     struct bpf_object *object;
     struct ts_bpf_shared *shared; /* Once it is mapped. */

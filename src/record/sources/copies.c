@@ -74,6 +74,8 @@ static void judge(const struct ts_context *stack, const struct ts_sample *sample
 {
     enum { FEWEST_CUT_IN_KERNEL = 4 };
     struct ts_thread *thread = stack->thread;
+    if (!thread->process)
+        return;
     struct copies_thread *state = state_of(thread);
     enum ts_stack_end end = sample->unwound.end;
     if (sample->tag & LOOKED_DEEP && (end == TS_END_ROOT || end == TS_END_COROUTINE) &&
@@ -242,12 +244,10 @@ static void take_sample(struct copies_source *copies, const struct ts_perf_recor
         return;
     }
     struct ts_sample *sample = sample_of(recorder->unwinders, *record, 0);
-    if (sample) {
-        sample->metric = event;
-        ts_unwinders_submit(recorder->unwinders, sample);
-    } else {
+    if (sample)
+        ts_submit_with_share(recorder, sample, share);
+    else
         ts_add_not_sampled(recorder, record->pid, record->tid, share);
-    }
 }
 
 /* The news. */
@@ -418,8 +418,10 @@ static bool attach(void *context, pid_t pid, bool named, GError **error)
     while (is_per_thread(recorder) && rounds < ATTACH_ROUNDS &&
            cover_new_threads(copies, pid, covered, &cause))
         rounds++;
-    if (rounds || !is_per_thread(recorder))
-        return ts_news_adopt(recorder, pid) || true;
+    if (rounds || !is_per_thread(recorder)) {
+        ts_news_adopt(recorder, pid);
+        return true;
+    }
     if (named && (cause == EACCES || cause == EPERM))
         return ts_fail(error, "we may not watch process %d; run as its user, or as root", pid);
     return !named || ts_fail_perf(error, &recorder->events.items[0], cause);

@@ -239,6 +239,8 @@ static void stop_for_registers(struct ts_thread *thread)
 static void judge_look(const struct ts_context *stack, const struct ts_sample *sample)
 {
     struct ts_thread *thread = stack->thread;
+    if (!thread->process)
+        return;
     const struct waits_thread *state = state_of(thread);
     thread->process->program.met_unknown_code |= sample->unwound.unmapped;
     if (sample->unwound.end == TS_CUT_REGISTER && stack == state->stack &&
