@@ -63,7 +63,7 @@ def walk_costs(board: Board, firmware: Path) -> str:
 
 
 def print_walker(board: Board, folder: Path) -> None:
-    inputs = [WORKLOAD, PROGRAMS / "walks.c", f"-I{WALKER}", "-Os", "-DROUNDS=2"]
+    inputs = [WORKLOAD, PROGRAMS / "walks.c", "-Os", "-DROUNDS=2"]
     firmware = build(board, folder / f"{board.name}.elf", *inputs, WALKER / "truestack_walker.c", linking=[WRAPS])
     summary = truestack("table", firmware, "-o", firmware.with_suffix(".c")).stderr
     share = re.findall(r"[\d.]+%", summary)[0]

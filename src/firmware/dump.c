@@ -147,7 +147,8 @@ bool ts_dump_add_core(struct ts_dump *dump, const char *path, GError **error)
     struct ts_elf elf;
     if (!core || !ts_elf_open(g_bytes_get_data(bytes, NULL), g_bytes_get_size(bytes), &elf))
         return false;
-    if (ts_bare_metal_abi(core->abi) != dump->abi)
+    if (core->abi->elf_machine != dump->abi->elf_machine ||
+        core->abi->word_size != dump->abi->word_size)
         return ts_fail(error, "%s: is a core of %s, but the firmware is for %s", path,
                        core->abi->name, dump->abi->name);
     if (core->truncated)

@@ -100,9 +100,9 @@ static const struct cause {
     {TS_SFSR, 4, .text = "invalid transition to non-secure code"},
 };
 
-static char *describe_cortex_m_fault(struct ts_target *target, uint64_t number)
+static char *describe_cortex_m_fault(struct ts_target *target, const char *name)
 {
-    GString *text = g_string_new(cortex_m_names[number]);
+    GString *text = g_string_new(name);
     const char *joint = ": ";
     for (const struct cause *cause = causes; cause < causes + TS_COUNT(causes); cause++) {
         uint32_t status, address;
@@ -137,11 +137,15 @@ static bool is_cortex_m_fault(uint64_t number)
 char *ts_describe_fault(const struct ts_abi *abi, struct ts_target *target,
                         const struct ts_firmware_stack *stack)
 {
+    const uint32_t lockup_pcs[] = {0xfffffffe, 0xeffffffe}; /* Before Armv8-M, and since. */
     uint32_t xpsr;
+    if (ts_is_cortex_m(abi) &&
+        (target->registers.pc == lockup_pcs[0] || target->registers.pc == lockup_pcs[1]))
+        return describe_cortex_m_fault(target, "Lockup, after a fault that no handler could take");
     /* This holds even where the stack is cut inside the handler. */
     if (ts_is_cortex_m(abi) && ts_target_control(target, TS_XPSR, &xpsr) &&
         is_cortex_m_fault(xpsr & TS_XPSR_EXCEPTION))
-        return describe_cortex_m_fault(target, xpsr & TS_XPSR_EXCEPTION);
+        return describe_cortex_m_fault(target, cortex_m_names[xpsr & TS_XPSR_EXCEPTION]);
     for (guint i = 0; i < stack->frames->len; i++) {
         const struct ts_frame *frame = &g_array_index(stack->frames, struct ts_frame, i);
         if (frame->kind != TS_FRAME_EXCEPTION || frame->pc.address == TS_UNKNOWN_EXCEPTION)
@@ -149,7 +153,7 @@ char *ts_describe_fault(const struct ts_abi *abi, struct ts_target *target,
         if (!ts_is_cortex_m(abi))
             return describe_riscv_fault(target, (uint32_t)frame->pc.address);
         if (is_cortex_m_fault(frame->pc.address))
-            return describe_cortex_m_fault(target, frame->pc.address);
+            return describe_cortex_m_fault(target, cortex_m_names[frame->pc.address]);
     }
     return NULL;
 }

@@ -27,8 +27,6 @@ struct ts_handler_row {
     struct ts_handler_rule rules[2];
 };
 
-enum { TS_MAX_HANDLER_INSTRUCTIONS = 16384 };
-
 /* The struct ts_handler_row of an image, by address. */
 GArray *ts_find_handler_rows(struct ts_code *code);
 

@@ -181,6 +181,10 @@ bool ts_print_firmware_stacks(const struct ts_firmware_inputs *inputs,
                                        : read_dump(firmware, inputs, &report, error);
     if (done)
         print_report(firmware, &report, options, out);
+    if (done && !inputs->remote.address &&
+        g_array_index(stacks, struct task_stack, 0).stack.end == TS_CUT_MEMORY)
+        ts_warn("the stack goes on in memory that was not given. Dump all the RAM, as with gdb's "
+                "\"dump binary memory ram.bin START END\", and add --memory START:ram.bin");
     g_free(report.fault);
     return done;
 }

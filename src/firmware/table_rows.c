@@ -21,18 +21,13 @@ struct table_survey {
     GHashTable *called, *pointed_to;
 };
 
-static void *key_of(uint64_t address)
-{
-    return (void *)(uintptr_t)address;
-}
-
 static void note_pointer(struct table_survey *survey, uint64_t pointer)
 {
     const struct ts_image *image = survey->firmware->code.image;
     struct ts_place place = ts_place_of_pointer(image->abi, pointer);
     struct ts_code_range range;
     if (place.mode == image->abi->has_modes && ts_image_code_range(image, place.address, &range))
-        g_hash_table_add(survey->pointed_to, key_of(place.address));
+        g_hash_table_add(survey->pointed_to, GUINT_TO_POINTER(place.address));
 }
 
 static void note_reference(struct table_survey *survey, const struct ts_reference *reference)
@@ -49,7 +44,7 @@ static void note_reference(struct table_survey *survey, const struct ts_referenc
     for (uint64_t at = reference->address & ~1U;
          reference->kind != TS_REFERENCE_ADDRESS && at < reference->address + reference->size;
          at += 2)
-        g_hash_table_add(survey->literals, key_of(at));
+        g_hash_table_add(survey->literals, GUINT_TO_POINTER(at));
 }
 
 static void survey_function(struct table_survey *survey, const struct ts_function *function)
@@ -58,14 +53,14 @@ static void survey_function(struct table_survey *survey, const struct ts_functio
     size_t mark = code->scratch->used;
     struct ts_walk walk;
     if (ts_walk_function(code, function, &walk)) {
-        g_hash_table_insert(survey->entries, key_of(function->entry.address),
-                            key_of(walk.summary.returns));
+        g_hash_table_insert(survey->entries, GUINT_TO_POINTER(function->entry.address),
+                            GUINT_TO_POINTER(walk.summary.returns));
         for (const struct ts_step *step = walk.steps; step < walk.steps + walk.step_count; step++) {
             struct table_instruction instruction = {
                 {step->address, step->mode}, step->length, .is_call = step->kind == TS_STEP_CALL};
             g_array_append_val(survey->instructions, instruction);
             if (instruction.is_call)
-                g_hash_table_add(survey->called, key_of(step->destination));
+                g_hash_table_add(survey->called, GUINT_TO_POINTER(step->destination));
         }
         for (uint32_t i = 0; i < walk.reference_count; i++)
             note_reference(survey, &walk.references[i]);
@@ -86,7 +81,7 @@ static void survey_all(struct table_survey *survey)
     struct ts_firmware *firmware = survey->firmware;
     struct ts_function function;
     for (uint64_t cursor = 0; ts_function_next(&firmware->code, &cursor, &function);)
-        if (!g_hash_table_contains(survey->entries, key_of(function.entry.address)))
+        if (!g_hash_table_contains(survey->entries, GUINT_TO_POINTER(function.entry.address)))
             survey_function(survey, &function);
     /* A callee that has been taken for part of another function. */
     g_autoptr(GList) callees = g_hash_table_get_keys(survey->called);
@@ -111,10 +106,10 @@ static bool may_be_task_exit(const struct table_survey *survey, uint64_t address
 {
     struct ts_firmware *firmware = survey->firmware;
     void *returns;
-    bool is_pointed_to = g_hash_table_contains(survey->pointed_to, key_of(address));
-    if (g_hash_table_lookup_extended(survey->entries, key_of(address), NULL, &returns))
+    bool is_pointed_to = g_hash_table_contains(survey->pointed_to, GUINT_TO_POINTER(address));
+    if (g_hash_table_lookup_extended(survey->entries, GUINT_TO_POINTER(address), NULL, &returns))
         return is_pointed_to ||
-               (!returns && !g_hash_table_contains(survey->called, key_of(address)));
+               (!returns && !g_hash_table_contains(survey->called, GUINT_TO_POINTER(address)));
     const struct ts_site *site =
         is_pointed_to
             ? ts_site_at(&firmware->code, (struct ts_pc){address, true}, firmware->abi->has_modes)
@@ -192,7 +187,7 @@ static bool is_filler(const struct table_survey *survey, uint64_t start, uint64_
     if (!ts_image_code_range(image, start, &range) || end > range.end)
         return false;
     while (start < end) {
-        if (g_hash_table_contains(survey->literals, key_of(start)))
+        if (g_hash_table_contains(survey->literals, GUINT_TO_POINTER(start)))
             start += 2;
         else if (ts_image_decode(image, (struct ts_place){start, image->abi->has_modes},
                                  &instruction) &&

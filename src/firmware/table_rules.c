@@ -79,11 +79,13 @@ static bool append_program(GArray *program, const struct ts_abi *abi,
         return false;
     TS_EACH_BIT (reg, wanted) {
         struct ts_expression itself = ts_expression_sum((unsigned)reg, 0);
-        uint32_t number = (uint32_t)walker_number(abi, (unsigned)reg);
+        int number = walker_number(abi, (unsigned)reg);
+        if (number < 0)
+            continue;
         if (ts_expression_equal(&rule->registers[reg], &itself)) {
             kept |= (uint32_t)TS_BIT(number);
         } else if (append_expression(values, abi, rule->registers[reg])) {
-            append(program, number);
+            append(program, (uint32_t)number);
             restored++;
         }
     }

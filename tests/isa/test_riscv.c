@@ -1,3 +1,4 @@
+#include "core/isa/bare_metal.h"
 #include "core/isa/riscv.h"
 #include "isa/subject.h"
 #include "support/fixture.h"
@@ -119,6 +120,26 @@ TEST(rv32_follows_the_registers_of_a_trap)
                           cases[i][1]);
 }
 
+/* These assemblers do not know Zcmp, so the encodings are those of its specification. */
+TEST(zcmp_pushes_and_pops_are_followed_exactly)
+{
+    static const char *const cases[][2] = {
+        {".insn 2, 0xb866 # cm.push {ra, s0-s1}, -32",
+         "sp = sp-32; [sp+20]:4 = ra; [sp+24]:4 = s0; [sp+28]:4 = s1"},
+        {".insn 2, 0xbc42 # cm.popretz {ra}, 16",
+         "ra = [sp+12]:4; sp = sp+16; a0 = 0; T0 = ra; return"},
+        {".insn 2, 0xba52 # cm.pop {ra, s0}, 16", "ra = [sp+8]:4; s0 = [sp+12]:4; sp = sp+16"},
+        {".insn 2, 0xac2a # cm.mvsa01 s0, s2", "s0 = a0; s2 = a1"},
+        {".insn 2, 0xa002 # cm.jt 0", "refused"},
+    };
+    static const uint8_t attributes[] = "rv32i2p1_zca1p0_zcmp1p0";
+    const struct ts_abi *abi =
+        ts_abi_with_attributes(ts_abi_named("riscv32"), attributes, sizeof attributes);
+    for (size_t i = 0; i < TS_COUNT(cases); i++)
+        check_description(&(struct subject){.abi = abi->name}, "-march=rv32imac", cases[i][0],
+                          cases[i][1]);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -127,6 +148,7 @@ int main(void)
         cmocka_unit_test(most_unallocated_encodings_are_refused),
         cmocka_unit_test(rv32_agrees_with_objdump_and_unicorn_on_picolibc),
         cmocka_unit_test(rv32_follows_the_registers_of_a_trap),
+        cmocka_unit_test(zcmp_pushes_and_pops_are_followed_exactly),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -88,7 +88,7 @@ def build(board: Board, output: Path, *arguments: object, freertos: Optional[Pat
     objects = output.with_suffix(".objects")
     objects.mkdir(exist_ok=True)
     flags = ["-O2", "-g", "-ffunction-sections", f"-DTICK_PERIOD={tick}", f"-DNO_DEVICE={board.no_device}"]
-    sources = [PROGRAMS / "board.c", *_scheduler(board, freertos), *arguments]
+    sources = [f"-I{SOURCE}/src", PROGRAMS / "board.c", *_scheduler(board, freertos), *arguments]
     run(board.tool("gcc"), *board.flags.split(), *flags, "-c", *sources, cwd=objects)
     return relink(board, output, *linking)
 
@@ -103,7 +103,7 @@ def build_scene(
 ) -> Path:
     """programs/scenes.c, with the walker and its table."""
     walker = [WALKER / "truestack_walker.c", *([WALKER / "truestack_hardfault.c"] if board.is_arm else [])]
-    defines = [f"-DSCENE={scene}", f"-DDEPTH={depth}", f"-I{WALKER}", "-Os"]
+    defines = [f"-DSCENE={scene}", f"-DDEPTH={depth}", "-Os"]
     build(board, output, PROGRAMS / "scenes.c", *walker, *defines, *flags, freertos=freertos)
     truestack("table", output, "-o", output.with_suffix(".c"))
     return relink(board, output, output.with_suffix(".c"))

@@ -4,7 +4,8 @@
 #include "core/isa/bare_metal.h"
 
 extern const struct ts_abi ts_abi_x86_64, ts_abi_i386, ts_abi_arm, ts_abi_aarch64, ts_abi_ppc,
-    ts_abi_ppc64, ts_abi_ppc64le, ts_abi_riscv64, ts_abi_cortex_m, ts_abi_riscv32;
+    ts_abi_ppc64, ts_abi_ppc64le, ts_abi_riscv64, ts_abi_cortex_m, ts_abi_riscv32,
+    ts_abi_riscv32_zcmp;
 
 #if defined(__x86_64__)
 #define NATIVE ts_abi_x86_64
@@ -22,6 +23,8 @@ extern const struct ts_abi ts_abi_x86_64, ts_abi_i386, ts_abi_arm, ts_abi_aarch6
 #define NATIVE ts_abi_ppc64
 #elif defined(__powerpc__)
 #define NATIVE ts_abi_ppc
+#elif defined(__riscv_zcmp) && __riscv_xlen == 32
+#define NATIVE ts_abi_riscv32_zcmp
 #elif defined(__riscv) && __riscv_xlen == 32
 #define NATIVE ts_abi_riscv32
 #elif defined(__riscv)
@@ -44,6 +47,7 @@ const struct ts_abi *const ts_microcontroller_abis[] = {
 #ifndef TS_NATIVE_ONLY
     &ts_abi_cortex_m,
     &ts_abi_riscv32,
+    &ts_abi_riscv32_zcmp,
 #endif
     NULL,
 };
@@ -79,6 +83,16 @@ static const struct ts_abi *find_named(const struct ts_abi *const *abi, const ch
 const struct ts_abi *ts_abi_named(const char *name)
 {
     return find_named(ts_abis, name) ?: find_named(ts_microcontroller_abis, name);
+}
+
+const struct ts_abi *ts_abi_with_attributes(const struct ts_abi *abi, const uint8_t *attributes,
+                                            size_t size)
+{
+    static const char extension[] = "_zcmp";
+    for (size_t at = 0; ts_text_equal(abi->name, "riscv32") && at + sizeof extension <= size; at++)
+        if (!__builtin_memcmp(attributes + at, extension, sizeof extension - 1))
+            return ts_abi_named("riscv32-zcmp") ?: abi;
+    return abi;
 }
 
 const struct ts_abi *ts_abi_native(void)

@@ -63,7 +63,7 @@ static bool decode_m_profile(const struct ts_abi *abi, const uint8_t *bytes, siz
                 .mapping_symbols = true,                                                           \
                 .jumps_far_by_call = true,                                                         \
                 .link_popping_routine = "__gnu_mcount_nc"},                                        \
-    .relocations = TS_ON_HOST(ts_relocations_arm), .assembler = &ts_assembler_arm
+    .relocations = TS_ON_HOST(ts_relocations_arm), .assembler = TS_ON_HOST(&ts_assembler_arm)
 
 const struct ts_abi ts_abi_arm = {
     ARM,

@@ -17,6 +17,10 @@ extern const struct ts_abi *const ts_microcontroller_abis[];
  */
 const struct ts_abi *ts_bare_metal_abi(const struct ts_abi *abi);
 
+/* The same, or the one for the extensions that the bytes of .riscv.attributes name. */
+const struct ts_abi *ts_abi_with_attributes(const struct ts_abi *abi, const uint8_t *attributes,
+                                            size_t size);
+
 /* The bits of a Cortex-M's EXC_RETURN. Before Armv8-M, the secure ones and the default are set. */
 enum {
     TS_EXC_TAKEN_SECURE = 1 << 0,

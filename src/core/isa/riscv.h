@@ -24,6 +24,10 @@ enum {
 bool ts_riscv_decode(const struct ts_abi *abi, const uint8_t *bytes, size_t size,
                      struct ts_place place, struct ts_instruction *out);
 
+/* As ts_riscv_decode, for RV32 with Zcmp's pushes and pops in place of c.fsdsp. */
+bool ts_riscv_decode_with_zcmp(const struct ts_abi *abi, const uint8_t *bytes, size_t size,
+                               struct ts_place place, struct ts_instruction *out);
+
 enum ts_riscv_opcode {
     RISCV_LOAD = 0x03,
     RISCV_LOAD_FP = 0x07,

@@ -25,9 +25,9 @@ static const char *const names[] = {"vlenb", "ra", "sp", "gp", "tp", "t0",   "t1
 
 /* What does not depend on the word size. */
 #define RISCV                                                                                      \
-    .elf_machine = EM_RISCV, .decode = ts_riscv_decode, .find_branches = ts_riscv_find_branches,   \
-    .instruction_alignment = 2, .longest_instruction = 4, .call_lengths = TS_BIT(2) | TS_BIT(4),   \
-    .register_names = names, .sp = TS_RISCV_SP, .frame_pointer = TS_RISCV_S0, .link = TS_RISCV_RA, \
+    .elf_machine = EM_RISCV, .find_branches = ts_riscv_find_branches, .instruction_alignment = 2,  \
+    .longest_instruction = 4, .call_lengths = TS_BIT(2) | TS_BIT(4), .register_names = names,      \
+    .sp = TS_RISCV_SP, .frame_pointer = TS_RISCV_S0, .link = TS_RISCV_RA,                          \
     .second_link = TS_RISCV_T0, .table_pointer = TS_RISCV_GP, .entry_pointer = TS_NO_REGISTER,     \
     .vector_length = TS_RISCV_VLENB,                                                               \
     .preserved = TS_BIT(TS_RISCV_VLENB) | TS_BIT(TS_RISCV_GP) | TS_BIT(TS_RISCV_TP) |              \
@@ -44,6 +44,7 @@ static const char *const names[] = {"vlenb", "ra", "sp", "gp", "tp", "t0",   "t1
 const struct ts_abi ts_abi_riscv64 = {
     RISCV,
     .name = "riscv64",
+    .decode = ts_riscv_decode,
     .triplet = "riscv64-linux-gnu",
     .qemu = "riscv64",
     .debian = "riscv64",
@@ -62,20 +63,17 @@ const struct ts_abi ts_abi_riscv64 = {
                      .rt_sigaction = 134,
                      /* Past the siginfo_t and the head of the ucontext_t. */
                      .signal_returns = {{.number = 139, .offset = 128 + 176}}},
-    .assembler = &ts_assembler_riscv64,
+    .assembler = TS_ON_HOST(&ts_assembler_riscv64),
 };
 
 /* RV32E is the same, but never names x16 to x31. */
-const struct ts_abi ts_abi_riscv32 = {
-    RISCV,
-    .name = "riscv32",
-    .triplet = "riscv64-unknown-elf",
-    .qemu = "riscv32",
-    .debian = "riscv32",
-    .word_size = 4,
-    .address_mask = UINT32_MAX,
-    .register_count = TS_COUNT(names),
-    .frame_record = {.caller_frame = -8, .return_address = -4},
-    .system_calls = {.number_register = TS_RISCV_A7, .result_register = TS_RISCV_A0},
-    .assembler = &ts_assembler_riscv64,
-};
+#define RV32                                                                                       \
+    RISCV, .triplet = "riscv64-unknown-elf", .qemu = "riscv32", .debian = "riscv32",               \
+           .word_size = 4, .address_mask = UINT32_MAX, .register_count = TS_COUNT(names),          \
+           .frame_record = {.caller_frame = -8, .return_address = -4},                             \
+           .system_calls = {.number_register = TS_RISCV_A7, .result_register = TS_RISCV_A0},       \
+           .assembler = TS_ON_HOST(&ts_assembler_riscv64)
+
+const struct ts_abi ts_abi_riscv32 = {RV32, .name = "riscv32", .decode = ts_riscv_decode};
+const struct ts_abi ts_abi_riscv32_zcmp = {RV32, .name = "riscv32-zcmp",
+                                           .decode = ts_riscv_decode_with_zcmp};

@@ -123,7 +123,8 @@ static uint32_t load(struct walker *walker, uint32_t address)
 static uint32_t value_of(struct walker *walker, unsigned reg)
 {
     if (walker->registers->known & BIT(reg))
-        return walker->registers->r[reg];
+        return walker->registers
+            ->r[reg]; // NOLINT(clang-analyzer-core.uninitialized.*): it is known
     walker->end = TRUESTACK_UNKNOWN_REGISTER;
     return 0;
 }

@@ -83,13 +83,13 @@ static char *complain(const char *kind, uint32_t address, const char *reason)
                            reason);
 }
 
-/* How many of the frames from `first` on are true, and in `frame` the true one that comes next. An
- * ecall and the instruction after it are the same place. */
+/* How many of the frames from `first` on are true, up to `end`, and in `frame` the true one that
+ * comes next. An ecall and the instruction after it are the same place. */
 static unsigned agreeing(const struct found_stack *stack, unsigned first,
-                         const struct true_frame **frame)
+                         const struct true_frame **frame, const struct true_frame *end)
 {
     enum { ECALL = 0x73 };
-    for (; *frame; *frame = (*frame)->parent) {
+    for (; *frame != end; *frame = (*frame)->parent) {
         uint32_t pc = (*frame)->pc, found = first < stack->count ? stack->frames[first] : 0;
         bool near_ecall = !firmware->abi->has_modes && (*frame)->exception &&
                           MAX(pc, found) - MIN(pc, found) == 4 &&
@@ -105,7 +105,7 @@ static unsigned agreeing(const struct found_stack *stack, unsigned first,
 static void judge(const char *judged, const struct found_stack *stack)
 {
     const struct true_frame *frame = truth.top;
-    unsigned count = agreeing(stack, !!stack->count, &frame);
+    unsigned count = agreeing(stack, !!stack->count, &frame, NULL);
     uint32_t last = count ? stack->frames[count - 1] : truth.previous.pc;
     if (count == stack->count && (stack->cut || !frame)) {
         g_autofree char *complaint = stack->cut ? complain("cut", last, stack->cut) : NULL;
@@ -114,7 +114,13 @@ static void judge(const char *judged, const struct found_stack *stack)
     }
     g_autofree char *complaint =
         complain("wrong", last, count < stack->count ? "false caller" : "false root");
-    if (!frame || !frame->exception) {
+    /* Only what lies beyond the outermost exception can be another task's. */
+    const struct true_frame *outermost = NULL;
+    for (frame = truth.top; frame; frame = frame->parent)
+        outermost = frame->exception ? frame : outermost;
+    frame = truth.top;
+    count = agreeing(stack, 1, &frame, outermost);
+    if (!outermost || frame != outermost) {
         tally(judged, complaint);
         return;
     }
@@ -133,8 +139,8 @@ static void settle(void)
             return;
     for (struct deferred_stack *later; (later = g_queue_pop_head(&deferred)); g_free(later)) {
         const struct true_frame *frame = &truth.resumed;
-        bool is_true =
-            agreeing(&later->rest, 0, &frame) == later->rest.count && (later->rest.cut || !frame);
+        bool is_true = agreeing(&later->rest, 0, &frame, NULL) == later->rest.count &&
+                       (later->rest.cut || !frame);
         tally(later->judged, !is_true          ? later->complaint
                              : later->rest.cut ? "cut in a switch"
                                                : "switched");

@@ -1,6 +1,6 @@
 /* A task takes an interrupt, in which SCENE happens. It then prints a line and waits. */
 #include "board.h"
-#include "truestack_walker.h"
+#include "firmware/target/truestack_walker.h"
 
 #ifndef BUFFER_WORDS
 #define BUFFER_WORDS 4

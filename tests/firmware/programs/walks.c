@@ -1,7 +1,7 @@
 /* Linked with workload.c and --wrap, it takes a backtrace at several places: by truestack's walker,
  * or with EHABI defined by libgcc's unwinder. It prints the frames and the stack that each took. */
 #include "board.h"
-#include "truestack_walker.h"
+#include "firmware/target/truestack_walker.h"
 
 #include <stddef.h>
 #include <unwind.h>
