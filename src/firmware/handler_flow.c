@@ -2,14 +2,59 @@
 
 #include "core/flow/callees.h"
 #include "core/isa/bare_metal.h"
+#include "core/isa/branches.h"
 #include "core/rules/rules.h"
 
 enum { LONGEST_STRAIGHT = 256 };
 
-void ts_handler_flow_init(struct ts_handler_flow *flow, struct ts_code *code, GHashTable *called)
+static void note_call(void *calls, const struct ts_branch *branch)
+{
+    if (!branch->is_call || branch->only_points)
+        return;
+    GArray *sites = g_hash_table_lookup(calls, GUINT_TO_POINTER(branch->to.address));
+    if (!sites) {
+        sites = g_array_new(false, false, sizeof(uint64_t));
+        g_hash_table_insert(calls, GUINT_TO_POINTER(branch->to.address), sites);
+    }
+    g_array_append_val(sites, branch->from.address);
+}
+
+GHashTable *ts_find_likely_calls(const struct ts_image *image)
+{
+    GHashTable *calls = g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)g_array_unref);
+    for (const struct ts_segment *segment = image->segments;
+         segment < image->segments + image->segment_count; segment++) {
+        struct ts_branch_search search = {.bytes = segment->bytes,
+                                          .address = segment->address,
+                                          .size = segment->size,
+                                          .readable = segment->size,
+                                          .calls = true,
+                                          .found = note_call,
+                                          .context = calls};
+        if (segment->executable)
+            image->abi->find_branches(image->abi, &search);
+    }
+    return calls;
+}
+
+/* Half of an instruction often looks like c.jal. What is disproved is dropped. */
+bool ts_is_called(struct ts_code *code, GHashTable *calls, uint64_t address)
+{
+    GArray *sites = g_hash_table_lookup(calls, GUINT_TO_POINTER(address));
+    for (; sites && sites->len; g_array_set_size(sites, sites->len - 1)) {
+        struct ts_place entry;
+        g_autoptr(GArray) steps =
+            ts_steps_around(code, g_array_index(sites, uint64_t, sites->len - 1), &entry);
+        if (steps->len)
+            return true;
+    }
+    return false;
+}
+
+void ts_handler_flow_init(struct ts_handler_flow *flow, struct ts_code *code, GHashTable *calls)
 {
     *flow = (struct ts_handler_flow){.code = code,
-                                     .called = called,
+                                     .calls = calls,
                                      .nodes = g_hash_table_new_full(NULL, NULL, NULL, g_free),
                                      .table_jumps = g_array_new(false, false, sizeof(uint64_t))};
 }
@@ -43,7 +88,7 @@ static void go_on(struct ts_handler_flow *flow, struct ts_place place,
                   const struct ts_tracked *state)
 {
     if (g_hash_table_contains(flow->nodes, GUINT_TO_POINTER(place.address)) ||
-        !g_hash_table_contains(flow->called, GUINT_TO_POINTER(place.address)))
+        !ts_is_called(flow->code, flow->calls, place.address))
         reach(flow, place, state);
 }
 

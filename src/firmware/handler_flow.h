@@ -21,13 +21,19 @@ struct ts_handler_flow {
 
     /* Private. */
     struct ts_code *code;
-    GHashTable *called;
+    GHashTable *calls;
     GQueue queue;
     GArray *table_jumps; /* The addresses of indirect jumps. */
 };
 
-/* `called` has the destinations of all direct calls. The flow does not go into those. */
-void ts_handler_flow_init(struct ts_handler_flow *flow, struct ts_code *code, GHashTable *called);
+/* What looks like a direct call, by its destination. */
+GHashTable *ts_find_likely_calls(const struct ts_image *image);
+
+/* Whether one of those is an instruction that calls `address`. */
+bool ts_is_called(struct ts_code *code, GHashTable *calls, uint64_t address);
+
+/* The flow does not go into code that is called. */
+void ts_handler_flow_init(struct ts_handler_flow *flow, struct ts_code *code, GHashTable *calls);
 void ts_handler_flow_deinit(struct ts_handler_flow *flow);
 
 void ts_handler_flow_solve(struct ts_handler_flow *flow, const struct ts_place *entries,

@@ -4,7 +4,6 @@
 #include "core/flow/callees.h"
 #include "core/image/vectors.h"
 #include "core/isa/bare_metal.h"
-#include "core/isa/branches.h"
 #include "core/rules/rules.h"
 #include "firmware/handler_flow.h"
 
@@ -12,9 +11,10 @@
 
 struct handler_search {
     struct ts_code *code;
-    GHashTable *called;
-    GHashTable *rows; /* By address. */
-    GArray *entries;  /* struct ts_place, from the vectors. */
+    GHashTable *calls;
+    GHashTable *rows;     /* By address. */
+    GArray *entries;      /* struct ts_place, from the vectors. */
+    struct ts_range body; /* Of the function whose rows are being added. */
 };
 
 static struct ts_handler_row *add_row(struct handler_search *search, uint64_t address,
@@ -29,13 +29,12 @@ static struct ts_handler_row *add_row(struct handler_search *search, uint64_t ad
 
 /* In a function that writes mepc, the general rules serve while that is only in its register, and
  * in a shared epilogue. */
-static bool only_keeps_mepc(struct ts_code *code, const struct ts_handler_node *node,
-                            const struct ts_handler_rule *rule)
+static bool needs_no_row(const struct handler_search *search, uint64_t address,
+                         const struct ts_handler_rule *rule)
 {
-    unsigned mepc = ts_trap_pc_register(code->image->abi);
-    const struct ts_routine *rest = ts_routine_at(code, node->place);
-    return mepc != TS_NO_REGISTER && ((rule && rule->registers[mepc].base == mepc) ||
-                                      (rest && rest->kind == TS_ROUTINE_NO_CALL));
+    unsigned mepc = ts_trap_pc_register(search->code->image->abi);
+    return mepc != TS_NO_REGISTER &&
+           ((rule && rule->registers[mepc].base == mepc) || !ts_range_holds(search->body, address));
 }
 
 /* Where an earlier flow gave another rule, both are kept if `alternative`, and otherwise none. */
@@ -56,7 +55,7 @@ static void add_rows(struct handler_search *search, const struct ts_handler_flow
         if (ts_is_call(&instruction))
             ts_tracked_call(image, &instruction, &state);
         bool found = ts_tracked_rule(&state, image->abi, link, &rule);
-        if (!is_trap && only_keeps_mepc(search->code, node, found ? &rule : NULL))
+        if (!is_trap && needs_no_row(search, node->place.address, found ? &rule : NULL))
             continue;
         struct ts_handler_row *row =
             g_hash_table_lookup(search->rows, GUINT_TO_POINTER(node->place.address));
@@ -77,7 +76,7 @@ static void add_task_switch(struct handler_search *search, struct ts_place entry
 {
     for (int has_floats = false; has_floats <= true; has_floats++) {
         struct ts_handler_flow flow;
-        ts_handler_flow_init(&flow, search->code, search->called);
+        ts_handler_flow_init(&flow, search->code, search->calls);
         ts_handler_flow_solve(&flow, &entry, 1, has_floats);
         if (flow.writes_system)
             add_rows(search, &flow, false, has_floats);
@@ -94,10 +93,12 @@ static void add_function_at(struct handler_search *search, uint64_t address, boo
     g_autoptr(GArray) steps = ts_steps_around(search->code, address, &entry);
     if (!steps->len || entry.address == search->code->image->entry.address)
         return;
-    bool is_trap =
-        has_mret && !g_hash_table_contains(search->called, GUINT_TO_POINTER(entry.address));
+    struct ts_function function;
+    search->body =
+        ts_function_at(search->code, address, &function) ? function.body : (struct ts_range){0};
+    bool is_trap = has_mret && !ts_is_called(search->code, search->calls, entry.address);
     struct ts_handler_flow flow;
-    ts_handler_flow_init(&flow, search->code, search->called);
+    ts_handler_flow_init(&flow, search->code, search->calls);
     ts_handler_flow_solve(&flow, &entry, 1, false);
     if (!is_trap || flow.resumes)
         add_rows(search, &flow, is_trap, false);
@@ -182,7 +183,7 @@ static void add_riscv_rows(struct handler_search *search)
     enum { MRET = 0x30200073, CSRRW_MEPC = 0x34101073, REGISTER_FIELDS = 0x000f8f80 };
     enum { SUB_SP_T1 = 0x40610133, C_ADD_SP_T1 = 0x911a, LW_SP = 0x2103, LW_BITS = 0x7fff };
     struct ts_handler_flow flow;
-    ts_handler_flow_init(&flow, search->code, search->called);
+    ts_handler_flow_init(&flow, search->code, search->calls);
     ts_handler_flow_solve(&flow, (struct ts_place *)search->entries->data, search->entries->len,
                           false);
     add_rows(search, &flow, true, false);
@@ -200,12 +201,6 @@ static void add_cortex_m_rows(struct handler_search *search)
     for (guint i = 0; i < search->entries->len; i++)
         add_task_switch(search, g_array_index(search->entries, struct ts_place, i));
     add_at_each(search, ~register_field, msr_msp, add_reset_of_stack);
-}
-
-static void note_call(void *called, const struct ts_branch *branch)
-{
-    if (branch->is_call && !branch->only_points)
-        g_hash_table_add(called, GUINT_TO_POINTER(branch->to.address));
 }
 
 static void note_vector(void *context, const struct ts_vector *vector)
@@ -235,21 +230,10 @@ static void append_row(void *address, void *row, void *rows)
 GArray *ts_find_handler_rows(struct ts_code *code)
 {
     const struct ts_image *image = code->image;
-    g_autoptr(GHashTable) called = g_hash_table_new(NULL, NULL);
+    g_autoptr(GHashTable) calls = ts_find_likely_calls(image);
     g_autoptr(GHashTable) found = g_hash_table_new_full(NULL, NULL, NULL, g_free);
     g_autoptr(GArray) entries = g_array_new(false, false, sizeof(struct ts_place));
-    struct handler_search search = {code, called, found, entries};
-    for (const struct ts_segment *segment = image->segments;
-         segment < image->segments + image->segment_count; segment++)
-        if (segment->executable)
-            image->abi->find_branches(image->abi,
-                                      &(struct ts_branch_search){.bytes = segment->bytes,
-                                                                 .address = segment->address,
-                                                                 .size = segment->size,
-                                                                 .readable = segment->size,
-                                                                 .calls = true,
-                                                                 .found = note_call,
-                                                                 .context = called});
+    struct handler_search search = {code, calls, found, .entries = entries};
     ts_each_vector(image, note_vector, &search);
     if (ts_trap_pc_register(image->abi) != TS_NO_REGISTER)
         add_riscv_rows(&search);
