@@ -35,6 +35,8 @@ def main() -> None:
             print(f"    {sizes.total():,} ({sizes.total() / total:.4%}) {meaning}")
             if outcome != "agree" and sizes:
                 print("        " + ", ".join(f"{name} {size}" for name, size in sizes.most_common(12)))
+        patched = sum(each[0] == "patched" for each in runs)
+        print(f"    Not compared: {patched} rows that start inside an instruction, and are for its alternative")
         findings = json.loads(truestack("check", "--json", file, status=None).stdout)
         print(f"    check: {dict(collections.Counter(finding['kind'] for finding in findings))}")
 

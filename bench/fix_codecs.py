@@ -77,7 +77,7 @@ def assembly_names(codec: Codec, folder: Path, target: Target) -> set[str]:
 
 
 def reached_assembly(command: list[str], folder: Path, target: Target, names: set[str]) -> list[int]:
-    """The addresses of the assembly instructions that QEMU translates."""
+    """The addresses of the assembly instructions that QEMU translates, in that order."""
     symbols = re.findall(r"(?m)^(\w+) [tT] (\S+)", run(target.tool("nm"), "-n", folder / command[0]).stdout)
     starts = [int(address, 16) for address, _ in symbols]
     with tempfile.NamedTemporaryFile("r") as log:
@@ -87,19 +87,18 @@ def reached_assembly(command: list[str], folder: Path, target: Target, names: se
     segments = run("readelf", "-lW", folder / command[0]).stdout
     bias = loaded - int(re.findall(r"LOAD +\w+ (\w+) .* R E", segments)[0], 16)
     # A long x86 instruction's bytes go on in a line that has no mnemonic.
-    addresses = {int(address, 16) for address in re.findall(r"(?m)^(0x\w+): +(?:[0-9a-f]+ )+ +[a-z.]", text)}
-    return sorted(
+    lines = re.findall(r"(?m)^(0x\w+): +(?:[0-9a-f]+ )+ +[a-z.]", text)
+    return [
         address
-        for address in addresses
-        if starts[0] <= address - bias < starts[-1]
-        and symbols[bisect.bisect(starts, address - bias) - 1][1] in names
-    )
+        for address in dict.fromkeys(int(address, 16) for address in lines)
+        if starts[0] <= address - bias < starts[-1] and symbols[bisect.bisect(starts, address - bias) - 1][1] in names
+    ]
 
 
 def report_gdb(command: list[str], folder: Path, target: Target, names: set[str]) -> None:
     reached = reached_assembly(command, folder, target, names)
-    chosen = random.Random(1).sample(reached, min(STOPS, len(reached)))
-    os.environ["CALLS"] = "1"
+    chosen = [reached[i] for i in sorted(random.Random(1).sample(range(len(reached)), min(STOPS, len(reached))))]
+    os.environ.update(CALLS="1", BREAKPOINTS="16")
     stops = debugger.stops(folder / command[0], target, chosen, f"set sysroot {target.sysroot}", arguments=command[1:])
     wrong = collections.Counter(stop["names"][0] for stop in stops if not is_right(stop, names))
     print(f"    gdb: {len(stops) - wrong.total()} of {len(stops)} right, of {len(reached)} instructions reached")
@@ -110,16 +109,18 @@ def report_gdb(command: list[str], folder: Path, target: Target, names: set[str]
 def is_right(stop: dict[str, list[str]], names: set[str]) -> bool:
     if stop["names"][-1] != "main" or not all(stop["calls"]):
         return False
-    call = next(call for name, call in zip(stop["names"][1:], stop["calls"]) if name not in names)
+    # gdb takes NASM's f.label for a clone of f.
+    callers = [re.sub(r"\[(.*)\]", r".\1", str(name)) for name in stop["names"][1:]]
+    call = next(call for name, call in zip(callers, stop["calls"]) if name not in names)
     callee = re.findall(r"<([^>+]*)", call)
     # A C function that only passes the call on is in every backtrace, since the C is not optimised.
-    return not callee or callee[0] in names or "_from_" in callee[0] or "veneer" in callee[0]
+    return not callee or re.sub(r"\[(.*)\]", r".\1", callee[0]) in names or "_from_" in callee[0] or "veneer" in callee[0]
 
 
 def report_perf(command: list[str], folder: Path, names: set[str]) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         data = f"{scratch}/perf.data"
-        loop = ["sh", "-c", f"for i in $(seq {30 if 'jpeg' in command[0] else 2}); do {' '.join(command)}; done"]
+        loop = ["sh", "-c", f"for i in $(seq {300 if 'jpeg' in command[0] else 10 if 'dav1d' in command[0] else 1}); do {' '.join(command)}; done"]
         run("perf", "record", "-N", "-F", 2000, "--call-graph", "dwarf,65528", "-o", data, *loop, cwd=folder)
         text = run("perf", "script", "--no-inline", "-F", "ip,sym", "-i", data).stdout
     stacks = [[line.split()[-1] for line in sample.strip().splitlines()] for sample in text.split("\n\n")]
@@ -149,6 +150,7 @@ def measure(codec: Codec, target: Target, sources: Path, parts: set[str]) -> Non
 def main() -> None:
     sources = Path(sys.argv[1] if sys.argv[1:] else Path(tempfile.gettempdir()) / "truestack-codecs").resolve()
     words = set(sys.argv[2:])
+    os.environ["JSIMD_FORCENEON"] = "1"  # Otherwise libjpeg-turbo asks the host's /proc/cpuinfo.
     sources.mkdir(exist_ok=True)
     parts = (words & {"tests", "gdb", "perf"} or {"tests", "gdb", "perf"}) | (words & {"plain"})
     for codec in [codec for codec in CODECS if codec.name in words] or CODECS:

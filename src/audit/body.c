@@ -116,8 +116,7 @@ void ts_body_init(struct ts_body *body, struct ts_subject *subject,
                    !calls_absent_save_routine(subject, walk);
 }
 
-/* A rule that holds whoever the caller is, and that no table gave. */
-static const struct ts_rule *rule_from_code(struct ts_subject *subject, struct ts_place place)
+const struct ts_rule *ts_rule_from_code(struct ts_subject *subject, struct ts_place place)
 {
     const struct ts_site *site =
         ts_site_at(&subject->code, (struct ts_pc){.address = place.address}, place.mode);
@@ -152,7 +151,7 @@ static void fill_gap(struct ts_subject *subject, struct ts_place place, uint64_t
         struct ts_step step = {.address = place.address,
                                .mode = place.mode,
                                .length = instruction.length,
-                               .rule = rule_from_code(subject, place),
+                               .rule = ts_rule_from_code(subject, place),
                                .depth = TS_DEPTH_UNKNOWN,
                                .kind = instruction.transfer ? TS_STEP_LOST_JUMP : TS_STEP_PLAIN};
         step.rule = step.rule ? step.rule : carried;

@@ -31,6 +31,9 @@ void ts_body_deinit(struct ts_body *body);
 typedef struct ts_body ts_body;
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(ts_body, ts_body_deinit)
 
+/* The unwinder's rule at a place, if it holds whoever the caller is and no table gave it. */
+const struct ts_rule *ts_rule_from_code(struct ts_subject *subject, struct ts_place place);
+
 /* Adds the instructions between the steps, with what rules the unwinder proves for them. Their
  * kinds say only whether they go straight on. */
 void ts_body_add_unreached(struct ts_body *body);

@@ -1,6 +1,7 @@
 #include "audit/cfi_writer.h"
 
 #include "audit/rule_text.h"
+#include "audit/spilled_adjustment.h"
 #include "core/isa/assembler.h"
 
 #include <dwarf.h>
@@ -56,7 +57,11 @@ static void append_block(GByteArray *bytes, const struct ts_abi *abi, struct ts_
     else
         append_register(block, abi, where.base, where.offsets[0]);
     if (where.scale) {
-        append_register(block, abi, where.index, 0);
+        int32_t slot;
+        bool is_spilled = ts_index_is_spilled(&where, &slot);
+        append_register(block, abi, is_spilled ? where.base : where.index, is_spilled ? slot : 0);
+        if (is_spilled)
+            append_byte(block, DW_OP_deref);
         append_constant(block, where.scale, DW_OP_mul);
         append_byte(block, DW_OP_plus);
     }
@@ -99,7 +104,10 @@ static void put_escape(struct ts_cfi_writer *writer, GByteArray *instruction, co
     for (unsigned i = 0; i < instruction->len; i++)
         g_string_append_printf(numbers, "%s0x%02x", i ? ", " : "", instruction->data[i]);
     g_autofree char *meaning = ts_expression_text(writer->abi, where);
-    put(writer, instruction, ".cfi_escape %s /* %s = %s */", numbers->str, name, meaning);
+    int32_t slot;
+    put(writer, instruction, ".cfi_escape %s /* %s = %s */", numbers->str, name,
+        ts_index_is_spilled(where, &slot) ? "sp, with the adjustment that is on the stack"
+                                          : meaning);
 }
 
 struct register_name {

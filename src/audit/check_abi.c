@@ -114,7 +114,8 @@ static struct abi_call describe_call(const struct ts_body *body, const struct ts
     }
     /* Nothing calls a function that never returns, such as _start, so its own sp is not known. */
     call.misalignment =
-        step->depth == TS_DEPTH_UNKNOWN || !body->walk.confirmed || step->flags & TS_STEP_IN_PLACE
+        step->depth == TS_DEPTH_UNKNOWN || !body->walk.confirmed ||
+                step->flags & (TS_STEP_IN_PLACE | TS_STEP_AFTER_CLONE)
             ? UNKNOWN_MISALIGNMENT
             : ((uint32_t)step->depth + ts_abi_pushed_by_call(abi)) % abi->assembler->call_alignment;
     if (!call.callee && (!call.misalignment || call.misalignment == UNKNOWN_MISALIGNMENT ||

@@ -76,7 +76,8 @@ void ts_check_extras(const struct ts_saves *saves, enum ts_rule_source table, GA
     const struct ts_body *body = saves->body;
     struct extras_check check = {saves, body->subject->abi, .table = table};
     uint32_t preserved = saves->states ? check.abi->assembler->preserved_vectors : 0;
-    if (!preserved && !check.abi->assembler->signings)
+    /* setcontext's table describes the frame that it is about to resume. */
+    if (body->switches || (!preserved && !check.abi->assembler->signings))
         return;
     for (size_t i = 0; preserved && i < body->steps->len; i++)
         if (read_claim(&check, ts_body_step(body, i)))

@@ -1,6 +1,7 @@
 #include "audit/plan.h"
 
 #include "audit/rule_text.h"
+#include "audit/spilled_adjustment.h"
 #include "base/radix.h"
 #include "core/base/sort.h"
 #include "core/flow/passes.h"
@@ -90,7 +91,7 @@ static const struct ts_saved_state *
 state_for(const struct ts_saves *saves, const struct ts_step *step, const struct ts_step *lost_jump)
 {
     const struct ts_saved_state *state = ts_saves_at(saves, step->address);
-    if (state || !lost_jump || !lost_jump->rule ||
+    if (state || !lost_jump || !step->rule || !lost_jump->rule ||
         !ts_expression_equal(&lost_jump->rule->cfa, &step->rule->cfa))
         return state;
     return ts_saves_at(saves, lost_jump->address);
@@ -180,6 +181,22 @@ static uint64_t held_across(const struct ts_abi *abi, const struct ts_step *call
                     (ts_has_link_register(abi) ? TS_BIT(abi->link) : 0));
 }
 
+/* An epilogue may lose the entry's sp just before it gets it back. The return analysis knows. */
+static void add_epilogues(const struct ts_body *body, const struct ts_rule **rules)
+{
+    enum { LONGEST_EPILOGUE = 8 };
+    for (size_t i = body->steps->len, left = 0; i--; left -= left > 0) {
+        const struct ts_step *step = ts_body_step(body, i);
+        left =
+            step->kind == TS_STEP_RETURN || step->kind == TS_STEP_SWITCH ? LONGEST_EPILOGUE : left;
+        if (left && !rules[i] && !step->rule)
+            rules[i] =
+                ts_rule_from_code(body->subject, (struct ts_place){step->address, step->mode});
+        if (rules[i] && rules[i]->kind != TS_RULE_CALLED)
+            rules[i] = NULL;
+    }
+}
+
 void ts_plan_init(struct ts_frame_plan *plan, const struct ts_saves *saves)
 {
     const struct ts_body *body = saves->body;
@@ -199,6 +216,9 @@ void ts_plan_init(struct ts_frame_plan *plan, const struct ts_saves *saves)
     if (body->proved) {
         find_written(&finder);
         ts_flow_replay(body->flow, &(struct ts_observer){.context = &finder, .before = add_slots});
+        if (body->walk.dynamic_frame)
+            ts_find_spilled_adjustments(body, rules, buffers);
+        add_epilogues(body, rules);
     }
     plan->changed_registers = body->proved ? finder.written : UINT64_MAX;
     add_rows(plan, saves, rules);

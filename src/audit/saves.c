@@ -50,7 +50,13 @@ static void apply_to_vectors(const struct ts_step_effect *effect, uint32_t prese
         restored |= ts_common_slots(&effect->placed, &state->vectors) |
                     (effect->placed.saved & state->copied_vectors);
     }
-    state->copied_vectors |= effect->copied_out & intact;
+    /* The path on which it is changed may lead past a call that never returns. */
+    uint32_t may_be_intact = preserved & ~state->always_changed_vectors;
+    state->copied_vectors |=
+        (effect->copied_out |
+         (effect->stores ? effect->placed.saved & ~intact & ~state->vectors.saved : 0)) &
+        may_be_intact;
+    state->always_changed_vectors = (state->always_changed_vectors | effect->written) & ~restored;
     state->changed.vectors = (state->changed.vectors | (effect->written & preserved)) & ~restored;
 }
 
@@ -86,8 +92,11 @@ static void flow_to(struct saves_flow *flow, size_t index, struct ts_saved_state
         state.vectors.saved = common;
         state.changed.general |= old->changed.general;
         state.changed.vectors |= old->changed.vectors;
+        state.always_changed_vectors &= old->always_changed_vectors;
         state.is_signed = old->is_signed;
-        if (common == old->vectors.saved && state.copied_vectors == old->copied_vectors &&
+        if (common == old->vectors.saved &&
+            state.always_changed_vectors == old->always_changed_vectors &&
+            state.copied_vectors == old->copied_vectors &&
             state.changed.general == old->changed.general &&
             state.changed.vectors == old->changed.vectors)
             return;

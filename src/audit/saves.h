@@ -17,9 +17,10 @@ static inline bool ts_register_set_is_empty(struct ts_register_set set)
 
 /* Before one step. */
 struct ts_saved_state {
-    struct ts_vector_slots vectors; /* Slots that hold the caller's value on every path. */
-    uint32_t copied_vectors;        /* The caller's value may be kept somewhere else. */
-    struct ts_register_set changed; /* On some path here, and not put back. */
+    struct ts_vector_slots vectors;  /* Slots that hold the caller's value on every path. */
+    uint32_t copied_vectors;         /* The caller's value may be kept somewhere else. */
+    struct ts_register_set changed;  /* On some path here, and not put back. */
+    uint32_t always_changed_vectors; /* On every path here. */
     bool is_signed, reached;
 };
 

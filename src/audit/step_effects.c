@@ -121,13 +121,20 @@ static void note_copy(struct effect_finder *finder, const struct ts_op *op)
     if (op->kind == TS_OP_ADD && op->b == TS_NO_REGISTER && !op->immediate)
         copies->in_general |= callers_value_in(finder, op->a);
     bool stores_word = op->kind == TS_OP_STORE && op->size == finder->abi->word_size;
-    TS_EACH_BIT (reg, stores_word ? callers_value_in(finder, op->target) : 0) {
+    /* A path past a call that never returns can blur a register before it is saved. */
+    bool may_be_own = stores_word && op->target < TS_MAX_REGISTERS &&
+                      ts_is_blurred(finder->state->registers[op->target]);
+    uint64_t stored = may_be_own    ? TS_BIT(op->target) & finder->followed
+                      : stores_word ? callers_value_in(finder, op->target)
+                                    : 0;
+    TS_EACH_BIT (reg, stored) {
         int32_t offset;
         int32_t *slot =
             frame_offset(finder, op, &offset) && offset ? find_slot(copies, reg, offset) : NULL;
         if (slot)
             *slot = offset;
-        *(slot ? &copies->in_frame : &copies->in_memory) |= TS_BIT(reg);
+        if (slot || !may_be_own)
+            *(slot ? &copies->in_frame : &copies->in_memory) |= TS_BIT(reg);
     }
 }
 

@@ -18,7 +18,7 @@ REGISTERS = os.environ["REGISTERS"].split()
 
 @functools.cache
 def call_before(pc):
-    for length in range(2, 8):
+    for length in 5, 4, 2, 3, 6, 7:
         [found] = gdb.newest_frame().architecture().disassemble(pc - length)
         if found["length"] == length and re.match(r"call|blx?\s|blr\s|blx?[a-z]{2}\s", found["asm"]):
             return found["asm"]
@@ -41,12 +41,21 @@ def observe():
 
 
 gdb.execute(f"target remote {os.environ['SOCKET']}")
-for address in os.environ["STOPS"].split():
-    # With a software breakpoint one byte back, gdb would take that for the one that was hit.
-    gdb.execute(f"thbreak *{address}", to_string=True)
+waiting = os.environ["STOPS"].split()[::-1]
+# QEMU slows down with each breakpoint. Addresses that come in the order of the run can be set a few at a time.
+most = int(os.environ.get("BREAKPOINTS", len(waiting)))
 while True:
-    known = len(gdb.breakpoints())
-    gdb.execute("continue", to_string=True)
-    if len(gdb.breakpoints()) == known:
+    while waiting and len(gdb.breakpoints()) < most:
+        # With a software breakpoint one byte back, gdb would take that for the one that was hit.
+        gdb.execute(f"thbreak *{waiting.pop()}", to_string=True)
+    numbers = [each.number for each in gdb.breakpoints()]
+    if not numbers:
         break
+    gdb.execute("continue", to_string=True)
+    if len(gdb.breakpoints()) == len(numbers):
+        break
+    hit = min(set(numbers) - {each.number for each in gdb.breakpoints()})
+    for each in gdb.breakpoints() if "BREAKPOINTS" in os.environ else ():
+        if each.number < hit:
+            each.delete()
     print("STOP", json.dumps(observe()))

@@ -1,13 +1,14 @@
 """`truestack check` and `truestack rules`."""
 
 import json
+import os
 import random
 import re
 import unittest
 from pathlib import Path
 
 import mistakes
-from harness import NATIVE, TARGETS, Case, run, truestack
+from harness import NATIVE, TARGETS, TRUESTACK, Case, run, truestack
 
 PROGRAMS = Path(__file__).parent / "programs"
 FRAMES = PROGRAMS / "frames.c"
@@ -148,13 +149,20 @@ class Check(Case):
             self.assertGreater(len(harmful), 8)
             self.assertEqual([mistake for mistake in harmful if mistake.findings != 1], [], name)
 
+    def test_the_number_of_processors_changes_nothing(self):
+        library = "/usr/arm-linux-gnueabihf/lib/libm.so.6"
+        for command in "check", "rules":
+            alone = run("taskset", "-c", min(os.sched_getaffinity(0)), TRUESTACK, command, library, status=None)
+            self.assertGreater(len(alone.stdout), 10000)
+            self.assertEqual(truestack(command, library, status=None).stdout, alone.stdout)
+
     def test_other_files_are_still_checked_after_a_bad_one(self):
         unlinked = self.assemble(RIGHT.replace(".size f, .-f", ""))
         result = truestack("check", FRAMES, unlinked, status=2)
         self.assertIn("frames.c: is not an ELF file", result.stderr)
         self.assertIn("f has no .size", result.stdout)
 
-    def test_rules_lists_each_range_with_its_witness(self):
+    def test_rules_lists_each_range_with_its_source(self):
         unlinked = self.assemble(RIGHT)
         expected = [
             "0x0-0x1  way in   cfa=rsp+8 ra=[cfa-8]",
@@ -164,6 +172,7 @@ class Check(Case):
         ]
         self.assertEqual([line[2:] for line in truestack("rules", unlinked, "f").stdout.splitlines()[1:]], expected)
         self.assertIn("> " + expected[2], truestack("rules", unlinked, "0x9").stdout)
+        self.assertIn(expected[0] + "  (known-entry)", truestack("rules", "--cases", unlinked, "f").stdout)
         self.assertEqual(re.findall(r"(?m)^(\w) in", truestack("rules", unlinked).stdout), ["f", "g"])
         self.assertIn('no function has the name or address "h"', truestack("rules", unlinked, "h", status=2).stderr)
 

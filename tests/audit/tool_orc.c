@@ -16,6 +16,7 @@ struct orc_comparison {
 
     const char *outcome; /* Of the run that is not yet printed. */
     uint64_t start, bytes;
+    uint64_t decoded_to; /* The end of the latest instruction. */
     const struct ts_rule *ours;
 };
 
@@ -88,10 +89,14 @@ static void flush(struct orc_comparison *comparison)
 static void compare_row(struct orc_comparison *comparison, const struct ts_rule_buffer *theirs)
 {
     struct ts_instruction instruction;
-    for (uint64_t at = theirs->row.start;
+    /* A row that starts inside an instruction is for an alternative that the kernel patches in. */
+    if (comparison->decoded_to > theirs->row.start)
+        printf("patched\t1\n");
+    for (uint64_t at = MAX(theirs->row.start, comparison->decoded_to);
          at < theirs->row.end &&
          ts_image_decode(comparison->blind->image, (struct ts_place){at, 0}, &instruction);
          at += instruction.length) {
+        comparison->decoded_to = at + instruction.length;
         if (instruction.flags & TS_PADDING)
             continue;
         const struct ts_site *site =
