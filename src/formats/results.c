@@ -5,7 +5,7 @@
 #include "formats/summary.h"
 #include "profile/naming.h"
 
-enum { MAX_FILES = 3 };
+enum { MAX_FILES = 3, MOST_NODES_FOR_UPDATED_PAGE = 250 * 1000 };
 
 struct ts_results {
     struct result_file {
@@ -110,6 +110,10 @@ bool ts_results_save(const struct ts_results *results, struct ts_profile *profil
          file++) {
         /* A pipe or a device cannot take back what it was given. */
         if (!file->output->target)
+            continue;
+        /* A large page takes more memory than a recorder can spare while it runs. */
+        if (file->format->write == ts_write_html && results->count > 1 &&
+            profile->nodes.count > MOST_NODES_FOR_UPDATED_PAGE)
             continue;
         g_autoptr(ts_output) output = ts_output_create(file->path, error);
         if (!output || !ts_write_profile(profile, file->format, &options, output, error))

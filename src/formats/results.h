@@ -38,7 +38,7 @@ bool ts_results_write(struct ts_results *results, struct ts_profile *profile, co
                       GError **error);
 
 /* Writes a named profile to the files that are regular ones, with no summary or source text. It may
- * be repeated while a run goes on. */
+ * be repeated while a run goes on. A large page is left for the end, if there is another file. */
 bool ts_results_save(const struct ts_results *results, struct ts_profile *profile, GError **error);
 
 /* Leaves no trace of files that were not written. Takes NULL. */

@@ -29,7 +29,7 @@ const char *const ts_location_kind_names[TS_LOCATION_KINDS] = {
     [TS_LOCATION_CUT] = "cut",
 };
 
-enum { NODE_BUDGET = 1500 * 1000 };
+enum { NODE_BUDGET = 1200 * 1000 };
 
 static const char cut_prefix[] = "[cut: ";
 

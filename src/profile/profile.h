@@ -172,7 +172,7 @@ struct ts_profile {
     TS_LIST(struct ts_node) nodes;
     /* Most nodes are added right after their parent, and are found there. This finds the rest. */
     TS_INTERNED(struct ts_child_link) branches;
-    bool lacks_branches; /* A copy has none until a node is added. */
+    bool lacks_branches; /* After a copy or a rebuild, until a node is added. */
 
     TS_INTERNED(struct ts_cost) costs;
     TS_INTERNED(struct ts_arc) arcs;

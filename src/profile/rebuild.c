@@ -35,6 +35,9 @@ void ts_profile_move_weights(struct ts_profile *profile, const uint32_t *map)
 void ts_rebuild_end(struct ts_profile *profile, struct ts_rebuild *rebuild)
 {
     g_free(rebuild->nodes);
+    /* Mostly no more nodes are added, and the index is as large as they are. */
+    ts_intern_deinit(&profile->branches.table);
+    profile->lacks_branches = true;
     ts_profile_move_weights(profile, rebuild->map);
     for (uint32_t i = 0; i < profile->held.count; i++)
         if (profile->held.items[i] != TS_NONE)
