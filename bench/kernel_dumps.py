@@ -1,10 +1,12 @@
 """Crashes Debian's kernel in guests, and compares `stack` on each dump with what the kernel printed.
 
-Each guest has two CPUs and KASLR. It is dumped by QEMU, as ELF and in kdump's compressed form. Times are beside
-drgn and crash, which need the DWARF that truestack is not given.
+Each guest has two CPUs and KASLR. QEMU dumps it, as ELF and compressed. For `kdump`, a second kernel saves
+/proc/vmcore instead, which makedumpfile then filters. Times are beside drgn and crash,
+which need the DWARF that truestack is not given.
 """
 
 import argparse
+import mmap
 import re
 import shutil
 import socket
@@ -17,7 +19,6 @@ from pathlib import Path
 import foreign
 from harness import SOURCE, TARGETS, TRUESTACK, Target, run, truestack
 
-CRASHES = ("syscall", "interrupt", "module")
 SIGNATURE = b"~Module signature appended~\n"
 
 
@@ -26,14 +27,16 @@ class Machine:
     target: Target
     qemu: str
     console: str
+    crashes: str
     fault: bytes  # An instruction that loads from a small address.
 
 
 MACHINES = {
-    "amd64": Machine(TARGETS["x86-64"], "qemu-system-x86_64 -cpu max", "ttyS0", bytes.fromhex("8b042508000000")),
+    "amd64": Machine(TARGETS["x86-64"], "qemu-system-x86_64 -cpu max", "ttyS0", "syscall interrupt module kdump",
+                     bytes.fromhex("8b042508000000")),
     # mov x9, #8; ldr x9, [x9]
     "arm64": Machine(TARGETS["aarch64"], "qemu-system-aarch64 -M virt -cpu max,sve=off,pauth-impdef=on", "ttyAMA0",
-                     bytes.fromhex("090180d2290140f9")),
+                     "syscall interrupt module", bytes.fromhex("090180d2290140f9")),
 }
 
 
@@ -73,29 +76,43 @@ def make_initramfs(machine: Machine, kernel: Path, folder: Path) -> Path:
     for name in ("qemu_fw_cfg", "watchdog", "softdog"):
         shutil.copy(modules[name], root)
     (root / "faulty.ko").write_bytes(faulty_module(machine, modules["dummy"]))
-    run("sh", "-c", 'find . | cpio --quiet -o -H newc >"$0"', archive, cwd=root)
+    pack = ("sh", "-c", 'find . | cpio --quiet -o -H newc >"$0"', archive)
+    run(*pack, cwd=root)
+    shutil.copy(archive, root)
+    shutil.copy(next(kernel.glob("boot/vmlinuz*")), root / "vmlinuz")
+    run(*pack, cwd=root)
+    shutil.rmtree(root)
     return archive
 
 
 def crash_and_dump(machine: Machine, kernel: Path, folder: Path, crash: str) -> None:
-    """Writes CRASH.log, CRASH.elf, CRASH.flattened and CRASH.kdump."""
+    """Writes CRASH.log, and the dump as CRASH.FORM in several forms."""
     ours, theirs = socket.socketpair()
-    devices = ["-device", "vmcoreinfo"] * (crash != "module")  # Without it, VMCOREINFO must be searched for.
+    devices, options = ["-device", "vmcoreinfo"] * (crash != "module"), ""  # Or VMCOREINFO is searched for.
+    if crash == "kdump":
+        run("truncate", "-s", "400M", folder / "kdump.elf")
+        devices = ["-drive", f"file={folder}/kdump.elf,format=raw,if=none,id=disk", "-device", "nvme,drive=disk,serial=1",
+                   "-m", "512"]
+        options = "crashkernel=192M"
     command = [*machine.qemu.split(), "-m", "256", "-smp", "2", "-nodefaults", "-nic", "none", "-display", "none",
                "-serial", "stdio", *devices, "-chardev", f"socket,id=monitor,fd={theirs.fileno()}",
                "-mon", "monitor", "-kernel", str(next(kernel.glob("boot/vmlinuz*"))),
                "-initrd", str(make_initramfs(machine, kernel, folder)),
-               "-append", f"console={machine.console} quiet oops=panic cryptomgr.notests -- {crash}"]
+               "-append", f"console={machine.console} quiet oops=panic cryptomgr.notests {options} -- {crash}"]
     with subprocess.Popen(["timeout", "600", *command], stdin=subprocess.DEVNULL, stdout=subprocess.PIPE,
                           pass_fds=[theirs.fileno()], text=True, errors="replace") as guest:
         assert guest.stdout
         log = ""
         while "end Kernel panic" not in log and (line := guest.stdout.readline()):
             log += line
-        ours.sendall(f"stop\ndump-guest-memory {folder}/{crash}.elf\n"
-                     f"dump-guest-memory -z {folder}/{crash}.flattened\nquit\n".encode())
-    with open(folder / f"{crash}.flattened", "rb") as flat:
-        run("makedumpfile", "-R", folder / f"{crash}.kdump", stdin=flat, timeout=30)
+        dumps = f"dump-guest-memory {folder}/{crash}.elf\ndump-guest-memory -z {folder}/{crash}.flattened\n"
+        ours.sendall(f"stop\n{dumps * (crash != 'kdump')}quit\n".encode())
+    if crash == "kdump":
+        for form, option in (("lzo", "-l"), ("zlib", "-c")):
+            run("makedumpfile", option, "-d", "31", folder / "kdump.elf", folder / f"kdump.{form}")
+    else:
+        with open(folder / f"{crash}.flattened", "rb") as flat:
+            run("makedumpfile", "-R", folder / f"{crash}.zlib", stdin=flat, timeout=30)
     (folder / f"{crash}.log").write_text(log)
 
 
@@ -113,9 +130,10 @@ def printed_stack(log: str) -> list[tuple[str, int]]:
 def check(dump: Path, vmlinux: Path, log: str) -> str:
     """Every stack must be whole, and the panicked CPU's must end with the very addresses that the kernel printed."""
     text = truestack("stack", dump, "--exe", vmlinux, "--no-fold").stdout
-    moved = re.search(r"Kernel Offset: (0x\w+)", log)
-    symbols = {(name, int(address, 16) + (int(moved[1], 16) if moved else 0))
-               for address, name in re.findall(r"^(\w+) [tTW] (\S+)$", run("nm", vmlinux).stdout, re.M)}
+    listed = [(name, int(address, 16)) for address, name in re.findall(r"^(\w+) [tTW] (\S+)$", run("nm", vmlinux).stdout, re.M)]
+    with open(dump.with_suffix(".elf"), "rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as memory:
+        moved = int(next(re.finditer(rb"KERNELOFFSET=([0-9a-f]+)", memory))[1], 16)
+    symbols = {(name, address + moved) for name, address in listed}
     panicked = next((part for part in text.split("\n\n") if "panicked" in part), "")
     printed = printed_stack(log)
     found = re.findall(r"^#\d+ +(0x\w+) (\S+)", panicked, re.M)[-len(printed):]
@@ -151,15 +169,15 @@ def main() -> None:
         folder.mkdir(parents=True, exist_ok=True)
         if not stripped.exists():
             run(machine.target.tool("strip"), "--strip-debug", full, "-o", stripped)
-        for crash in CRASHES:
+        for crash in machine.crashes.split():
             if not (folder / f"{crash}.log").exists():
                 crash_and_dump(machine, kernel, folder, crash)
-        for crash in CRASHES:
-            for form in ("elf", "kdump", "flattened"):
+        for crash in machine.crashes.split():
+            for form in ("elf", "zlib", "lzo" if crash == "kdump" else "flattened"):
                 dump = folder / f"{crash}.{form}"
                 verdict = check(dump, stripped, (folder / f"{crash}.log").read_text())
                 ours = seconds(TRUESTACK, "stack", dump, "--exe", stripped)
-                peers = ["", ""] if options.no_peers or crash != "interrupt" else [f"{time / ours:.0f}×" for time in (
+                peers = ["", ""] if options.no_peers or form == "flattened" else [f"{time / ours:.0f}×" for time in (
                     seconds("drgn", "-q", "-c", dump, "-s", full, "/dev/stdin",
                             script="print(prog.crashed_thread().stack_trace())"),
                     seconds("crash", "-s", full, dump, script="bt -a\nquit\n"))]

@@ -12,7 +12,7 @@ import foreign
 from harness import NATIVE, TARGETS, Target, run
 from lockstep import BOOST, CXX_RUNTIME, PROGRAMS, SPLIT, STEPPED, Outcome, lockstep, native_lockstep
 
-ROUNDS = 3
+ROUNDS = 2
 
 
 def programs(target: Target, folder: Path) -> Iterator[tuple[Path, str]]:

@@ -29,6 +29,11 @@ file(GLOB core_sources CONFIGURE_DEPENDS ${core}/base/*.c ${core}/image/*.c ${co
 list(REMOVE_ITEM decoders ${decoder})
 list(JOIN decoders | foreign)
 list(FILTER core_sources EXCLUDE REGEX "/isa/(${foreign})[^/]*$")
+check_symbol_exists(__linux__ "" TRUESTACK_IS__linux__)
+if(NOT TRUESTACK_IS__linux__)
+  list(FILTER core_sources EXCLUDE REGEX "/isa/(relocations|native|kernel_call)\\.c$")
+  set(CMAKE_POSITION_INDEPENDENT_CODE OFF)
+endif()
 file(GLOB hosted_sources CONFIGURE_DEPENDS *.c)
 
 # With no PLT, the first call of a function in libc does not run the loader on the caller's stack.
@@ -39,7 +44,6 @@ if(TRUESTACK_SANITIZE) # Traps need no runtime. ASan would object to every read 
 endif()
 add_library(native_core OBJECT ${core_sources})
 add_library(native_freestanding OBJECT freestanding/unwind.c)
-add_library(native_hosted OBJECT ${hosted_sources})
 target_compile_options(native_core PRIVATE -ffreestanding)
 target_compile_options(native_freestanding PRIVATE -ffreestanding)
 set_target_properties(native_core PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
@@ -47,8 +51,9 @@ set_target_properties(native_core PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
 # Makes lib${name}.a of one object, in which only what the headers declare is global.
 function(sealed_archive target name objects root)
   set(inputs $<TARGET_OBJECTS:${objects}> $<TARGET_OBJECTS:native_core>)
+  separate_arguments(machine_flags UNIX_COMMAND "${CMAKE_C_FLAGS}")
   add_custom_command(OUTPUT ${name}.o DEPENDS ${objects} native_core ${inputs}
-    COMMAND ${CMAKE_C_COMPILER} -r -nostdlib -o ${name}.o ${inputs}
+    COMMAND ${CMAKE_C_COMPILER} ${machine_flags} -r -nostdlib -o ${name}.o ${inputs}
             -Wl,--force-group-allocation,--gc-sections,--gc-keep-exported,--undefined=${root}
     COMMAND ${CMAKE_OBJCOPY} --wildcard --keep-global-symbol=truestack_* ${name}.o
     COMMAND_EXPAND_LISTS VERBATIM)
@@ -60,8 +65,12 @@ endfunction()
 set(CMAKE_ARCHIVE_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 add_link_options(-Wl,--gc-sections,-z,now,-z,defs,-z,nodelete)
-sealed_archive(truestack_static truestack native_hosted truestack_backtrace)
 sealed_archive(truestack_freestanding truestack-freestanding native_freestanding truestack_unwind)
+if(NOT TRUESTACK_IS__linux__)
+  return()
+endif()
+add_library(native_hosted OBJECT ${hosted_sources})
+sealed_archive(truestack_static truestack native_hosted truestack_backtrace)
 
 add_library(truestack_shared SHARED)
 target_link_libraries(truestack_shared PRIVATE native_hosted native_core ${needs})

@@ -1,32 +1,27 @@
 # The library for each other architecture, built in cross/NAME as a user would build it. i386 is not
 # among them, since Debian's Zydis for it is not a cross package.
 include(ExternalProject)
-set(names arm aarch64 ppc ppc64 ppc64le riscv64)
-set(triplets arm-linux-gnueabihf aarch64-linux-gnu powerpc-linux-gnu powerpc64-linux-gnu
-    powerpc64le-linux-gnu riscv64-linux-gnu)
-foreach(name triplet IN ZIP_LISTS names triplets)
-  find_program(${name}_compiler ${triplet}-gcc)
+function(library_for name compiler flags)
+  find_program(${name}_compiler ${compiler})
   if(${name}_compiler)
     ExternalProject_Add(cross_${name} SOURCE_DIR ${PROJECT_SOURCE_DIR}
       BINARY_DIR ${PROJECT_BINARY_DIR}/cross/${name} BUILD_ALWAYS ON INSTALL_COMMAND ""
       LOG_CONFIGURE ON LOG_BUILD ON LOG_OUTPUT_ON_FAILURE ON
       CMAKE_ARGS -DTRUESTACK_LIBRARY_ONLY=ON -DCMAKE_C_COMPILER=${${name}_compiler}
-                 -DCMAKE_BUILD_TYPE=Release -DCMAKE_C_FLAGS_RELEASE=-O2
-                 -DCMAKE_C_COMPILER_LAUNCHER=${CMAKE_C_COMPILER_LAUNCHER})
+                 -DCMAKE_BUILD_TYPE=Release -DCMAKE_C_FLAGS_RELEASE=-O2 "-DCMAKE_C_FLAGS=${flags}"
+                 -DCMAKE_C_COMPILER_LAUNCHER=${CMAKE_C_COMPILER_LAUNCHER} ${ARGN})
   endif()
-endforeach()
+endfunction()
 
-find_program(musl_compiler musl-gcc)
+set(names arm aarch64 ppc ppc64 ppc64le riscv64)
+set(triplets arm-linux-gnueabihf aarch64-linux-gnu powerpc-linux-gnu powerpc64-linux-gnu
+    powerpc64le-linux-gnu riscv64-linux-gnu)
+foreach(name triplet IN ZIP_LISTS names triplets)
+  library_for(${name} ${triplet}-gcc "")
+endforeach()
+library_for(bare arm-none-eabi-gcc "-mcpu=cortex-a15 -mthumb -mno-unaligned-access")
 find_library(zydis_library Zydis)
-if(musl_compiler)
-  ExternalProject_Add(cross_musl SOURCE_DIR ${PROJECT_SOURCE_DIR}
-    BINARY_DIR ${PROJECT_BINARY_DIR}/cross/musl BUILD_ALWAYS ON INSTALL_COMMAND ""
-    LOG_CONFIGURE ON LOG_BUILD ON LOG_OUTPUT_ON_FAILURE ON
-    CMAKE_ARGS -DTRUESTACK_LIBRARY_ONLY=ON -DCMAKE_C_COMPILER=${musl_compiler}
-               -DCMAKE_BUILD_TYPE=Release "-DCMAKE_C_FLAGS_RELEASE=-O2 -idirafter /usr/include"
-               -DTRUESTACK_ZYDIS=${zydis_library}
-               -DCMAKE_C_COMPILER_LAUNCHER=${CMAKE_C_COMPILER_LAUNCHER})
-endif()
+library_for(musl musl-gcc "-idirafter /usr/include" -DTRUESTACK_ZYDIS=${zydis_library})
 
 # ThreadSanitizer has to see the library's own code. It does not know fences, which here order only
 # accesses that are atomic anyway.

@@ -26,10 +26,13 @@ else:
 
     class BareMetal(Case):
         def test_firmware_prints_its_own_backtrace_from_a_fault_handler(self) -> None:
-            printed = run("make", "-s", "-C", SOURCE / "examples/bare-metal", f"OUT={self.folder}",
-                          f"LIBRARY={BUILD}/cross/arm/libtruestack-freestanding.a").stdout
-            self.assertEqual([line.split()[-1] for line in printed.splitlines()],
-                             ["abort", "read_sensor", "average", "settle", "settle", "settle", "main", "reset"])
+            bare = ("TOOLS=arm-none-eabi-", "MACHINE=-mcpu=cortex-a15 -mthumb -mno-unaligned-access")
+            for name, settings in (("arm", ()), ("bare", bare)):
+                (self.folder / name).mkdir()
+                printed = run("make", "-s", "-C", SOURCE / "examples/bare-metal", f"OUT={self.folder}/{name}",
+                              f"LIBRARY={BUILD}/cross/{name}/libtruestack-freestanding.a", *settings).stdout
+                self.assertEqual([line.split()[-1] for line in printed.splitlines()],
+                                 ["abort", "read_sensor", "average", "settle", "settle", "settle", "main", "reset"])
 
 if __name__ == "__main__":
     unittest.main()

@@ -40,6 +40,9 @@ static void describe_code(const struct truestack_machine *machine, struct ts_ima
 {
     image->abi = ts_abi_native();
     image->loaded = true;
+#ifndef __linux__
+    image->environment = &ts_bare_metal;
+#endif
     image->entry = ts_place_of_pointer(image->abi, machine->entry);
     for (unsigned i = 0; i < machine->code_count && i < TS_MAX_SEGMENTS; i++) {
         uintptr_t start = (uintptr_t)machine->code[i].start;
