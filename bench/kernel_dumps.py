@@ -6,12 +6,13 @@ which need the DWARF that truestack is not given.
 """
 
 import argparse
+import functools
 import mmap
 import re
+import resource
 import shutil
 import socket
 import subprocess
-import time
 from dataclasses import dataclass
 from itertools import dropwhile, takewhile
 from pathlib import Path
@@ -19,6 +20,11 @@ from pathlib import Path
 import foreign
 from harness import SOURCE, TARGETS, TRUESTACK, Target, run, truestack
 
+TIMED = (("interrupt", "elf"), ("kdump", "lzo"))
+DRGN_SCRIPT = """from drgn.helpers.linux import per_cpu
+for cpu in 0, 1:
+    print(prog.stack_trace(per_cpu(prog["runqueues"], cpu).curr))
+"""
 SIGNATURE = b"~Module signature appended~\n"
 
 
@@ -127,13 +133,18 @@ def printed_stack(log: str) -> list[tuple[str, int]]:
     return list(dropwhile(lambda frame: re.match("dump_|show_stack|panic$", frame[0]), frames))
 
 
+@functools.cache
+def symbols_of(vmlinux: Path) -> list[tuple[str, int]]:
+    listed = re.findall(r"^(\w+) [tTW] (\S+)$", run("nm", "-p", vmlinux).stdout, re.M)
+    return [(name, int(address, 16)) for address, name in listed]
+
+
 def check(dump: Path, vmlinux: Path, log: str) -> str:
     """Every stack must be whole, and the panicked CPU's must end with the very addresses that the kernel printed."""
     text = truestack("stack", dump, "--exe", vmlinux, "--no-fold").stdout
-    listed = [(name, int(address, 16)) for address, name in re.findall(r"^(\w+) [tTW] (\S+)$", run("nm", vmlinux).stdout, re.M)]
     with open(dump.with_suffix(".elf"), "rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as memory:
         moved = int(next(re.finditer(rb"KERNELOFFSET=([0-9a-f]+)", memory))[1], 16)
-    symbols = {(name, address + moved) for name, address in listed}
+    symbols = {(name, address + moved) for name, address in symbols_of(vmlinux)}
     panicked = next((part for part in text.split("\n\n") if "panicked" in part), "")
     printed = printed_stack(log)
     found = re.findall(r"^#\d+ +(0x\w+) (\S+)", panicked, re.M)[-len(printed):]
@@ -144,14 +155,12 @@ def check(dump: Path, vmlinux: Path, log: str) -> str:
 
 
 def seconds(*command: object, script: str = "") -> float:
-    """The best of three runs, or NaN if it fails."""
-    times = []
-    for _ in range(3):
-        start = time.perf_counter()
-        if not shutil.which(str(command[0])) or run(*command, input=script, status=None).returncode:
-            return float("nan")
-        times.append(time.perf_counter() - start)
-    return min(times)
+    """Of CPU time, or NaN if it fails."""
+    before = resource.getrusage(resource.RUSAGE_CHILDREN)
+    if not shutil.which(str(command[0])) or run(*command, input=script, status=None).returncode:
+        return float("nan")
+    after = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
 
 
 def main() -> None:
@@ -177,9 +186,9 @@ def main() -> None:
                 dump = folder / f"{crash}.{form}"
                 verdict = check(dump, stripped, (folder / f"{crash}.log").read_text())
                 ours = seconds(TRUESTACK, "stack", dump, "--exe", stripped)
-                peers = ["", ""] if options.no_peers or form == "flattened" else [f"{time / ours:.0f}×" for time in (
+                peers = ["", ""] if options.no_peers or (crash, form) not in TIMED else [f"{time / ours:.0f}×" for time in (
                     seconds("drgn", "-q", "-c", dump, "-s", full, "/dev/stdin",
-                            script="print(prog.crashed_thread().stack_trace())"),
+                            script=DRGN_SCRIPT),
                     seconds("crash", "-s", full, dump, script="bt -a\nquit\n"))]
                 print(f"| {arch} | {crash} | {form} | {verdict} | {ours * 1000:.0f} ms | {' | '.join(peers)} |", flush=True)
 
