@@ -33,7 +33,8 @@ static void note_plan(struct setup *setup, const GError *bpf_refusal)
     if (recorder->plan.first == TS_SOURCE_TIMERS && setup->perf_refusal)
         ts_recorder_note(recorder, "Timers were used, and show no kernel frames, because %s.",
                          setup->perf_refusal);
-    if (recorder->plan.first == TS_SOURCE_COPIES && recorder->options->capture == TS_CAPTURE_AUTO)
+    if (bpf_refusal && recorder->plan.first == TS_SOURCE_COPIES &&
+        recorder->options->capture == TS_CAPTURE_AUTO)
         recorder->why_not_bpf = g_strdup(bpf_refusal->message);
 }
 

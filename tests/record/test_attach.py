@@ -18,6 +18,11 @@ from recording import (
 )
 
 
+def cpu_seconds(pid: int) -> float:
+    times = Path(f"/proc/{pid}/stat").read_text().rsplit(")", 1)[1].split()[11:13]
+    return sum(map(int, times)) / os.sysconf("SC_CLK_TCK")
+
+
 class Attach(RecordCase):
     server: Path
 
@@ -36,7 +41,12 @@ class Attach(RecordCase):
     def test_old_and_new_threads_are_sampled_and_left_as_they_were(self) -> None:
         for denied in ("", "bpf", "perf"):
             with self.subTest(denied=denied), Server(self.server) as server:
-                self.record("-p", server.pid, "-d", 0.5, denied=denied)
+                recorder = self.start(*self.command("-p", server.pid, denied=denied))
+                self.assertTrue(wait_until(lambda: is_traced(server.pid) or is_recording(recorder.pid)))
+                enough = cpu_seconds(server.pid) + 0.3
+                self.assertTrue(wait_until(lambda: cpu_seconds(server.pid) > enough, 60))
+                recorder.terminate()
+                self.assertEqual(recorder.wait(), 0)
                 self.assert_mostly("worker", "burn", share=0.2)
                 self.assert_mostly("newcomer", "burn", share=0.2)
                 self.assertFalse(is_traced(server.pid))

@@ -190,7 +190,8 @@ static void finish_sample(struct bpf_source *bpf, struct assembly *assembly)
 
 static void add_piece(struct assembly *assembly, const struct ts_bpf_piece *piece)
 {
-    if (!assembly->sample || piece->size > (size_t)(assembly->end - assembly->free))
+    if (!assembly->sample || !assembly->runs ||
+        piece->size > (size_t)(assembly->end - assembly->free))
         return;
     struct ts_table *last = assembly->run_count ? &assembly->runs[assembly->run_count - 1] : NULL;
     if (piece->head.kind == TS_BPF_KERNEL_CHAIN)

@@ -26,7 +26,7 @@ static void run_in_thread(void *(*function)(void *))
 
 static KEEP void *newcomer(void *unused)
 {
-    burn_deep(0.004);
+    burn_deep(0.01); /* On a shared CPU, one of 4 ms often meets no tick, and so no timer. */
     __asm__ volatile("");
     return unused;
 }
@@ -50,7 +50,7 @@ static KEEP void *worker(void *unused)
     for (eventfd_t turns;;) {
         interrupted += epoll_wait(poller, &event, 1, 1) < 0;
         if (eventfd_read(worker_s_turn, &turns) == 0) {
-            burn_deep(0.005);
+            burn_deep(0.01);
             sem_post(&starter_s_turn);
         }
     }
