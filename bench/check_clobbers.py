@@ -34,7 +34,8 @@ def exported_functions(path: Path, target: Target) -> dict[str, list[tuple[int, 
     for name, body in re.findall(r"(?ms)^\w+ <([^\n]*)>:\n(.*?)(?:\n\n|\Z)", listing):
         lines = re.findall(r"(?m)^ *(\w+):\t([0-9a-f ]+?) *\t(.*)", body)
         if name in exported:
-            functions[name] = [(int(start[0], 16) + int(at, 16), len(raw.replace(" ", "")) // 2, text) for at, raw, text in lines]
+            base = int(start[0], 16)
+            functions[name] = [(base + int(at, 16), len(bytes.fromhex(raw)), text) for at, raw, text in lines]
     return functions
 
 
@@ -74,7 +75,9 @@ def measure(path: Path, target: Target, generator: random.Random, counts: collec
     seeds = {name: change for name, lines in functions if (change := seed(lines, target, generator))}
     reported = with_changes(path, list(seeds.values()))
     for name, change in seeds.items():
-        outcome = "found" if name in reported else "found in its caller" if with_changes(path, [change]) else "not reported"
+        outcome = "found"
+        if name not in reported:
+            outcome = "found in its caller" if with_changes(path, [change]) else "not reported"
         counts[outcome] += 1
         if outcome == "not reported":
             print(f"    not reported: {name}")

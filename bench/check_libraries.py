@@ -19,7 +19,8 @@ def main() -> None:
             with tempfile.NamedTemporaryFile() as debug:
                 for command in ["check"], ["rules"], ["fix", "-o", debug.name]:
                     ours = measure(TRUESTACK, *command, folder / library, statuses=(0, 1))
-                    print(f"    {command[0]}: {ours.cpu / theirs.cpu:.2f} of its CPU, {ours.wall / theirs.wall:.2f} of its time")
+                    cpu, wall = ours.cpu / theirs.cpu, ours.wall / theirs.wall
+                    print(f"    {command[0]}: {cpu:.2f} of its CPU, {wall:.2f} of its time")
             result = run(TRUESTACK, "check", folder / library, status=None)
             for line in result.stdout.splitlines() + result.stderr.splitlines()[:2]:
                 print(f"    {line}")

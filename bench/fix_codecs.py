@@ -106,22 +106,27 @@ def report_gdb(command: list[str], folder: Path, target: Target, names: set[str]
         print(f"        wrong in {wrong.most_common(12)}")
 
 
+def as_in_symbols(name: str) -> str:
+    """gdb takes NASM's f.label for a clone of f."""
+    return re.sub(r"\[(.*)\]", r".\1", name)
+
+
 def is_right(stop: dict[str, list[str]], names: set[str]) -> bool:
     if stop["names"][-1] != "main" or not all(stop["calls"]):
         return False
-    # gdb takes NASM's f.label for a clone of f.
-    callers = [re.sub(r"\[(.*)\]", r".\1", str(name)) for name in stop["names"][1:]]
+    callers = [as_in_symbols(str(name)) for name in stop["names"][1:]]
     call = next(call for name, call in zip(callers, stop["calls"]) if name not in names)
     callee = re.findall(r"<([^>+]*)", call)
     # A C function that only passes the call on is in every backtrace, since the C is not optimised.
-    return not callee or re.sub(r"\[(.*)\]", r".\1", callee[0]) in names or "_from_" in callee[0] or "veneer" in callee[0]
+    return not callee or as_in_symbols(callee[0]) in names or "_from_" in callee[0] or "veneer" in callee[0]
 
 
 def report_perf(command: list[str], folder: Path, names: set[str]) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         data = f"{scratch}/perf.data"
-        loop = ["sh", "-c", f"for i in $(seq {300 if 'jpeg' in command[0] else 10 if 'dav1d' in command[0] else 1}); do {' '.join(command)}; done"]
-        run("perf", "record", "-N", "-F", 2000, "--call-graph", "dwarf,65528", "-o", data, *loop, cwd=folder)
+        times = 300 if "jpeg" in command[0] else 20 if "dav1d" in command[0] else 1
+        loop = ["sh", "-c", f"for i in $(seq {times}); do {' '.join(command)}; done"]
+        run("perf", "record", "-N", "-F", 1000, "--call-graph", "dwarf,65528", "-m", "16M", "-o", data, *loop, cwd=folder)
         text = run("perf", "script", "--no-inline", "-F", "ip,sym", "-i", data).stdout
     stacks = [[line.split()[-1] for line in sample.strip().splitlines()] for sample in text.split("\n\n")]
     inside = [stack for stack in stacks if stack and stack[0] in names]

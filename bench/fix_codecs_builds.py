@@ -1,4 +1,4 @@
-"""Builds of dav1d, x264 and libjpeg-turbo, for bench/fix_codecs.py. The C is not optimised: only the assembly matters."""
+"""Builds of dav1d, x264 and libjpeg-turbo, for bench/fix_codecs.py. Their C is not optimised."""
 
 import shutil
 from collections.abc import Callable

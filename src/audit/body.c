@@ -140,10 +140,33 @@ static const struct ts_rule *rule_after(const struct ts_abi *abi, const struct t
                : NULL;
 }
 
-static void fill_gap(struct ts_subject *subject, struct ts_place place, uint64_t end, GArray *steps)
+/* A helper that is told where else to go on does so with the frame that its caller has at the call:
+ *
+ *     adr r9, 1f;  bl helper;  ...  bx ip;  1: ...  bx ip
+ */
+static const struct ts_rule *rule_of_continuation(const struct ts_body *body, uint64_t address)
 {
+    enum { MOST_BETWEEN = 4 };
+    const struct ts_walk *walk = &body->walk;
+    for (uint32_t i = 0; body->proved && i < walk->reference_count; i++) {
+        struct ts_reference reference = walk->references[i];
+        if (reference.kind != TS_REFERENCE_ADDRESS ||
+            ts_place_of_pointer(body->subject->abi, reference.address).address != address)
+            continue;
+        size_t from = ts_body_find_walked(body, reference.from);
+        for (size_t at = from; at < walk->step_count && at - from <= MOST_BETWEEN; at++)
+            if (walk->steps[at].kind == TS_STEP_CALL)
+                return walk->steps[at].rule;
+    }
+    return NULL;
+}
+
+static void fill_gap(const struct ts_body *body, struct ts_place place, uint64_t end, GArray *steps)
+{
+    struct ts_subject *subject = body->subject;
     struct ts_instruction instruction;
     const struct ts_rule *carried = NULL;
+    bool is_after_transfer = true;
     for (; place.address < end && !subject->arenas.cache.exhausted &&
            ts_image_decode(subject->image, place, &instruction) &&
            instruction.length <= end - place.address;
@@ -155,6 +178,9 @@ static void fill_gap(struct ts_subject *subject, struct ts_place place, uint64_t
                                .depth = TS_DEPTH_UNKNOWN,
                                .kind = instruction.transfer ? TS_STEP_LOST_JUMP : TS_STEP_PLAIN};
         step.rule = step.rule ? step.rule : carried;
+        if (!step.rule && is_after_transfer)
+            step.rule = rule_of_continuation(body, place.address);
+        is_after_transfer = instruction.transfer;
         carried = rule_after(subject->abi, step.rule, &instruction);
         if (step.rule || !(instruction.flags & TS_PADDING))
             g_array_append_val(steps, step);
@@ -163,18 +189,17 @@ static void fill_gap(struct ts_subject *subject, struct ts_place place, uint64_t
 
 void ts_body_add_unreached(struct ts_body *body)
 {
-    struct ts_subject *subject = body->subject;
     struct ts_range range = body->function->body;
     GArray *steps = g_array_new(FALSE, FALSE, sizeof(struct ts_step));
     struct ts_place next = {range.start, body->function->entry.mode};
     for (unsigned i = 0; i < body->steps->len; i++) {
         const struct ts_step *step = ts_body_step(body, i);
-        fill_gap(subject, next, MIN(step->address, range.end), steps);
+        fill_gap(body, next, MIN(step->address, range.end), steps);
         g_array_append_val(steps, *step);
         if (ts_step_end(step) > next.address)
             next = (struct ts_place){ts_step_end(step), step->mode & TS_MODE_POINTER_BIT};
     }
-    fill_gap(subject, next, range.end, steps);
+    fill_gap(body, next, range.end, steps);
     g_array_unref(body->steps);
     body->steps = steps;
 }

@@ -30,7 +30,7 @@ WRITES = {
         vst1.8 {d8}, [r0] =;  vadd.i8 q8, q4, q5 =;  vmovn.i16 d7, q4 =""",
     "ppc64le": "fadd 14, 1, 2 = f14;  lfd 31, 0(3) = f31;  fneg 20, 1 = f20;  li 30, 0 = r30;  fcmpu 4, 14, 15 =",
     "riscv64": "fadd.d fs0, fa0, fa1 = f8;  fld fs11, 0(a0) = f27;  li s1, 0 = s1;  feq.d a0, fs0, fs1 =",
-    "x86-64": "xor %ebx, %ebx = rbx;  imul %rdi, %r12 = r12;  cpuid = rbx;  mov (%rdi), %rbp = rbp;  pxor %xmm8, %xmm8 =",
+    "x86-64": "xor %ebx, %ebx = rbx;  imul %rdi, %r12 = r12;  cpuid = rbx;  mov (%rdi), %rbp = rbp;  emms =",
     "i386": "inc %esi = esi;  mov %ebx, %eax =",
 }
 RETURNS = {"arm": "bx lr", "ppc64le": "blr"}
@@ -68,7 +68,7 @@ class Abi(Case):
             "in_register": ("fmov x9, d8; fmov d0, x19; movi d8, #0; mov x19, #1; fmov d8, x9; fmov x19, d0; ret", []),
             "swapped": ("stp d8, d9, [sp, #-16]!; ldp d9, d8, [sp], #16; ret", ["d8", "d9"]),
             "overwritten": ("str d8, [sp, #-16]!; str x0, [sp]; ldr d8, [sp], #16; ret", ["d8"]),
-            "early_exit": ("str d8, [sp, #-16]!; movi d8, #0; cbz x0, 1f; ldr d8, [sp]; 1: add sp, sp, #16; ret", ["d8"]),
+            "one_exit": ("str d8, [sp, #-16]!; movi d8, #0; cbz x0, 1f; ldr d8, [sp]; 1: add sp, sp, #16; ret", ["d8"]),
             "one_path": ("cbz x0, 2f; 1: add x20, x20, #1; subs x0, x0, #1; b.ne 1b; 2: ret", ["x20"]),
             "saves_for_helper": ("str d10, [sp, #-16]!; mov x15, x30; bl helper; ldr d10, [sp], #16; ret x15", []),
             "forgets_helper": ("stp x29, x30, [sp, #-16]!; bl helper; ldp x29, x30, [sp], #16; ret", ["d10"]),
@@ -99,7 +99,8 @@ class Abi(Case):
         found = self.findings(text)
         self.assertEqual(set(found), {"bare", "through_got", "callback", "by_helper"})
         self.assertRegex(found["bare"], "at `call puts`, the stack pointer is 8 bytes below a multiple of 16")
-        text = function("odd", "push {lr}; bl puts; pop {pc}") + function("even", "push {r4, lr}; bl puts; pop {r4, pc}")
+        text = function("odd", "push {lr}; bl puts; pop {pc}")
+        text += function("even", "push {r4, lr}; bl puts; pop {r4, pc}")
         self.assertEqual(set(self.findings(text, TARGETS["arm"])), {"odd"})
 
     def test_arm_tables_are_judged_on_d_registers(self):

@@ -145,7 +145,7 @@ class Sources(Fixing):
         self.assertIn("push %rbx\n .cfi_def_cfa_offset 16\n .cfi_offset %rbx, -16\n push %rbp", fixed.read_text())
         # At different depths, only relative directives hold for both.
         deeper = "f: save\n save\n call g\n pop %rbp\n pop %rbx\n pop %rbp\n pop %rbx\n ret\n"
-        scratch = macros.replace("rbx", "rcx").replace("rbp", "rdx") + deeper.replace("rbx", "rcx").replace("rbp", "rdx")
+        scratch = (macros + deeper).replace("rbx", "rcx").replace("rbp", "rdx")
         fixed, _ = self.fix(self.write("relative.S", ".globl f\n" + scratch))
         self.assertIn("push %rcx\n .cfi_adjust_cfa_offset 8\n push %rdx", fixed.read_text())
 
@@ -161,7 +161,8 @@ class Sources(Fixing):
     def test_functions_that_a_macro_makes(self):
         target = TARGETS["arm"]
         macro = ".macro fn name, last\n.global \\name\n\\name: push {r4-%s, lr}\n bl g\n pop {r4-%s, pc}\n.endm\n"
-        uses = ".macro two\n fn b, r6\n fn c, r10\n fn d, r8\n.endm\n.global a\na: push {r4, lr}\n bl g\n pop {r4, pc}\n two\n"
+        uses = ".macro two\n fn b, r6\n fn c, r10\n fn d, r8\n.endm\n"
+        uses += ".global a\na: push {r4, lr}\n bl g\n pop {r4, pc}\n two\n"
         self.fix(self.write("same.S", macro % ("r10", "r10") + uses), target)
         repeated = macro % ("r10", "r10") + ".irp name, a, b\n fn \\name\n.endr\n.irp name, c, d\n fn \\name\n.endr\n"
         fixed, _ = self.fix(self.write("repeated.S", repeated), target)
@@ -223,7 +224,8 @@ class Objects(Fixing):
             with self.subTest(target.name):
                 fixed = self.fix_object(self.bare_assembly(target, "-fno-pic"), target)
                 flags = ["-static", "-nostdlib", "-fasynchronous-unwind-tables", "-Wl,-e,main,--eh-frame-hdr"]
-                program = self.compile("frames", *flags, PROGRAMS / "frames_main.c", fixed, "-lgcc", "-Wl,--unresolved-symbols=ignore-all", target=target)
+                inputs = [PROGRAMS / "frames_main.c", fixed, "-lgcc", "-Wl,--unresolved-symbols=ignore-all"]
+                program = self.compile("frames", *flags, *inputs, target=target)
                 self.assertRegex(truestack("check", program, status=None).stderr, r"\A0 findings in \d\d+ functions")
 
     def test_gdb_is_right_after_the_linker_has_shortened_the_code(self):
@@ -237,7 +239,7 @@ class Objects(Fixing):
         for name, flags in ("arm", "-mthumb"), ("aarch64", "-mbranch-protection=pac-ret+b-key"):
             with self.subTest(flags):
                 target = TARGETS[name]
-                fixed = self.fix_object(self.bare_assembly(target, flags, "-ffunction-sections", "-ftoplevel-reorder"), target)
+                fixed = self.fix_object(self.bare_assembly(target, flags, "-ffunction-sections"), target)
                 run(*target.runner, self.compile("throws", "-O2", self.thrower(), fixed, target=target, compiler="g++"))
 
     def test_wrong_tables_are_replaced_and_right_ones_stay(self):
@@ -253,7 +255,8 @@ class Objects(Fixing):
             self.assertEqual((frames.count("FDE"), frames.count("DW_CFA_undefined")), (3, 1))
             truestack("check", library)
         arm = " push {r4, lr}\n .save {r4, lr}\n .pad #%d\n bl g\n pop {r4, pc}"
-        text = "".join(function(f"f{n}", ".fnstart\n.cfi_startproc", arm % n, ".cfi_endproc\n.fnend") for n in (8, 0, 800))
+        start, end = ".fnstart\n.cfi_startproc", ".cfi_endproc\n.fnend"
+        text = "".join(function(f"f{n}", start, arm % n, end) for n in (8, 0, 800))
         fixed = self.fix_object(self.write("arm.s", ".cfi_sections .debug_frame\n" + text), TARGETS["arm"])
         self.assertEqual(run("readelf", "-u", fixed).stdout.count("pop {r4, r14}"), 3)
 
@@ -272,7 +275,8 @@ class Objects(Fixing):
             " pop {r4-r11, pc}\ninner: add r0, r7, #1\n bx lr\n"
         )
         main = self.write("main.c", "int aligned(void);\nint main(void) { return aligned() != 4; }\n")
-        program = self.compile("aligned", "-static", "-g", main, self.fix_object(self.write("aligned.s", text), target), target=target)
+        fixed = self.fix_object(self.write("aligned.s", text), target)
+        program = self.compile("aligned", "-static", "-g", main, fixed, target=target)
         self.assertEqual(self.wrong_stops(program, target, {"aligned": {"main"}, "inner": {"aligned"}}), [])
 
     def test_it_is_a_step_of_make_cmake_and_meson(self):
