@@ -34,7 +34,7 @@ export LD_LIBRARY_PATH=/data/lib
 KILLS = """
 for i in $(seq %d); do
     ./truestack record -a --wall -o /tmp/killed & recorder=$!
-    until grep -q on_switch /proc/kallsyms; do :; done; usleep $((RANDOM * 3))
+    until ls -l /proc/$recorder/fd | grep -q perf_event; do usleep 20000; done; usleep $((RANDOM * 3))
     kill -9 $recorder; wait
 done 2>/dev/null
 sleep 2; grep -c '.bpf]' /proc/kallsyms >loaded.txt; true

@@ -97,6 +97,14 @@ static void fill_standard_streams(void)
         close(spare);
 }
 
+/* The large arrays that each save frees go back to the kernel. The memory of samples, which is
+ * wanted again at once, does not. */
+static void tune_allocator(void)
+{
+    mallopt(M_MMAP_THRESHOLD, 1 << 20);
+    mallopt(M_TRIM_THRESHOLD, 16 << 20);
+}
+
 static char *describe_command(const struct ts_record_options *options)
 {
     if (options->scope == TS_SCOPE_MACHINE)
@@ -182,7 +190,7 @@ bool ts_record(const struct ts_record_options *options, struct ts_record_outcome
     struct ts_recorder *recorder = &setup.recorder;
     *outcome = (struct ts_record_outcome){0};
     fill_standard_streams();
-    mallopt(M_MMAP_THRESHOLD, 1 << 20); /* Else glibc keeps the arrays that each save frees. */
+    tune_allocator();
     g_autoptr(GArray) pids = options->pids ? ts_targets_resolve(options->pids, error) : NULL;
     setup.options.pids = pids;
     if (options->pids && !pids)
