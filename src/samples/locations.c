@@ -97,10 +97,12 @@ static uint32_t add_module(struct ts_profile *profile, const struct ts_mapped_fi
         g_autofree char *numbered = g_strdup_printf("%s (%" PRIu32 ")", path, file->index);
         module = ts_profile_module(profile, numbered, NULL);
     }
-    if (file->binary)
+    if (file->binary) {
         profile->modules.items[module].binary = file->binary;
-    else
+        ts_source_prepare(file->binary);
+    } else {
         ts_profile_note(profile, "%s", file->problem);
+    }
     return module;
 }
 

@@ -377,7 +377,8 @@ static struct ts_binary *open_recorded(struct ts_mapped_file *file, GError **err
 static void learn_from_binary(struct ts_mapped_file *file)
 {
     struct ts_export unused;
-    ts_source_prepare(file->binary);
+    if (!file->owner->offline)
+        ts_source_prepare(file->binary);
     file->build_id = file->binary->build_id;
     file->is_foreign = false;
     file->is_loader = ts_binary_export(file->binary, "_dl_debug_state", &unused);

@@ -38,7 +38,8 @@ struct ts_mapped_file {
 struct ts_mapped_files *ts_mapped_files_create(const char *sysroot);
 void ts_mapped_files_destroy(struct ts_mapped_files *files);
 
-/* Opening a live process's file never waits for debuginfod: see ts_binary_for_naming. */
+/* Opening a file then does only what unwinding needs. It loads no DWARF, and for a live process it
+ * never waits for debuginfod: see ts_binary_for_naming. */
 void ts_mapped_files_stay_offline(struct ts_mapped_files *files);
 
 /* The recording was made on this machine, by this time since 1970. A file with no known build-id

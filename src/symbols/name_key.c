@@ -51,8 +51,8 @@ static struct name_start start_of(const char *name)
             at = hash_text(&start, text, length);
         }
     } else {
-        for (const char *at = name; *at && !strchr(".@<({", *at); at += strspn(at, ":"))
-            at = hash_text(&start, at, strcspn(at, ":.@<({"));
+        for (const char *at = name; g_ascii_isalnum(*at) || *at == '_' || *at == ':'; at++)
+            hash_text(&start, at, *at != ':');
     }
     return start;
 }

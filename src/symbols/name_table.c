@@ -73,6 +73,13 @@ static void destroy_namesakes(void *data)
     g_free(data);
 }
 
+/* Its runtime, a main procedure, or what sets up a package. */
+static bool is_from_gnat(const char *symbol)
+{
+    return symbol[0] == '_' ? ts_text_after(symbol, "__gnat_") || ts_text_after(symbol, "_ada_")
+                            : g_str_has_suffix(symbol, "___elabb");
+}
+
 static bool is_from_folding_linker(struct ts_elf_file *file)
 {
     struct ts_table comment;
@@ -97,8 +104,7 @@ struct ts_name_table *ts_name_table_create(const struct ts_name_sources *sources
         const char *name = image->symbols[i].name;
         if (!is_function(&image->symbols[i]))
             continue;
-        table->has_ada |= ts_text_after(name, "__gnat_") || ts_text_after(name, "_ada_") ||
-                          g_str_has_suffix(name, "___elabb");
+        table->has_ada |= is_from_gnat(name);
         struct symbol_bucket empty = {ts_name_key(name), TS_NONE};
         uint32_t index = ts_intern(&table->buckets, &empty, key);
         table->next_in_bucket[i] = table->buckets.items[index].first;

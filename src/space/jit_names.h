@@ -1,3 +1,0 @@
-#pragma once
-
-#include "runtimes/jit_names.h"
