@@ -347,8 +347,8 @@ bool ts_go_table_open(const struct ts_runtime_file *file, struct ts_go_table *ou
     else
         return false;
     if (!opened || out->lacks_trees)
-        ts_warn("%s: its %s in a form that truestack does not know, and left out. Go 1.16 to 1.27 "
-                "are read",
+        ts_warn("%s: its %s left out, being damaged, or from a Go older than 1.16 or newer than "
+                "this truestack",
                 file->path, opened ? "inlined Go functions are" : "Go function table is");
     return opened;
 }
