@@ -214,8 +214,18 @@ bool ts_dump_add_registers(struct ts_dump *dump, const char *text, size_t size, 
 bool ts_dump_add_register_file(struct ts_dump *dump, const char *path, GError **error)
 {
     GBytes *bytes = keep_file(dump, path, error);
-    return bytes && ts_dump_add_registers(dump, g_bytes_get_data(bytes, NULL),
-                                          g_bytes_get_size(bytes), path, error);
+    if (!bytes)
+        return false;
+    gsize size, converted_size;
+    const char *text = g_bytes_get_data(bytes, &size);
+    /* PowerShell saves a command's output as UTF-16. */
+    bool is_wide = size >= 2 && size <= TS_MAX_REGISTER_FILE &&
+                   (!memcmp(text, "\xff\xfe", 2) || !memcmp(text, "\xfe\xff", 2));
+    g_autofree char *converted =
+        is_wide ? g_convert(text, (gssize)size, "UTF-8", "UTF-16", NULL, &converted_size, NULL)
+                : NULL;
+    return ts_dump_add_registers(dump, converted ?: text, converted ? converted_size : size, path,
+                                 error);
 }
 
 bool ts_dump_check(struct ts_dump *dump, const char *path, GError **error)

@@ -44,13 +44,15 @@ struct ts_firmware *ts_firmware_open(const char *path, const struct ts_binary_op
     firmware->module.code = &firmware->code;
     /* Firmware is small enough to find all its functions at once, which finds them best. */
     ts_search_whole_image(&firmware->code);
-    firmware->handler_rows = ts_find_handler_rows(&firmware->code);
+    firmware->calls = ts_find_likely_calls(firmware->code.image);
+    firmware->handler_rows = ts_find_handler_rows(&firmware->code, firmware->calls);
     return firmware;
 }
 
 void ts_firmware_destroy(struct ts_firmware *firmware)
 {
     g_array_unref(firmware->handler_rows);
+    g_hash_table_unref(firmware->calls);
     ts_arenas_deinit(&firmware->arenas);
     ts_binary_destroy(firmware->binary);
     g_free(firmware);

@@ -3,6 +3,7 @@
 
 #include "base/reserve.h"
 #include "core/unwind/unwind.h"
+#include "firmware/handler_flow.h"
 #include "firmware/handlers.h"
 #include "symbols/binary.h"
 
@@ -14,6 +15,7 @@ struct ts_firmware {
     struct ts_module module;
     struct ts_range
         vector_table;     /* Often in a section of code, at the address of a null pointer. */
+    GHashTable *calls;    /* For ts_is_called. */
     GArray *handler_rows; /* struct ts_handler_row */
 };
 

@@ -227,10 +227,9 @@ static void append_row(void *address, void *row, void *rows)
     g_array_append_vals(rows, row, 1);
 }
 
-GArray *ts_find_handler_rows(struct ts_code *code)
+GArray *ts_find_handler_rows(struct ts_code *code, GHashTable *calls)
 {
     const struct ts_image *image = code->image;
-    g_autoptr(GHashTable) calls = ts_find_likely_calls(image);
     g_autoptr(GHashTable) found = g_hash_table_new_full(NULL, NULL, NULL, g_free);
     g_autoptr(GArray) entries = g_array_new(false, false, sizeof(struct ts_place));
     struct handler_search search = {code, calls, found, .entries = entries};

@@ -27,8 +27,8 @@ struct ts_handler_row {
     struct ts_handler_rule rules[2];
 };
 
-/* The struct ts_handler_row of an image, by address. */
-GArray *ts_find_handler_rows(struct ts_code *code);
+/* The struct ts_handler_row of an image, by address. `calls` is from ts_find_likely_calls. */
+GArray *ts_find_handler_rows(struct ts_code *code, GHashTable *calls);
 
 /* The row whose instruction holds `address`, or NULL. */
 const struct ts_handler_row *ts_handler_row_at(const GArray *rows, uint64_t address);

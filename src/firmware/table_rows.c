@@ -10,6 +10,7 @@ struct table_instruction {
     uint8_t length;
     bool is_call;
     const struct ts_rule *rule; /* Or NULL. */
+    uint64_t function;
 };
 
 /* What the walks of all functions find. */
@@ -56,8 +57,10 @@ static void survey_function(struct table_survey *survey, const struct ts_functio
         g_hash_table_insert(survey->entries, GUINT_TO_POINTER(function->entry.address),
                             GUINT_TO_POINTER(walk.summary.returns));
         for (const struct ts_step *step = walk.steps; step < walk.steps + walk.step_count; step++) {
-            struct table_instruction instruction = {
-                {step->address, step->mode}, step->length, .is_call = step->kind == TS_STEP_CALL};
+            struct table_instruction instruction = {{step->address, step->mode},
+                                                    step->length,
+                                                    .is_call = step->kind == TS_STEP_CALL,
+                                                    .function = function->entry.address};
             g_array_append_val(survey->instructions, instruction);
             if (instruction.is_call)
                 g_hash_table_add(survey->called, GUINT_TO_POINTER(step->destination));
@@ -230,6 +233,15 @@ static void add_instruction(struct ts_table_rows *out, const struct table_survey
     }
 }
 
+/* A task's entry, to which a scheduler may give the return address 0. On Cortex-M few do, so the
+ * table spends no rows on functions that return. */
+static bool may_be_first(const struct table_survey *survey, uint64_t function)
+{
+    return !g_hash_table_contains(survey->called, GUINT_TO_POINTER(function)) &&
+           !(ts_is_cortex_m(survey->firmware->abi) &&
+             g_hash_table_lookup(survey->entries, GUINT_TO_POINTER(function)));
+}
+
 static void find_rows(struct ts_table_rows *out, const struct table_survey *survey)
 {
     const struct ts_firmware *firmware = survey->firmware;
@@ -243,10 +255,12 @@ static void find_rows(struct ts_table_rows *out, const struct table_survey *surv
         const struct ts_handler_row *handler = ts_handler_row_at(firmware->handler_rows, address);
         if (i && address == each[-1].place.address)
             continue;
-        add_instruction(out, survey, each,
-                        handler      ? ts_pack_handler_row(&out->packer, handler)
+        uint32_t rule = handler      ? ts_pack_handler_row(&out->packer, handler)
                         : each->rule ? ts_pack_rule(&out->packer, each->rule)
-                                     : TRUESTACK_RULE_NONE);
+                                     : TRUESTACK_RULE_NONE;
+        if (rule & TRUESTACK_RULE_PACKED && may_be_first(survey, each->function))
+            rule |= TRUESTACK_RULE_MAY_BE_FIRST;
+        add_instruction(out, survey, each, rule);
     }
 }
 

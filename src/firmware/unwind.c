@@ -212,17 +212,32 @@ static enum ts_stack_end leave_handler(struct firmware_walk *walk, const struct 
     return failure;
 }
 
+/* A task starts with a return address of 0, or of the function that catches its return. In a
+ * function that others call, such a word is more likely an overwritten stack's. `last` may be NULL.
+ */
+static enum ts_stack_end end_after(struct ts_firmware *firmware, const struct ts_site *last,
+                                   enum ts_stack_end end)
+{
+    if (end != TS_END_ROOT && end != TS_END_COROUTINE)
+        return end;
+    bool has_callers = last && last->rule && last->rule->kind == TS_RULE_CALLED &&
+                       ts_is_called(&firmware->code, firmware->calls, last->function);
+    return has_callers ? TS_CUT_BAD_RETURN : TS_END_ROOT;
+}
+
 /* Follows the general rules until they end, or come to code that has a handler's. */
 static const struct ts_handler_row *unwind_functions(struct firmware_walk *walk, struct ts_pc *pc)
 {
     struct ts_unwinder unwinder;
     struct ts_frame frame;
+    const struct ts_site *last = NULL;
     ts_unwinder_init(&unwinder, &walk->space, &walk->registers, pc->is_return, true);
     while (ts_unwind_next(&unwinder, &frame)) {
         if (walk->out->frames->len == MAX_FRAMES || walk->exceptions == MAX_EXCEPTIONS) {
             walk->out->end = TS_CUT_DEPTH;
             return NULL;
         }
+        last = unwinder.site;
         if (frame.kind == TS_FRAME_EXCEPTION)
             add_cortex_m_exception(walk, frame.sp);
         else
@@ -237,8 +252,7 @@ static const struct ts_handler_row *unwind_functions(struct firmware_walk *walk,
             return row;
         }
     }
-    /* A task starts with the address of the function that catches its return. */
-    walk->out->end = unwinder.end == TS_END_COROUTINE ? TS_END_ROOT : unwinder.end;
+    walk->out->end = end_after(walk->firmware, last, unwinder.end);
     return NULL;
 }
 

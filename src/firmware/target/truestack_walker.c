@@ -303,8 +303,7 @@ static uint32_t find_rule(struct walker *walker)
     if (walker->is_return) {
         bool follows_call = number && pointer % 2 == MODE_BIT && call_before(pc) != NO_CALL;
         if (!follows_call)
-            walker->end =
-                !pointer || is_task_exit(walker, pc) ? TRUESTACK_ROOT : TRUESTACK_BAD_RETURN;
+            walker->end = is_task_exit(walker, pc) ? TRUESTACK_ROOT : TRUESTACK_BAD_RETURN;
         else if (number == 1 && is_task_exit(walker, pc))
             walker->end = TRUESTACK_NO_RULE;
     } else if (!number && registers->known & BIT(LINK)) {
@@ -355,6 +354,8 @@ enum truestack_end truestack_walk(const uint32_t *table, const struct truestack_
         walker.is_return = true;
         if (rule & TRUESTACK_RULE_PACKED) {
             follow_packed_rule(&walker, rule);
+            if (!registers->pc && rule & TRUESTACK_RULE_MAY_BE_FIRST && walker.end == GO_ON)
+                return TRUESTACK_ROOT;
         } else if (!(rule & TRUESTACK_RULE_PROGRAM)) {
             return rule == TRUESTACK_RULE_ROOT ? TRUESTACK_ROOT : TRUESTACK_NO_RULE;
         } else {

@@ -15,13 +15,13 @@ KEPT_APART static void bus_error(void)
     count = *(volatile unsigned *)NO_DEVICE;
 }
 
-KEPT_APART static void undefined(void)
+/* Clears its caller's frame, and then faults. */
+KEPT_APART static void overrun(void)
 {
-#ifdef __riscv
-    __asm__ volatile(".word 0xffffffff");
-#else
-    __asm__ volatile("udf #1");
-#endif
+    volatile unsigned *frame = __builtin_dwarf_cfa();
+    for (int i = 0; i < 8; i++)
+        frame[i] = 0;
+    count = *(volatile unsigned *)NO_DEVICE;
 }
 
 KEPT_APART static void null_call(void)
@@ -131,7 +131,7 @@ static void logger(void *unused)
 int main(void)
 {
     static void (*const tasks[])(void *) = {logger, sensor};
-    (void)bus_error, (void)undefined, (void)null_call, (void)spin;
+    (void)bus_error, (void)overrun, (void)null_call, (void)spin;
     start_tasks(tasks, 2);
     return 0;
 }
