@@ -1,6 +1,7 @@
 """Firmware under QEMU: lockstep for the host's unwinder and the target's walker, and what the walker costs.
 
-Usage: firmware.py [-v] [BOARD...]      -v lists the places that are most often cut or wrong.
+Usage: firmware.py [-v] [-w] [BOARD...]
+-v lists the places that are most often cut or wrong, and -w leaves out lockstep.
 With FREERTOS set to the kernel's folder, lockstep also runs on its ports.
 """
 
@@ -81,9 +82,10 @@ def print_walker(board: Board, folder: Path) -> None:
 
 
 def main(arguments: list[str]) -> None:
-    boards = [BOARDS[word] for word in arguments if word != "-v"] or list(BOARDS.values())
+    boards = [BOARDS[word] for word in arguments if word[0] != "-"] or list(BOARDS.values())
     with tempfile.TemporaryDirectory() as folder:
-        print_lockstep(boards, Path(folder), "-v" in arguments)
+        if "-w" not in arguments:
+            print_lockstep(boards, Path(folder), "-v" in arguments)
         print("\n| board | unwinder | flash | table | stack | instructions a frame | in the worst walk |")
         print("|---|---|---|---|---|---|---|")
         for board in boards:
