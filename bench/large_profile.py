@@ -46,27 +46,36 @@ def report_seconds(*command: object) -> str:
     return f"{cost.wall:5.2f} s ({cost.cpu:.2f} s of CPU, {cost.megabytes:.0f} MB)"
 
 
-def milliseconds(browser: Browser, action: Callable[..., object], *arguments: object) -> float:
-    """Until the result is on the screen."""
-    start = time.monotonic()
+def page_cpu(browser: Browser) -> float:
+    """The seconds of CPU that the page's thread has had since it loaded. Only Chromium tells."""
+    metrics = browser.call("Performance.getMetrics")["metrics"] if isinstance(browser, Chromium) else []
+    return float(sum(metric["value"] for metric in metrics if metric["name"] == "TaskDuration"))
+
+
+def timed(browser: Browser, action: Callable[..., object], *arguments: object) -> tuple[float, float]:
+    """The seconds, and those of CPU, until the result is on the screen."""
+    cpu, start = 0 if action == browser.open else page_cpu(browser), time.monotonic()
     action(*arguments)
     browser.settle()
-    return 1000 * (time.monotonic() - start)
+    return time.monotonic() - start, page_cpu(browser) - cpu
 
 
 def time_page(browser: Browser, page: Path) -> None:
-    found = {"open": statistics.median(milliseconds(browser, browser.open, page) for _ in range(3))}
+    if isinstance(browser, Chromium):
+        browser.call("Performance.enable", timeDomain="threadTicks")
+    found = {"open": [timed(browser, browser.open, page) for _ in range(3)]}
     places = [browser.place("#ticks", (step + 1) / (DRAG_STEPS + 1)) for step in range(DRAG_STEPS)]
     browser.mouse("down", browser.point("#ticks", 0.02))
-    moves = [milliseconds(browser, browser.mouse, "move", place) for place in places]
+    found["a step of a drag"] = [timed(browser, browser.mouse, "move", place) for place in places]
     browser.mouse("up", places[-1])
-    found |= {"drag, median": statistics.median(moves), "drag, slowest": max(moves)}
-    found["zoom"] = milliseconds(browser, browser.click, "#flame", 0.001, 3.5 * 19)
-    found["reset"] = milliseconds(browser, browser.key, "Escape")
-    found["select"] = milliseconds(browser, browser.click, "#table tr[aria-selected] + tr")
-    found["invert"] = milliseconds(browser, browser.key, "i")
-    found["search"] = milliseconds(browser, browser.press, "/", "7")
-    print(f"  {type(browser).__name__}:", ", ".join(f"{name} {taken:.0f} ms" for name, taken in found.items()))
+    found["zoom"] = [timed(browser, browser.click, "#flame", 0.001, 3.5 * 19)]
+    found["reset"] = [timed(browser, browser.key, "Escape")]
+    found["select"] = [timed(browser, browser.click, "#table tr[aria-selected] + tr")]
+    found["invert"] = [timed(browser, browser.key, "i")]
+    found["search"] = [timed(browser, browser.press, "/", "7")]
+    for name, times in found.items():
+        wall, cpu = (1000 * statistics.median(column) for column in zip(*times))
+        print(f"  {type(browser).__name__:8} {name:16} {wall:5.0f} ms" + (f" ({cpu:.0f} ms of CPU)" if cpu else ""))
     assert not browser.problems, browser.problems
 
 
