@@ -67,7 +67,7 @@ def time_page(browser: Browser, page: Path) -> None:
     places = [browser.place("#ticks", (step + 1) / (DRAG_STEPS + 1)) for step in range(DRAG_STEPS)]
     browser.mouse("down", browser.point("#ticks", 0.02))
     found["a step of a drag"] = [timed(browser, browser.mouse, "move", place) for place in places]
-    browser.mouse("up", places[-1])
+    found["its end"] = [timed(browser, browser.mouse, "up", places[-1])]
     found["zoom"] = [timed(browser, browser.click, "#flame", 0.001, 3.5 * 19)]
     found["reset"] = [timed(browser, browser.key, "Escape")]
     found["select"] = [timed(browser, browser.click, "#table tr[aria-selected] + tr")]

@@ -9,7 +9,7 @@ import { drawOverview, drawSummary } from "./overview.js";
 import { drawSource, startSource } from "./source.js";
 import { announceAll, change, followAddress, onChange, state, view } from "./state.js";
 import { startTable, stepTable } from "./table.js";
-import { startTimeline } from "./timeline.js";
+import { isDragging, startTimeline } from "./timeline.js";
 
 /** @type {Record<string, () => void>} */
 const TABS = profile.comparison
@@ -18,6 +18,9 @@ const TABS = profile.comparison
 const PANES = ["flame", "table", "detail", "timeline"];
 /** By the keys from 1 on. */
 const VIEWS = ["flame", "table", "graph", "source", "overview", "callers", "timeline"];
+
+const [SLOW_DETAIL_MS, REST_MS] = [15, 150];
+let [detailTimer, isDetailSlow] = [0, false];
 
 const searchBox = /** @type {HTMLInputElement} */ (byId("search"));
 const keysDialog = /** @type {HTMLDialogElement} */ (byId("keys"));
@@ -46,6 +49,20 @@ function drawDetail() {
     .join(" · ");
   byId("code-views").hidden = true;
   if (byId(current).offsetWidth) TABS[current]();
+}
+
+/** In a profile so large that the detail pane is slow, a drag leaves it until the pointer rests or is let go.
+ * @type {import("./state.js").Listener} */
+function updateDetail(changed) {
+  if (!detailTimer && !changed("scope", "function", "tab", "code", "callers", "matches", "theme")) return;
+  clearTimeout(detailTimer);
+  const draw = () => {
+    const start = performance.now();
+    drawDetail();
+    [detailTimer, isDetailSlow] = [0, performance.now() - start > SLOW_DETAIL_MS];
+  };
+  if (isDetailSlow && isDragging()) detailTimer = setTimeout(draw, REST_MS);
+  else draw();
 }
 
 function describeMatches() {
@@ -155,9 +172,7 @@ startTimeline();
 startFlames();
 startTable();
 startSource();
-onChange((changed) => {
-  if (changed("scope", "function", "tab", "code", "callers", "matches", "theme")) drawDetail();
-});
+onChange(updateDetail);
 announceAll();
 prefersDark.onchange = announceAll;
 onhashchange = followAddress;

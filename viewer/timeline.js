@@ -111,6 +111,8 @@ function describeMoment(event) {
   showTooltip([heading, command, html("dl", {}, ...figures)], event.clientX, event.clientY);
 }
 
+export const isDragging = () => Boolean(timelinePort.onpointerup);
+
 /** @param {PointerEvent} down */
 function dragRange(down) {
   const { left, width } = byId("ticks").getBoundingClientRect();
@@ -128,10 +130,14 @@ function dragRange(down) {
   hideTooltip();
   timelinePort.setPointerCapture(down.pointerId);
   timelinePort.onpointermove = (event) => change({ time: rangeTo(event) }, "preview");
-  timelinePort.onpointerup = (event) => change({ time: rangeTo(event) });
-  timelinePort.onlostpointercapture = () => {
-    Object.assign(timelinePort, { onpointermove: describeMoment, onpointerup: null });
-    change({}, "passing");
+  const endDrag = () => Object.assign(timelinePort, { onpointermove: describeMoment, onpointerup: null });
+  timelinePort.onpointerup = (event) => {
+    endDrag();
+    change({ time: rangeTo(event) });
+  };
+  timelinePort.onpointercancel = () => {
+    endDrag();
+    change({});
   };
 }
 
