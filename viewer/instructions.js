@@ -135,7 +135,7 @@ function whyNoCode(holder) {
   if (functionKinds[holder] !== NATIVE)
     return "This code is in no file that can be read, so only its addresses are known.";
   if (Object.hasOwn(problems, module)) return `No instructions: ${problems[module]}.`;
-  return `A page has the instructions of only the costliest functions. One from truestack report has more, and truestack report -f annotate --focus '${name.replaceAll("'", "'\\''")}' prints these.`;
+  return `A page has the instructions of only the costliest functions. truestack report -f annotate --focus '${name.replaceAll("'", "'\\''")}' prints these.`;
 }
 
 /** @param {Spot[]} spots In the order of their addresses. */
