@@ -6,10 +6,11 @@ Callgrind's processor is not the real one, so link statically and expect the C l
 
 import argparse
 import os
+import subprocess
 import tempfile
 from pathlib import Path
 
-from harness import TRUESTACK, run
+from harness import TRUESTACK
 from tracing import EVENTS, SIMULATE, SPELT_OUT, Events
 
 CACHES = ("--I1=32768,8,64", "--D1=32768,8,64", "--LL=8388608,16,64")
@@ -40,8 +41,10 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as temporary:
         folder = Path(temporary)
         for name, tool in (("ours", (TRUESTACK, "trace")), ("them", ("valgrind", "--tool=callgrind"))):
-            run(*tool, *SIMULATE, *SPELT_OUT, *CACHES, *options.option, f"--callgrind-out-file={folder}/{name}",
-                *options.command, env=os.environ | {"GLIBC_TUNABLES": TUNABLES}, encoding="latin-1", timeout=3600)
+            command = [*tool, *SIMULATE, *SPELT_OUT, *CACHES, *options.option, f"--callgrind-out-file={folder}/{name}"]
+            result = subprocess.run([*map(str, command), *options.command], capture_output=True, check=False,
+                                    env=os.environ | {"GLIBC_TUNABLES": TUNABLES})
+            print(f"{name}: status {result.returncode}, {len(result.stdout)} bytes of output")
         for path in sorted(folder.glob("ours*")):
             print(f"{path.name:7}{'trace':>14}{'Callgrind':>14}")
             compare(Events(path), Events(folder / path.name.replace("ours", "them")), options.most)

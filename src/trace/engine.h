@@ -20,8 +20,9 @@ struct ts_trace_request {
     struct ts_trace_outputs *outputs;
     bool simulates_caches, simulates_branches, counts_jumps;
     bool follows_exec;
-    bool collecting; /* How each thread starts. */
-    bool paused;     /* How each program starts. */
+    bool as_callgrind; /* RUNNING_ON_VALGRIND is 1, where an engine can answer it. */
+    bool collecting;   /* How each thread starts. */
+    bool paused;       /* How each program starts. */
 };
 
 static inline bool ts_simulates(const struct ts_trace_request *request)

@@ -164,44 +164,6 @@ void ts_outputs_start(struct ts_trace_outputs *outputs, uint32_t pid)
     outputs->first_pid = pid;
 }
 
-static void clear_thread_counts(void *thread)
-{
-    ts_totals_deinit(&((struct ts_thread_counts *)thread)->taken);
-}
-
-void ts_process_counts_init(struct ts_process_counts *counts, struct ts_counted_process process,
-                            const struct ts_code_table *code, const struct ts_arc_table *table)
-{
-    *counts = (struct ts_process_counts){
-        process, code, table, g_array_new(false, false, sizeof(struct ts_thread_counts))};
-    g_array_set_clear_func(counts->threads, clear_thread_counts);
-}
-
-void ts_process_counts_deinit(struct ts_process_counts *counts)
-{
-    g_array_unref(counts->threads);
-}
-
-void ts_process_counts_add_thread(struct ts_process_counts *counts,
-                                  const struct ts_counters *counters)
-{
-    struct ts_thread_counts thread = {.counters = counters};
-    ts_totals_init(&thread.taken, counts->code, counts->table);
-    g_array_append_val(counts->threads, thread);
-}
-
-static struct ts_thread_counts *thread_counts(const struct ts_process_counts *counts,
-                                              unsigned index)
-{
-    return &g_array_index(counts->threads, struct ts_thread_counts, index);
-}
-
-void ts_process_counts_zero(struct ts_process_counts *counts)
-{
-    for (unsigned i = 0; i < counts->threads->len; i++)
-        ts_totals_set(&thread_counts(counts, i)->taken, thread_counts(counts, i)->counters);
-}
-
 static uint32_t parts_written(const struct ts_trace_outputs *outputs, uint64_t pid)
 {
     return GPOINTER_TO_UINT(g_hash_table_lookup(outputs->parts, GUINT_TO_POINTER(pid)));
@@ -236,12 +198,12 @@ static void add_counts(struct ts_trace_outputs *outputs, GPtrArray *list,
         ts_totals_init(&totals, counts->code, counts->table);
         end = separate ? first + 1 : counts->threads->len;
         for (unsigned i = first; i < end; i++)
-            ts_totals_add_since(&totals, &thread_counts(counts, i)->taken,
-                                thread_counts(counts, i)->counters, takes);
+            ts_totals_add_since(&totals, &ts_thread_counts_at(counts, i)->taken,
+                                ts_thread_counts_at(counts, i)->counters, takes);
         GError *error = NULL;
-        if (!ts_totals_to_profile(&totals, &counts->process, outputs->kinds,
-                                  profile_in(outputs, list, &counts->process, separate ? end : 0),
-                                  &error))
+        if (!ts_totals_to_profile(
+                &totals, &counts->process, outputs->kinds, outputs->choices.skips_stubs,
+                profile_in(outputs, list, &counts->process, separate ? end : 0), &error))
             ts_outputs_fail(outputs, error);
     }
 }
@@ -359,7 +321,7 @@ static struct ts_profile *write_pending(struct ts_trace_outputs *outputs, struct
 {
     if (!outputs->pending->len && !whole)
         profile_in(outputs, outputs->pending, NULL, 0);
-    while (outputs->pending->len)
+    while (outputs->pending->len || !whole)
         write_out(outputs, g_ptr_array_steal_index(outputs->pending, 0), NULL, &whole);
     complete(outputs, whole);
     whole->run.command = ts_profile_string(whole, outputs->blank->run.command);

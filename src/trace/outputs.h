@@ -4,14 +4,14 @@
 #pragma once
 
 #include "formats/formats.h"
-#include "trace/totals.h"
+#include "trace/process_counts.h"
 
 struct ts_output_choices {
     const char *output;         /* -o, or NULL. */
     const char *callgrind_file; /* With %p and %q{VAR}, or NULL. */
     const char *log_file;       /* Likewise. */
     const char *program;        /* No file may replace it. */
-    bool quiet, stacks, separate_threads;
+    bool quiet, stacks, separate_threads, skips_stubs;
     struct ts_write_options write;
 };
 
@@ -32,27 +32,6 @@ void ts_outputs_fail(struct ts_trace_outputs *outputs, GError *error);
 
 /* The command's own process, which comes before any counts. */
 void ts_outputs_start(struct ts_trace_outputs *outputs, uint32_t pid);
-
-/* One thread's counters, and how much of them has been dumped or zeroed. */
-struct ts_thread_counts {
-    const struct ts_counters *counters;
-    struct ts_totals taken;
-};
-
-/* The threads of one address space. Each has the number that its place here gives, from 1. */
-struct ts_process_counts {
-    struct ts_counted_process process;
-    const struct ts_code_table *code;
-    const struct ts_arc_table *table;
-    GArray *threads; /* struct ts_thread_counts */
-};
-
-void ts_process_counts_init(struct ts_process_counts *counts, struct ts_counted_process process,
-                            const struct ts_code_table *code, const struct ts_arc_table *table);
-void ts_process_counts_deinit(struct ts_process_counts *counts);
-void ts_process_counts_add_thread(struct ts_process_counts *counts,
-                                  const struct ts_counters *counters);
-void ts_process_counts_zero(struct ts_process_counts *counts);
 
 /* Writes what has been counted since the last part or zeroing as a part. */
 void ts_outputs_dump(struct ts_trace_outputs *outputs, struct ts_process_counts *counts,

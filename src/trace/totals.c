@@ -131,7 +131,7 @@ struct conversion {
     GHashTable *modules; /* From files to 1 + the profile's indices. */
     struct function_place latest;
     struct ts_jit_names *jit_names; /* NULL until some code has no file. */
-    bool damaged;
+    bool skips_stubs, damaged;
 };
 
 static uint32_t add_module(struct ts_profile *profile, struct ts_mapped_file *file)
@@ -201,11 +201,16 @@ static bool select_amounts(const struct conversion *conversion, const uint64_t *
     return any;
 }
 
+static bool is_skipped(const struct conversion *conversion, uint32_t function)
+{
+    return conversion->skips_stubs && function & TS_FUNCTION_STUB;
+}
+
 static void add_costs(struct conversion *conversion, struct function_place place, uint64_t address,
                       const uint64_t *costs)
 {
     uint64_t amounts[TS_COST_KINDS];
-    if (select_amounts(conversion, costs, amounts))
+    if (!is_skipped(conversion, place.function->id) && select_amounts(conversion, costs, amounts))
         ts_profile_add_costs(conversion->profile, conversion->thread,
                              locate(conversion, place, address), amounts);
 }
@@ -221,6 +226,10 @@ static void add_arc(struct conversion *conversion, const struct ts_counted_arc *
         (arc->from < TS_MARKERS ? !roots[arc->from] : !find_place(conversion, arc->from, &from)) ||
         !find_place(conversion, arc->to, &to))
         return;
+    if (arc->from >= TS_MARKERS && is_skipped(conversion, arc->to)) {
+        add_costs(conversion, from, arc->site, costs);
+        return;
+    }
     struct ts_arc added = {.thread = conversion->thread,
                            .site = arc->from < TS_MARKERS
                                        ? ts_profile_marker(conversion->profile, roots[arc->from])
@@ -395,7 +404,8 @@ static uint32_t thread_for(struct ts_profile *profile, const struct ts_counted_p
 }
 
 bool ts_totals_to_profile(const struct ts_totals *totals, const struct ts_counted_process *process,
-                          const uint8_t *kinds, struct ts_profile *profile, GError **error)
+                          const uint8_t *kinds, bool skips_stubs, struct ts_profile *profile,
+                          GError **error)
 {
     const struct ts_count_layout *layout = &totals->code->layout;
     uint32_t entry_count = totals->table_cells->len * WORD / ts_arc_size(layout);
@@ -404,6 +414,7 @@ bool ts_totals_to_profile(const struct ts_totals *totals, const struct ts_counte
     struct conversion conversion = {.totals = totals,
                                     .process = process,
                                     .kinds = kinds,
+                                    .skips_stubs = skips_stubs,
                                     .profile = profile,
                                     .thread = thread_for(profile, process),
                                     .nodes = nodes,

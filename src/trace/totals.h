@@ -34,6 +34,8 @@ struct ts_counted_process {
 
 /* Adds costs, arcs, jumps and contexts. `kinds` gives the cost of each of the profile's metrics.
  * The profile borrows the functions' binaries. Fails, having added all that makes sense, if a table
- * overflowed or is damaged. */
+ * overflowed or is damaged. With `skips_stubs`, the call graph has a PLT stub's cost at the call,
+ * as Callgrind's does. */
 bool ts_totals_to_profile(const struct ts_totals *totals, const struct ts_counted_process *process,
-                          const uint8_t *kinds, struct ts_profile *profile, GError **error);
+                          const uint8_t *kinds, bool skips_stubs, struct ts_profile *profile,
+                          GError **error);

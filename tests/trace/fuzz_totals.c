@@ -50,8 +50,8 @@ static void convert(const struct ts_code_table *code, const struct ts_arc_table 
     g_auto(ts_totals) totals;
     ts_totals_init(&totals, code, table);
     ts_totals_set(&totals, counters);
-    ts_totals_to_profile(&totals, &(struct ts_counted_process){0, "fuzzed", ""}, kinds, profile,
-                         NULL);
+    ts_totals_to_profile(&totals, &(struct ts_counted_process){0, "fuzzed", ""}, kinds, true,
+                         profile, NULL);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)

@@ -69,6 +69,10 @@ class Options(TraceCase):
                                env=os.environ | {"WHERE": "é b"})
             self.assertEqual((sorted(found), sorted(found.values())), (["é b%.PID", "é b%.PID+"], [1, 7]))
 
+    def test_a_program_is_told_that_it_is_on_valgrind_only_if_we_stand_in_for_that(self) -> None:
+        self.files(self.program, "ask", status=0)
+        self.files("--tool=callgrind", self.program, "ask", status=1)
+
     def test_the_summary_can_go_to_a_log(self) -> None:
         self.files("--log-file=log.%p", "-o", "out", self.program)
         self.assertEqual(self.result.stderr, "")

@@ -174,7 +174,7 @@ class Simulation(TraceCase):
         cls.program = cls.compile("memory", "-O2", "-g", "-static", PROGRAMS / "memory.c")
 
     def events(self, program: Path, *options: object) -> Events:
-        truestack("trace", "-o", self.folder / "ours", *SIMULATE, *SPELT_OUT, *options, program)
+        truestack("trace", f"--callgrind-out-file={self.folder}/ours", *SIMULATE, *SPELT_OUT, *options, program)
         return Events(self.folder / "ours")
 
     def test_each_instruction_of_a_random_program_costs_what_a_plain_model_says(self) -> None:
@@ -192,7 +192,7 @@ class Simulation(TraceCase):
         run("valgrind", "--tool=callgrind", f"--callgrind-out-file={self.folder}/theirs", *SIMULATE, *SPELT_OUT,
             *options, self.program)
         theirs = Events(self.folder / "theirs")
-        for name in ("by_rows", "by_columns", "guess", "dispatch", "clear"):
+        for name in ("by_rows", "by_columns", "guess", "dispatch", "clear", "measure"):
             for event in EVENTS:
                 exact = event in ("Ir", "Dr", "Dw", "Bc", "Bi")
                 self.assertAlmostEqual(ours.own[name][event], theirs.own[name][event], msg=f"{name} {event}",
@@ -207,7 +207,7 @@ class Simulation(TraceCase):
 
     def test_every_event_of_an_arc_is_that_of_its_callee_and_all_below(self) -> None:
         dynamic = self.compile("dynamic", "-O2", PROGRAMS / "memory.c")
-        with_stacks = ("--stacks", "-o", self.folder / "stacks.pb.gz", f"--callgrind-out-file={self.folder}/ours")
+        with_stacks = ("--stacks", "-o", self.folder / "stacks.pb.gz")
         for options in ((), with_stacks):
             events = self.events(dynamic, *self.CACHES, *options)
             for caller, name in (("main", "by_columns"), ("main", "dispatch"), ("main", "measure")):

@@ -11,6 +11,9 @@
 
 #include "core/calls/counters.h"
 
+/* An engine may need all of a step to be in one function of its own. */
+#define TS_SIMULATOR_STEP static inline __attribute__((always_inline))
+
 /* In bytes. `line` and the number of sets are powers of two. */
 struct ts_cache_shape {
     uint32_t size, ways, line;
@@ -71,22 +74,22 @@ uint32_t ts_longest_access(const struct ts_cache_shapes *shapes);
 
 /* A line of data has its address for a tag, so that one subtraction shows whether a whole access is
  * inside it. So data at address 0 always hits. The tag of a line of code fits in 32 bits. */
-static inline uint64_t ts_line_tag(uint64_t line, unsigned line_bits, bool is_code)
+TS_SIMULATOR_STEP uint64_t ts_line_tag(uint64_t line, unsigned line_bits, bool is_code)
 {
     return is_code ? (line >> TS_INDEX_BITS) + 1 : line << line_bits;
 }
 
-static inline uint64_t ts_way_time(const struct ts_simulator *simulator,
-                                   const struct ts_cache_way *way)
+TS_SIMULATOR_STEP uint64_t ts_way_time(const struct ts_simulator *simulator,
+                                       const struct ts_cache_way *way)
 {
     return *(const uint64_t *)((const char *)simulator + way->time_place);
 }
 
 /* The way that holds the line, or else the one to drop. The first loop has no branch to mispredict.
  */
-static inline struct ts_cache_way *ts_choose_way(const struct ts_simulator *simulator,
-                                                 struct ts_cache cache, struct ts_cache_way *set,
-                                                 uint64_t line)
+TS_SIMULATOR_STEP struct ts_cache_way *ts_choose_way(const struct ts_simulator *simulator,
+                                                     struct ts_cache cache,
+                                                     struct ts_cache_way *set, uint64_t line)
 {
     enum { LONGEST_BLOCK = 2048 };
     uint64_t least = UINT64_MAX;
@@ -107,8 +110,8 @@ static inline struct ts_cache_way *ts_choose_way(const struct ts_simulator *simu
     return way;
 }
 
-static inline bool ts_first_level_misses(struct ts_simulator *simulator, bool is_code,
-                                         uint64_t line, uint64_t time)
+TS_SIMULATOR_STEP bool ts_first_level_misses(struct ts_simulator *simulator, bool is_code,
+                                             uint64_t line, uint64_t time)
 {
     struct ts_first_level *level = is_code ? &simulator->i1 : &simulator->d1;
     struct ts_cache cache = level->cache;
@@ -138,13 +141,13 @@ static inline bool ts_first_level_misses(struct ts_simulator *simulator, bool is
     return missed;
 }
 
-static inline uint64_t *ts_last_level_set(struct ts_simulator *simulator, uint64_t line)
+TS_SIMULATOR_STEP uint64_t *ts_last_level_set(struct ts_simulator *simulator, uint64_t line)
 {
     struct ts_cache cache = simulator->ll;
     return simulator->words + cache.first_word + (line & cache.set_mask) * cache.ways;
 }
 
-static inline bool ts_last_level_misses(struct ts_simulator *simulator, uint64_t line)
+TS_SIMULATOR_STEP bool ts_last_level_misses(struct ts_simulator *simulator, uint64_t line)
 {
     uint64_t *way = ts_last_level_set(simulator, line);
     uint64_t moving = line + 1;
@@ -160,8 +163,8 @@ static inline bool ts_last_level_misses(struct ts_simulator *simulator, uint64_t
 
 /* An instruction's fetch or an access to data. Gives the number of levels that it missed. `time` is
  * not 0, and never less than that of the cache's last access. */
-static inline unsigned ts_simulate_access(struct ts_simulator *simulator, bool is_code,
-                                          uint64_t address, uint32_t size, uint64_t time)
+TS_SIMULATOR_STEP unsigned ts_simulate_access(struct ts_simulator *simulator, bool is_code,
+                                              uint64_t address, uint32_t size, uint64_t time)
 {
     uint64_t last =
         address + (size < simulator->longest_access ? size : simulator->longest_access) - 1;
@@ -180,7 +183,8 @@ static inline unsigned ts_simulate_access(struct ts_simulator *simulator, bool i
 }
 
 /* Whether a conditional branch was mispredicted. */
-static inline bool ts_simulate_branch(struct ts_simulator *simulator, uint64_t address, bool taken)
+TS_SIMULATOR_STEP bool ts_simulate_branch(struct ts_simulator *simulator, uint64_t address,
+                                          bool taken)
 {
     static const int8_t next[2][4] = {
         {TS_NOT_TAKEN, TS_NOT_TAKEN, TS_WEAKLY_NOT_TAKEN, TS_WEAKLY_TAKEN},
@@ -194,8 +198,8 @@ static inline bool ts_simulate_branch(struct ts_simulator *simulator, uint64_t a
 }
 
 /* Whether an indirect jump or call was. Returns are always predicted. */
-static inline bool ts_simulate_indirect(struct ts_simulator *simulator, uint64_t address,
-                                        uint64_t target)
+TS_SIMULATOR_STEP bool ts_simulate_indirect(struct ts_simulator *simulator, uint64_t address,
+                                            uint64_t target)
 {
     uint64_t *predicted = &simulator->targets[address % TS_INDIRECT_TARGETS];
     bool missed = *predicted != target;
@@ -204,8 +208,8 @@ static inline bool ts_simulate_indirect(struct ts_simulator *simulator, uint64_t
 }
 
 /* The cell of an access has a word for each level. `kind` is the access's own. */
-static inline void ts_count_misses(struct ts_counters *counters, uint32_t cell,
-                                   enum ts_cost_kind kind, unsigned levels)
+TS_SIMULATOR_STEP void ts_count_misses(struct ts_counters *counters, uint32_t cell,
+                                       enum ts_cost_kind kind, unsigned levels)
 {
     uint64_t *misses = ts_counters_cell(counters, cell);
     for (unsigned level = 0; level < levels; level++) {
@@ -215,8 +219,8 @@ static inline void ts_count_misses(struct ts_counters *counters, uint32_t cell,
 }
 
 /* That of a branch has one word. */
-static inline void ts_count_branch(struct ts_counters *counters, uint32_t cell,
-                                   enum ts_cost_kind kind, unsigned mispredictions)
+TS_SIMULATOR_STEP void ts_count_branch(struct ts_counters *counters, uint32_t cell,
+                                       enum ts_cost_kind kind, unsigned mispredictions)
 {
     *(uint64_t *)ts_counters_cell(counters, cell) += mispredictions;
     counters->clock[kind + 1] += mispredictions;

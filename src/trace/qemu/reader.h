@@ -1,4 +1,4 @@
-/* Our end of the channel: keeps a model for each process and thread that writes to it. */
+/* Our end of the channel: takes the events of each stream, and sees when it has ended. */
 #pragma once
 
 #include "trace/engine.h"

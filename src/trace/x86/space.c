@@ -276,6 +276,7 @@ void ts_space_attached(struct ts_x86_space *space)
     process->must_stay_dumpable = !may_read_any_process();
     process->own = remote_range(&space->region);
     process->can_write_gs = getauxval(AT_HWCAP2) & HWCAP2_FSGSBASE;
+    process->as_callgrind = space->request->as_callgrind;
     process->starts_paused = space->request->paused;
 }
 

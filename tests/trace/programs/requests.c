@@ -47,6 +47,8 @@ int main(int count, char **arguments)
     } else if (!strcmp(how, "steps")) {
         step(2);
         step(4);
+    } else if (!strcmp(how, "ask")) {
+        return RUNNING_ON_VALGRIND;
     } else if (!strcmp(how, "thread")) {
         pthread_t thread;
         pthread_create(&thread, NULL, in_thread, NULL);

@@ -2,6 +2,7 @@
 
 #include "core/base/map.h"
 
+#include <glib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <time.h>
@@ -201,13 +202,12 @@ uint32_t ts_write_record(const struct ts_record *record, bool *is_new)
 uint32_t ts_write_text(const char *text)
 {
     enum { LONGEST = 1024 };
-    struct {
-        struct ts_record head;
-        char text[LONGEST];
-    } record = {.head.size = (uint32_t)(sizeof record.head + strnlen(text, LONGEST))};
+    size_t length = strnlen(text, LONGEST);
+    g_autofree struct ts_text_record *record = g_malloc0(sizeof *record + length);
     bool is_new;
-    memcpy(record.text, text, record.head.size - sizeof record.head);
-    return ts_write_record(&record.head, &is_new);
+    record->head.size = (uint32_t)(sizeof *record + length);
+    memcpy(record->text, text, length);
+    return ts_write_record(&record->head, &is_new);
 }
 
 /* The reader must have the parent's frames before it gets any of the child's events. */

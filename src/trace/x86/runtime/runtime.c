@@ -28,11 +28,13 @@ static void trigger(struct ts_calls_thread *model, uint32_t cell, bool entering)
     ts_ask(ts_this_thread(), TS_REQUEST_TRIGGER, cell, entering);
 }
 
-static void serve_client(struct ts_runtime_thread *thread, const struct ts_saved_registers *context)
+static void serve_client(struct ts_runtime_thread *thread, struct ts_saved_registers *context)
 {
     const uint64_t *words = (const uint64_t *)context->rax;
     uint64_t request = words[0];
-    if (request == TS_CLIENT_ZERO) {
+    if (request == TS_CLIENT_IS_VALGRIND && thread->process->as_callgrind) {
+        context->rdx = 1;
+    } else if (request == TS_CLIENT_ZERO) {
         ts_ask(thread, TS_REQUEST_ZERO, 0, 0);
     } else if (request == TS_CLIENT_DUMP || request == TS_CLIENT_DUMP_AT) {
         ts_ask(thread, TS_REQUEST_DUMP, request == TS_CLIENT_DUMP ? 0 : words[1], 0);

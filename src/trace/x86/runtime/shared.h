@@ -114,7 +114,7 @@ struct ts_runtime_process {
     struct ts_cache_shapes caches;
     struct ts_calls *calls;
     struct ts_watched_range own;
-    bool can_write_gs, starts_paused;
+    bool can_write_gs, starts_paused, as_callgrind;
     bool must_stay_dumpable; /* The supervisor could not read its code otherwise. */
     bool seems_undumpable;
     uint64_t trap_action[4]; /* The program's for SIGTRAP, as the kernel takes it. */
