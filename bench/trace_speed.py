@@ -16,8 +16,13 @@ from timing import Cost, measure
 QUICK = ["true", "swapcontext", "switch-ret", "switch-jmp", "longjmp", "throw"]
 WORKLOADS = ["lua", "sqlite", "zstd", "python", "cc1plus", "gmp", "x264", "perl"]
 SCRIPT = "for i in $(seq 40); do echo a b | tr a c | sed s/b/d/ | grep -c c; cat /etc/passwd; basename /a/b; done"
+SQL = """create table t as with recursive c(x) as (select 1 union all select x + 1 from c where x < 100000)
+    select x, printf('%08x', x * 2654435761 % 4294967296) h from c;
+    create index i on t(h); select count(*) from t a join t b on a.h = b.h;"""
 OWN = {"true": ["/bin/true"], "script": ["bash", "-c", SCRIPT],
-       "perl": ["perl", str(SOURCE / "bench/programs/trace_hashes.pl")]}
+       "perl": ["perl", str(SOURCE / "bench/programs/trace_hashes.pl")],
+       "short-lua": ["lua5.4", "-e", "function f(n) return n < 2 and n or f(n-1) + f(n-2) end print(f(31))"],
+       "short-sqlite": ["sqlite3", ":memory:", SQL], "short-gzip": ["gzip", "-c", "/usr/bin/perl"]}
 
 
 def cost_and_output(command: list[str], runs: int) -> tuple[Cost, bytes]:
@@ -40,7 +45,7 @@ def command_of(name: str, folder: Path) -> list[str]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*",
-                        help=f"any of {', '.join(QUICK)}, script (200 short processes), perl, or of bench/workload's")
+                        help=f"any of {', '.join(QUICK)}, {', '.join(OWN)}, or of bench/workload's")
     parser.add_argument("--all", action="store_true", help=f"the quick ones, and {', '.join(WORKLOADS)}")
     parser.add_argument("--stacks", action="store_true", help="trace with --stacks")
     parser.add_argument("--simulate", action="store_true", help="both tools simulate caches and branches")

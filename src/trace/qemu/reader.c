@@ -51,17 +51,6 @@ bool ts_qemu_reader_read(struct ts_qemu_reader *reader)
     return count;
 }
 
-/* Its queued chunks come before its draft. */
-static void close_stream(struct ts_qemu_reader *reader, uint32_t index)
-{
-    struct ts_stream *stream = &reader->channel->streams[index];
-    ts_qemu_reader_read(reader);
-
-    uintptr_t unused = ((uintptr_t)stream->end - (uintptr_t)stream->at) / sizeof *stream->at;
-    replay_events(reader, index, reader->channel->drafts[index], TS_CHUNK_WORDS - unused, true);
-    ts_emulation_end_stream(&reader->emulation, index);
-}
-
 static uint32_t streams_used(const struct ts_qemu_reader *reader)
 {
     return MIN(__atomic_load_n(&reader->channel->streams_used, __ATOMIC_RELAXED), TS_MAX_STREAMS);
@@ -70,6 +59,30 @@ static uint32_t streams_used(const struct ts_qemu_reader *reader)
 static bool is_open(const struct ts_stream *stream)
 {
     return __atomic_load_n(&stream->state, __ATOMIC_ACQUIRE) == TS_STREAM_OPEN;
+}
+
+/* A process must not seem to end while it has threads whose events are all still in their drafts.
+ */
+static void meet_other_threads(struct ts_qemu_reader *reader, uint32_t pid)
+{
+    for (uint32_t i = 0; i < streams_used(reader); i++) {
+        const struct ts_stream *stream = &reader->channel->streams[i];
+        if (is_open(stream) && stream->pid == pid && stream->origin == TS_ORIGIN_THREAD)
+            replay_events(reader, i, reader->channel->drafts[i], 0, false);
+    }
+}
+
+/* Its queued chunks come before its draft. */
+static void close_stream(struct ts_qemu_reader *reader, uint32_t index)
+{
+    struct ts_stream *stream = &reader->channel->streams[index];
+    ts_qemu_reader_read(reader);
+
+    uintptr_t unused = ((uintptr_t)stream->end - (uintptr_t)stream->at) / sizeof *stream->at;
+    replay_events(reader, index, reader->channel->drafts[index], TS_CHUNK_WORDS - unused, true);
+    if (stream->origin != TS_ORIGIN_THREAD)
+        meet_other_threads(reader, stream->pid);
+    ts_emulation_end_stream(&reader->emulation, index);
 }
 
 bool ts_qemu_reader_sweep(struct ts_qemu_reader *reader)
