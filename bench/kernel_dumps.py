@@ -97,8 +97,8 @@ def crash_and_dump(machine: Machine, kernel: Path, folder: Path, crash: str) -> 
     devices, options = ["-device", "vmcoreinfo"] * (crash != "module"), ""  # Or VMCOREINFO is searched for.
     if crash == "kdump":
         run("truncate", "-s", "400M", folder / "kdump.elf")
-        devices = ["-drive", f"file={folder}/kdump.elf,format=raw,if=none,id=disk", "-device", "nvme,drive=disk,serial=1",
-                   "-m", "512"]
+        devices = ["-drive", f"file={folder}/kdump.elf,format=raw,if=none,id=disk",
+                   "-device", "nvme,drive=disk,serial=1", "-m", "512"]
         options = "crashkernel=192M"
     command = [*machine.qemu.split(), "-m", "256", "-smp", "2", "-nodefaults", "-nic", "none", "-display", "none",
                "-serial", "stdio", *devices, "-chardev", f"socket,id=monitor,fd={theirs.fileno()}",
@@ -186,11 +186,12 @@ def main() -> None:
                 dump = folder / f"{crash}.{form}"
                 verdict = check(dump, stripped, (folder / f"{crash}.log").read_text())
                 ours = seconds(TRUESTACK, "stack", dump, "--exe", stripped)
-                peers = ["", ""] if options.no_peers or (crash, form) not in TIMED else [f"{time / ours:.0f}×" for time in (
-                    seconds("drgn", "-q", "-c", dump, "-s", full, "/dev/stdin",
-                            script=DRGN_SCRIPT),
-                    seconds("crash", "-s", full, dump, script="bt -a\nquit\n"))]
-                print(f"| {arch} | {crash} | {form} | {verdict} | {ours * 1000:.0f} ms | {' | '.join(peers)} |", flush=True)
+                peers = "| "
+                if not options.no_peers and (crash, form) in TIMED:
+                    peers = " | ".join(f"{time / ours:.0f}×" for time in (
+                        seconds("drgn", "-q", "-c", dump, "-s", full, "/dev/stdin", script=DRGN_SCRIPT),
+                        seconds("crash", "-s", full, dump, script="bt -a\nquit\n")))
+                print(f"| {arch} | {crash} | {form} | {verdict} | {ours * 1000:.0f} ms | {peers} |", flush=True)
 
 
 if __name__ == "__main__":

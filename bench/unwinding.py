@@ -19,7 +19,12 @@ def programs(target: Target, folder: Path) -> Iterator[tuple[Path, str]]:
     """Each program, and where its libraries are."""
     def built(driver: list[str], *arguments: object) -> Path:
         program = folder / f"{Path(driver[0]).name}{arguments[0]}-{Path(str(arguments[1])).stem}"
-        run(*driver, *arguments, "-w", "-funwind-tables", "-lm", "-o", program)
+        if driver[0] == "clang":  # It may take a bare-metal gcc's headers and libraries for the target's.
+            run(*driver, *arguments, "-w", "-funwind-tables", f"-isystem{target.sysroot}/include", "-fPIE", "-c",
+                "-o", folder / "object.o")
+            run(target.tool("gcc"), folder / "object.o", "-lm", "-o", program)
+        else:
+            run(*driver, *arguments, "-w", "-funwind-tables", "-lm", "-o", program)
         return program
 
     gcc, clang = [target.tool("gcc")], ["clang", f"--target={target.triplet}"]

@@ -71,8 +71,8 @@ class Machine:
 
     def notes(self, with_info: bool) -> bytes:
         def note(owner: bytes, kind: int, content: bytes) -> bytes:
-            return (struct.pack("<III", len(owner) + 1, len(content), kind) + owner.ljust(len(owner) // 4 * 4 + 4, b"\0")
-                    + content + bytes(-len(content) % 4))
+            name = owner.ljust(len(owner) // 4 * 4 + 4, b"\0")
+            return struct.pack("<III", len(owner) + 1, len(content), kind) + name + content + bytes(-len(content) % 4)
         statuses = b"".join(note(b"CORE", 1, bytes(112) + registers + bytes(8)) for registers in self.cpus)
         return statuses + note(b"VMCOREINFO", 0, self.info) * with_info
 
@@ -87,12 +87,14 @@ class Machine:
     def compressed(self, with_info: bool = True) -> bytes:
         """As QEMU writes it: for arm64, with no machine's name and in blocks of 64 KB."""
         size, notes = PAGE if self.is_x86 else 16 * PAGE, self.notes(with_info)
-        blocks = [zlib.compress(self.memory[at:at + size].ljust(size, b"\0")) for at in range(0, len(self.memory), size)]
+        blocks = [zlib.compress(self.memory[at:at + size].ljust(size, b"\0"))
+                  for at in range(0, len(self.memory), size)]
         bitmap_size = -(-(RAM // size + len(blocks)) // (8 * size)) * size
         bitmap = ((2 ** len(blocks) - 1) << RAM // size).to_bytes(bitmap_size, "little")
         header = struct.pack("<8sI260x152sIIII", b"KDUMP   ", 6, b"x86_64" if self.is_x86 else b"Unknown", 1, size, 1,
                              2 * bitmap_size // size)
-        start = header.ljust(size, b"\0") + (struct.pack("<48xQQ40x", size + 104, len(notes)) + notes).ljust(size, b"\0")
+        sub_header = struct.pack("<48xQQ40x", size + 104, len(notes)) + notes
+        start = header.ljust(size, b"\0") + sub_header.ljust(size, b"\0")
         offset, descriptors = len(start) + 2 * bitmap_size + 24 * len(blocks), b""
         for block in blocks:
             descriptors += struct.pack("<QII8x", offset, len(block), 1)

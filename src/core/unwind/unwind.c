@@ -76,8 +76,8 @@ static void restore(struct ts_unwinder *unwinder, const struct ts_rule *rule, ui
     struct ts_registers *registers = &unwinder->registers;
     uint64_t values[TS_MAX_REGISTERS], restored = 0, unread = unwinder->unread & rule->same, status;
     registers->mode = abi->has_modes ? TS_MODE_UNKNOWN : 0;
-    for (const struct ts_expression *saved = rule->saved; saved < rule->saved + rule->saved_count;
-         saved++) {
+    for (unsigned i = 0; i < rule->saved_count; i++) {
+        const struct ts_expression *saved = &rule->saved[i];
         if (saved->target == TS_SLOT_STATUS) {
             if (!evaluate(unwinder, saved, cfa, &status))
                 registers->mode = status & abi->status_mode ? TS_MODE_POINTER_BIT : 0;
