@@ -122,9 +122,9 @@ static uint32_t load(struct walker *walker, uint32_t address)
 
 static uint32_t value_of(struct walker *walker, unsigned reg)
 {
-    if (walker->registers->known & BIT(reg))
-        return walker->registers
-            ->r[reg]; // NOLINT(clang-analyzer-core.uninitialized.*): it is known
+    const struct truestack_registers *registers = walker->registers;
+    if (registers->known & BIT(reg))
+        return registers->r[reg]; // NOLINT(clang-analyzer-core.uninitialized.UndefReturn)
     walker->end = TRUESTACK_UNKNOWN_REGISTER;
     return 0;
 }

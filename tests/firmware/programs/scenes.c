@@ -7,12 +7,12 @@
 #endif
 
 extern uint32_t data_start[], stack_top[];
-static volatile unsigned count, rounds_of_work = 1009;
+static volatile unsigned counter, rounds_of_work = 1009;
 static void (*volatile no_callback)(void);
 
 KEPT_APART static void bus_error(void)
 {
-    count = *(volatile unsigned *)NO_DEVICE;
+    counter = *(volatile unsigned *)NO_DEVICE;
 }
 
 /* Clears its caller's frame, and then faults. */
@@ -21,31 +21,31 @@ KEPT_APART static void overrun(void)
     volatile unsigned *frame = __builtin_dwarf_cfa();
     for (int i = 0; i < 8; i++)
         frame[i] = 0;
-    count = *(volatile unsigned *)NO_DEVICE;
+    counter = *(volatile unsigned *)NO_DEVICE;
 }
 
 KEPT_APART static void null_call(void)
 {
     no_callback();
-    count++;
+    counter++;
 }
 
 KEPT_APART static void work(unsigned rounds)
 {
     while (rounds--)
-        count++;
+        counter++;
 }
 
 KEPT_APART static void heavy(void)
 {
     work(3 * rounds_of_work);
-    count++;
+    counter++;
 }
 
 KEPT_APART static void light(void)
 {
     work(rounds_of_work);
-    count++;
+    counter++;
 }
 
 KEPT_APART static void spin(void)
@@ -60,27 +60,27 @@ KEPT_APART static void spin(void)
 KEPT_APART static void filter(int depth)
 {
     volatile unsigned buffer[BUFFER_WORDS];
-    buffer[0] = count;
+    buffer[0] = counter;
     if (depth)
         filter(depth - 1);
     else
         SCENE();
-    count = buffer[0];
+    counter = buffer[0];
 }
 
 void on_interrupt(int level)
 {
     filter(DEPTH);
-    count += level;
+    counter += level;
 }
 
 void on_tick(void)
 {
 }
 
-void truestack_report_fault(const uint32_t *frames, unsigned length, enum truestack_end end)
+void truestack_report_fault(const uint32_t *frames, unsigned count, enum truestack_end end)
 {
-    while (length--)
+    while (count--)
         board_print_word(*frames++);
     board_print(end == TRUESTACK_ROOT       ? "root\n"
                 : end == TRUESTACK_NO_TABLE ? "refused\n"
@@ -102,7 +102,7 @@ void on_fault(void)
 KEPT_APART static void sample(int size)
 {
     volatile float readings[size];
-    readings[0] = (float)count * 1.5f;
+    readings[0] = (float)counter * 1.5f;
     board_raise(0);
     while (readings[0] >= 0) {}
 }
@@ -111,14 +111,14 @@ static void sensor(void *unused)
 {
     (void)unused;
     yield();
-    sample(count % 3 + 1);
-    count++;
+    sample(counter % 3 + 1);
+    counter++;
 }
 
 KEPT_APART static void wait_for_work(void)
 {
     yield();
-    count++;
+    counter++;
 }
 
 static void logger(void *unused)
