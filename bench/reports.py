@@ -1,10 +1,9 @@
 """How the time of each report grows with its input: CPU seconds at three sizes, each ten times the last.
 
-The number of functions grows with the number of stacks. Name other builds of truestack to time them too.
+The number of functions grows with the number of stacks.
 """
 
 import random
-import sys
 import tempfile
 from pathlib import Path
 
@@ -50,9 +49,9 @@ def jobs() -> list[list[str]]:
     ]
 
 
-def seconds(program: Path, folder: Path, job: list[str]) -> float:
+def seconds(folder: Path, job: list[str]) -> float:
     arguments = [folder / word if word.startswith("in.") else word for word in job]
-    return min(measure(program, *arguments, "-o", folder / "out").cpu for _ in range(RUNS))
+    return min(measure(TRUESTACK, *arguments, "-o", folder / "out").cpu for _ in range(RUNS))
 
 
 def main() -> None:
@@ -60,12 +59,11 @@ def main() -> None:
         folders = [Path(name) / str(size) for size in SIZES]
         for folder, size in zip(folders, SIZES):
             make_inputs(folder, size)
-        for program in (TRUESTACK, *map(Path, sys.argv[1:])):
-            print(f"{program}\n{'stacks':56}{''.join(f'{size:9,}' for size in SIZES)}   growth")
-            for job in jobs():
-                times = [seconds(program, folder, job) for folder in folders]
-                figures = "".join(f"{time:9.3f}" for time in times)
-                print(f"{' '.join(job):56}{figures}{times[-1] / times[-2]:9.1f}", flush=True)
+        print(f"{'stacks':56}{''.join(f'{size:9,}' for size in SIZES)}   growth")
+        for job in jobs():
+            times = [seconds(folder, job) for folder in folders]
+            figures = "".join(f"{time:9.3f}" for time in times)
+            print(f"{' '.join(job):56}{figures}{times[-1] / times[-2]:9.1f}", flush=True)
 
 
 if __name__ == "__main__":
