@@ -151,6 +151,16 @@ class Counts(TraceCase):
                 self.assertLess(graph.inclusive["schedule"] - copying, work(1000) * ROUNDS)
                 self.assertEqual(self.stacks(name)["[coroutine]", "heavy_body", "work"], ROUNDS * work(50000))
 
+    def test_the_end_of_a_fiber_leaves_main_on_its_own_stack(self) -> None:
+        program, path = self.folder / "fibers", self.folder / "fibers.pb.gz"
+        run("g++", "-O2", "-o", program, PROGRAMS / "x86_fibers.cc", "-lboost_context")
+        graph = self.trace(program)
+        self.assertEqual((graph.calls["main"], graph.callers("afterwards")), (1, {"main": 3}))
+        truestack("trace", "--stacks", "-o", path, program)
+        roots = {(stack[-1], stack[0]) for stack in folded(truestack("report", "-f", "folded", path).stdout)
+                 if stack[-1] in ("inside", "afterwards")}
+        self.assertEqual(roots, {("inside", "[coroutine]"), ("afterwards", "_start")})
+
     def test_greenlets_keep_their_own_callers(self) -> None:
         """Each is copied in and out of the thread's stack. They reach C code by different ways."""
         helper = self.compile("helper.so", "-O2", "-shared", "-fPIC", PROGRAMS / "x86_callbacks.c")

@@ -4,9 +4,9 @@
 
 void ts_add_mark(struct ts_region *region, unsigned more_state)
 {
-    struct ts_mark mark = {assembler(region)->at - region->block_code, region->done,
-                           region->probes.first | region->probes.second << 4,
-                           region->state | more_state};
+    struct ts_x86_mark mark = {assembler(region)->at - region->block_code, region->done,
+                               region->probes.first | region->probes.second << 4,
+                               region->state | more_state};
     g_array_append_val(region->space->marks, mark);
 }
 

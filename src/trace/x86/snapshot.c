@@ -14,8 +14,8 @@ void ts_task_write(const struct ts_traced_task *task, const struct user_regs_str
 }
 
 /* The first mark at or after an address, in the block that holds it. Or NULL. */
-static const struct ts_mark *next_mark(const struct ts_x86_space *space, uint64_t address,
-                                       uint32_t *block_out)
+static const struct ts_x86_mark *next_mark(const struct ts_x86_space *space, uint64_t address,
+                                           uint32_t *block_out)
 {
     uint64_t position = address - space->region.remote;
     uint32_t index = position < space->code_size ? ts_block_at(space, position) : 0;
@@ -24,8 +24,8 @@ static const struct ts_mark *next_mark(const struct ts_x86_space *space, uint64_
     const struct ts_block *block = ts_block(space, *block_out = index);
     uint32_t end = index + 1 < space->blocks->len ? block[1].first_mark : space->marks->len;
     for (uint32_t i = block->first_mark; i < end; i++)
-        if (g_array_index(space->marks, struct ts_mark, i).offset >= position - block->code)
-            return &g_array_index(space->marks, struct ts_mark, i);
+        if (g_array_index(space->marks, struct ts_x86_mark, i).offset >= position - block->code)
+            return &g_array_index(space->marks, struct ts_x86_mark, i);
     return NULL;
 }
 
@@ -50,7 +50,7 @@ bool ts_snapshot_take(const struct ts_x86_space *space, const struct ts_area *ar
                       const struct user_regs_struct *registers, struct ts_snapshot *out)
 {
     uint32_t index;
-    const struct ts_mark *mark = next_mark(space, registers->rip, &index);
+    const struct ts_x86_mark *mark = next_mark(space, registers->rip, &index);
     if (!mark ||
         ts_remote_code(space, ts_block(space, index)->code + mark->offset) != registers->rip)
         return false;
@@ -122,7 +122,7 @@ void ts_snapshot_abandon(struct ts_traced_task *task, struct ts_snapshot *snapsh
     struct ts_counters *counters = &bank->counters;
     uint32_t counted = ts_block(space, snapshot->block)->counted;
     struct ts_counted_block block = *ts_counted_block(&space->code, counted);
-    struct ts_mark mark = snapshot->mark;
+    struct ts_x86_mark mark = snapshot->mark;
     counters->clock[TS_COST_IR] = snapshot->clock;
     if (mark.state & TS_CLOCKED)
         ts_add_instruction_costs(counters->clock,
@@ -158,7 +158,7 @@ void ts_task_settle(struct ts_traced_task *task)
         ts_snapshot_abandon(task, &task->snapshot);
     } else if (task->state >= TS_TASK_RUNNING && ts_task_read(task, &registers)) {
         /* Between marks there is only code of ours, which is as good as finished. */
-        const struct ts_mark *mark = next_mark(task->space, registers.rip, &index);
+        const struct ts_x86_mark *mark = next_mark(task->space, registers.rip, &index);
         if (!mark)
             return;
         uint64_t at_mark =

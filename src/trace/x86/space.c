@@ -160,7 +160,7 @@ struct ts_x86_space *ts_space_create(const struct ts_trace_request *request, pid
         .modules = g_ptr_array_new_with_free_func(destroy_module),
         .nowhere = {.mapping.path = "", .blocks = g_array_new(false, false, sizeof(uint32_t))},
         .blocks = array_from_one(sizeof(struct ts_block)),
-        .marks = array_from_one(sizeof(struct ts_mark)),
+        .marks = array_from_one(sizeof(struct ts_x86_mark)),
         .sites = array_from_one(sizeof(struct ts_x86_site)),
         .indirect_sites = g_array_new(false, false, sizeof(uint32_t)),
         .tables = g_array_new(false, false, sizeof(uint32_t)),

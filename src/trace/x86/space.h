@@ -21,7 +21,7 @@ struct ts_area {
 };
 
 /* A place in translated code where the program's own state can be worked out. */
-struct ts_mark {
+struct ts_x86_mark {
     uint16_t offset; /* From the start of the block's code. */
     uint8_t done;    /* How many of the block's instructions have run. */
     uint8_t scratch; /* The two registers that probes have, in 4 bits each. Or 0. */

@@ -11,7 +11,7 @@ struct ts_snapshot {
     struct user_regs_struct own, translated;
     uint64_t clock; /* With all of the block that the mark says it has. */
     uint32_t block;
-    struct ts_mark mark;
+    struct ts_x86_mark mark;
 };
 
 enum ts_task_state {
