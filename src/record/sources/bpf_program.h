@@ -34,8 +34,8 @@ bool ts_bpf_program_attach(struct ts_bpf_program *program, int descriptor,
 
 void ts_bpf_program_detach(struct ts_bpf_program *program);
 
-/* A ts_kernel_describer, once the program has started. */
-const char *ts_bpf_program_describe(void *program, uint64_t address);
+/* A ts_kernel_describer, once the program has started. `context` is the program. */
+const char *ts_bpf_program_describe(void *context, uint64_t address);
 
 void ts_bpf_program_follow(struct ts_bpf_program *program, pid_t pid);
 bool ts_bpf_program_follows(const struct ts_bpf_program *program, pid_t pid);

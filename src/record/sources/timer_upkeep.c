@@ -205,7 +205,7 @@ void ts_timers_pursue(struct ts_process *process)
         some |= ts_tracees_seize(link->data, error ? NULL : &error);
         process_state(process)->many_lack_timers |= lacks_timer(link->data);
     }
-    if (!some && (exemption || ts_process_lives(process->pid))) {
+    if (!some && (exemption || (error && ts_process_lives(process->pid)))) {
         process_state(process)->refused = true;
         ts_timers_refuse(first, exemption ?: error->message);
     } else if (process_state(process)->many_lack_timers) {
