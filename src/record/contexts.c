@@ -105,7 +105,7 @@ static void add_to_usable(struct ts_context *stack, struct ts_share share)
 
 void ts_add_not_sampled(struct ts_recorder *recorder, pid_t pid, pid_t tid, struct ts_share share)
 {
-    if (!share.amount)
+    if (!share.amount || recorder->closed)
         return;
     struct ts_sample *sample = ts_unwinders_new_sample(recorder->unwinders, pid, tid, 0);
     sample->payload = TS_PAYLOAD_NONE;

@@ -32,7 +32,7 @@ void ts_context_release(struct ts_context *stack);
 /* Puts a new reference to `stack`, which may be NULL, in the place of the one in `slot`. */
 void ts_context_set(struct ts_context **slot, struct ts_context *stack);
 
-/* False for NULL, and for a stack of a profile that --every has closed. */
+/* False for NULL, and for a stack of a profile that has been closed. */
 bool ts_context_is_usable(const struct ts_context *stack);
 
 struct ts_share {

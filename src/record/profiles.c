@@ -213,5 +213,7 @@ void ts_profiles_close(struct ts_profiles *profiles)
 {
     describe(profiles, true);
     ts_samples_unlock_profile(profiles->recorder->samples);
+    profiles->recorder->generation++;
+    profiles->recorder->closed = true;
     ts_saver_start(&profiles->saver, TS_SAVE_FINAL, profiles->results, profiles->profile);
 }

@@ -69,8 +69,9 @@ struct ts_recorder {
 
     uint64_t started;
     uint64_t now;        /* The first source has told of all that happened until then. */
-    unsigned generation; /* How many profiles --every has closed. */
+    unsigned generation; /* How many profiles have been closed. */
     bool ending;
+    bool closed; /* The last profile is the saver's, and must not be touched. */
 
     size_t latest_snapshot; /* Its size. */
     uint64_t cpu_accounted; /* The CPU time that is in the profiles, with a stack or without. */

@@ -60,7 +60,7 @@ void ts_timers_read_mappings(struct ts_thread *thread)
 {
     enum { TIME_SHARE = 25, EARLY_STOPS = 25 }; /* Most libraries are loaded early. */
     const struct timers_source *timers = source_of(thread->recorder);
-    if (!timers || !timers->alone)
+    if (!timers || !timers->alone || thread->recorder->closed)
         return;
     struct timers_process *state = process_state(thread->process);
     bool *stale = &thread->process->program.met_unknown_code;
