@@ -18,11 +18,9 @@ import sys
 import tempfile
 from pathlib import Path
 
+import debugger
 from fix_codecs_builds import CODECS, FAMILIES, HOURS, Codec, assembly_objects, build
-from harness import SOURCE, TARGETS, Target, run, truestack
-
-sys.path.append(str(SOURCE / "tests/audit"))
-import debugger  # noqa: E402
+from harness import TARGETS, Target, run, truestack
 
 STOPS = 1000
 TESTS = {
@@ -126,12 +124,15 @@ def report_perf(command: list[str], folder: Path, names: set[str]) -> None:
         data = f"{scratch}/perf.data"
         times = 300 if "jpeg" in command[0] else 20 if "dav1d" in command[0] else 1
         loop = ["sh", "-c", f"for i in $(seq {times}); do {' '.join(command)}; done"]
-        run("perf", "record", "-N", "-F", 1000, "--call-graph", "dwarf,65528", "-m", "16M", "-o", data, *loop, cwd=folder)
+        options = ["-N", "-F", "1000", "--call-graph", "dwarf,65528", "-m", "16M"]
+        run("perf", "record", *options, "-o", data, *loop, cwd=folder)
         text = run("perf", "script", "--no-inline", "-F", "ip,sym", "-i", data).stdout
     stacks = [[line.split()[-1] for line in sample.strip().splitlines()] for sample in text.split("\n\n")]
     inside = [stack for stack in stacks if stack and stack[0] in names]
-    wrong = collections.Counter(stack[0] for stack in inside if "main" not in stack)
-    print(f"    perf: {len(inside) - wrong.total()} of {len(inside)} samples in assembly reach main")
+    # The copy may end among the C frames further out.
+    wrong = collections.Counter(stack[0] for stack in inside if not set(stack) - names - {"[unknown]"})
+    whole = sum("main" in stack for stack in inside)
+    print(f"    perf: {len(inside) - wrong.total()} of {len(inside)} samples in assembly reach C, and {whole} main")
     if wrong:
         print(f"        not from {wrong.most_common(6)}")
 

@@ -37,7 +37,7 @@ def configure_libjpeg_turbo(source: Path, folder: Path, target: Target) -> None:
         "CMAKE_C_COMPILER": target.tool("gcc"),
         "CMAKE_BUILD_TYPE": "None",
         "CMAKE_C_FLAGS": C_FLAGS,
-        "CMAKE_CROSSCOMPILING_EMULATOR": ";".join(target.runner or ["env"]),
+        "CMAKE_CROSSCOMPILING_EMULATOR": ";".join(target.runner or ["env", "PATH=."]),
         "ENABLE_SHARED": "0",
         "NEON_INTRINSICS": "0",
         "REQUIRE_SIMD": "1",

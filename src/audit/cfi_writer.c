@@ -221,6 +221,16 @@ static void write_held(struct ts_cfi_writer *writer)
     }
 }
 
+/* libunwind, and so perf, takes an undefined rbp for the end of the stack. A helper that loses rbp
+ * has a caller whose own row says where it is. */
+static struct ts_expression written_place(const struct ts_abi *abi, const struct ts_rule *rule,
+                                          unsigned reg)
+{
+    struct ts_expression where = ts_rule_register(rule, reg);
+    return where.base == TS_NO_REGISTER && reg == abi->frame_pointer ? ts_expression_sum(reg, 0)
+                                                                     : where;
+}
+
 void ts_cfi_write_row(struct ts_cfi_writer *writer, const struct ts_plan_row *row)
 {
     const struct ts_abi *abi = writer->abi;
@@ -239,7 +249,7 @@ void ts_cfi_write_row(struct ts_cfi_writer *writer, const struct ts_plan_row *ro
                  old->rule.return_address, row->rule.return_address);
     TS_EACH_BIT (reg, abi->preserved & ~(old->rule.same & row->rule.same))
         write_column(writer, column_of(abi, reg), ts_expression_sum(reg, 0),
-                     ts_rule_register(&old->rule, reg), ts_rule_register(&row->rule, reg));
+                     written_place(abi, &old->rule, reg), written_place(abi, &row->rule, reg));
     TS_EACH_BIT (vector, (row->vectors.saved | old->vectors.saved) &
                              ~ts_common_slots(&row->vectors, &old->vectors)) {
         unsigned column = abi->assembler->first_vector_column + vector;

@@ -50,7 +50,8 @@ static uint64_t end_of_run(struct ts_subject *subject, const struct ts_body *bod
         const struct ts_symbol *symbol = ts_symbol_at(subject->image, step->address);
         if (ts_step_end(step) <= end)
             continue;
-        if (step->address >= end + MAX_PADDING || (symbol && symbol->kind != TS_SYMBOL_LABEL))
+        if (step->address >= end + MAX_PADDING ||
+            (symbol && symbol->kind != TS_SYMBOL_LABEL && step->address >= end))
             break;
         end = ts_step_end(step);
     }

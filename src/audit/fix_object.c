@@ -16,6 +16,18 @@ struct object_fixer {
     bool has_faults, has_changed; /* In the latest round. */
 };
 
+/* NASM's macros leave labels such as ..@12.end, where the next function may start. */
+static const struct ts_symbol *best_name_at(const struct ts_image *image, uint64_t address)
+{
+    const struct ts_symbol *best = ts_symbol_at(image, address);
+    for (const struct ts_symbol *symbol = best;
+         symbol && symbol < image->symbols + image->symbol_count && symbol->address == address;
+         symbol++)
+        if (symbol->kind <= TS_SYMBOL_LABEL && !g_str_has_prefix(symbol->name, "..@"))
+            return symbol;
+    return best;
+}
+
 /* The function whose entry a symbol names, if `check` finds fault with that. */
 static const struct ts_repair *repair_for(const struct ts_object_edit *edit, GHashTable *by_entry,
                                           const GElf_Sym *symbol)
@@ -28,7 +40,7 @@ static const struct ts_repair *repair_for(const struct ts_object_edit *edit, GHa
         (type == STT_FUNC && !ts_image_function_pointer(image, place.address, &place)))
         return NULL;
     const struct ts_repair *repair = g_hash_table_lookup(by_entry, &place.address);
-    const struct ts_symbol *best = repair ? ts_symbol_at(image, place.address) : NULL;
+    const struct ts_symbol *best = repair ? best_name_at(image, place.address) : NULL;
     const char *name = ts_elf_writer_symbol_name(edit->writer, symbol);
     bool is_name = best ? !strcmp(best->name, name) || type == STT_FUNC : type == STT_OBJECT;
     return is_name || GELF_ST_BIND(symbol->st_info) != STB_LOCAL ? repair : NULL;

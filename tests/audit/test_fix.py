@@ -292,6 +292,12 @@ class Objects(Fixing):
         for folder in ".", "by-cmake", "by-meson":
             run(example / folder / "apply")
 
+    def test_a_helper_that_loses_rbp_does_not_end_the_stack(self):
+        text = ".globl f\nf: push %rbp\n call helper\n pop %rbp\n ret\nhelper: xor %ebp, %ebp\n jz 1f\n nop\n1: ret\n"
+        frames = run("readelf", "--debug-dump=frames", self.fix_object(self.write("rbp.s", text))).stdout
+        self.assertIn("r6 (rbp) at cfa-16", frames)
+        self.assertNotIn("undefined", frames)
+
     def test_the_output_must_be_named(self):
         plain = self.compile("plain.o", "-c", self.write("f.s", "f: ret\n"))
         self.assertIn("name the new object file with -o", truestack("fix", plain, status=2).stderr)

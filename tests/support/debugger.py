@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from harness import Target, run
+from harness import SOURCE, Target, run
 
 PRESERVED = {
     "x86-64": "rsp rbx rbp r12 r13 r14 r15",
@@ -54,7 +54,7 @@ def stops(
                 time.sleep(0.01)
             settings += ("set breakpoint always-inserted on",)
             options = [word for setting in settings for word in ("-iex", setting)]
-            script = Path(__file__).with_name("in_gdb.py")
+            script = SOURCE / "tests/audit/in_gdb.py"
             output = run("gdb-multiarch", "-nx", "-batch", *options, "-x", script, program, env=environment).stdout
         finally:
             emulator.kill()
