@@ -74,5 +74,6 @@ class EveryArchitecture(Library):
         shared = self.built / "libtruestack.so"
         needed = re.findall(r"NEEDED.*\[(\w+)", run(self.target.tool("readelf"), "-d", shared).stdout)
         self.assertEqual(set(needed) - {"libZydis"}, {"libc"})
-        decoders = re.findall(r" [dDrR] ts_abi_(?!native|named|for_elf)(\w+)", run(self.target.tool("nm"), shared).stdout)
+        symbols = run(self.target.tool("nm"), shared).stdout
+        decoders = re.findall(r" [dDrR] ts_abi_(?!native|named|for_elf)(\w+)", symbols)
         self.assertEqual(decoders, [self.target.name.replace("-", "_")])
