@@ -25,7 +25,7 @@ KEEP static void jumps(struct object *self)
 KEEP static void middle(const char *how)
 {
     if (strstr(how, "unmapped"))
-        object.method = (void (*)(void))0x12340;
+        object.method = (void (*)(void))0x5340; /* Below every program. */
     if (strstr(how, "data"))
         object.method = (void (*)(void))(void *)object.words;
     if (strstr(how, "jump"))
