@@ -57,8 +57,8 @@ def emulated(target: Target, folder: Path) -> tuple[Outcome, Outcome]:
 def in_process(folder: Path) -> tuple[Outcome, Outcome]:
     """The library, in a program that has neither symbols nor tables, and in one that has both."""
     outcomes = []
-    for flags in (["-s", "-fno-asynchronous-unwind-tables"], []):
-        run("gcc", "-O2", "-w", *flags, PROGRAMS / "compiled.c", *STEPPED, "-lm", "-o", folder / "stepped")
+    for flags in ("-s -fno-asynchronous-unwind-tables", ""):
+        run("gcc", "-O2", "-w", *flags.split(), PROGRAMS / "compiled.c", *STEPPED, "-lm", "-o", folder / "stepped")
         outcomes.append(native_lockstep("library", folder / "stepped"))
     return outcomes[0], outcomes[1]
 
