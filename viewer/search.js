@@ -34,6 +34,7 @@ function matchText(search) {
 /** Runs in a worker, which can be stopped when an expression takes for ever.
  * @param {MessageEvent<{expression: RegExp, names: string[]}>} message */
 function matchInWorker({ data: { expression, names } }) {
+  postMessage("started");
   postMessage(Uint8Array.from(names, (name) => Number(expression.test(name))));
 }
 
@@ -50,13 +51,21 @@ function matchExpression(expression, tell) {
     stopSearching();
     tell(found);
   };
-  const timer = setTimeout(finish, PATIENCE_MS, { problem: "This expression takes too long" });
+  let timer = 0;
   stopSearching = () => {
     clearTimeout(timer);
     worker.onmessage = null;
     worker.terminate();
   };
-  worker.onmessage = ({ data }) => finish({ marks: data });
+  // On a busy machine the worker may be slow to start, which says nothing of the expression.
+  worker.onmessage = ({ data }) => {
+    if (data !== "started") finish({ marks: data });
+    else timer = setTimeout(finish, PATIENCE_MS, { problem: "This expression takes too long" });
+  };
+  worker.onerror = (event) => {
+    event.preventDefault();
+    finish({ problem: "This expression takes too long" });
+  };
   worker.postMessage({ expression, names: profile.functions.map((_, id) => nameOf(id)) });
 }
 

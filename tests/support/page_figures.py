@@ -130,7 +130,8 @@ class Comparer:
             if name in (arc["caller"], arc["callee"]):
                 pair = f"{arc['caller']} → {arc['callee']}"
                 counts = [count for count in (arc["calls"], arc.get("tail_calls") or None) if count is not None]
-                theirs[pair] = [arc["inclusive"], *counts], [bool(re.search(m, marks[pair])) for m in ARC_MARKS.values()]
+                marked = [bool(re.search(words, marks[pair])) for words in ARC_MARKS.values()]
+                theirs[pair] = [arc["inclusive"], *counts], marked
         self.equal(ours, theirs)
         self.equal(bool(self.browser.texts(".centre .loop")), "<cycle" in entry)
 
