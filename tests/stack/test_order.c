@@ -47,7 +47,7 @@ static GArray *offsets_in_order(const struct ts_binary *binary, guint32 seed)
         struct ts_pc pc = {g_array_index(places, uint64_t, index), false};
         const struct ts_site *site = ts_site_at(&code, pc, 0);
         struct ts_compact_rule rule;
-        assert_true(site && site->rule);
+        g_assert(site && site->rule);
         assert_true(ts_rule_compact(binary->image.abi, site->rule, binary->image.abi->frame_pointer,
                                     &rule));
         assert_int_equal(rule.form, TS_COMPACT_SP);

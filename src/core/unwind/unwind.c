@@ -327,7 +327,7 @@ static const struct ts_rule *usable_rule(const struct ts_unwinder *unwinder)
 {
     const struct ts_site *site = unwinder->site;
     uint64_t known = unwinder->registers.known;
-    if (!(ts_expression_inputs(&site->rule->cfa) & ~known) || !site->confirmed)
+    if (!(ts_expression_inputs(&site->rule->cfa) & ~known) || !site->confirmed || !unwinder->module)
         return site->rule;
     const struct ts_rule *rule =
         ts_entry_rule(unwinder->module->code, ts_pc_inside(unwinder->pc) - unwinder->module->bias);
