@@ -98,6 +98,7 @@ enum ts_instruction_flag {
     TS_LANDING = 4,    /* Marks where an indirect transfer may land: endbr64, bti, paciasp. */
     TS_INTERWORKS = 8, /* Bit 0 of an indirect destination sets the mode. Otherwise it stays. */
     TS_REPEATS = 16,   /* Runs many times in place: rep movs. */
+    TS_ENDS_INTERRUPT = 32, /* Takes the pc and sp from the frame at sp: iretq. */
 };
 
 enum { TS_MAX_OPS = 36 };

@@ -108,6 +108,7 @@ static void decode_departure(struct decoding *d)
     ts_x86_decode_data(d);
     ts_emit_unknown(d->out, TS_TEMP0);
     d->out->transfer = TS_TRANSFER_INDIRECT_JUMP;
+    d->out->flags |= d->instruction.mnemonic == ZYDIS_MNEMONIC_IRETQ ? TS_ENDS_INTERRUPT : 0;
 }
 
 static void emit_system_call(struct decoding *d, uint64_t changed)

@@ -4,6 +4,7 @@
 #include "core/rules/claims.h"
 #include "core/rules/entry_frames.h"
 #include "core/rules/from_returns.h"
+#include "core/rules/interrupt_frame.h"
 #include "core/rules/one_path.h"
 #include "core/rules/trampolines.h"
 #include "core/values/derive.h"
@@ -219,6 +220,19 @@ static bool signal_return(struct candidates *at)
     return at->site->past_end && decide(at, &at->other.rule);
 }
 
+/*     push $-1; HERE; call error_entry           with no table: see interrupt_frame.h */
+static bool interrupt_frame(struct candidates *at)
+{
+    const struct ts_walked *walked = at->walked;
+    if (!ts_environment_of(at->code->image)->patches_itself || at->has_table ||
+        at->table_has_root || (walked && walked->confirmed) ||
+        (walked && walked->is_entry_code && at->site->follows_call))
+        return false;
+    bool returns_over_frame = walked && walked->is_entry_code && walked->returns_itself;
+    return ts_interrupt_frame_rule(at->code, at->place.address, returns_over_frame, &at->other) &&
+           decide(at, &at->other.rule);
+}
+
 /*     stp x0, x1, [sp]; ...; mov x0, sp; bl el1h_64_irq_handler; b ret_to_kernel
  *
  * A kernel's entry code calls its handlers with sp at the registers that it has saved. Anywhere
@@ -410,6 +424,7 @@ static const struct rule_case {
     {"coroutine-end", coroutine_end, NULL},
     {"checked-table", checked_table, NULL},
     {"signal-return", signal_return, walk_function},
+    {"interrupt-frame", interrupt_frame, NULL},
     {"kernel-entry", kernel_entry, NULL},
     {"overwritten-frame", overwritten_frame, NULL},
     {"table-root", table_root, NULL},
