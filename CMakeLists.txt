@@ -2,7 +2,7 @@ cmake_minimum_required(VERSION 3.25)
 if(TRUESTACK_LIBRARY_ONLY)
   set(CMAKE_TRY_COMPILE_TARGET_TYPE STATIC_LIBRARY) # A compiler for bare metal cannot link a program alone.
 endif()
-project(truestack VERSION 0.1.0 LANGUAGES C ASM
+project(truestack VERSION 0.2.0 LANGUAGES C ASM
         DESCRIPTION "A call-graph profiler and stack unwinder that reads the machine code")
 
 option(TRUESTACK_SANITIZE "Build with ASan and UBSan, and under clang the fuzzers too" OFF)
@@ -43,9 +43,7 @@ if(TRUESTACK_STATIC)
   list(APPEND PKG_CONFIG_EXECUTABLE --static)
 endif()
 foreach(folder ${folders})
-  if(EXISTS ${PROJECT_SOURCE_DIR}/src/${folder}/CMakeLists.txt)
-    add_subdirectory(src/${folder})
-  endif()
+  add_subdirectory(src/${folder})
 endforeach()
 include(cmake/package.cmake)
 

@@ -263,15 +263,16 @@ void ts_stack_usage_init(struct ts_stack_usage *usage, struct ts_walked_file *fi
                !(walk.after = ts_state_create(&walk.flow->machine))) {
         give_no_bound(usage, entry.address, "is too large to follow");
     } else {
-        g_autoptr(GArray) extents = walk.extents =
+        walk.extents =
             g_array_sized_new(false, false, sizeof(struct stack_extent), steps.step_count);
-        g_autoptr(GArray) call_sps = walk.call_sps =
-            g_array_new(false, false, sizeof(struct ts_value));
+        walk.call_sps = g_array_new(false, false, sizeof(struct ts_value));
         ts_sp_bounds_init(&walk.bounds, &walk.flow->machine, !steps.confirmed);
         ts_taken_init(&walk.taken, code, &walk.flow->machine);
         follow(&walk, &steps, parts, entry.mode);
         ts_taken_finish(&walk.taken, usage->taken);
         ts_sp_bounds_deinit(&walk.bounds);
+        g_array_unref(walk.extents);
+        g_array_unref(walk.call_sps);
     }
     code->scratch->used = mark;
 }

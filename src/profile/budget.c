@@ -151,7 +151,8 @@ void ts_profile_fold(struct ts_profile *profile, uint32_t max_nodes)
     g_autofree uint32_t *joined = NULL;
     struct folding folding = {profile, .depths = depths, .is_end = is_end,
                               .marker = ts_profile_marker(profile, TS_FOLDED)};
-    g_autofree uint16_t *ranks = folding.ranks = rank_nodes(profile, folding.rank_counts);
+    g_autofree uint16_t *ranks = rank_nodes(profile, folding.rank_counts);
+    folding.ranks = ranks;
     folding.old = ts_rebuild_begin(profile);
     for (;; profile->folding_step++) {
         struct folding_step step = steps[profile->folding_step];

@@ -162,7 +162,7 @@ static bool collect(const struct ts_flow *flow, struct ts_walk *walk)
             *added = node->visit.references[j];
         }
     }
-    walk->references = references.items;
+    walk->references = references.items ? references.items : ts_arena_take(scratch, 0, 1);
     walk->reference_count = references.count;
     return ts_sort(walk->steps, walk->step_count, sizeof *walk->steps, scratch);
 }

@@ -342,6 +342,8 @@ bool ts_image_of_file(const struct ts_elf *elf, struct ts_arena *arena, struct t
     out->environment = ts_elf_environment(elf);
     if (out->environment == &ts_bare_metal)
         out->abi = ts_bare_metal_abi(out->abi);
+    struct ts_table attributes = section_table(elf, ".riscv.attributes");
+    out->abi = ts_abi_with_attributes(out->abi, attributes.bytes, (size_t)attributes.size);
     read_program_headers(out, elf, &dynamic);
     out->build_id = ts_elf_build_id(elf, &out->build_id_size);
     out->dynamic_symbols = ts_elf_symbol_table(elf, SHT_DYNSYM);
