@@ -32,7 +32,7 @@ LIBRARIES = {
 
 def linux_program(name: str, compiler: str, level: str) -> Score:
     target = TARGETS[name]
-    driver = [target.tool("gcc")] if compiler == "gcc" else ["clang", f"--target={target.triplet}"]
+    driver = [target.tool("gcc")] if compiler == "gcc" else target.clang()
     sources = [SOURCE / f"src/core/{file}.c" for file in [*FILES.split(), "isa/linkage", "isa/linux_process"]]
     sources.append(SOURCE / "bench/programs/libc-user.c")
     with tempfile.TemporaryDirectory(prefix="truestack-") as folder:

@@ -27,7 +27,7 @@ def programs(target: Target, folder: Path) -> Iterator[tuple[Path, str]]:
             run(*driver, *arguments, "-w", "-funwind-tables", "-lm", "-o", program)
         return program
 
-    gcc, clang = [target.tool("gcc")], ["clang", f"--target={target.triplet}"]
+    gcc, clang = [target.tool("gcc")], target.clang()
     for driver in (gcc, clang):
         for level in ("-O0", "-O2", "-Os"):
             yield built(driver, level, PROGRAMS / "compiled.c"), ""

@@ -24,6 +24,16 @@ class Target:
         """The GNU tool for this target, such as gcc or objdump."""
         return f"{self.triplet}-{name}"
 
+    def clang(self, name: str = "clang") -> list[str]:
+        """clang for this target. Left to itself it would take RISC-V's bare-metal gcc for the Linux one."""
+        driver = [name, f"--target={self.triplet}"]
+        if self.name != "riscv64":
+            return driver
+        folders = [Path(run(self.tool("gcc"), "-print-libgcc-file-name").stdout.strip()).parent, f"{self.sysroot}/lib"]
+        paths = [f"{option}{folder}" for option in ("-B", "-L") for folder in folders]
+        paths.append(f"-isystem{self.sysroot}/include")
+        return [*driver, "--gcc-toolchain=/nonexistent", "-Qunused-arguments", *paths]
+
     @property
     def sysroot(self) -> str:
         return "/" if self.name == "x86-64" else f"/usr/{self.triplet}"
@@ -92,7 +102,7 @@ class Case(unittest.TestCase):
     def compile(cls, name: str, *arguments: object, target: Target = NATIVE, compiler: str = "gcc") -> Path:
         """Builds `name` in the folder from sources and flags."""
         output = cls.folder / name
-        driver = [compiler, f"--target={target.triplet}"] if "clang" in compiler else [target.tool(compiler)]
+        driver = target.clang(compiler) if "clang" in compiler else [target.tool(compiler)]
         run(*driver, "-o", output, *arguments)
         return output
 
