@@ -14,7 +14,7 @@
 enum { SMALLEST_SLICE = 1 << 20, MOST_SLICES = 64 };
 
 /* What the command line asks for. */
-struct selection {
+struct wanted_names {
     char **names;
     int *matched;
 };
@@ -22,7 +22,7 @@ struct selection {
 /* The functions of one binary. */
 struct listing_job {
     struct ts_function_list *list;
-    struct selection *selection;
+    struct wanted_names *selection;
     struct ts_subject *subject;
     GArray *starts;      /* Of the slices, and UINT64_MAX. */
     GArray *other_parts; /* struct ts_function, each for a part that is not a body. */
@@ -71,7 +71,7 @@ static bool holds_address(const struct ts_listed_function *listed, const char *t
     return false;
 }
 
-static bool is_selected(struct selection *selection, const struct ts_listed_function *listed)
+static bool is_selected(struct wanted_names *selection, const struct ts_listed_function *listed)
 {
     bool selected = !*selection->names;
     for (size_t i = 0; selection->names[i]; i++) {
@@ -236,7 +236,7 @@ static void attach_parts(GArray *functions, guint first, const GArray *parts)
     }
 }
 
-static void keep_selected(GArray *functions, struct selection *selection)
+static void keep_selected(GArray *functions, struct wanted_names *selection)
 {
     guint kept = 0;
     for (guint i = 0; i < functions->len; i++) {
@@ -312,7 +312,7 @@ static void cut_slices(struct listing_job *job)
 }
 
 static bool add_binary(struct ts_function_list *list, const struct ts_binary *binary,
-                       struct selection *selection, GError **error)
+                       struct wanted_names *selection, GError **error)
 {
     g_autoptr(ts_subject) subject = ts_subject_create(binary);
     if (!subject->abi->decode) {
@@ -354,7 +354,7 @@ struct ts_function_list *ts_function_list_create(const char *path, GPtrArray *bi
     for (unsigned i = 0; i < list->binaries->len; i++) {
         const struct ts_binary *binary = list->binaries->pdata[i];
         list->is_archive |= strcmp(binary->path, path) != 0;
-        if (!add_binary(list, binary, &(struct selection){names, matched}, error))
+        if (!add_binary(list, binary, &(struct wanted_names){names, matched}, error))
             return NULL;
     }
     for (size_t i = 0; names[i]; i++) {

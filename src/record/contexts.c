@@ -4,27 +4,27 @@
 
 struct stand_in {
     unsigned class;
-    struct ts_context *stack;
+    struct ts_held_context *stack;
     struct ts_share owed;
 };
 
-struct ts_context *ts_context_create(struct ts_thread *thread, struct ts_sample *sample)
+struct ts_held_context *ts_context_create(struct ts_thread *thread, struct ts_sample *sample)
 {
-    struct ts_context *stack = g_rc_box_new(struct ts_context);
-    *stack = (struct ts_context){.thread = g_rc_box_acquire(thread),
-                                 .sample = sample,
-                                 .generation = thread->recorder->generation};
+    struct ts_held_context *stack = g_rc_box_new(struct ts_held_context);
+    *stack = (struct ts_held_context){.thread = g_rc_box_acquire(thread),
+                                      .sample = sample,
+                                      .generation = thread->recorder->generation};
     return stack;
 }
 
-bool ts_context_is_usable(const struct ts_context *stack)
+bool ts_context_is_usable(const struct ts_held_context *stack)
 {
     return stack && stack->generation == stack->thread->recorder->generation;
 }
 
 static void clear_stack(void *data)
 {
-    struct ts_context *stack = data;
+    struct ts_held_context *stack = data;
     struct ts_recorder *recorder = stack->thread->recorder;
     if (stack->sample)
         ts_unwinders_discard(recorder->unwinders, stack->sample);
@@ -33,20 +33,20 @@ static void clear_stack(void *data)
     ts_thread_release(stack->thread);
 }
 
-void ts_context_release(struct ts_context *stack)
+void ts_context_release(struct ts_held_context *stack)
 {
     if (stack)
         g_rc_box_release_full(stack, clear_stack);
 }
 
-void ts_context_set(struct ts_context **slot, struct ts_context *stack)
+void ts_context_set(struct ts_held_context **slot, struct ts_held_context *stack)
 {
-    struct ts_context *before = *slot;
+    struct ts_held_context *before = *slot;
     *slot = stack ? g_rc_box_acquire(stack) : NULL;
     ts_context_release(before);
 }
 
-static void add_to_context(const struct ts_context *stack, struct ts_share share)
+static void add_to_context(const struct ts_held_context *stack, struct ts_share share)
 {
     ts_samples_add_to(stack->thread->recorder->samples, stack->handle, share.marker, share.metric,
                       share.time, share.amount);
@@ -54,7 +54,7 @@ static void add_to_context(const struct ts_context *stack, struct ts_share share
 
 static void take_result(const struct ts_sample *sample)
 {
-    struct ts_context *stack = sample->owner;
+    struct ts_held_context *stack = sample->owner;
     g_autoptr(GArray) early = g_steal_pointer(&stack->early);
     stack->known = true;
     stack->handle = sample->context;
@@ -65,7 +65,7 @@ static void take_result(const struct ts_sample *sample)
     ts_context_release(stack);
 }
 
-void ts_context_unwind(struct ts_context *stack)
+void ts_context_unwind(struct ts_held_context *stack)
 {
     struct ts_sample *sample = g_steal_pointer(&stack->sample);
     if (!sample)
@@ -90,7 +90,7 @@ void ts_submit_with_share(struct ts_recorder *recorder, struct ts_sample *sample
     ts_unwinders_submit(recorder->unwinders, sample);
 }
 
-static void add_to_usable(struct ts_context *stack, struct ts_share share)
+static void add_to_usable(struct ts_held_context *stack, struct ts_share share)
 {
     if (stack->known) {
         add_to_context(stack, share);
@@ -113,7 +113,7 @@ void ts_add_not_sampled(struct ts_recorder *recorder, pid_t pid, pid_t tid, stru
     ts_submit_with_share(recorder, sample, share);
 }
 
-void ts_context_add(struct ts_thread *thread, struct ts_context *stack, struct ts_share share)
+void ts_context_add(struct ts_thread *thread, struct ts_held_context *stack, struct ts_share share)
 {
     if (share.amount && ts_context_is_usable(stack))
         add_to_usable(stack, share);
@@ -143,7 +143,7 @@ static void pay(struct stand_in *stand_in, struct ts_thread *thread)
     stand_in->owed.amount = 0;
 }
 
-void ts_stand_ins_add(struct ts_stand_ins *stand_ins, unsigned class, struct ts_context *stack,
+void ts_stand_ins_add(struct ts_stand_ins *stand_ins, unsigned class, struct ts_held_context *stack,
                       struct ts_share share)
 {
     struct stand_in *stand_in = find_class(stand_ins, class, share);

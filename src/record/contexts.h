@@ -5,10 +5,10 @@
 #include "record/threads.h"
 
 /* A g_rc_box. */
-struct ts_context {
+struct ts_held_context {
     struct ts_thread *thread;
     /* Optional: called once it is unwound, which may be after the thread has gone. */
-    void (*judge)(const struct ts_context *stack, const struct ts_sample *sample);
+    void (*judge)(const struct ts_held_context *stack, const struct ts_sample *sample);
 
     bool once; /* It gets one amount, with no marker, so the profile need not hold its node. */
 
@@ -21,19 +21,19 @@ struct ts_context {
 };
 
 /* Takes over a sample that has all but its amount. It is unwound only if it gets one. */
-struct ts_context *ts_context_create(struct ts_thread *thread, struct ts_sample *sample);
+struct ts_held_context *ts_context_create(struct ts_thread *thread, struct ts_sample *sample);
 
 /* Has it unwound even so, which frees the copy. */
-void ts_context_unwind(struct ts_context *stack);
+void ts_context_unwind(struct ts_held_context *stack);
 
 /* Takes NULL. */
-void ts_context_release(struct ts_context *stack);
+void ts_context_release(struct ts_held_context *stack);
 
 /* Puts a new reference to `stack`, which may be NULL, in the place of the one in `slot`. */
-void ts_context_set(struct ts_context **slot, struct ts_context *stack);
+void ts_context_set(struct ts_held_context **slot, struct ts_held_context *stack);
 
 /* False for NULL, and for a stack of a profile that has been closed. */
-bool ts_context_is_usable(const struct ts_context *stack);
+bool ts_context_is_usable(const struct ts_held_context *stack);
 
 struct ts_share {
     uint32_t metric;
@@ -42,7 +42,7 @@ struct ts_share {
 };
 
 /* If the stack is not usable, the amount is [not sampled] in the thread. */
-void ts_context_add(struct ts_thread *thread, struct ts_context *stack, struct ts_share share);
+void ts_context_add(struct ts_thread *thread, struct ts_held_context *stack, struct ts_share share);
 
 /* For a sample that is to get nothing more. */
 void ts_submit_with_share(struct ts_recorder *recorder, struct ts_sample *sample,
@@ -61,7 +61,7 @@ struct ts_stand_ins {
 };
 
 /* `stack` is NULL for a sample that was not copied. */
-void ts_stand_ins_add(struct ts_stand_ins *stand_ins, unsigned class, struct ts_context *stack,
+void ts_stand_ins_add(struct ts_stand_ins *stand_ins, unsigned class, struct ts_held_context *stack,
                       struct ts_share share);
 
 /* Gives what each class is owed to its latest copy. If `closing`, it does so even where there is

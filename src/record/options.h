@@ -6,7 +6,7 @@
 #include <stdint.h>
 #include <sys/types.h>
 
-enum ts_capture {
+enum ts_capture_mode {
     TS_CAPTURE_AUTO,
     TS_CAPTURE_BPF,
     TS_CAPTURE_COPY,
@@ -33,7 +33,7 @@ struct ts_record_options {
     char *const *events; /* Each is a list with commas. NULL for CPU time. */
     unsigned frequency;
     uint64_t count; /* Events for each sample, or 0 to go by `frequency`. */
-    enum ts_capture capture;
+    enum ts_capture_mode capture;
     bool wall;
     double seconds; /* Or 0 for as long as the program runs. */
     double every;   /* The seconds that each file covers, or 0 for one file. */

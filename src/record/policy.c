@@ -23,7 +23,7 @@ static bool choose_first(const struct ts_record_options *options,
                          const struct ts_abilities *abilities, enum ts_source_kind *out,
                          GError **error)
 {
-    enum ts_capture capture = options->capture;
+    enum ts_capture_mode capture = options->capture;
     bool wide = ts_scope_is_wide(options->scope);
     bool only_time = events->count == 1 && events->clock == 0;
     if (wide && (capture == TS_CAPTURE_STOP || capture == TS_CAPTURE_TIMER))

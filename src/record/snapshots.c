@@ -96,7 +96,7 @@ static struct ts_sample *sample_of_stop(struct ts_thread *thread, const struct t
     return new_sample(thread, abi, registers, 0);
 }
 
-static void judge(const struct ts_context *stack, const struct ts_sample *sample)
+static void judge(const struct ts_held_context *stack, const struct ts_sample *sample)
 {
     if (!stack->thread->process)
         return;
@@ -108,8 +108,8 @@ static void judge(const struct ts_context *stack, const struct ts_sample *sample
         ts_tracees_let_go(stack->thread);
 }
 
-static void add(struct ts_snapshots *snapshots, struct ts_thread *thread, struct ts_context *stack,
-                uint32_t metric, uint64_t amount)
+static void add(struct ts_snapshots *snapshots, struct ts_thread *thread,
+                struct ts_held_context *stack, uint32_t metric, uint64_t amount)
 {
     ts_thread_account(thread, metric, amount);
     ts_stand_ins_add(&snapshots->stand_ins, snapshots->latest_class, stack,

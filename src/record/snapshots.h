@@ -13,8 +13,8 @@ struct ts_snapshots {
     struct ts_stand_ins stand_ins;
     struct ts_depth_class *classes;
     unsigned latest_class;
-    struct ts_context *latest; /* NULL before the first. */
-    uint64_t pc, sp, depth;    /* At the latest stop. */
+    struct ts_held_context *latest; /* NULL before the first. */
+    uint64_t pc, sp, depth;         /* At the latest stop. */
 };
 
 /* Samples a thread in a source's `stopped`, for `amount` of the metric. */

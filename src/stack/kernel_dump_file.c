@@ -7,8 +7,8 @@
 #include "process/core_file.h"
 
 #include <elf.h>
-#include <libdeflate.h>
 #include <string.h>
+#include <zlib.h>
 #include <zstd.h>
 
 #ifdef TS_WITH_LZO
@@ -46,8 +46,7 @@ struct ts_compressed_pages {
     uint64_t block_size, descriptors, bit_count;
     uint8_t *bitmap;
     uint64_t *kept_before; /* For each group of bits. */
-    struct libdeflate_decompressor *inflater;
-    uint64_t latest; /* The number of the block in `block`, or UINT64_MAX. */
+    uint64_t latest;       /* The number of the block in `block`, or UINT64_MAX. */
     uint8_t block[LARGEST_BLOCK], packed[LARGEST_BLOCK];
 };
 
@@ -245,7 +244,6 @@ static bool open_compressed(struct ts_dump_file *file, const char *path, GError 
     file->compressed = g_new0(struct ts_compressed_pages, 1);
     file->compressed->block_size = block;
     file->compressed->descriptors = bitmaps + 2 * bitmap_size;
-    file->compressed->inflater = libdeflate_alloc_decompressor();
     file->compressed->latest = UINT64_MAX;
     return (has_header && block && block % TS_SMALLEST_PAGE == 0 && block <= LARGEST_BLOCK &&
             read_compressed_notes(file) && read_bitmap(file, bitmaps + bitmap_size, bitmap_size)) ||
@@ -268,7 +266,6 @@ struct ts_dump_file *ts_dump_file_open(GBytes *bytes, const char *path, GError *
 void ts_dump_file_destroy(struct ts_dump_file *file)
 {
     if (file->compressed) {
-        libdeflate_free_decompressor(file->compressed->inflater);
         g_free(file->compressed->bitmap);
         g_free(file->compressed->kept_before);
     }
@@ -282,9 +279,10 @@ void ts_dump_file_destroy(struct ts_dump_file *file)
 
 static bool unpack(struct ts_compressed_pages *pages, uint64_t flags, size_t size)
 {
+    uLongf inflated = pages->block_size;
     if (flags & ZLIB)
-        return libdeflate_zlib_decompress(pages->inflater, pages->packed, size, pages->block,
-                                          pages->block_size, NULL) == LIBDEFLATE_SUCCESS;
+        return uncompress(pages->block, &inflated, pages->packed, size) == Z_OK &&
+               inflated == pages->block_size;
 #ifdef TS_WITH_LZO
     lzo_uint made = pages->block_size;
     if (flags & LZO)

@@ -1,1 +1,1 @@
-ts_layer(symbols USES ts_runtimes iberty PACKAGES libdw libelf libdeflate liblzma libzstd)
+ts_layer(symbols USES ts_runtimes iberty PACKAGES libdw libelf zlib liblzma libzstd)

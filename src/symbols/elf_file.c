@@ -4,9 +4,9 @@
 #include "symbols/parts.h"
 
 #include <elf.h>
-#include <libdeflate.h>
 #include <lzma.h>
 #include <sys/mman.h>
+#include <zlib.h>
 #include <zstd.h>
 
 enum {
@@ -109,12 +109,10 @@ static bool inflate_into(uint32_t method, struct ts_reader packed, uint8_t *out,
 {
     if (method == COMPRESSED_BY_ZSTD)
         return ZSTD_decompress(out, size, packed.at, ts_reader_left(&packed)) == size;
-    struct libdeflate_decompressor *inflater = libdeflate_alloc_decompressor();
-    bool inflated = inflater && method == ELFCOMPRESS_ZLIB &&
-                    libdeflate_zlib_decompress(inflater, packed.at, ts_reader_left(&packed), out,
-                                               size, NULL) == LIBDEFLATE_SUCCESS;
-    libdeflate_free_decompressor(inflater);
-    return inflated;
+    uLongf inflated = size;
+    return method == ELFCOMPRESS_ZLIB &&
+           uncompress(out, &inflated, packed.at, ts_reader_left(&packed)) == Z_OK &&
+           inflated == size;
 }
 
 /* Page faults would otherwise add a quarter to the time that inflating takes. */

@@ -7,10 +7,10 @@
 #include <dlfcn.h>
 #include <elf.h>
 #include <elfutils/debuginfod.h>
-#include <libdeflate.h>
 #include <link.h>
 #include <sys/auxv.h>
 #include <unistd.h>
+#include <zlib.h>
 
 #define DEBUG_FOLDER "/usr/lib/debug"
 
@@ -25,7 +25,7 @@ struct file_search {
 
 static uint32_t checksum_of(const struct ts_elf_file *file)
 {
-    return libdeflate_crc32(0, file->elf.bytes, file->elf.size);
+    return (uint32_t)crc32_z(0, file->elf.bytes, file->elf.size);
 }
 
 static bool check_match(const struct file_search *search, const struct ts_elf_file *file,

@@ -44,7 +44,7 @@ static const GOptionEntry options[] = {
     G_OPTION_ENTRY_NULL,
 };
 
-static bool parse_capture(enum ts_capture *out, GError **error)
+static bool parse_capture(enum ts_capture_mode *out, GError **error)
 {
     static const char *const names[] = {[TS_CAPTURE_AUTO] = "auto",
                                         [TS_CAPTURE_BPF] = "bpf",

@@ -12,7 +12,7 @@ struct frame_path {
     bool in_callee;
 };
 
-struct frame_search {
+struct interrupt_search {
     struct ts_code *code;
     const struct ts_abi *abi;
     bool returns_over_frame;
@@ -31,7 +31,7 @@ static int64_t offset_of(const struct ts_abi *abi, unsigned slot)
 }
 
 /* Whether the first registers of struct pt_regs are pushed, or popped, from `address` on. */
-static bool moves_registers(struct frame_search *search, uint64_t address, bool pushes)
+static bool moves_registers(struct interrupt_search *search, uint64_t address, bool pushes)
 {
     const struct ts_abi *abi = search->abi;
     struct ts_instruction *next = &search->other;
@@ -47,7 +47,7 @@ static bool moves_registers(struct frame_search *search, uint64_t address, bool 
 }
 
 /* If the instruction at `path` shows it, how far above its sp the interrupted pc is. */
-static bool shows_frame(struct frame_search *search, struct frame_path path, int64_t *offset)
+static bool shows_frame(struct interrupt_search *search, struct frame_path path, int64_t *offset)
 {
     const struct ts_abi *abi = search->abi;
     const struct ts_instruction *instruction = &search->instruction;
@@ -76,13 +76,13 @@ static bool loses_sp(const struct ts_abi *abi, const struct ts_instruction *inst
     return false;
 }
 
-static void add_path(struct frame_search *search, struct frame_path path)
+static void add_path(struct interrupt_search *search, struct frame_path path)
 {
     if (search->pending_count < MAX_PENDING)
         search->pending[search->pending_count++] = path;
 }
 
-static bool follow(struct frame_search *search, struct frame_path path, int64_t *offset)
+static bool follow(struct interrupt_search *search, struct frame_path path, int64_t *offset)
 {
     struct ts_code *code = search->code;
     struct ts_instruction *instruction = &search->instruction;
@@ -119,8 +119,8 @@ bool ts_interrupt_frame_rule(struct ts_code *code, uint64_t address, bool return
 {
     const struct ts_abi *abi = code->image->abi;
     size_t mark = code->scratch->used;
-    struct frame_search *search =
-        ts_call_pushes_return(abi) ? TS_NEW(code->scratch, struct frame_search, 1) : NULL;
+    struct interrupt_search *search =
+        ts_call_pushes_return(abi) ? TS_NEW(code->scratch, struct interrupt_search, 1) : NULL;
     if (!search)
         return false;
     search->code = code;

@@ -122,7 +122,7 @@ static void count_sample(struct bpf_source *bpf, struct ts_thread *thread,
         ts_stops_copy_failed(thread, false);
 }
 
-static void judge(const struct ts_context *stack, const struct ts_sample *sample)
+static void judge(const struct ts_held_context *stack, const struct ts_sample *sample)
 {
     struct ts_thread *thread = stack->thread;
     struct bpf_source *bpf = (struct bpf_source *)thread->recorder->sources[TS_SOURCE_BPF];
@@ -134,7 +134,7 @@ static void judge(const struct ts_context *stack, const struct ts_sample *sample
 static void submit(struct bpf_source *bpf, struct ts_thread *thread, struct ts_sample *sample,
                    const struct ts_bpf_moment *moment)
 {
-    struct ts_context *stack = ts_context_create(thread, sample);
+    struct ts_held_context *stack = ts_context_create(thread, sample);
     sample->tag = moment->flags;
     stack->judge = judge;
     stack->once = !(moment->flags & TS_BPF_THINNED);

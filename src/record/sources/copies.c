@@ -34,8 +34,8 @@ struct copies_source {
 };
 
 struct copies_thread {
-    uint64_t *event_ids;       /* For each CPU and event, the one whose samples count. */
-    struct ts_context *latest; /* Of its CPU time. */
+    uint64_t *event_ids;            /* For each CPU and event, the one whose samples count. */
+    struct ts_held_context *latest; /* Of its CPU time. */
     bool anchored, failed, confirmed;
     int anchor;
     uint64_t samples, cut_in_kernel;
@@ -70,7 +70,7 @@ static void leave_for_stops(struct ts_thread *thread, bool for_depth)
 
 /* A sample in the kernel may have no user stack for reasons that say nothing of the next: the
  * thread is in exec, or is growing its stack. */
-static void judge(const struct ts_context *stack, const struct ts_sample *sample)
+static void judge(const struct ts_held_context *stack, const struct ts_sample *sample)
 {
     enum { FEWEST_CUT_IN_KERNEL = 4 };
     struct ts_thread *thread = stack->thread;
@@ -183,7 +183,7 @@ static bool is_left_to_others(struct ts_thread *thread, const struct ts_perf_rec
 static void add_sample(struct ts_thread *thread, struct ts_sample *sample, struct ts_share share)
 {
     struct copies_thread *state = state_of(thread);
-    struct ts_context *stack = ts_context_create(thread, sample);
+    struct ts_held_context *stack = ts_context_create(thread, sample);
     stack->judge = judge;
     state->samples++;
     ts_thread_account(thread, share.metric, share.amount);

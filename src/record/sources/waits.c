@@ -20,7 +20,7 @@ struct waits_source {
 
 /* A wait that has ended, of which the last part was spent ready to run. */
 struct ended_wait {
-    struct ts_context *stack;
+    struct ts_held_context *stack;
     uint64_t length, unsettled, end;
 };
 
@@ -31,10 +31,10 @@ struct waits_thread {
     uint64_t credit;     /* Towards the next period. It starts at random, so rounding is fair. */
     bool known, is_pending, preempted;
     bool found_waiting; /* It was asleep before we came, so `began` is too late. */
-    struct ts_context *stack, *running;
+    struct ts_held_context *stack, *running;
     struct ts_stand_ins stand_ins;
 
-    struct ts_context *looked; /* It is this wait's if the wait lasts beyond `looked_until`. */
+    struct ts_held_context *looked; /* It is this wait's if the wait lasts beyond `looked_until`. */
     uint64_t looked_until;
 
     GArray *ended;        /* Where wake-ups are not known. */
@@ -43,7 +43,7 @@ struct waits_thread {
     /* Without privilege, a stack that needs more than pc and sp takes a stop. */
     bool has_stopped;
     uint64_t deaf_until, stop_sp;
-    struct ts_context *stopped_stack;
+    struct ts_held_context *stopped_stack;
     guint stopped_hash;
 };
 
@@ -73,7 +73,7 @@ static void make_pending(struct ts_thread *thread)
 
 /* Time off the CPU is sampled as time on it is, once in each period. So of many short waits only a
  * few are unwound. `length` is that of the whole wait, or 0 if the thread was preempted. */
-static void add(struct ts_thread *thread, struct ts_context *stack, enum ts_phase phase,
+static void add(struct ts_thread *thread, struct ts_held_context *stack, enum ts_phase phase,
                 uint64_t duration, uint64_t length, uint64_t end)
 {
     enum { SHORTEST_CLASS_BITS = 13 };
@@ -193,13 +193,13 @@ static void switched(struct ts_sampler *sampler, struct ts_thread *thread)
 
 void ts_waits_give_stack(struct ts_thread *thread, struct ts_sample *sample)
 {
-    struct ts_context *stack = ts_context_create(thread, sample);
+    struct ts_held_context *stack = ts_context_create(thread, sample);
     if (source_of(thread->recorder) && state_of(thread)->phase != TS_ON_CPU)
         ts_context_set(&state_of(thread)->stack, stack);
     ts_context_release(stack);
 }
 
-void ts_waits_note_running(struct ts_thread *thread, struct ts_context *stack)
+void ts_waits_note_running(struct ts_thread *thread, struct ts_held_context *stack)
 {
     if (source_of(thread->recorder))
         ts_context_set(&state_of(thread)->running, stack);
@@ -236,7 +236,7 @@ static void stop_for_registers(struct ts_thread *thread)
     state->deaf_until = UINT64_MAX;
 }
 
-static void judge_look(const struct ts_context *stack, const struct ts_sample *sample)
+static void judge_look(const struct ts_held_context *stack, const struct ts_sample *sample)
 {
     struct ts_thread *thread = stack->thread;
     if (!thread->process)
@@ -303,7 +303,7 @@ static struct ts_sample *sample_of_sleeper(struct ts_thread *thread, bool *is_co
 }
 
 /* Returns the stack of a sleeping thread, or NULL. */
-static struct ts_context *look_at(struct ts_thread *thread)
+static struct ts_held_context *look_at(struct ts_thread *thread)
 {
     struct waits_thread *state = state_of(thread);
     bool is_complete = false;
@@ -316,7 +316,7 @@ static struct ts_context *look_at(struct ts_thread *thread)
         return g_rc_box_acquire(state->stopped_stack);
     }
     sample->urgent = true;
-    struct ts_context *stack = ts_context_create(thread, sample);
+    struct ts_held_context *stack = ts_context_create(thread, sample);
     stack->judge = is_complete ? NULL : judge_look;
     return stack;
 }
@@ -328,7 +328,7 @@ bool ts_waits_lacks_stack(struct ts_thread *thread)
 
 void ts_waits_look(struct ts_thread *thread, uint64_t runs)
 {
-    struct ts_context *stack = look_at(thread);
+    struct ts_held_context *stack = look_at(thread);
     uint64_t runs_after;
     if (stack && ts_task_runs(thread->tid, &runs_after) && runs_after == runs) {
         ts_context_set(&state_of(thread)->stack, stack);

@@ -13,7 +13,7 @@ void ts_waits_give_stack(struct ts_thread *thread, struct ts_sample *sample);
 
 /* A sample of the running thread. It is where the thread is preempted, if nothing better is known.
  */
-void ts_waits_note_running(struct ts_thread *thread, struct ts_context *stack);
+void ts_waits_note_running(struct ts_thread *thread, struct ts_held_context *stack);
 
 /* For polls, which have no switches to go by. */
 
