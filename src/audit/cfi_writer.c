@@ -227,6 +227,9 @@ static struct ts_expression written_place(const struct ts_abi *abi, const struct
                                           unsigned reg)
 {
     struct ts_expression where = ts_rule_register(rule, reg);
+    /* What is added to a register may be a distance that the linker has yet to settle. */
+    if (ts_is_register_sum(&where) && where.offsets[0])
+        return ts_expression_sum(TS_NO_REGISTER, 0);
     return where.base == TS_NO_REGISTER && reg == abi->frame_pointer ? ts_expression_sum(reg, 0)
                                                                      : where;
 }

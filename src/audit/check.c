@@ -36,21 +36,25 @@ static void *check_function(void *context, struct ts_body *body)
     struct check_result *result = g_new0(struct check_result, 1);
     struct ts_check_counts *counts = &result->counts;
     result->findings = ts_findings_create();
+    g_auto(ts_saves) saves = {0};
+    /* What may be data matters to the ABI only if it is called, and then it is code. */
+    if (body->proved) {
+        ts_saves_init(&saves, body, NULL);
+        result->abi_facts = ts_abi_facts_create(&saves);
+    }
     if (!body->proved || body->may_be_data) {
         counts->toolchain_functions = ts_is_toolchain_code(&checker->start_up, body);
         counts->unproved_functions = !counts->toolchain_functions;
         return result;
     }
-    g_auto(ts_saves) saves;
-    ts_saves_init(&saves, body, NULL);
     size_t unproved = ts_check_tables(&saves, result->findings);
     ts_check_symbol(body, result->findings);
     if (result->findings->len && ts_is_toolchain_code(&checker->start_up, body)) {
         g_array_set_size(result->findings, 0);
+        g_clear_pointer(&result->abi_facts, g_free);
         counts->toolchain_functions = 1;
         return result;
     }
-    result->abi_facts = ts_abi_facts_create(&saves);
     *counts = (struct ts_check_counts){.functions = 1,
                                        .instructions = body->steps->len - unproved,
                                        .unproved_instructions = unproved};

@@ -272,10 +272,10 @@ static bool is_helper_of(struct abi_check *check, const struct ts_abi_facts *fac
                          const struct ts_abi_facts *user, const struct abi_call *use)
 {
     bool hidden = is_hidden(check, facts);
-    bool is_near =
-        use->only_refers
-            ? hidden && (check->subject->binary->relocatable || facts->left_changed.vectors)
-            : hidden || share_prefix(name_of(check, facts), name_of(check, user));
+    bool is_near = use->only_refers ? hidden && (check->subject->binary->relocatable ||
+                                                 facts->left_changed.vectors)
+                                    : hidden || !*name_of(check, user) ||
+                                          share_prefix(name_of(check, facts), name_of(check, user));
     return is_near && user != facts &&
            ((hidden && !user->is_exported && !use->only_refers) ||
             stores_all(check, user, facts->left_changed));
@@ -368,7 +368,9 @@ static const struct abi_call *misaligned_call(struct abi_check *check,
         struct ts_abi_facts *callee = facts_at(check, call->callee);
         if (total && leaves_file(check, call))
             return call;
-        if (callee && (total || !callee->is_exported) && misaligns(check, callee, total, depth))
+        /* A linked file has the compiler's helpers too, and ARM's call raise() as they please. */
+        bool is_own_helper = callee && !callee->is_exported && check->subject->binary->relocatable;
+        if (callee && (total || is_own_helper) && misaligns(check, callee, total, depth))
             return call;
     }
     return NULL;

@@ -6,7 +6,7 @@
 
 /* New types can show that the functions are not quite as they seemed, so the result is read again.
  */
-enum { MOST_ROUNDS = 4 };
+enum { MOST_ROUNDS = 8 };
 
 struct object_fixer {
     const char *path;

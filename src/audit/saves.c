@@ -151,6 +151,28 @@ static void flow_into_cases(struct saves_flow *flow)
     }
 }
 
+/* A call that never returns, but is not known not to, seems to run on into the block after it. So
+ * where others jump to that block, what the function restores somewhere is taken as restored. */
+static void distrust_calls_before_joins(const struct saves_flow *flow)
+{
+    const struct ts_body *body = flow->saves->body;
+    struct ts_step_effect *effects = flow->saves->effects;
+    uint64_t restored = 0;
+    for (size_t i = 0; i < body->walk.step_count; i++)
+        restored |= effects[i].restores;
+    for (size_t i = 0; restored && i < body->walk.step_count; i++) {
+        size_t at = flow->steps[i].kind == TS_STEP_JUMP
+                        ? ts_body_find_walked(body, flow->steps[i].destination)
+                        : SIZE_MAX;
+        if (at == SIZE_MAX || !at--)
+            continue;
+        while (at && flow->steps[at].flags & TS_STEP_PADDING)
+            at--;
+        if (flow->steps[at].kind == TS_STEP_CALL)
+            effects[at].restores |= restored & ~effects[at].changes;
+    }
+}
+
 static void review_exits(struct saves_flow *flow)
 {
     struct ts_saves *saves = flow->saves;
@@ -198,6 +220,7 @@ void ts_saves_init(struct ts_saves *saves, const struct ts_body *body,
     }
     g_autoptr(GArray) pending = g_array_new(FALSE, FALSE, sizeof(size_t));
     struct saves_flow flow = {saves, abi, walk->steps, pending};
+    distrust_calls_before_joins(&flow);
     flow_from(&flow, ts_body_find_walked(body, body->function->entry.address),
               (struct ts_saved_state){0});
     flow_into_cases(&flow);
