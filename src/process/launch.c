@@ -88,9 +88,9 @@ static _Noreturn void run_child(const char *path, char *const *arguments, int ga
 /* Nothing in a signal says whether it was sent to us or to our whole process group. So an idle
  * process stands in the group with the signals blocked, and says whether it got one too. The kernel
  * signals a group's youngest members first. */
-static _Noreturn void run_witness(int socket)
+static _Noreturn void run_listener(int socket)
 {
-    prctl(PR_SET_NAME, "signal-witness");
+    prctl(PR_SET_NAME, "signal-listener");
     dup2(socket, STDIN_FILENO);
     closefrom(STDIN_FILENO + 1);
     for (int signal; read(STDIN_FILENO, &signal, sizeof signal) == sizeof signal;) {
@@ -105,8 +105,8 @@ static _Noreturn void run_witness(int socket)
 
 static bool group_got(const struct ts_launch *launch, int signal)
 {
-    enum { PATIENCE_MS = 200 }; /* Someone may have stopped the witness. */
-    struct pollfd answer = {.fd = launch->witness_socket, .events = POLLIN};
+    enum { PATIENCE_MS = 200 }; /* Someone may have stopped the listener. */
+    struct pollfd answer = {.fd = launch->listener_socket, .events = POLLIN};
     bool got_it = false;
     while (recv(answer.fd, &got_it, sizeof got_it, MSG_DONTWAIT) > 0) {}
     return send(answer.fd, &signal, sizeof signal, MSG_NOSIGNAL) > 0 &&
@@ -142,9 +142,9 @@ static bool fork_child(struct ts_launch *launch, sigset_t *original, GError **er
     launch->pid = fork_with_socket(&launch->gate);
     if (launch->pid == 0)
         return true;
-    if (launch->pid > 0 && (launch->witness = fork_with_socket(&launch->witness_socket)) == 0)
-        run_witness(launch->witness_socket);
-    if (launch->pid < 0 || launch->witness < 0)
+    if (launch->pid > 0 && (launch->listener = fork_with_socket(&launch->listener_socket)) == 0)
+        run_listener(launch->listener_socket);
+    if (launch->pid < 0 || launch->listener < 0)
         return ts_fail_errno(error, "cannot start a process");
 
     signal(SIGCHLD, SIG_DFL); /* If it were ignored, the exit status would be thrown away. */
@@ -154,7 +154,7 @@ static bool fork_child(struct ts_launch *launch, sigset_t *original, GError **er
     return launch->signals >= 0 || ts_fail_errno(error, "cannot watch for signals");
 }
 
-static const struct ts_launch unstarted = {.signals = -1, .gate = -1, .witness_socket = -1};
+static const struct ts_launch unstarted = {.signals = -1, .gate = -1, .listener_socket = -1};
 
 bool ts_launch_init(struct ts_launch *launch, char *const *arguments, GError **error)
 {
@@ -205,8 +205,8 @@ void ts_launch_deinit(struct ts_launch *launch)
 {
     if (!launch->released && !launch->ended)
         end_child(&launch->pid);
-    end_child(&launch->witness);
-    const int descriptors[] = {launch->signals, launch->gate, launch->witness_socket};
+    end_child(&launch->listener);
+    const int descriptors[] = {launch->signals, launch->gate, launch->listener_socket};
     for (size_t i = 0; i < G_N_ELEMENTS(descriptors); i++)
         if (descriptors[i] >= 0)
             close(descriptors[i]);
@@ -274,15 +274,15 @@ void ts_launch_relay(struct ts_launch *launch)
 
 void ts_launch_observe(struct ts_launch *launch, const struct ts_event *event)
 {
-    if (event->tid == launch->witness && event->kind == TS_EVENT_ENDED)
-        launch->witness = 0;
+    if (event->tid == launch->listener && event->kind == TS_EVENT_ENDED)
+        launch->listener = 0;
     if (event->tid != launch->pid || launch->ended)
         return;
     launch->stopped = event->kind == TS_EVENT_REAL_STOP || event->kind == TS_EVENT_CHILD_STOPPED;
     if (event->kind == TS_EVENT_ENDED) {
         launch->ended = true;
         launch->status = event->status;
-        end_child(&launch->witness);
+        end_child(&launch->listener);
     }
     share_stop(launch);
 }

@@ -21,8 +21,8 @@ struct ts_launch {
     int status; /* Once it has ended, as from wait(2). */
 
     /* Private. */
-    int gate, witness_socket;
-    pid_t witness, group;
+    int gate, listener_socket;
+    pid_t listener, group;
     int stop_asked;
     bool released, stopped;
 };
