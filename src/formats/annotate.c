@@ -232,7 +232,8 @@ bool ts_write_annotate(const struct ts_profile *profile, const struct ts_write_o
     g_autoptr(GHashTable) short_names = options->full_names ? NULL : ts_short_names_of(profile);
     annotator.printer.short_names = short_names;
     g_autoptr(GArray) chosen = choose_functions(&annotator, in_focus, options);
-    g_autoptr(ts_listings) listings = annotator.listings = listings_for(&annotator, chosen);
+    g_autoptr(ts_listings) listings = listings_for(&annotator, chosen);
+    annotator.listings = listings;
     const struct ts_printer *printer = &annotator.printer;
     ts_print_overview(printer);
     fputs(printer->colours->bold, out);

@@ -123,8 +123,8 @@ bool ts_write_tree(const struct ts_profile *profile, const struct ts_write_optio
     struct tree_report report = {ts_printer_of(profile, out), &outline, ends, options->min_percent,
                                  .stack = stack};
     const struct ts_printer *printer = &report.printer;
-    g_autoptr(GHashTable) names = report.printer.short_names =
-        options->full_names ? NULL : ts_short_names_of(profile);
+    g_autoptr(GHashTable) names = options->full_names ? NULL : ts_short_names_of(profile);
+    report.printer.short_names = names;
     if (options->top && options->top < outline.count)
         keep_top(&report, options->top);
     ts_print_overview(printer);

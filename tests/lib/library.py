@@ -75,5 +75,5 @@ class EveryArchitecture(Library):
         needed = re.findall(r"NEEDED.*\[(\w+)", run(self.target.tool("readelf"), "-d", shared).stdout)
         self.assertEqual(set(needed) - {"libZydis"}, {"libc"})
         symbols = run(self.target.tool("nm"), shared).stdout
-        decoders = re.findall(r" [dDrR] ts_abi_(?!native|named|for_elf)(\w+)", symbols)
+        decoders = re.findall(r" [dDrR] ts_abi_(?!native|named|for_elf|with_attributes)(\w+)", symbols)
         self.assertEqual(decoders, [self.target.name.replace("-", "_")])

@@ -41,10 +41,13 @@ class Dumps(Case):
             machine.write(STACK + 16, machine.registers(USER_PC, USER_SP))
             self.assertRegex(self.stack(machine, machine.elf()), r"#1 .* \[kernel entry\] .*\n\nCPU 1")
 
-    def test_a_cpu_inside_the_entry_code_is_cut(self) -> None:
-        for machine in self.machines():
-            machine.cpus[0] = machine.registers(machine.at["interrupt_entry"], STACK + 8)
-            self.assertRegex(self.stack(machine, machine.elf()), r"#0 .* interrupt_entry .*\n +\[cut: no rule\]")
+    def test_entry_code_unwinds_only_if_the_processor_stacked_what_it_interrupted(self) -> None:
+        x86, arm64 = self.machines()
+        x86.cpus[0] = x86.registers(x86.at["interrupt_entry"], STACK + 16 + 128)
+        self.assertRegex(self.stack(x86, x86.elf()),
+                         r"#0 .* interrupt_entry .*\n#1 .* driver.*\n#2 .* worker .*\n#3 .* ret_from_fork .*\n\n")
+        arm64.cpus[0] = arm64.registers(arm64.at["interrupt_entry"], STACK + 16 + 336)
+        self.assertRegex(self.stack(arm64, arm64.elf()), r"#0 .* interrupt_entry .*\n +\[cut: no rule\]")
 
     def test_bad_input_is_refused_with_a_remedy(self) -> None:
         machine = self.machines()[0]
