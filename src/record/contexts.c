@@ -132,7 +132,8 @@ static struct stand_in *find_class(struct ts_stand_ins *stand_ins, unsigned clas
             !g_strcmp0(each->owed.marker, share.marker))
             return each;
     }
-    struct stand_in first = {.class = class, .owed = {share.metric, share.marker}};
+    struct stand_in first = {.class = class,
+                             .owed = {.metric = share.metric, .marker = share.marker}};
     g_array_append_val(classes, first);
     return &g_array_index(classes, struct stand_in, classes->len - 1);
 }

@@ -2,6 +2,7 @@
 
 int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size)
 {
-    g_autoptr(GArray) statements = ts_calls_file_parse("calls", (const char *)bytes, size, NULL);
+    G_GNUC_UNUSED g_autoptr(GArray) statements =
+        ts_calls_file_parse("calls", (const char *)bytes, size, NULL);
     return 0;
 }
