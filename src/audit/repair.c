@@ -291,7 +291,7 @@ GPtrArray *ts_repairs_replace(GPtrArray *repairs, struct ts_old_fde *fdes, size_
     }
     while (pending->len) {
         const struct ts_repair *repair = g_ptr_array_steal_index(pending, pending->len - 1);
-        for (struct ts_old_fde *fde = fdes; fde < fdes + count; fde++) {
+        for (struct ts_old_fde *fde = fdes; fde && fde < fdes + count; fde++) {
             if (fde->is_replaced || !ts_plan_overlaps(&repair->plan, fde->range))
                 continue;
             fde->is_replaced = true;

@@ -273,7 +273,7 @@ static void add_functions(struct graph_builder *builder)
     }
     bool is_program = is_whole_program(subject->binary);
     for (const struct ts_symbol *symbol = image->symbols;
-         symbol < image->symbols + image->symbol_count; symbol++) {
+         symbol && symbol < image->symbols + image->symbol_count; symbol++) {
         if (!symbol->global || symbol->kind > TS_SYMBOL_LABEL ||
             !ts_function_at(&subject->code, symbol->address, &part) ||
             part.entry.address != symbol->address)

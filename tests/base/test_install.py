@@ -49,7 +49,8 @@ class Installed(Case):
     def test_zsh_reads_its_completion(self):
         (script,) = (self.prefix / "share/zsh").glob("*/_truestack")
         stubs = '_arguments() { print -l -- "$@" }; words=(truestack record -); CURRENT=3; f() { . "$1" }; f "$1"'
-        self.assertIn("--wall[Sample the time off the CPU too]", run("zsh", "-fc", stubs, "zsh", script).stdout.splitlines())
+        options = run("zsh", "-fc", stubs, "zsh", script).stdout.splitlines()
+        self.assertIn("--wall[Sample the time off the CPU too]", options)
 
     def test_a_full_disk_is_an_error(self):
         with open("/dev/full", "w") as full:

@@ -20,6 +20,17 @@ static void random_instruction(GRand *random, uint8_t *bytes)
         *bytes = ESCAPE;
 }
 
+/* Each struct has padding before its last field. */
+static bool same_effects(const struct ts_instruction *a, const struct ts_instruction *b)
+{
+    bool same = !memcmp(a, b, offsetof(struct ts_instruction, op_count) + sizeof a->op_count);
+    for (unsigned i = 0; same && i < a->op_count; i++)
+        same =
+            !memcmp(&a->ops[i], &b->ops[i], offsetof(struct ts_op, scale) + sizeof a->ops->scale) &&
+            a->ops[i].immediate == b->ops[i].immediate;
+    return same;
+}
+
 /* With less than TS_SKIM_ROOM bytes, the decoder asks Zydis. */
 static void both_parsers_give_the_same_effects(void **state)
 {
@@ -33,9 +44,7 @@ static void both_parsers_give_the_same_effects(void **state)
         random_instruction(random, bytes);
         bool is_known = abi->decode(abi, bytes, LONGEST, place, &slow);
         if (abi->decode(abi, bytes, sizeof bytes, place, &quick) != is_known ||
-            (is_known &&
-             memcmp(&quick, &slow,
-                    offsetof(struct ts_instruction, ops) + slow.op_count * sizeof *slow.ops) != 0))
+            (is_known && !same_effects(&quick, &slow)))
             fail_msg("they differ on %02x %02x %02x %02x %02x", bytes[0], bytes[1], bytes[2],
                      bytes[3], bytes[4]);
     }
