@@ -15,8 +15,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from harness import BUILD, SOURCE, TARGETS, TRUESTACK, run
-from large_profile import make_stacks
 from profiles import folded_text
+from reports import make_stacks
 from stack import waiting_threads
 from timing import Cost, measure
 
@@ -45,6 +45,9 @@ def tracing(size: int, _: Path) -> Iterator[Pair]:
     callgrind = f"valgrind --tool=callgrind --callgrind-out-file=theirs {program}"
     yield Pair("trace", f"truestack trace -- {program}", "Callgrind", callgrind)
     yield Pair("trace --stacks", f"truestack trace --stacks -- {program}", "Callgrind", callgrind)
+    simulate = "--cache-sim=yes --branch-sim=yes"
+    yield Pair("trace, simulating", f"truestack trace {simulate} -- {program}", "Callgrind",
+               callgrind.replace("--tool=callgrind", f"--tool=callgrind {simulate}"))
     yield Pair("report Callgrind", "truestack report theirs", "callgrind_annotate", "callgrind_annotate theirs")
 
 
@@ -71,7 +74,7 @@ def reporting(size: int, folder: Path) -> Iterator[Pair]:
 
 def reading(size: int, _: Path) -> Iterator[Pair]:
     file = ("/usr/bin/tar", "/usr/bin/git", run("gcc", "-print-prog-name=lto1").stdout.strip())[size]
-    for job in "functions", "check", "fix -o out":
+    for job in "functions", "depth", "check", "fix -o out":
         yield Pair(job.split()[0], f"truestack {job} {file}", "objdump -d", f"objdump -d {file}")
     yield Pair("rules", f"truestack rules {file}", "objdump -d", f"objdump -d {file}")
 

@@ -27,13 +27,13 @@ static void append_piece(const char *piece, size_t size, void *context)
 static bool append_itanium_or_rust(const char *symbol, int options, GString *text)
 {
     struct demangling demangling = {.text = text};
+    g_autofree char *without_clone = g_strndup(symbol, strcspn(symbol, "."));
     if (setjmp(demangling.too_long))
         return false;
     /* Rust's older symbols are also valid C++ ones, with a hash as their last part. */
     if (rust_demangle_callback(symbol, DMGL_NO_OPTS, append_piece, &demangling))
         return true;
     g_string_truncate(text, 0);
-    g_autofree char *without_clone = g_strndup(symbol, strcspn(symbol, "."));
     return cplus_demangle_v3_callback(without_clone, options, append_piece, &demangling);
 }
 

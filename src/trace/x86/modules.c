@@ -62,7 +62,7 @@ static void add_mapping(struct ts_x86_space *space, const struct ts_process_mapp
             .changeable = mapping->writable || mapping->shared || space->all_changeable,
             .watch = watch(space, start, end),
             .blocks = g_array_new(false, false, sizeof(uint32_t)),
-            .critical_sections = g_array_new(false, false, sizeof(struct rseq_cs)),
+            .critical_sections = g_array_new(false, false, sizeof(struct ts_critical_section)),
         };
         module->mapping.path = g_strdup(mapping->path);
         module->mapping.offset += start - mapping->start;

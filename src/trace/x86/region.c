@@ -273,7 +273,7 @@ uint32_t ts_translate(struct ts_x86_space *space, struct ts_code_module *module,
         .loose_ends = loose_ends,
     };
     ts_probes_init(&region.probes, space, function->id);
-    const struct rseq_cs *section = ts_critical_section_at(module, address);
+    const struct ts_critical_section *section = ts_critical_section_at(module, address);
     if (section) {
         ts_emit_critical_section(&region, section);
     } else {

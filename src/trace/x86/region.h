@@ -142,7 +142,8 @@ void ts_look_for_critical_section(struct ts_region *region,
                                   const struct ts_x86_instruction *instruction);
 
 /* The one that starts at `address`, or NULL. */
-const struct rseq_cs *ts_critical_section_at(const struct ts_code_module *module, uint64_t address);
+const struct ts_critical_section *ts_critical_section_at(const struct ts_code_module *module,
+                                                         uint64_t address);
 
 /* Emits it as the region's only block. */
-void ts_emit_critical_section(struct ts_region *region, const struct rseq_cs *section);
+void ts_emit_critical_section(struct ts_region *region, const struct ts_critical_section *section);

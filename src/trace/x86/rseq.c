@@ -10,11 +10,13 @@
 
 enum { LONGEST_SECTION = TS_MAX_BLOCK_LENGTH * TS_LONGEST_X86, SIGNATURE_SIZE = 4 };
 
-const struct rseq_cs *ts_critical_section_at(const struct ts_code_module *module, uint64_t address)
+const struct ts_critical_section *ts_critical_section_at(const struct ts_code_module *module,
+                                                         uint64_t address)
 {
     for (unsigned i = 0; module->critical_sections && i < module->critical_sections->len; i++)
-        if (g_array_index(module->critical_sections, struct rseq_cs, i).start_ip == address)
-            return &g_array_index(module->critical_sections, struct rseq_cs, i);
+        if (g_array_index(module->critical_sections, struct ts_critical_section, i).start_ip ==
+            address)
+            return &g_array_index(module->critical_sections, struct ts_critical_section, i);
     return NULL;
 }
 
@@ -24,7 +26,7 @@ void ts_look_for_critical_section(struct ts_region *region,
                                   const struct ts_x86_instruction *instruction)
 {
     enum { LOWEST_ADDRESS = 1 << 16 };
-    struct rseq_cs section;
+    struct ts_critical_section section;
     bool takes_address = !instruction->relative_modrm || instruction->reg != NO_REGISTER;
     if (!takes_address || instruction->target % sizeof section ||
         instruction->target < LOWEST_ADDRESS ||
@@ -40,14 +42,15 @@ void ts_look_for_critical_section(struct ts_region *region,
         g_array_append_val(region->module->critical_sections, section);
 }
 
-static bool leaves(const struct rseq_cs *section, const struct ts_x86_instruction *instruction)
+static bool leaves(const struct ts_critical_section *section,
+                   const struct ts_x86_instruction *instruction)
 {
     return instruction->form == TS_FORM_BRANCH &&
            instruction->target - section->start_ip >= section->post_commit_offset;
 }
 
 /* False unless it is straight code whose only branches lead out of it. */
-static bool read_section(struct ts_region *region, const struct rseq_cs *section)
+static bool read_section(struct ts_region *region, const struct ts_critical_section *section)
 {
     uint8_t bytes[LONGEST_SECTION];
     size_t size = ts_read_code(region->space, section->start_ip, bytes,
@@ -86,7 +89,7 @@ static void emit_way_out(struct ts_region *region, unsigned count, uint64_t targ
     ts_emit_branch(region, ALWAYS, &region->steps[count ? count - 1 : 0], target, 0);
 }
 
-void ts_emit_critical_section(struct ts_region *region, const struct rseq_cs *section)
+void ts_emit_critical_section(struct ts_region *region, const struct ts_critical_section *section)
 {
     struct ts_x86_space *space = region->space;
     struct ts_x86_emitter *a = &space->assembler;
@@ -120,7 +123,7 @@ void ts_emit_critical_section(struct ts_region *region, const struct rseq_cs *se
         else
             ts_emit_copy(region, instruction);
     }
-    struct rseq_cs copy = *section;
+    struct ts_critical_section copy = *section;
     copy.start_ip = ts_remote_code(space, start);
     copy.post_commit_offset = a->at - start;
     g_array_set_size(space->marks, marks);

@@ -87,6 +87,12 @@ struct ts_x86_site {
     uint8_t kind, flags, length;
 };
 
+/* The kernel's struct rseq_cs, without the alignment that a GArray cannot give it. */
+struct ts_critical_section {
+    uint32_t version, flags;
+    uint64_t start_ip, post_commit_offset, abort_ip;
+};
+
 struct ts_code_module {
     struct ts_process_mapping mapping;
     struct ts_traced_module traced;
@@ -95,7 +101,7 @@ struct ts_code_module {
     bool changeable; /* Its bytes can change with no system call. */
     uint32_t watch;
     GArray *blocks;            /* uint32_t */
-    GArray *critical_sections; /* struct rseq_cs */
+    GArray *critical_sections; /* struct ts_critical_section */
 };
 
 /* Our own record of a link. */
