@@ -222,14 +222,14 @@ static void survey_all(const struct listing_job *job, struct ts_subject *subject
 /* Only an unwinder reaches some of the parts, so a survey would not find them. */
 static void attach_parts(GArray *functions, guint first, const GArray *parts)
 {
-    g_autofree uint64_t *entries = g_new(uint64_t, functions->len - first);
-    for (guint i = first; i < functions->len; i++)
-        entries[i - first] =
-            g_array_index(functions, struct ts_listed_function, i).function.entry.address;
+    size_t entry_count = functions->len - first;
+    g_autofree uint64_t *entries = g_new(uint64_t, entry_count);
+    for (size_t i = 0; i < entry_count; i++)
+        entries[i] =
+            g_array_index(functions, struct ts_listed_function, first + i).function.entry.address;
     for (guint i = 0; i < parts->len; i++) {
         const struct ts_function *part = &g_array_index(parts, struct ts_function, i);
-        size_t count =
-            ts_count_up_to(entries, functions->len - first, sizeof *entries, part->entry.address);
+        size_t count = ts_count_up_to(entries, entry_count, sizeof *entries, part->entry.address);
         if (count && entries[count - 1] == part->entry.address)
             add_part(&g_array_index(functions, struct ts_listed_function, first + count - 1),
                      (struct ts_part){part->part, ts_own_part_kind(part)}, true);
