@@ -17,13 +17,20 @@ void ts_priority_init(struct ts_priority *priority)
         sched_setscheduler(0, SCHED_OTHER | SCHED_RESET_ON_FORK, &(struct sched_param){0});
 }
 
-static unsigned runnable_threads(void)
+static unsigned crowd_size(const struct ts_recorder *recorder)
 {
+    return CROWD_FOR_A_CPU * recorder->cpus.online->len;
+}
+
+bool ts_cpus_are_crowded(const struct ts_recorder *recorder)
+{
+    if (g_hash_table_size(recorder->threads) < crowd_size(recorder))
+        return false;
     g_autofree char *text = NULL;
     unsigned count = 0;
     if (g_file_get_contents("/proc/loadavg", &text, NULL, NULL))
         sscanf(text, "%*s %*s %*s %u", &count);
-    return count;
+    return count >= crowd_size(recorder);
 }
 
 static void raise_all_threads(void)
@@ -37,8 +44,7 @@ static void raise_all_threads(void)
  * does among their threads. Only behind a shield can we leave ours: see ts_launch_shield. */
 void ts_priority_review(struct ts_priority *priority, const struct ts_recorder *recorder)
 {
-    unsigned crowd = CROWD_FOR_A_CPU * recorder->cpus.online->len;
-    if (g_hash_table_size(recorder->threads) < crowd)
+    if (g_hash_table_size(recorder->threads) < crowd_size(recorder))
         return;
     if (!priority->privileged && !priority->raised && recorder->plan.needs_shield) {
         setsid();
@@ -47,6 +53,6 @@ void ts_priority_review(struct ts_priority *priority, const struct ts_recorder *
     if (!priority->privileged || recorder->now < priority->next_look)
         return;
     priority->next_look = recorder->now + LOOK_MS * TS_NS_PER_MS;
-    if (runnable_threads() >= crowd)
+    if (ts_cpus_are_crowded(recorder))
         raise_all_threads();
 }

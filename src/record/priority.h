@@ -13,5 +13,8 @@ struct ts_priority {
 /* For the calling thread alone. Call it after starting the command, which must not inherit it. */
 void ts_priority_init(struct ts_priority *priority);
 
+/* Whether many threads now wait for each CPU. */
+bool ts_cpus_are_crowded(const struct ts_recorder *recorder);
+
 /* After each round. */
 void ts_priority_review(struct ts_priority *priority, const struct ts_recorder *recorder);

@@ -1,6 +1,7 @@
 #include "record/sources/timer_upkeep.h"
 
 #include "process/harmless.h"
+#include "record/priority.h"
 #include "record/sources/cpu_timer.h"
 #include "record/tracees.h"
 
@@ -30,6 +31,14 @@ static bool lacks_timer(struct ts_thread *thread)
 {
     return ts_thread_is_traced(thread) && !state_of(thread)->has_timer &&
            !state_of(thread)->refused;
+}
+
+/* Among a crowd, each injected call waits for its thread's turn on a CPU, and the rings overflow
+ * meanwhile. That is worth it only for a process that has shown steady time in the kernel. */
+static bool must_wait(const struct ts_recorder *recorder, struct ts_process *process)
+{
+    return !source_of(recorder)->alone && !process_state(process)->steady &&
+           !ts_tracees_leave_alone(recorder, process) && ts_cpus_are_crowded(recorder);
 }
 
 static bool has_work(struct ts_thread *thread)
@@ -120,6 +129,8 @@ void ts_timers_inject(struct ts_sampler *sampler, struct ts_thread *thread, stru
     if (!has_work(thread) || !ts_task_status(thread->tid, &status))
         return;
     ts_timers_close_trigger(thread->process);
+    if (must_wait(sampler->recorder, thread->process))
+        return;
     bool wanted = ts_timers_are_wanted(sampler->recorder, thread->process);
     const char *obstacle = ts_cpu_timer_obstacle(&status);
     if (obstacle || !ts_injection_begin(&injection, event)) {
@@ -198,6 +209,8 @@ static void trigger_stop(struct ts_process *process)
 void ts_timers_pursue(struct ts_process *process)
 {
     struct ts_thread *first = process->threads.head->data;
+    if (must_wait(first->recorder, process))
+        return;
     g_autoptr(GError) error = NULL;
     const char *exemption = ts_tracees_exemption(process);
     bool some = false;

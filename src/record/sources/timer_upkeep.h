@@ -25,6 +25,7 @@ struct timers_thread {
 
 struct timers_process {
     bool wanted, refused;
+    bool steady;   /* It was wanted over a whole second of CPU time. */
     GArray *spent; /* int: the timers of threads that have gone. */
     unsigned timers;
     bool many_lack_timers;       /* Otherwise only a new thread may, and makes its own. */

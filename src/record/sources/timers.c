@@ -28,6 +28,7 @@ static void review(struct ts_recorder *recorder, struct ts_process *process)
         state->wanted |= ts_policy_times_kernel(user, kernel);
         if (user + kernel >= TS_NS_PER_SECOND) {
             state->wanted &= ts_policy_times_kernel(user, 2 * kernel);
+            state->steady = ts_policy_times_kernel(user, kernel);
             state->before = now;
         }
     }
