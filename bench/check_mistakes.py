@@ -17,7 +17,7 @@ from harness import SOURCE, TARGETS, run
 from mistakes import Mistake, seed
 
 ROUNDS = 10
-FILES = "analysis/rules analysis/state analysis/jump_tables analysis/way_out image/cfi image/load unwind/unwind"
+FILES = "rules/rules values/state flow/jump_tables rules/from_returns image/cfi image/load unwind/unwind"
 
 
 def seed_all(name: str, folder: Path) -> list[Mistake]:

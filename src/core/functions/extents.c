@@ -59,7 +59,7 @@ static struct ts_piece *neighbour(struct ts_code *code, const struct ts_piece *p
     return NULL;
 }
 
-/* Short jumps are too like other bytes to be searched for, but can only come from next door. */
+/* Short jumps are too like other bytes to be searched for, but can only come from nearby. */
 static struct ts_piece *neighbour_that_jumps(struct ts_code *code, const struct ts_piece *piece)
 {
     struct ts_piece *other = piece->range.end - piece->range.start <= MAX_BLOCK_BEFORE
