@@ -18,7 +18,7 @@ def build(folder: Path, core: str, seed: int, roots: int) -> tuple[Path, dict[st
     text, reachable = program(seed, roots)
     (folder / "random.c").write_text(text)
     run(target.tool("gcc"), "-Os", *flags, "-I", SOURCE / "tests/depth/programs", folder / "random.c", "-nostdlib",
-        *["-msmall-data-limit=0"] * (target != ARM), "-ffreestanding", "-Wl,--no-relax,-Ttext=0x10000", "-lgcc",
+        *["-msmall-data-limit=0"] * (target != ARM), "-ffreestanding", "-Wl,--no-relax,-Ttext=0x10100", "-lgcc",
         "-o", folder / "random", timeout=1800)
     return folder / "random", reachable
 

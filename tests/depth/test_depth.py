@@ -88,6 +88,17 @@ class Assembly(Case):
         self.assertEqual({name: root["bytes"] for name, root in found.items()},
                          {"realigned": 8 + 8 + 56 + 128, "probed": 8 + 16384, "red_zone": 8 + 72, "ping": 16})
 
+    def test_a_far_call_whose_low_part_is_0_counts_its_callee(self) -> None:
+        text = """.option norvc
+            .globl caller; .type caller, %function
+            caller: add sp, sp, -16; sd ra, (sp)
+            1: auipc ra, 1; jalr ra, 0(ra)
+            ld ra, (sp); add sp, sp, 16; ret
+            .org 1b + 4096
+            callee: add sp, sp, -320; add sp, sp, 320; ret
+        """
+        self.assertEqual(depths(self.assembled(text, TARGETS["riscv64"]), "caller")["caller"]["bytes"], 336)
+
     def test_what_has_no_bound_is_named_with_its_place(self) -> None:
         file = self.x86(
             outer="call recursive; ret",

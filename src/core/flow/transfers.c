@@ -524,6 +524,16 @@ static bool has_just_linked(const struct ts_flow *flow, const struct ts_flow_nod
                node->step.address + node->step.length;
 }
 
+/*     auipc t1, HIGH; jalr ra, 0(t1)       the low part happens to be 0 */
+static bool follows_its_high_part(const struct ts_flow *flow, const struct ts_flow_node *node,
+                                  uint64_t destination)
+{
+    struct ts_instruction before;
+    struct ts_place place = {node->step.address - node->step.length, 0};
+    return ts_image_decode(flow->code->image, place, &before) && before.op_count == 1 &&
+           before.ops->flags & TS_OP_PAGE && (uint64_t)before.ops->immediate == destination;
+}
+
 bool ts_flow_transfer(struct ts_flow *flow, struct ts_flow_node *node, struct ts_state *state)
 {
     const struct ts_instruction *instruction = node->instruction;
@@ -565,11 +575,11 @@ bool ts_flow_transfer(struct ts_flow *flow, struct ts_flow_node *node, struct ts
     }
     note_slot(flow, destination, &has_slot);
     /* Only `auipc; jalr` and its like are as good as direct: other pointers may have changed. */
-    bool direct = destination.term == TS_TERM_ADDRESS && machine->formed.address;
+    uint64_t address = ts_address_of(&machine->terms, destination);
+    bool direct = destination.term == TS_TERM_ADDRESS &&
+                  (machine->formed.address || follows_its_high_part(flow, node, address));
     if (direct)
         machine->formed.address = 0;
     return call(flow, node, state,
-                direct
-                    ? ts_flow_pointed_place(flow, node, ts_address_of(&machine->terms, destination))
-                    : (struct ts_place){0});
+                direct ? ts_flow_pointed_place(flow, node, address) : (struct ts_place){0});
 }
