@@ -294,14 +294,16 @@ static void take_slice(void *context, size_t index, void *result)
     g_array_unref(slice->other_parts);
 }
 
-/* An address may be in a part that lies far from its function, so it is looked for in one slice. */
+/* An address may be in a part that lies far from its function, so it is looked for in one slice.
+ * Where no symbol or FDE gives bounds, each slice would also sweep much of the others' code. */
 static void cut_slices(struct listing_job *job)
 {
     const struct ts_image *image = job->subject->image;
     uint64_t bytes = 0, start = 0, end = UINT64_MAX;
     for (size_t i = 0; i < image->code_range_count; i++)
         bytes += image->code_ranges[i].end - image->code_ranges[i].start;
-    bool may_cut = !job->subject->binary->relocatable && !*job->selection->names;
+    bool is_declared = image->symbol_count || image->eh_frame.size || image->debug_frame.size;
+    bool may_cut = is_declared && !job->subject->binary->relocatable && !*job->selection->names;
     uint64_t size = MAX(bytes / MOST_SLICES, SMALLEST_SLICE);
     g_array_append_val(job->starts, start);
     for (size_t i = 0; may_cut && i < image->code_range_count; i++)
