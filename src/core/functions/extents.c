@@ -233,6 +233,8 @@ bool ts_function_next(struct ts_code *code, uint64_t *cursor, struct ts_function
             *cursor = next_code(code->image, address + 1);
         else
             *cursor = (piece = ts_sweep_to(code, address, gap)) ? piece->range.end : gap.end;
+        if (*cursor <= address) /* Sections overlap in a damaged file. */
+            *cursor = address + 1;
         if (piece && piece->kind != TS_PIECE_DATA && piece->range.start >= address) {
             describe(code, piece, out);
             return true;
