@@ -48,11 +48,12 @@ struct ts_sample *ts_snapshot_of(struct ts_thread *thread, const struct ts_abi *
     return sample;
 }
 
-/* The gap grows with the samples seen, so that a short run still gets several stacks. */
+/* The gap grows with the samples seen, so that no one stack stands for much of a short run. */
 static bool is_due(struct ts_depth_class *class, uint64_t depth, bool in_place)
 {
+    enum { SEEN_FOR_A_SKIP = 5 };
     uint64_t gap = in_place ? class->frames / FRAMES_FOR_A_STOP : depth / BYTES_FOR_A_STOP;
-    gap = MIN(gap, class->seen);
+    gap = MIN(gap, class->seen / SEEN_FOR_A_SKIP);
     class->seen++;
     if (class->skipped++ < gap)
         return false;
@@ -87,11 +88,14 @@ static struct ts_sample *sample_of_stop(struct ts_thread *thread, const struct t
     if (!in_place) {
         struct ts_sample *sample = ts_snapshot_of(thread, abi, registers);
         thread->recorder->latest_snapshot = abi->red_zone + depth + abi->word_size;
-        if (!sample || sample->stack.size > abi->red_zone + depth)
+        if (sample && sample->stack.size > abi->red_zone + depth)
             return sample;
-        ts_unwinders_discard(thread->recorder->unwinders, sample);
-        class->in_place = true; /* So sp is on another stack, not far below the thread's own. */
+        if (sample) { /* So sp is on another stack, not far below the thread's own. */
+            ts_unwinders_discard(thread->recorder->unwinders, sample);
+            class->in_place = true;
+        }
     }
+    /* Also where the unwinders have no room for a copy: a later stack would get all that time. */
     ts_tracees_hold(thread);
     return new_sample(thread, abi, registers, 0);
 }
