@@ -42,6 +42,9 @@ foreach(file ${files})
   endif()
 endforeach()
 
+# These compare shares of time with clocks, and one starts crowds of busy threads.
+set_tests_properties(record/shares.py record/stacks.py PROPERTIES RUN_SERIAL ON)
+
 # QEMU cannot load sanitized code, so its plugins are in the plain build only. So are the library's
 # builds for other architectures.
 if(NOT TRUESTACK_SANITIZE)
