@@ -5,7 +5,7 @@
 #include "audit/check_tables.h"
 #include "audit/toolchain.h"
 #include "audit/visit.h"
-#include "base/radix.h"
+#include "base/sort.h"
 
 /* Of one function. */
 struct check_result {

@@ -4,7 +4,7 @@
 #include "audit/fix.h"
 #include "audit/frame_section.h"
 #include "audit/repair.h"
-#include "base/radix.h"
+#include "base/sort.h"
 #include "core/base/sort.h"
 #include "core/image/elf.h"
 

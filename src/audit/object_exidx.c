@@ -1,7 +1,7 @@
 #include "audit/object_tables.h"
 
 #include "audit/cfi_writer.h"
-#include "base/radix.h"
+#include "base/sort.h"
 #include "core/image/exidx.h"
 #include "symbols/object.h"
 

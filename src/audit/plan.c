@@ -2,7 +2,7 @@
 
 #include "audit/rule_text.h"
 #include "audit/spilled_adjustment.h"
-#include "base/radix.h"
+#include "base/sort.h"
 #include "core/base/sort.h"
 #include "core/flow/passes.h"
 

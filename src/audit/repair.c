@@ -5,7 +5,7 @@
 #include "audit/rule_text.h"
 #include "audit/step_effects.h"
 #include "audit/visit.h"
-#include "base/radix.h"
+#include "base/sort.h"
 #include "core/image/exidx.h"
 #include "core/isa/assembler.h"
 

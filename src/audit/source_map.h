@@ -5,7 +5,7 @@
 #include "audit/assembly.h"
 #include "audit/expansion.h"
 #include "audit/subject.h"
-#include "base/radix.h"
+#include "base/sort.h"
 
 /* One passing of the place before or after a statement. */
 struct ts_mark {

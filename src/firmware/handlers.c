@@ -1,5 +1,6 @@
 #include "firmware/handlers.h"
 
+#include "base/sort.h"
 #include "core/base/sort.h"
 #include "core/flow/callees.h"
 #include "core/image/vectors.h"
@@ -215,12 +216,6 @@ static void note_vector(void *context, const struct ts_vector *vector)
     g_array_append_val(search->entries, vector->entry);
 }
 
-static int compare_rows(const void *a, const void *b)
-{
-    const struct ts_handler_row *x = a, *y = b;
-    return (x->address > y->address) - (x->address < y->address);
-}
-
 static void append_row(void *address, void *row, void *rows)
 {
     (void)address;
@@ -241,7 +236,7 @@ GArray *ts_find_handler_rows(struct ts_code *code, GHashTable *calls)
 
     GArray *rows = g_array_new(false, false, sizeof(struct ts_handler_row));
     g_hash_table_foreach(found, append_row, rows);
-    g_array_sort(rows, compare_rows);
+    ts_sort_array(rows);
     return rows;
 }
 

@@ -1,5 +1,6 @@
 #include "firmware/table_rows.h"
 
+#include "base/sort.h"
 #include "core/flow/callees.h"
 #include "core/isa/bare_metal.h"
 #include "core/isa/riscv.h"
@@ -264,20 +265,22 @@ static void find_rows(struct ts_table_rows *out, const struct table_survey *surv
     }
 }
 
-static int compare_addresses(const void *a, const void *b)
+static void append_address(void *address, void *value G_GNUC_UNUSED, void *addresses)
 {
-    return (a > b) - (a < b);
+    uint64_t key = GPOINTER_TO_UINT(address);
+    g_array_append_val(addresses, key);
 }
 
 static void find_exits(GArray *exits, const struct table_survey *survey)
 {
-    g_autoptr(GList) candidates =
-        g_list_sort(g_list_concat(g_hash_table_get_keys(survey->entries),
-                                  g_hash_table_get_keys(survey->pointed_to)),
-                    compare_addresses);
-    for (const GList *each = candidates; each; each = each->next) {
-        uint32_t address = GPOINTER_TO_UINT(each->data);
-        if ((!each->prev || each->prev->data != each->data) && may_be_task_exit(survey, address))
+    g_autoptr(GArray) candidates = g_array_new(false, false, sizeof(uint64_t));
+    g_hash_table_foreach(survey->entries, append_address, candidates);
+    g_hash_table_foreach(survey->pointed_to, append_address, candidates);
+    ts_sort_array(candidates);
+    for (guint i = 0; i < candidates->len; i++) {
+        uint32_t address = (uint32_t)g_array_index(candidates, uint64_t, i);
+        if ((!i || g_array_index(candidates, uint64_t, i - 1) != address) &&
+            may_be_task_exit(survey, address))
             g_array_append_val(exits, address);
     }
 }

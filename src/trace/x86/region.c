@@ -1,9 +1,8 @@
 /* Finds a region's instructions and blocks, and where the flags are free for us to change. */
 #include "trace/x86/region.h"
 
+#include "base/sort.h"
 #include "core/base/map.h"
-
-#include <stdlib.h>
 
 enum {
     ENOUGH_STEPS = 1500, /* No new run is begun after so many. */
@@ -203,13 +202,6 @@ static void find_live_flags(struct ts_region *region)
         }
 }
 
-static int compare_runs(const void *a, const void *b)
-{
-    uint64_t first = ((const struct region_run *)a)->address,
-             second = ((const struct region_run *)b)->address;
-    return (first > second) - (first < second);
-}
-
 static bool needs_entry(const struct ts_region *region, const struct ts_x86_step *step)
 {
     return step->instruction.address == region->function.entry &&
@@ -220,7 +212,7 @@ static bool needs_entry(const struct ts_region *region, const struct ts_x86_step
 /* In the order of the program's own code, which its compiler chose with care. */
 static void emit_runs(struct ts_region *region)
 {
-    qsort(search.runs, search.run_count, sizeof *search.runs, compare_runs);
+    ts_sort_items(search.runs, search.run_count, sizeof *search.runs);
     for (uint32_t i = 0; i < search.run_count; i++) {
         const struct region_run *run = &search.runs[i];
         for (uint32_t first = run->first, end; first < run->end; first = end) {
