@@ -62,7 +62,7 @@ char *ts_rule_text(const struct ts_abi *abi, const struct ts_rule *rule)
 const char *ts_rule_source_name(enum ts_rule_source source)
 {
     static const char *const names[] = {
-        [TS_FROM_ENTRY] = "way in",    [TS_FROM_RETURNS] = "way out",
+        [TS_FROM_ENTRY] = "entry",     [TS_FROM_RETURNS] = "returns",
         [TS_FROM_CFI] = "CFI",         [TS_FROM_EXIDX] = "exidx",
         [TS_FROM_RUNTIME] = "runtime", [TS_FROM_FRAME_POINTER] = "frame pointer",
         [TS_FROM_ORC] = "ORC",

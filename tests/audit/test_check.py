@@ -165,10 +165,10 @@ class Check(Case):
     def test_rules_lists_each_range_with_its_source(self):
         unlinked = self.assemble(RIGHT)
         expected = [
-            "0x0-0x1  way in   cfa=rsp+8 ra=[cfa-8]",
-            "0x1-0x4  way in   cfa=rsp+16 ra=[cfa-8]",
-            "0x4-0xa  way in   cfa=rsp+16 ra=[cfa-8] rbx=[cfa-16]",
-            "0xa-0xb  way in   cfa=rsp+8 ra=[cfa-8]",
+            "0x0-0x1  entry    cfa=rsp+8 ra=[cfa-8]",
+            "0x1-0x4  entry    cfa=rsp+16 ra=[cfa-8]",
+            "0x4-0xa  entry    cfa=rsp+16 ra=[cfa-8] rbx=[cfa-16]",
+            "0xa-0xb  entry    cfa=rsp+8 ra=[cfa-8]",
         ]
         self.assertEqual([line[2:] for line in truestack("rules", unlinked, "f").stdout.splitlines()[1:]], expected)
         self.assertIn("> " + expected[2], truestack("rules", unlinked, "0x9").stdout)

@@ -41,7 +41,7 @@ class Firmware(Case):
                     calls = re.findall(r"^ *(\w+):.*\tbl\s.*<helper>", code, re.MULTILINE)
                     for start, end, rule in rules(program, name):
                         if any(start <= int(call, 16) < end for call in calls):
-                            self.assertRegex(rule, rf"^way in .* ?cfa=sp\+{function['frame']} ra=\[cfa-4\]")
+                            self.assertRegex(rule, rf"^entry .* ?cfa=sp\+{function['frame']} ra=\[cfa-4\]")
 
     def test_stripped_firmware_and_its_raw_image_are_taken_apart(self) -> None:
         for core in "cortex-m0", "cortex-m33", "rv32imac", "rv32e":
@@ -73,7 +73,7 @@ class Kernel(Case):
         found = rules(self.kernel)
         for label, depth in ("tail_jump", 8), ("after_warning", 48), ("fixup", 16), ("enabled", 8):
             [rule] = [rule for start, end, rule in found if start <= self.labels[label] < end]
-            self.assertRegex(rule, rf"^way in .* ?cfa=rsp\+{depth} ra=\[cfa-8\]", label)
+            self.assertRegex(rule, rf"^entry .* ?cfa=rsp\+{depth} ra=\[cfa-8\]", label)
 
     def test_a_static_call_is_not_taken_to_reach_its_first_target(self) -> None:
         self.assertEqual(listing(self.kernel, "warns")[0]["callees"], ["__fentry__"])
