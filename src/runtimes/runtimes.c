@@ -51,6 +51,7 @@ void ts_runtime_frames_advise(struct ts_runtime_frames *frames, const struct ts_
         rule = ts_generated_code_rule(&frames->code, unwinder, NULL)
                    ?: ts_generated_code_frame_record(&frames->code);
     if (rule) {
+        frames->replaced = unwinder->site;
         frames->site = (struct ts_site){.rule = rule, .follows_call = true};
         unwinder->site = &frames->site;
     }

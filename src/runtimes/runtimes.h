@@ -18,6 +18,7 @@ struct ts_runtime_frames {
     struct ts_generated_code code;
     void *states[TS_RUNTIME_COUNT];
     struct ts_site site; /* What the unwinder is given for the frame at hand. */
+    const struct ts_site *replaced;
 };
 
 void ts_runtime_frames_init(struct ts_runtime_frames *frames, const struct ts_program_view *view);
@@ -28,3 +29,12 @@ void ts_runtime_frames_deinit(struct ts_runtime_frames *frames);
  * process. It may be NULL. */
 void ts_runtime_frames_advise(struct ts_runtime_frames *frames, const struct ts_runtime *runtime,
                               struct ts_unwinder *unwinder);
+
+/* Call this first at each frame. In a recursion the unwinder keeps its site, but advice holds for
+ * one frame, and its rule may be freed or overwritten after that. */
+static inline void ts_runtime_frames_withdraw(const struct ts_runtime_frames *frames,
+                                              struct ts_unwinder *unwinder)
+{
+    if (unwinder->site == &frames->site)
+        unwinder->site = frames->replaced;
+}

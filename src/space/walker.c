@@ -130,6 +130,7 @@ static inline void ask_runtimes(struct ts_walker *walker, struct ts_unwinder *un
 static void prepare_step(struct ts_walker *walker, struct ts_unwinder *unwinder,
                          struct ts_shortcut *step, struct ts_walked_stack *out)
 {
+    ts_runtime_frames_withdraw(&walker->runtimes, unwinder);
     step->to = ts_shortcut_key(unwinder);
     if (step->from && step->to) {
         step->frames = out->frames + out->count - step->count;

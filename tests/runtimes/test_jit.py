@@ -33,6 +33,11 @@ class Jit(Case):
         self.assertGreater(right, 0.9 * weight_under(stacks, "inner"))
         self.assertGreater(right, 0.8 * sum(stacks.values()))
 
+    def test_a_recursion_follows_code_that_has_replaced_other_code(self) -> None:
+        stacks = self.record(self.compile("recursion", SOURCE / "tests/runtimes/programs/recursion.c", "-O1"))
+        right = sum(n for stack, n in stacks.items() if stack[-11:] == ("main", "enter", *["[jit]"] * 9))
+        self.assertGreater(right, 0.9 * weight_under(stacks, "[jit]"), stacks)
+
     def test_a_forked_child_has_its_parents_names_and_its_own(self) -> None:
         stacks = self.record(self.compile("forks", SOURCE / "tests/runtimes/programs/forks.c", "-O1"))
         for path in self.printed.split():
