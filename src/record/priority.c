@@ -5,16 +5,34 @@
 #include <sched.h>
 #include <stdio.h>
 #include <sys/resource.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 enum { HIGHEST = -20, CROWD_FOR_A_CPU = 8, LOOK_MS = 50 };
 
-/* The threads that it starts do the slow work, and get the usual priority. */
+/* The kernel's struct sched_attr, whose header clashes with the C library's. */
+struct scheduling {
+    uint32_t size, policy;
+    uint64_t flags;
+    int32_t nice;
+    uint32_t priority;
+    uint64_t slice, deadline, period;
+};
+
+/* From Linux 6.12, a thread that asks for short slices runs as soon as it wakes, where it would
+ * wait for each of a crowd to have its turn. Anyone may ask. The threads that it starts do the slow
+ * work, and get the usual slice and priority. */
 void ts_priority_init(struct ts_priority *priority)
 {
+    enum { RESET_ON_FORK = 1, SLICE_US = 100 };
     priority->privileged = setpriority(PRIO_PROCESS, (id_t)gettid(), HIGHEST) == 0;
-    if (priority->privileged && sched_getscheduler(0) == SCHED_OTHER)
-        sched_setscheduler(0, SCHED_OTHER | SCHED_RESET_ON_FORK, &(struct sched_param){0});
+    struct scheduling wish = {.size = sizeof wish,
+                              .policy = SCHED_OTHER,
+                              .flags = RESET_ON_FORK,
+                              .nice = getpriority(PRIO_PROCESS, (id_t)gettid()),
+                              .slice = SLICE_US * TS_NS_PER_US};
+    if (sched_getscheduler(0) == SCHED_OTHER)
+        syscall(SYS_sched_setattr, 0, &wish, 0);
 }
 
 static unsigned crowd_size(const struct ts_recorder *recorder)
