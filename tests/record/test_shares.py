@@ -1,5 +1,6 @@
 """Each part's share of a profile is its share of the time, by the program's own clocks."""
 
+import re
 import unittest
 from pathlib import Path
 
@@ -57,11 +58,15 @@ class CpuTime(RecordCase):
         script = f"kill -STOP $PPID; {self.subject} deep 0.2; kill -CONT $PPID"
         for way in ("copy", "auto"):
             with self.subTest(way=way):
-                self.assertIn("lost", self.record("-F", 4000, "--capture", way, "sh", "-c", script).stderr)
+                summary = self.record("-F", 4000, "--capture", way, "sh", "-c", script).stderr
+                lost = re.search(r"([\d,]+) samples were lost", summary)
+                assert lost, summary
                 stacks = folded(truestack("report", self.profile, "-f", "folded", "--threads").stdout)
                 own = {stack: weight for stack, weight in stacks.items() if "subject" in stack[0]}
                 self.assertGreater(weight_under(own, "[not sampled]"), 400)
-                self.assertGreater(sum(own.values()), 700)
+                self.assertAlmostEqual(sum(own.values()), 800, delta=100)
+                kept = sum(stacks.values()) - weight_under(stacks, "[not sampled]")
+                self.assertAlmostEqual(int(lost[1].replace(",", "")) + kept, 800, delta=200)
 
 
 class WallTime(RecordCase):

@@ -115,6 +115,12 @@ class Stacks(RecordCase):
                 running = weight_under(stacks, "burn") - weight_under(stacks, "burn", "[runnable]")
                 self.assertAlmostEqual(running, 100, delta=40)
 
+    def test_page_faults_are_counted_where_they_happen(self) -> None:
+        for denied in ("", "bpf"):
+            with self.subTest(denied=denied):
+                self.record("-e", "page-faults", "-c", 10, self.subject, "touch_pages", 3000, denied=denied)
+                self.assertAlmostEqual(weight_under(self.stacks(), "main", "touch_pages"), 3000, delta=300)
+
     def test_each_event_is_counted_in_its_own_unit_where_it_happens(self) -> None:
         self.need_root()
         for denied in ("", "bpf"):
