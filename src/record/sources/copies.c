@@ -38,7 +38,7 @@ struct copies_thread {
     struct ts_held_context *latest; /* Of its CPU time. */
     bool anchored, failed, confirmed;
     int anchor;
-    uint64_t samples, cut_in_kernel;
+    uint64_t cut_in_kernel;
 };
 
 struct copies_process {
@@ -88,10 +88,11 @@ static void judge(const struct ts_held_context *stack, const struct ts_sample *s
     if (!(sample->tag & IN_KERNEL)) {
         state->confirmed = true;
         leave_for_stops(thread, sample->tag & LOOKED_DEEP);
-    } else if (++state->cut_in_kernel >= FEWEST_CUT_IN_KERNEL &&
-               ts_policy_times_kernel(state->samples - state->cut_in_kernel,
-                                      state->cut_in_kernel)) {
-        ts_timers_want(thread->recorder, thread->process);
+    } else if (sample->stack.size && (int)sample->metric == thread->recorder->events.clock &&
+               ++state->cut_in_kernel >= FEWEST_CUT_IN_KERNEL) {
+        uint64_t cut = state->cut_in_kernel * ts_clock_period(thread->recorder);
+        if (ts_policy_times_kernel(ts_excess(thread->cpu_accounted, cut), cut))
+            ts_timers_want(thread->recorder, thread->process);
     }
 }
 
@@ -185,7 +186,6 @@ static void add_sample(struct ts_thread *thread, struct ts_sample *sample, struc
     struct copies_thread *state = state_of(thread);
     struct ts_held_context *stack = ts_context_create(thread, sample);
     stack->judge = judge;
-    state->samples++;
     ts_thread_account(thread, share.metric, share.amount);
     ts_context_add(thread, stack, share);
     if ((int)share.metric == thread->recorder->events.clock) {

@@ -151,11 +151,12 @@ static int keep_continue_pending(char **arguments)
 static KEEP int forever(char **arguments)
 {
     prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY);
-    burn_deep(0.03);
+    int levels = arguments[0] ? 0 : DEEP_BYTES / FRAME_BYTES;
+    descend(levels, 0.03);
     printf("%d\n", getpid());
     fflush(stdout);
     for (;;)
-        descend(arguments[0] ? 0 : DEEP_BYTES / FRAME_BYTES, 1);
+        descend(levels, 1);
     return 0;
 }
 
