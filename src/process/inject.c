@@ -77,22 +77,25 @@ static bool prepare(const struct ts_injection *injection, long number,
     return ts_call_state_write(injection->event->tid, &state);
 }
 
-/* With every signal blocked, only SIGSTOP can come between. It is let through, and the thread joins
- * that stop once we are done. */
+/* With every signal blocked, only SIGSTOP can come between. The sampler's own is dropped. Any other
+ * is let through, and the thread joins that stop once we are done. */
 static bool run_until(struct ts_event *event, enum ts_pace how, bool interrupt)
 {
     for (int signal = 0; event->kind != TS_EVENT_ENDED;) {
         if (interrupt)
             ts_tracee_interrupt(event->tid);
         ts_tracee_resume(event->tid, how, signal);
-        if (!ts_supervisor_next(event->tid, true, event))
-            event->kind = TS_EVENT_ENDED;
+        if (!ts_supervisor_next(event->tid, true, event)) {
+            event->kind = TS_EVENT_EXITING;
+            return false;
+        }
         bool paused = event->kind == TS_EVENT_PAUSED || event->kind == TS_EVENT_REAL_STOP;
         if (interrupt ? paused : event->kind == TS_EVENT_SYSTEM_CALL)
             return true;
-        signal = event->kind == TS_EVENT_SIGNAL && event->signal == SIGSTOP ? SIGSTOP : 0;
-        if (event->kind == TS_EVENT_EXEC || (event->kind == TS_EVENT_SIGNAL && !signal))
+        bool has_signal = event->kind == TS_EVENT_SIGNAL;
+        if (event->kind == TS_EVENT_EXEC || (has_signal && event->signal != SIGSTOP))
             return false;
+        signal = has_signal && !ts_is_descriptor_stop(event) ? SIGSTOP : 0;
     }
     return false;
 }
@@ -102,6 +105,8 @@ long ts_injection_call(struct ts_injection *injection, long number,
 {
     struct ts_event *event = injection->event;
     struct ts_call_state after;
+    if (event->kind == TS_EVENT_EXEC) /* Another thread's exec has taken its place. */
+        return -ESRCH;
     if (!injection->moved)
         injection->moved = ts_tracee_set_signal_mask(event->tid, UINT64_MAX);
     bool made = injection->moved && prepare(injection, number, arguments) &&

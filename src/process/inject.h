@@ -31,7 +31,7 @@ long ts_injection_call(struct ts_injection *injection, long number,
                        const unsigned long arguments[TS_CALL_ARGUMENTS]);
 
 /* Restores the thread. `event` becomes its latest event, which is still to be passed or, if the
- * thread was killed meanwhile, is TS_EVENT_ENDED. */
+ * thread was killed meanwhile, is TS_EVENT_EXITING or TS_EVENT_ENDED. */
 void ts_injection_end(struct ts_injection *injection);
 
 /* Instead of ts_injection_end, in a program that has not run yet: detaches, and has the thread exec

@@ -98,11 +98,19 @@ static void describe_trap(int code, struct ts_event *event)
 }
 
 /* This is waitid, because waitpid's status does not tell a tracee's stop from a child's. */
+static bool wait_for(pid_t tid, int options, siginfo_t *out)
+{
+    return !TEMP_FAILURE_RETRY(
+        waitid(tid < 0 ? P_ALL : P_PID, MAX(tid, 0), out, options | __WALL | __WNOTHREAD));
+}
+
+/* A main thread's end is not reported until we have reaped the other threads, so a wait for it
+ * could last for ever. A wait for stops alone fails as soon as the thread is dead. */
 bool ts_supervisor_next(pid_t tid, bool block, struct ts_event *out)
 {
-    int options = WEXITED | WSTOPPED | WCONTINUED | __WALL | __WNOTHREAD | (block ? 0 : WNOHANG);
     siginfo_t child = {0};
-    if (TEMP_FAILURE_RETRY(waitid(tid < 0 ? P_ALL : P_PID, MAX(tid, 0), &child, options)))
+    if (!(block && wait_for(tid, WSTOPPED, &child)) &&
+        !wait_for(tid, WEXITED | WSTOPPED | WCONTINUED | WNOHANG, &child))
         return false;
     if (!child.si_pid) {
         errno = EAGAIN;

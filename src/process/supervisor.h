@@ -45,8 +45,16 @@ struct ts_event {
 bool ts_tracee_seize(pid_t tid, unsigned follow, GError **error);
 
 /* The next event of `tid`, or with -1 of any child or tracee of the calling thread. False if there
- * is none yet and `block` is false (errno is EAGAIN), or none can come (ECHILD). */
+ * is none yet (errno is EAGAIN), or none can come (ECHILD). With `block`, which is for one tracee,
+ * EAGAIN means that it has died and its TS_EVENT_ENDED will follow those of its other threads. */
 bool ts_supervisor_next(pid_t tid, bool block, struct ts_event *out);
+
+/* Whether the signal is a SIGSTOP that a descriptor sent, as the sampler's perf events do. */
+static inline bool ts_is_descriptor_stop(const struct ts_event *event)
+{
+    return event->kind == TS_EVENT_SIGNAL && event->signal == SIGSTOP &&
+           event->info.si_code >= POLL_IN && event->info.si_code <= POLL_HUP;
+}
 
 /* Lets the thread do what it would have done untraced: take the signal, stay in a real stop until
  * SIGCONT, or run on. Fit for every kind of event. */

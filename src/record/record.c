@@ -16,6 +16,7 @@
 
 #include <fcntl.h>
 #include <malloc.h>
+#include <sys/prctl.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
@@ -63,11 +64,12 @@ static bool make_plan(struct setup *setup, GError **error)
 }
 
 /* The work moves to a child, which outlives a SIGKILL of this process and then ends the recording
- * in good order. */
+ * in good order. It has another name, so that `killall -9 truestack` spares it too. */
 static bool shield(const struct ts_record_options *options, GError **error)
 {
     if (!ts_launch_shield(TS_FAREWELL, error))
         return false;
+    prctl(PR_SET_NAME, "ts-recorder");
     if (!options->command)
         setsid();
     return true;
@@ -154,6 +156,7 @@ static bool run(struct setup *setup, struct ts_launch *launch, GError **error)
     if (signals < 0)
         return false;
     make_room_for_descriptors(signals);
+    recorder->launch = launch;
     recorder->command = launch ? launch->pid : 0;
     struct ts_kallsyms *kernel_names =
         setup->bpf ? ts_kallsyms_on_demand(ts_bpf_program_describe, setup->bpf) : NULL;
@@ -162,7 +165,7 @@ static bool run(struct setup *setup, struct ts_launch *launch, GError **error)
                                      kernel_names, error);
     if (recorded) {
         create_sources(setup);
-        recorded = ts_session_run(&profiles, launch, signals, error);
+        recorded = ts_session_run(&profiles, signals, error);
         if (!recorded && setup->perf_refusal && !recorder->ending)
             g_prefix_error(error, "%s. Sampling without them failed too: ", setup->perf_refusal);
         destroy_sources(recorder);

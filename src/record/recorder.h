@@ -7,6 +7,7 @@
 #include "samples/source.h"
 
 struct ts_event;
+struct ts_launch;
 struct ts_process;
 struct ts_thread;
 
@@ -58,8 +59,9 @@ struct ts_recorder {
     struct ts_sampled_events events;
     struct ts_cpus cpus;
     struct ts_plan plan;
-    pid_t command; /* The process that we started, or 0. */
-    int cgroup;    /* The folder of --cgroup. */
+    struct ts_launch *launch; /* NULL if we started no command. */
+    pid_t command;            /* Its process, or 0. */
+    int cgroup;               /* The folder of --cgroup. */
 
     struct ts_samples *samples;
     struct ts_unwinders *unwinders;

@@ -251,10 +251,10 @@ static bool start_sources(struct ts_recorder *recorder, GError **error)
     return true;
 }
 
-bool ts_session_run(struct ts_profiles *profiles, struct ts_launch *launch, int signals,
-                    GError **error)
+bool ts_session_run(struct ts_profiles *profiles, int signals, GError **error)
 {
     struct ts_recorder *recorder = profiles->recorder;
+    struct ts_launch *launch = recorder->launch;
     struct session session = {.recorder = recorder,
                               .profiles = profiles,
                               .launch = launch,

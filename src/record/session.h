@@ -10,6 +10,5 @@ enum { TS_FAREWELL = SIGPWR };
 /* Blocks the signals that end a recording. Call it before starting any thread. -1 on failure. */
 int ts_session_watch_signals(bool has_command, GError **error);
 
-/* `launch` is NULL if there is no command. `signals` is from ts_session_watch_signals. */
-bool ts_session_run(struct ts_profiles *profiles, struct ts_launch *launch, int signals,
-                    GError **error);
+/* `signals` is from ts_session_watch_signals. */
+bool ts_session_run(struct ts_profiles *profiles, int signals, GError **error);

@@ -97,8 +97,7 @@ void ts_stop_event_set_period(int descriptor, uint64_t period)
     ioctl(descriptor, PERF_EVENT_IOC_PERIOD, &period);
 }
 
-bool ts_stop_event_sent(int descriptor, const siginfo_t *info)
+bool ts_stop_event_sent(int descriptor, const struct ts_event *event)
 {
-    return info->si_signo == SIGSTOP && info->si_code >= POLL_IN && info->si_code <= POLL_HUP &&
-           info->si_fd == descriptor;
+    return ts_is_descriptor_stop(event) && event->info.si_fd == descriptor;
 }

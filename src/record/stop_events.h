@@ -6,9 +6,8 @@
  * SIGSTOP. */
 #pragma once
 
+#include "process/supervisor.h"
 #include "record/events.h"
-
-#include <signal.h>
 
 /* One for each process. Zero it to start. */
 struct ts_stop_guard {
@@ -30,4 +29,4 @@ void ts_stop_event_set_period(int descriptor, uint64_t period);
 bool ts_stop_would_discard_continue(pid_t tid);
 
 /* Whether that event, which may have been closed since, sent this signal. */
-bool ts_stop_event_sent(int descriptor, const siginfo_t *info);
+bool ts_stop_event_sent(int descriptor, const struct ts_event *event);

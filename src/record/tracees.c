@@ -2,6 +2,7 @@
 
 #include "process/harmless.h"
 #include "process/inject.h"
+#include "process/launch.h"
 #include "record/exempt.h"
 
 #include <unistd.h>
@@ -96,9 +97,10 @@ void ts_tracees_note_wait(struct ts_thread *thread, uint64_t since)
     thread->tracee.runs = runs;
 }
 
+/* A SIGSTOP may be from an event that its source has since replaced. */
 static bool is_ours(const struct ts_thread *thread, const struct ts_event *event)
 {
-    bool ours = false;
+    bool ours = thread->tracee.gets_stop_signals && ts_is_descriptor_stop(event);
     TS_EACH_WITH_HOOK (sampler, thread->recorder, sent)
         ours |= event->kind == TS_EVENT_SIGNAL && sampler->hooks->sent(sampler, thread, event);
     return ours;
@@ -175,12 +177,16 @@ void ts_tracees_hold(struct ts_thread *thread)
     thread->tracee.state = TS_HELD;
 }
 
+/* The command may end during injected calls, and that is told only once. */
 void ts_tracees_let_go(struct ts_thread *thread)
 {
     if (thread->tracee.state != TS_HELD)
         return;
+    struct ts_event event = thread->tracee.held_at;
     thread->tracee.state = TS_TRACED;
-    resume(thread, &thread->tracee.held_at);
+    resume(thread, &event);
+    if (event.kind == TS_EVENT_ENDED && thread->recorder->launch)
+        ts_launch_observe(thread->recorder->launch, &event);
 }
 
 static void note_exec(struct ts_thread *thread, const struct ts_event *event)

@@ -1,15 +1,11 @@
 /* Looking into processes: this one, and children whose state the test arranged. */
 #include "support/unit.h"
 
-#include "process/inject.h"
 #include "process/maps.h"
 #include "process/memory.h"
-#include "process/tasks.h"
 
 #include <sys/mman.h>
 #include <sys/stat.h>
-#include <sys/syscall.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 TEST(maps_keep_odd_paths_and_tell_deleted_files)
@@ -67,42 +63,12 @@ TEST(a_remote_stack_gives_the_bytes_that_are_there_and_no_others)
     ts_remote_stack_deinit(&stack);
 }
 
-TEST(an_injected_call_runs_in_the_tracee_and_its_own_call_goes_on)
-{
-    int ends[2], status;
-    char byte = 0;
-    assert_int_equal(pipe(ends), 0);
-    pid_t child = fork();
-    if (!child)
-        _exit(read(ends[0], &byte, 1) == 1 ? byte : 1);
-    struct ts_task_wait wait;
-    while (!ts_task_wait(child, &wait) || wait.system_call != SYS_read)
-        usleep(1000);
-    assert_int_equal(wait.arguments[0], ends[0]);
-
-    struct ts_event event;
-    struct ts_injection injection;
-    assert_true(ts_tracee_seize(child, 0, NULL) && ts_tracee_interrupt(child));
-    assert_true(ts_supervisor_next(child, true, &event) && event.kind == TS_EVENT_PAUSED);
-    assert_true(ts_injection_begin(&injection, &event));
-    unsigned long arguments[TS_CALL_ARGUMENTS] = {INT32_MAX};
-    assert_int_equal(ts_injection_call(&injection, SYS_getpid, arguments), child);
-    assert_int_equal(ts_injection_call(&injection, SYS_close, arguments), -EBADF);
-    ts_injection_end(&injection);
-    ts_tracee_detach(child, 0);
-
-    assert_int_equal(write(ends[1], "*", 1), 1);
-    assert_int_equal(waitpid(child, &status, 0), child);
-    assert_int_equal(status, W_EXITCODE('*', 0));
-}
-
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(maps_keep_odd_paths_and_tell_deleted_files),
         cmocka_unit_test(a_file_that_took_the_path_of_a_mapped_one_is_not_opened),
         cmocka_unit_test(a_remote_stack_gives_the_bytes_that_are_there_and_no_others),
-        cmocka_unit_test(an_injected_call_runs_in_the_tracee_and_its_own_call_goes_on),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

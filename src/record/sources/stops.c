@@ -266,7 +266,7 @@ static bool sent(const struct ts_sampler *sampler, const struct ts_thread *threa
 {
     const struct stops_thread *state = thread->states[TS_SOURCE_STOPS];
     (void)sampler;
-    return state && state->from && ts_stop_event_sent(state->event, &event->info);
+    return state && state->from && ts_stop_event_sent(state->event, event);
 }
 
 /* The threads that one on stops starts are likely to need them too. */

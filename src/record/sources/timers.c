@@ -143,7 +143,7 @@ static bool sent(const struct ts_sampler *sampler, const struct ts_thread *threa
     const struct timers_thread *state = thread->states[TS_SOURCE_TIMERS];
     (void)sampler;
     return ts_cpu_timer_sent(event) ||
-           (state && state->had_trigger && ts_stop_event_sent(state->trigger, &event->info));
+           (state && state->had_trigger && ts_stop_event_sent(state->trigger, event));
 }
 
 static void stopped(struct ts_sampler *sampler, struct ts_thread *thread,
