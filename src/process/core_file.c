@@ -1,5 +1,6 @@
 #include "process/core_file.h"
 
+#include "base/sort.h"
 #include "core/base/reader.h"
 #include "core/base/sort.h"
 #include "core/image/elf.h"
@@ -102,13 +103,6 @@ static void read_notes(struct ts_core *core, struct ts_reader notes)
     }
 }
 
-/* Segments and mappings both begin with their start. */
-static int compare_starts(const void *a, const void *b)
-{
-    const uint64_t *x = a, *y = b;
-    return (*x > *y) - (*x < *y);
-}
-
 static void read_segments(struct ts_core *core, const struct ts_elf *elf)
 {
     bool has_notes = false;
@@ -130,8 +124,8 @@ static void read_segments(struct ts_core *core, const struct ts_elf *elf)
         }
     }
     /* Linux may write both by size. */
-    g_array_sort(core->segments, compare_starts);
-    g_array_sort(core->mappings, compare_starts);
+    ts_sort_array(core->segments);
+    ts_sort_array(core->mappings);
 }
 
 static bool check_header(GBytes *bytes, const char *path, struct ts_elf *elf, GError **error)
