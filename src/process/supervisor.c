@@ -3,6 +3,7 @@
 #include "process/tasks.h"
 
 #include <elf.h>
+#include <setjmp.h>
 #include <sys/ptrace.h>
 #include <sys/uio.h>
 #include <sys/wait.h>
@@ -15,11 +16,13 @@ static bool request(int what, pid_t tid, uintptr_t address, uintptr_t data)
     return ptrace(what, tid, (void *)address, (void *)data) == 0;
 }
 
-static bool explain_refusal(pid_t tid, GError **error)
+static bool explain_refusal(pid_t tid, int cause, GError **error)
 {
     struct ts_task_status status;
-    if (errno == ESRCH || !ts_task_status(tid, &status))
+    if (cause == ESRCH || !ts_task_status(tid, &status))
         return ts_fail(error, "there is no process %d", tid);
+    if (cause == EBUSY)
+        return ts_fail(error, "process %d is starting another program; try again", status.pid);
     if (status.tracer)
         return ts_fail(error, "process %d is already traced by process %d; detach that first", tid,
                        status.tracer);
@@ -39,8 +42,46 @@ static bool explain_refusal(pid_t tid, GError **error)
                    tid);
 }
 
+static sigjmp_buf out_of_patience;
+
+static void give_up(int signal)
+{
+    siglongjmp(out_of_patience, signal);
+}
+
+/* PTRACE_SEIZE waits for an exec in the process to end, and that exec waits until we have reaped
+ * the threads that we trace already. The kernel restarts the call after a signal, so only a jump
+ * from the handler leaves it. Returns 0 or the errno, which is EBUSY if we gave up. */
+static int seize_with_timeout(pid_t tid, uintptr_t options)
+{
+    enum { PATIENCE_NS = 50000000 };
+    struct sigevent alarm = {
+        .sigev_notify = SIGEV_THREAD_ID, .sigev_signo = SIGRTMIN, ._sigev_un._tid = gettid()};
+    struct sigaction action;
+    sigset_t only_alarm, mask;
+    timer_t timer;
+    if (timer_create(CLOCK_MONOTONIC, &alarm, &timer))
+        return request(PTRACE_SEIZE, tid, 0, options) ? 0 : errno;
+    sigemptyset(&only_alarm);
+    sigaddset(&only_alarm, SIGRTMIN);
+    sigaction(SIGRTMIN, &(struct sigaction){.sa_handler = give_up}, &action);
+    pthread_sigmask(SIG_UNBLOCK, &only_alarm, &mask);
+    volatile int cause = EBUSY;
+    if (!sigsetjmp(out_of_patience, false)) {
+        timer_settime(timer, 0, &(struct itimerspec){.it_value.tv_nsec = PATIENCE_NS}, NULL);
+        cause = request(PTRACE_SEIZE, tid, 0, options) ? 0 : errno;
+        timer_settime(timer, 0, &(struct itimerspec){0}, NULL);
+    }
+    timer_delete(timer);
+    pthread_sigmask(SIG_SETMASK, &mask, NULL);
+    sigaction(SIGRTMIN, &action, NULL);
+    struct ts_task_status status;
+    return cause == EBUSY && ts_task_status(tid, &status) && status.tracer == gettid() ? 0 : cause;
+}
+
 bool ts_tracee_seize(pid_t tid, unsigned follow, GError **error)
 {
+    enum { TRIES = 3 }; /* The time may also pass while we wait for a CPU. */
     uintptr_t options = PTRACE_O_TRACEEXEC | PTRACE_O_TRACESYSGOOD;
     if (follow & TS_FOLLOW_THREADS)
         options |= PTRACE_O_TRACECLONE;
@@ -52,10 +93,12 @@ bool ts_tracee_seize(pid_t tid, unsigned follow, GError **error)
         options |= PTRACE_O_TRACEEXIT;
     if (follow & TS_KILL_WITH_US)
         options |= PTRACE_O_EXITKILL;
-    if (request(PTRACE_SEIZE, tid, 0, options))
+    int cause = EBUSY;
+    for (int i = 0; i < TRIES && cause == EBUSY; i++)
+        cause = seize_with_timeout(tid, options);
+    if (!cause)
         return true;
-    int cause = errno;
-    explain_refusal(tid, error);
+    explain_refusal(tid, cause, error);
     errno = cause;
     return false;
 }

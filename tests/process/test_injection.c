@@ -1,4 +1,5 @@
-/* System calls made in a child that is waiting for a byte, which becomes its exit status. */
+/* Seizing, and making system calls in, a child that is waiting for a byte, which becomes its exit
+ * status. */
 #include "support/unit.h"
 
 #include "process/inject.h"
@@ -10,7 +11,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-struct paused_reader {
+struct byte_reader {
     pid_t pid;
     int ends[2];
     struct ts_event event;
@@ -26,8 +27,8 @@ static void *sleep_for_ever(void *unused)
     return unused;
 }
 
-/* The child has a second thread, which is not traced. */
-static void begin(struct paused_reader *child)
+/* The child has a second thread. It execs if the byte is an x. */
+static void start(struct byte_reader *child)
 {
     alarm(60);
     assert_int_equal(pipe(child->ends), 0);
@@ -35,19 +36,32 @@ static void begin(struct paused_reader *child)
         char byte = 0;
         pthread_t other;
         pthread_create(&other, NULL, sleep_for_ever, NULL);
-        _exit(read(child->ends[0], &byte, 1) == 1 ? byte : 1);
+        if (read(child->ends[0], &byte, 1) == 1 && byte == 'x')
+            execl("/bin/true", "true", NULL);
+        _exit(byte);
     }
     struct ts_task_wait wait;
     while (!ts_task_wait(child->pid, &wait) || wait.system_call != SYS_read ||
            wait.arguments[0] != (unsigned)child->ends[0])
         usleep(1000);
+}
+
+static pid_t other_thread(pid_t pid)
+{
+    g_autoptr(GArray) threads = ts_task_list(pid, NULL);
+    return g_array_index(threads, pid_t, g_array_index(threads, pid_t, 0) == pid);
+}
+
+static void begin(struct byte_reader *child)
+{
+    start(child);
     assert_true(ts_tracee_seize(child->pid, 0, NULL) && ts_tracee_interrupt(child->pid));
     assert_true(ts_supervisor_next(child->pid, true, &child->event));
     assert_int_equal(child->event.kind, TS_EVENT_PAUSED);
     assert_true(ts_injection_begin(&child->injection, &child->event));
 }
 
-static void assert_runs_to_its_end(struct paused_reader *child)
+static void assert_runs_to_its_end(struct byte_reader *child)
 {
     int status;
     ts_injection_end(&child->injection);
@@ -60,7 +74,7 @@ static void assert_runs_to_its_end(struct paused_reader *child)
 
 TEST(an_injected_call_runs_in_the_tracee_and_its_own_call_goes_on)
 {
-    struct paused_reader child;
+    struct byte_reader child;
     begin(&child);
     assert_int_equal(ts_injection_call(&child.injection, SYS_getpid, arguments), child.pid);
     assert_int_equal(ts_injection_call(&child.injection, SYS_close, arguments), -EBADF);
@@ -69,7 +83,7 @@ TEST(an_injected_call_runs_in_the_tracee_and_its_own_call_goes_on)
 
 TEST(a_stop_that_a_descriptor_sends_meanwhile_does_not_stop_the_program)
 {
-    struct paused_reader child;
+    struct byte_reader child;
     int sender[2];
     begin(&child);
     assert_int_equal(pipe(sender), 0);
@@ -84,12 +98,9 @@ TEST(a_stop_that_a_descriptor_sends_meanwhile_does_not_stop_the_program)
 
 TEST(a_call_returns_if_the_main_thread_dies_before_the_others_are_reaped)
 {
-    struct paused_reader child;
+    struct byte_reader child;
     begin(&child);
-    g_autoptr(GArray) threads = ts_task_list(child.pid, NULL);
-    for (guint i = 0; i < threads->len; i++)
-        if (g_array_index(threads, pid_t, i) != child.pid)
-            assert_true(ts_tracee_seize(g_array_index(threads, pid_t, i), 0, NULL));
+    assert_true(ts_tracee_seize(other_thread(child.pid), 0, NULL));
     unsigned long status_7[TS_CALL_ARGUMENTS] = {7};
     assert_int_equal(ts_injection_call(&child.injection, SYS_exit_group, status_7), -ESRCH);
     ts_injection_end(&child.injection);
@@ -100,12 +111,29 @@ TEST(a_call_returns_if_the_main_thread_dies_before_the_others_are_reaped)
     assert_int_equal(status, W_EXITCODE(7, 0));
 }
 
+TEST(seizing_gives_up_on_an_exec_that_waits_for_us_to_reap_a_thread)
+{
+    struct byte_reader reader;
+    start(&reader);
+    pid_t child = reader.pid, other = other_thread(child);
+    int status = -1;
+    assert_true(ts_tracee_seize(other, 0, NULL));
+    assert_int_equal(write(reader.ends[1], "x", 1), 1);
+    assert_int_equal(waitid(P_PID, other, &(siginfo_t){0}, WEXITED | WNOWAIT | __WALL), 0);
+
+    assert_false(ts_tracee_seize(child, 0, NULL));
+    assert_int_equal(errno, EBUSY);
+    while (waitpid(-1, &status, __WALL) != child) {}
+    assert_int_equal(status, 0);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(an_injected_call_runs_in_the_tracee_and_its_own_call_goes_on),
         cmocka_unit_test(a_stop_that_a_descriptor_sends_meanwhile_does_not_stop_the_program),
         cmocka_unit_test(a_call_returns_if_the_main_thread_dies_before_the_others_are_reaped),
+        cmocka_unit_test(seizing_gives_up_on_an_exec_that_waits_for_us_to_reap_a_thread),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
