@@ -1,5 +1,5 @@
 #include "base/progress.h"
-#include "base/radix.h"
+#include "base/sort.h"
 #include "formats/metadata.h"
 #include "formats/writers.h"
 
@@ -236,13 +236,13 @@ static struct ts_keyed *sorted_entries(const struct callgrind_writer *writer, ui
                                            : ts_location_frame(profile, location)->line,
                                        i};
     }
-    ts_radix_sort(entries, count);
+    ts_sort_items(entries, count, sizeof *entries);
     for (uint32_t i = 0; i < count; i++) {
         struct ts_cost place = place_of(profile, entries[i].index);
         entries[i].key =
             ts_address_key(place.thread + 1, ts_location_function(profile, place.location));
     }
-    ts_radix_sort(entries, count);
+    ts_sort_items(entries, count, sizeof *entries);
     return entries;
 }
 

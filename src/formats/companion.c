@@ -1,6 +1,6 @@
 #include "formats/companion.h"
 
-#include "base/radix.h"
+#include "base/sort.h"
 #include "formats/json.h"
 #include "formats/listing.h"
 #include "profile/graph.h"
@@ -86,7 +86,7 @@ static GArray *locations_by_interest(struct gathering *gathering)
     for (uint32_t i = 0; i < count; i++)
         order[i].key =
             (uint64_t)(resolution * interest[ts_location_function(profile, order[i].index)]);
-    ts_radix_sort(order, count);
+    ts_sort_items(order, count, sizeof *order);
     GArray *locations = g_array_sized_new(FALSE, FALSE, sizeof(uint32_t), count);
     while (count--) {
         g_array_append_val(locations, order[count].index);

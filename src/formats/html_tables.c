@@ -1,7 +1,7 @@
 #include "formats/html_tables.h"
 
 #include "base/progress.h"
-#include "base/radix.h"
+#include "base/sort.h"
 
 enum { MAX_VARINT_BYTES = 10 };
 
@@ -261,7 +261,7 @@ static void put_samples(struct tables *tables, const struct ts_metric *metric)
         order[i] = (struct ts_keyed){(uint64_t)samples[i].thread << 32 | samples[i].slot, i};
         counts[samples[i].thread]++;
     }
-    ts_radix_sort(order, array->len);
+    ts_sort_items(order, array->len, sizeof *order);
     put_number(&tables->numbers, array->len);
     for (uint32_t thread = 0, next = 0; thread < tables->contents.threads.listed->len; thread++) {
         put_number(&tables->numbers, counts[thread]);

@@ -1,7 +1,5 @@
 #include "formats/rows.h"
 
-#include <stdlib.h>
-
 static uint32_t up_to_top(uint32_t count, const struct ts_write_options *options)
 {
     return options->top ? MIN(count, options->top) : count;
@@ -26,7 +24,7 @@ uint32_t ts_choose_functions(struct ts_graph *graph, const struct ts_write_optio
     return up_to_top(shown, options);
 }
 
-static int compare_by_inclusive(const void *left, const void *right)
+static int compare_by_inclusive(const void *left, const void *right, void *context G_GNUC_UNUSED)
 {
     const struct ts_group *a = left, *b = right;
     int order = TS_FALLING(a->inclusive, b->inclusive);
@@ -35,11 +33,11 @@ static int compare_by_inclusive(const void *left, const void *right)
     return order ? order : TS_FALLING(b->number, a->number);
 }
 
-static int compare_by_self(const void *left, const void *right)
+static int compare_by_self(const void *left, const void *right, void *context)
 {
     int order =
         TS_FALLING(((const struct ts_group *)left)->self, ((const struct ts_group *)right)->self);
-    return order ? order : compare_by_inclusive(left, right);
+    return order ? order : compare_by_inclusive(left, right, context);
 }
 
 uint32_t ts_choose_groups(struct ts_groups *groups, uint64_t total,
@@ -49,8 +47,9 @@ uint32_t ts_choose_groups(struct ts_groups *groups, uint64_t total,
     for (uint32_t i = 0; i < groups->count; i++)
         if (ts_percent(groups->items[i].inclusive, total) >= options->min_percent)
             groups->items[shown++] = groups->items[i];
-    qsort(groups->items, shown, sizeof *groups->items,
-          options->sort == TS_SORT_INCLUSIVE ? compare_by_inclusive : compare_by_self);
+    g_qsort_with_data(groups->items, (int)shown, sizeof *groups->items,
+                      options->sort == TS_SORT_INCLUSIVE ? compare_by_inclusive : compare_by_self,
+                      NULL);
     return up_to_top(shown, options);
 }
 

@@ -117,10 +117,10 @@ static struct ts_keyed *sort_incoming(const struct ts_graph *graph, const uint32
     struct ts_keyed *order = g_new(struct ts_keyed, graph->edge_count + 1);
     for (uint32_t i = 0; i < graph->edge_count; i++)
         order[i] = (struct ts_keyed){graph->edges[i].inclusive, i};
-    ts_radix_sort(order, graph->edge_count);
+    ts_sort_items(order, graph->edge_count, sizeof *order);
     for (uint32_t i = 0; i < graph->edge_count; i++)
         order[i].key = numbers[graph->edges[order[i].index].callee];
-    ts_radix_sort(order, graph->edge_count);
+    ts_sort_items(order, graph->edge_count, sizeof *order);
     return order;
 }
 

@@ -107,7 +107,7 @@ static void keep_top(struct tree_report *report, uint32_t top)
     g_autofree struct ts_keyed *order = g_new(struct ts_keyed, outline->count);
     for (uint32_t i = 0; i < outline->count; i++)
         order[i] = (struct ts_keyed){~outline->rows[i].total, i};
-    ts_radix_sort(order, outline->count);
+    ts_sort_items(order, outline->count, sizeof *order);
     report->least = ~order[top - 1].key;
     for (uint32_t i = 0; i < top; i++)
         report->ties += order[i].key == order[top - 1].key;

@@ -163,8 +163,8 @@ void ts_profile_estimate_stacks(struct ts_profile *profile, enum ts_metric_choic
         costs[i] = (struct ts_keyed){profile->costs.items[i].thread, i};
     for (uint32_t i = 0; i < arc_count; i++)
         arcs[i] = (struct ts_keyed){profile->arcs.items[i].thread, i};
-    ts_radix_sort(costs, cost_count);
-    ts_radix_sort(arcs, arc_count);
+    ts_sort_items(costs, cost_count, sizeof *costs);
+    ts_sort_items(arcs, arc_count, sizeof *arcs);
     uint32_t unknown = ts_profile_add_thread(profile, 0, 0, NULL, NULL);
     TS_EACH_METRIC (metric, profile) {
         if (choice == TS_SHOWN_METRIC && metric != ts_shown_metric(profile))

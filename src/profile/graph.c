@@ -2,8 +2,6 @@
 
 #include "profile/preorder.h"
 
-#include <stdlib.h>
-
 typedef TS_INTERNED(struct ts_edge) edge_set;
 
 static struct ts_edge *edge_between(edge_set *edges, uint32_t caller, uint32_t callee)
@@ -119,13 +117,13 @@ static void adopt_edges(struct ts_graph *graph, edge_set *edges)
     g_autofree struct ts_keyed *order = g_new(struct ts_keyed, count + 1);
     for (uint32_t i = 0; i < count; i++)
         order[i] = (struct ts_keyed){edges->items[i].callee, i};
-    ts_radix_sort(order, count);
+    ts_sort_items(order, count, sizeof *order);
     for (uint32_t i = 0; i < count; i++)
         order[i].key = ~edges->items[order[i].index].inclusive;
-    ts_radix_sort(order, count);
+    ts_sort_items(order, count, sizeof *order);
     for (uint32_t i = 0; i < count; i++)
         order[i].key = edges->items[order[i].index].caller;
-    ts_radix_sort(order, count);
+    ts_sort_items(order, count, sizeof *order);
     for (uint32_t i = 0; i < count; i++)
         graph->edges[i] = edges->items[order[i].index];
     ts_intern_deinit(&edges->table);
@@ -304,7 +302,8 @@ static int compare_by_self(const void *left, const void *right, void *context)
 
 void ts_graph_rank_by_inclusive(struct ts_graph *graph)
 {
-    qsort_r(graph->ranking, graph->count, sizeof *graph->ranking, compare_by_inclusive, graph);
+    g_qsort_with_data(graph->ranking, (int)graph->count, sizeof *graph->ranking,
+                      compare_by_inclusive, graph);
 }
 
 static int compare_by_calls(const void *left, const void *right, void *context)
@@ -317,7 +316,8 @@ static int compare_by_calls(const void *left, const void *right, void *context)
 
 void ts_graph_rank_by_calls(struct ts_graph *graph)
 {
-    qsort_r(graph->ranking, graph->count, sizeof *graph->ranking, compare_by_calls, graph);
+    g_qsort_with_data(graph->ranking, (int)graph->count, sizeof *graph->ranking, compare_by_calls,
+                      graph);
 }
 
 static struct ts_graph empty_graph(const struct ts_profile *profile)
@@ -334,7 +334,8 @@ static void rank_by_self(struct ts_graph *graph)
     for (uint32_t i = 0; i < graph->profile->functions.count; i++)
         if (graph->functions[i].present)
             graph->ranking[graph->count++] = i;
-    qsort_r(graph->ranking, graph->count, sizeof *graph->ranking, compare_by_self, graph);
+    g_qsort_with_data(graph->ranking, (int)graph->count, sizeof *graph->ranking, compare_by_self,
+                      graph);
 }
 
 struct ts_graph ts_graph_of_rows(const struct ts_profile *profile, const struct ts_metric *metric,

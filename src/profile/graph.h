@@ -2,7 +2,7 @@
  * one, and otherwise from its stacks. No inclusive cost exceeds the total. */
 #pragma once
 
-#include "base/radix.h"
+#include "base/sort.h"
 #include "profile/profile.h"
 
 struct ts_graph_function {

@@ -20,8 +20,17 @@ struct ts_column {
 
 /* A part of a node's weight, and when it came about. Several entries may have one slot and node. */
 struct ts_log_entry {
-    uint32_t slot; /* Times the profile's slot_ns, the time since the run began. */
-    uint32_t node;
+    union {
+        uint64_t key; /* Orders by node, then slot. */
+        /* The slot, times the profile's slot_ns, is the time since the run began. */
+        struct {
+#if __BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__
+            uint32_t slot, node;
+#else
+            uint32_t node, slot;
+#endif
+        };
+    };
     uint64_t amount;
 };
 

@@ -1,8 +1,8 @@
 #include "profile/naming.h"
 
 #include "base/progress.h"
-#include "base/radix.h"
 #include "base/reserve.h"
+#include "base/sort.h"
 #include "profile/rebuild.h"
 #include "symbols/names.h"
 
@@ -200,7 +200,7 @@ static void name_locations(struct namer *namer,
     }
     if (!count)
         return;
-    ts_radix_sort(jobs, count);
+    ts_sort_items(jobs, count, sizeof *jobs);
     g_autofree bool *is_stub = namer->is_stub = g_new0(bool, profile->locations.count);
     ts_arenas_init(&namer->arenas);
     for (size_t first = 0, end = 0; first < count; first = end) {

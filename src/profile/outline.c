@@ -4,8 +4,6 @@
 #include "profile/graph.h"
 #include "profile/preorder.h"
 
-#include <stdlib.h>
-
 /* A context that waits to be merged into a row, and which of its frames comes next. */
 struct cursor {
     uint32_t label, depth;
@@ -101,8 +99,8 @@ static int compare_cursors(const void *left, const void *right, void *context)
 static void sort_from(struct builder *builder, uint32_t first)
 {
     if (builder->cursor_count - first > 1)
-        qsort_r(builder->cursors + first, builder->cursor_count - first, sizeof(struct cursor),
-                compare_cursors, builder->outline->labels.items);
+        g_qsort_with_data(builder->cursors + first, (int)(builder->cursor_count - first),
+                          sizeof(struct cursor), compare_cursors, builder->outline->labels.items);
 }
 
 static void push_roots(struct builder *builder)

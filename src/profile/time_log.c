@@ -1,47 +1,13 @@
 #include "profile/time_log.h"
 
-enum { DIGIT_BITS = 11, DIGITS = 1 << DIGIT_BITS };
-
-static uint64_t key_of(const struct ts_log_entry *entry)
-{
-    return (uint64_t)entry->node * TS_MAX_LOG_SLOTS + entry->slot;
-}
-
-static bool is_sorted(const struct ts_metric *metric)
-{
-    for (uint32_t i = 1; i < metric->log.count; i++)
-        if (key_of(&metric->log.items[i - 1]) > key_of(&metric->log.items[i]))
-            return false;
-    return true;
-}
-
-/* A radix sort of the entries themselves: keys beside them would double the recorder's peak. */
-static void sort_entries(struct ts_metric *metric, uint64_t key_limit)
-{
-    uint32_t count = metric->log.count;
-    struct ts_log_entry *from = metric->log.items;
-    struct ts_log_entry *to = g_new(struct ts_log_entry, metric->log.capacity);
-    for (unsigned shift = 0; key_limit >> shift; shift += DIGIT_BITS) {
-        uint32_t starts[DIGITS + 1] = {0};
-        for (uint32_t i = 0; i < count; i++)
-            starts[(key_of(&from[i]) >> shift) % DIGITS + 1]++;
-        for (uint32_t digit = 0; digit < DIGITS; digit++)
-            starts[digit + 1] += starts[digit];
-        for (uint32_t i = 0; i < count; i++)
-            to[starts[(key_of(&from[i]) >> shift) % DIGITS]++] = from[i];
-        metric->log.items = to;
-        to = from;
-        from = metric->log.items;
-    }
-    g_free(to);
-}
+#include "base/sort.h"
 
 static void join_equal_entries(struct ts_metric *metric)
 {
     struct ts_log_entry *entries = metric->log.items;
     uint32_t kept = 0;
     for (uint32_t i = 0; i < metric->log.count; i++) {
-        if (kept && key_of(&entries[kept - 1]) == key_of(&entries[i]))
+        if (kept && entries[kept - 1].key == entries[i].key)
             entries[kept - 1].amount += entries[i].amount;
         else if (entries[i].amount)
             entries[kept++] = entries[i];
@@ -53,8 +19,7 @@ void ts_log_sort(struct ts_profile *profile)
 {
     profile->log_count = 0;
     TS_EACH_METRIC (metric, profile) {
-        if (!is_sorted(metric))
-            sort_entries(metric, (uint64_t)profile->nodes.count * TS_MAX_LOG_SLOTS);
+        ts_sort_items(metric->log.items, metric->log.count, sizeof *metric->log.items);
         join_equal_entries(metric);
         profile->log_count += metric->log.count;
     }
@@ -94,7 +59,7 @@ static void thin_entries(struct ts_metric *metric, uint64_t most)
             continue;
         }
         last->amount += entry.amount;
-        uint64_t chance = ts_hash(ts_hash(last->amount, key_of(&entry)), i) >> 32;
+        uint64_t chance = ts_hash(ts_hash(last->amount, entry.key), i) >> 32;
         if ((double)chance / (double)UINT32_MAX * (double)last->amount < (double)entry.amount)
             last->slot = entry.slot;
     }
@@ -162,8 +127,9 @@ void ts_log_add(struct ts_profile *profile, uint32_t node, uint32_t metric, uint
 {
     prepare_for(profile, time_ns);
     __auto_type log = &profile->metrics.items[metric].log;
-    struct ts_log_entry entry = {time_ns / profile->slot_ns, node, amount};
-    if (log->count && key_of(&log->items[log->count - 1]) == key_of(&entry)) {
+    struct ts_log_entry entry = {
+        .slot = time_ns / profile->slot_ns, .node = node, .amount = amount};
+    if (log->count && log->items[log->count - 1].key == entry.key) {
         log->items[log->count - 1].amount += amount;
     } else if (amount) {
         if (log->count == log->capacity)

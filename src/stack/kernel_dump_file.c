@@ -2,6 +2,7 @@
  * know the flattened form, and crashes on a note of the wrong size. */
 #include "stack/kernel_dump_file.h"
 
+#include "base/sort.h"
 #include "core/base/sort.h"
 #include "core/image/elf.h"
 #include "process/core_file.h"
@@ -69,16 +70,10 @@ static void add_run(struct ts_dump_file *file, struct file_run run)
         g_array_append_val(file->runs, run);
 }
 
-static int compare_runs(const void *a, const void *b)
-{
-    const struct file_run *x = a, *y = b;
-    return (x->start > y->start) - (x->start < y->start);
-}
-
 /* /proc/vmcore lists the kernel's own pages twice, and a flattened header may be written again. */
 static void order_runs(GArray *runs)
 {
-    g_array_sort(runs, compare_runs);
+    ts_sort_array(runs);
     struct file_run *items = (void *)runs->data;
     guint count = 0;
     for (guint i = 0; i < runs->len; i++) {

@@ -9,6 +9,7 @@
  */
 #include "stack/kernel_modules.h"
 
+#include "base/sort.h"
 #include "core/image/symbols.h"
 
 #include <elf.h>
@@ -59,12 +60,6 @@ static bool find_kallsyms(struct ts_kernel_dump *dump, uint64_t module, struct k
     return false;
 }
 
-static int compare_ranges(const void *a, const void *b)
-{
-    const struct ts_range *x = a, *y = b;
-    return (x->start > y->start) - (x->start < y->start);
-}
-
 static void place_segments(struct ts_kernel_module *module)
 {
     struct ts_image *image = &module->image;
@@ -76,7 +71,7 @@ static void place_segments(struct ts_kernel_module *module)
             symbol.size <= LARGEST_CODE)
             g_array_append_val(functions, range);
     }
-    g_array_sort(functions, compare_ranges);
+    ts_sort_array(functions);
     struct ts_segment *last = NULL;
     for (guint i = 0; i < functions->len; i++) {
         struct ts_range range = g_array_index(functions, struct ts_range, i);

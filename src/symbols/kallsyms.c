@@ -1,6 +1,6 @@
 #include "symbols/kallsyms.h"
 
-#include "base/radix.h"
+#include "base/sort.h"
 #include "core/base/sort.h"
 
 #include <stdio.h>

@@ -1,7 +1,7 @@
 /* A small linker for one relocatable file. */
 #include "symbols/object.h"
 
-#include "base/radix.h"
+#include "base/sort.h"
 #include "core/base/reader.h"
 #include "core/base/sort.h"
 #include "core/image/kernel_tables.h"

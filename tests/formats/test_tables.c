@@ -1,34 +1,9 @@
-/* The containers under a profile, against plain arrays and qsort. */
-#include "base/radix.h"
+/* The containers under a profile, against plain arrays. */
 #include "profile/merge.h"
 #include "profile/preorder.h"
 #include "support/unit.h"
 
-#include <stdlib.h>
-
 enum { COUNT = 3000 };
-
-static int compare_stably(const void *left, const void *right)
-{
-    const struct ts_keyed *a = left, *b = right;
-    return a->key != b->key ? (a->key > b->key) - (a->key < b->key) : (int)(a->index - b->index);
-}
-
-TEST(radix_sort_is_stable_whichever_bits_vary)
-{
-    g_autoptr(GRand) chance = g_rand_new_with_seed(1);
-    const uint64_t masks[] = {0, 1, 0xff00, UINT64_MAX, 0x8000000100000003};
-    for (size_t m = 0; m < G_N_ELEMENTS(masks); m++) {
-        struct ts_keyed ours[COUNT], theirs[COUNT];
-        for (uint32_t i = 0; i < COUNT; i++)
-            ours[i] = theirs[i] = (struct ts_keyed){
-                ((uint64_t)g_rand_int(chance) << 32 | g_rand_int(chance)) & masks[m], i};
-        ts_radix_sort(ours, COUNT);
-        qsort(theirs, COUNT, sizeof *theirs, compare_stably);
-        for (size_t i = 0; i < COUNT; i++)
-            assert_int_equal(ours[i].index, theirs[i].index);
-    }
-}
 
 TEST(a_context_is_added_once_whether_or_not_it_follows_its_parent)
 {
@@ -63,7 +38,6 @@ TEST(a_context_is_added_once_whether_or_not_it_follows_its_parent)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(radix_sort_is_stable_whichever_bits_vary),
         cmocka_unit_test(a_context_is_added_once_whether_or_not_it_follows_its_parent),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
