@@ -1,8 +1,8 @@
 #include "audit/functions.h"
 
 #include "audit/callee_names.h"
-#include "audit/parallel.h"
 #include "audit/subject.h"
+#include "base/parallel.h"
 #include "core/base/sort.h"
 #include "symbols/object.h"
 

@@ -1,8 +1,8 @@
 #include "audit/rule_listing.h"
 
-#include "audit/parallel.h"
 #include "audit/rule_text.h"
 #include "audit/visit.h"
+#include "base/parallel.h"
 #include "symbols/object.h"
 
 #include <inttypes.h>

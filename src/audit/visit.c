@@ -1,6 +1,6 @@
 #include "audit/visit.h"
 
-#include "audit/parallel.h"
+#include "base/parallel.h"
 #include "base/progress.h"
 
 enum { FUNCTIONS_IN_A_BATCH = 8, BYTES_FOR_A_THREAD = 32 << 10 };

@@ -1,5 +1,5 @@
 #include "audit/finding_output.h"
-#include "audit/parallel.h"
+#include "base/parallel.h"
 #include "cli/command.h"
 
 static gboolean as_json;

@@ -1,4 +1,4 @@
-#include "audit/parallel.h"
+#include "base/parallel.h"
 
 #include <glib.h>
 #include <stdint.h>
