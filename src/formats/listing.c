@@ -1,5 +1,6 @@
 #include "formats/listing.h"
 
+#include "base/parallel.h"
 #include "base/reserve.h"
 #include "profile/short_names.h"
 #include "symbols/disassemble.h"
@@ -117,18 +118,49 @@ static void add_instruction(struct module_code *module, struct ts_listing *listi
     g_array_append_val(listing->instructions, listed);
 }
 
-static void fill_listings(struct module_code *module, uint16_t mode)
+/* Ranges of one module and mode, for one run of objdump. */
+struct objdump_run {
+    struct module_code *module;
+    uint16_t mode;
+    GArray *ranges;
+    uint64_t bytes;
+    GError *error;
+};
+
+static void add_runs(GArray *runs, struct module_code *module, uint16_t mode, uint64_t usual_bytes)
 {
-    g_autoptr(GArray) ranges = g_array_new(FALSE, FALSE, sizeof(struct ts_range));
-    for (unsigned i = 0; listing_number(module, i); i++)
-        if (listing_number(module, i)->mode == mode)
-            g_array_append_val(ranges, listing_number(module, i)->range);
-    if (!ranges->len || module->problem)
-        return;
-    g_autoptr(GError) error = NULL;
-    g_autoptr(GArray) lines = ts_disassemble_ranges(
-        &module->binary->image, mode, (const struct ts_range *)ranges->data, ranges->len, &error);
-    module->problem = error ? g_strdup(error->message) : NULL;
+    struct objdump_run *run = NULL;
+    for (unsigned i = 0; listing_number(module, i) && !module->problem; i++) {
+        const struct ts_listing *listing = listing_number(module, i);
+        uint64_t bytes = listing->range.end - listing->range.start;
+        if (listing->mode != mode)
+            continue;
+        if (!run || run->bytes + bytes / 2 > usual_bytes) {
+            struct objdump_run next = {module, mode,
+                                       .ranges = g_array_new(FALSE, FALSE, sizeof listing->range)};
+            g_array_append_val(runs, next);
+            run = &g_array_index(runs, struct objdump_run, runs->len - 1);
+        }
+        g_array_append_val(run->ranges, listing->range);
+        run->bytes += bytes;
+    }
+}
+
+static void *disassemble(void *runs, void *state G_GNUC_UNUSED, size_t index)
+{
+    struct objdump_run *run = &g_array_index((GArray *)runs, struct objdump_run, index);
+    return ts_disassemble_ranges(&run->module->binary->image, run->mode,
+                                 (const struct ts_range *)run->ranges->data, run->ranges->len,
+                                 &run->error);
+}
+
+static void take_lines(void *runs, size_t index, void *result)
+{
+    struct objdump_run *run = &g_array_index((GArray *)runs, struct objdump_run, index);
+    struct module_code *module = run->module;
+    g_autoptr(GArray) lines = result;
+    if (run->error && !module->problem)
+        module->problem = g_strdup(run->error->message);
     for (unsigned i = 0; lines && i < lines->len; i++) {
         const struct ts_instruction_text *line =
             &g_array_index(lines, struct ts_instruction_text, i);
@@ -137,6 +169,21 @@ static void fill_listings(struct module_code *module, uint16_t mode)
             add_instruction(module, listing, line,
                             i + 1 < lines->len ? line[1].address : UINT64_MAX);
     }
+    g_clear_error(&run->error);
+    g_array_unref(run->ranges);
+}
+
+/* Starting objdump takes as long as listing a few KiB. */
+static void fill_listings(struct ts_listings *all, uint64_t bytes)
+{
+    enum { SMALLEST_RUN = 4 << 10 };
+    unsigned threads = ts_analysis_threads(SIZE_MAX);
+    g_autoptr(GArray) runs = g_array_new(FALSE, FALSE, sizeof(struct objdump_run));
+    for (uint32_t i = 0; i < all->profile->modules.count; i++)
+        for (uint16_t mode = 0; mode <= TS_MODE_POINTER_BIT; mode++)
+            add_runs(runs, &all->modules[i], mode, MAX(bytes / threads, SMALLEST_RUN));
+    ts_run_jobs(
+        &(struct ts_jobs){runs, runs->len, 1, threads, .run = disassemble, .take = take_lines});
 }
 
 struct ts_listings *ts_listings_create(const struct ts_profile *profile, struct ts_sources *sources,
@@ -147,17 +194,15 @@ struct ts_listings *ts_listings_create(const struct ts_profile *profile, struct 
     *all = (struct ts_listings){profile,
                                 .modules = g_new0(struct module_code, profile->modules.count)};
     ts_arenas_init(&all->arenas);
-    for (unsigned i = 0; i < locations->len && max_bytes >= SMALLEST_FUNCTION; i++) {
+    uint64_t room = max_bytes;
+    for (unsigned i = 0; i < locations->len && room >= SMALLEST_FUNCTION; i++) {
         const struct ts_location *location =
             &profile->locations.items[g_array_index(locations, uint32_t, i)];
         if (ts_can_be_listed(location))
             add_listing(open_module(all, sources, location->module), location->module,
-                        location->address, &max_bytes);
+                        location->address, &room);
     }
-    for (uint32_t i = 0; i < profile->modules.count; i++) {
-        fill_listings(&all->modules[i], 0);
-        fill_listings(&all->modules[i], TS_MODE_POINTER_BIT);
-    }
+    fill_listings(all, max_bytes - room);
     return all;
 }
 

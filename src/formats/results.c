@@ -88,7 +88,7 @@ bool ts_results_write(struct ts_results *results, struct ts_profile *profile, co
 {
     struct ts_write_options options = results->options;
     options.sysroot = sysroot;
-    ts_profile_name(profile, sysroot);
+    ts_profile_name_and_keep_binaries(profile, sysroot);
     g_autofree char *summary = results->log ? ts_summary_of(profile, results->log) : NULL;
     const struct result_file *files = results->files;
     unsigned written = 0;

@@ -86,7 +86,10 @@ void ts_sources_destroy(struct ts_sources *sources)
 const struct ts_binary *ts_sources_binary(struct ts_sources *sources, uint32_t module,
                                           const char **why)
 {
+    const struct ts_binary *lent = sources->profile->modules.items[module].binary;
     struct opened_module *opened = &sources->modules[module];
+    if (lent)
+        return ts_binary_for_naming(lent);
     if (!opened->tried)
         opened->binary = ts_profile_find_binary(sources->profile, module, sources->options->sysroot,
                                                 &opened->error);

@@ -214,10 +214,14 @@ static void name_locations(struct namer *namer,
         drop_inner_stubs(profile, is_stub);
 }
 
+void ts_profile_name_and_keep_binaries(struct ts_profile *profile, const char *sysroot)
+{
+    name_locations(&(struct namer){.profile = profile, .sysroot = sysroot}, is_raw);
+}
+
 void ts_profile_name(struct ts_profile *profile, const char *sysroot)
 {
-
-    name_locations(&(struct namer){.profile = profile, .sysroot = sysroot}, is_raw);
+    ts_profile_name_and_keep_binaries(profile, sysroot);
     for (uint32_t i = 0; i < profile->modules.count; i++)
         profile->modules.items[i].binary = NULL;
 }

@@ -10,6 +10,9 @@
  * build-id that was recorded. One that cannot be had gets names of the form FILE+0xADDRESS. */
 void ts_profile_name(struct ts_profile *profile, const char *sysroot);
 
+/* Likewise, where the binaries that the modules have borrowed will last until it is written. */
+void ts_profile_name_and_keep_binaries(struct ts_profile *profile, const char *sysroot);
+
 /* For a saved profile: names afresh the locations of each module that is under `sysroot` with the
  * recorded build-id. The others keep their names. */
 void ts_profile_rename(struct ts_profile *profile, const char *sysroot);

@@ -119,7 +119,7 @@ void ts_find_kernel_fields(GBytes *btf, const char *const *paths, unsigned count
         section(file, (uint64_t)header.hdr_len + header.str_off, header.str_len);
     struct type_table table = {section(file, start, valid ? header.type_len : 0),
                                (const char *)names.at, names.failed ? 0 : ts_reader_left(&names),
-                               g_ptr_array_new()};
+                               g_ptr_array_sized_new(size / sizeof(struct btf_type))};
     g_ptr_array_add(table.types, NULL); /* void */
     for (unsigned i = 0; i < count; i++)
         offsets[i] = TS_NO_FIELD;

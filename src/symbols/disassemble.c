@@ -40,6 +40,18 @@ static void clear_text(void *instruction)
     g_free(((struct ts_instruction_text *)instruction)->text);
 }
 
+static char *with_single_spaces(const char *text)
+{
+    char *copy = g_malloc(strlen(text) + 1), *end = copy;
+    for (; *text; text++)
+        if (!g_ascii_isspace(*text))
+            *end++ = *text;
+        else if (end > copy && text[1] && !g_ascii_isspace(text[1]))
+            *end++ = ' ';
+    *end = 0;
+    return copy;
+}
+
 /* An instruction's line is "ADDRESS:\tTEXT". */
 static GArray *parse_listing(char *listing)
 {
@@ -49,11 +61,7 @@ static GArray *parse_listing(char *listing)
         uint64_t address = g_ascii_strtoull(line, &rest, 16);
         if (rest == line || !g_str_has_prefix(rest, ":\t"))
             continue;
-        GString *text = g_string_new(NULL);
-        for (char *word, *state, *from = rest + 1; (word = strtok_r(from, " \t", &state));
-             from = NULL)
-            g_string_append_printf(text, text->len ? " %s" : "%s", word);
-        struct ts_instruction_text instruction = {address, g_string_free(text, FALSE)};
+        struct ts_instruction_text instruction = {address, with_single_spaces(rest + 1)};
         g_array_append_val(all, instruction);
     }
     return all;
