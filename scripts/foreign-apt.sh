@@ -1,17 +1,22 @@
 # shellcheck shell=bash
-# Fetches another architecture's Debian packages without installing anything.
+# Fetches Debian packages of another architecture or suite, without installing anything.
 # Whoever sources this sets $arch, sets $cache to a folder for the downloads, and defines die.
 # shellcheck disable=SC2154
 
 # apt with the host's settings, but its own state and the other architecture.
 foreign_apt() { "$1" -c "$cache/apt.conf" -o APT::Sandbox::User="$(id -un)" "${@:2}"; }
 
+# fetch_lists [SUITE]: those of the host's suites, or the packages and sources of SUITE from the host's mirror.
+# shellcheck disable=SC2016,SC2120 # apt expands these fields
 fetch_lists() {
     [[ -f $cache/lists.done ]] && return
     mkdir -p "$cache"/{lists/partial,debs}
-    # shellcheck disable=SC2016 # apt expands these fields
-    apt-get indextargets --format 'deb $(REPO_URI) $(RELEASE) $(COMPONENT)' \
-        'Identifier: Packages' 'Origin: Debian' 'Component: main' | sort -u >"$cache/sources.list"
+    local lines='deb $(REPO_URI) $(RELEASE) main' wanted=('Identifier: Packages' 'Origin: Debian' 'Component: main')
+    if (($#)); then
+        lines=$(printf '%s $(REPO_URI) %s main\n' deb "$1" deb-src "$1")
+        wanted+=('Label: Debian') # Not the mirror of security updates.
+    fi
+    apt-get indextargets --format "$lines" "${wanted[@]}" | sort -u >"$cache/sources.list"
     [[ -s $cache/sources.list ]] || die "apt knows no Debian mirror; run apt-get update"
     cat >"$cache/apt.conf" <<CONF
 #clear APT::Architectures;
