@@ -1,4 +1,4 @@
-/* kernel_dump.py writes seeds. */
+/* Any bytes as a kernel dump. The address of the module is that of the seeds. */
 #include "stack/kernel_modules.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size);

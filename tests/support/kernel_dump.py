@@ -1,11 +1,11 @@
-"""Builds the dump of a machine that ran programs/kernel.S. Run alone, it writes small ones to the current folder."""
+"""Builds the dump of a machine that ran tests/stack/programs/kernel.S."""
 
 import re
 import struct
 import zlib
 from pathlib import Path
 
-from harness import SOURCE, TARGETS, Target, run
+from harness import SOURCE, Target, run
 
 PAGE = 4096
 LINKED_AT, MOVED_BY = 0xffffffff81000000, 0x2e00000
@@ -106,10 +106,3 @@ class Machine:
         pieces = [struct.pack(">qq", at, len(plain[at:at + 1000])) + plain[at:at + 1000]
                   for at in reversed(range(0, len(plain), 1000))]
         return b"makedumpfile".ljust(PAGE, b"\0") + b"".join(pieces) + struct.pack(">qq", -1, -1)
-
-
-if __name__ == "__main__":
-    for name in ("x86-64", "aarch64"):
-        machine = Machine(TARGETS[name], build_kernel(TARGETS[name], Path(f"vmlinux-{name}")))
-        for form in (Machine.elf, Machine.compressed, Machine.flattened):
-            Path(f"vmcore-{name}.{form.__name__}").write_bytes(form(machine))
