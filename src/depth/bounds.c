@@ -1,20 +1,14 @@
-/* Tarjan's algorithm gives the strongly connected components, callees first. One in which some call
+/* Bounds are found for each strongly connected component, callees first. One in which some call
  * takes stack is a recursion. Any other is a loop of tail calls, and is as deep as its deepest way
  * out. */
 #include "depth/bounds.h"
 
-struct search_mark {
-    uint32_t order, lowest; /* 0 until it is reached. */
-    uint32_t next_edge;
-    uint32_t component; /* The order of its first node, once it is complete. */
-};
+#include "base/components.h"
 
-struct component_search {
-    struct ts_call_graph *graph;
-    struct ts_bound *bounds;
-    struct search_mark *marks;
-    GArray *open; /* Nodes whose component is not complete. */
-    uint32_t reached;
+struct call_component {
+    const uint32_t *members;
+    uint32_t count;
+    const uint32_t *numbers; /* By node, its component. */
 };
 
 static void add_cause(struct ts_bound *bound, uint32_t cause)
@@ -27,16 +21,16 @@ static void add_cause(struct ts_bound *bound, uint32_t cause)
 }
 
 /* A call through a pointer is named first, since it is the one that --calls can rule out. */
-static void mark_recursion(struct component_search *search, const uint32_t *members, guint count)
+static void mark_recursion(struct ts_call_graph *graph, struct call_component component)
 {
     struct ts_depth_node *culprit = NULL;
     const struct ts_depth_edge *call = NULL;
     bool takes_stack = false;
-    for (guint i = 0; i < count; i++) {
-        struct ts_depth_node *node = ts_depth_node(search->graph, members[i]);
+    for (guint i = 0; i < component.count; i++) {
+        struct ts_depth_node *node = ts_depth_node(graph, component.members[i]);
         for (guint j = 0; j < node->edges->len; j++) {
             const struct ts_depth_edge *edge = ts_depth_edge(node, j);
-            if (search->marks[edge->callee].component != search->marks[members[i]].component)
+            if (component.numbers[edge->callee] != component.numbers[component.members[i]])
                 continue;
             takes_stack |= edge->depth > 0;
             if (edge->callee == TS_ANY_FUNCTION ||
@@ -48,7 +42,7 @@ static void mark_recursion(struct component_search *search, const uint32_t *memb
     }
     if (!takes_stack || !culprit || culprit->unbounded)
         return;
-    struct ts_depth_node *callee = ts_depth_node(search->graph, call->callee);
+    struct ts_depth_node *callee = ts_depth_node(graph, call->callee);
     g_autofree char *reason =
         call->callee == TS_ANY_FUNCTION ? g_strdup("is recursive if a pointer leads back to it; "
                                                    "list with --calls the targets of its call")
@@ -58,68 +52,26 @@ static void mark_recursion(struct component_search *search, const uint32_t *memb
     culprit->unbounded = ts_depth_reason_at(culprit, reason, call->from);
 }
 
-static void complete(struct component_search *search, const uint32_t *members, guint count)
+static void bound_component(struct ts_call_graph *graph, struct call_component component,
+                            struct ts_bound *bounds)
 {
     struct ts_bound bound = {0};
-    mark_recursion(search, members, count);
-    for (guint i = 0; i < count; i++) {
-        const struct ts_depth_node *node = ts_depth_node(search->graph, members[i]);
+    mark_recursion(graph, component);
+    for (guint i = 0; i < component.count; i++) {
+        const struct ts_depth_node *node = ts_depth_node(graph, component.members[i]);
         bound.bytes = MAX(bound.bytes, node->usage.frame);
         if (node->unbounded)
-            add_cause(&bound, members[i]);
+            add_cause(&bound, component.members[i]);
         for (guint j = 0; j < node->edges->len; j++) {
             const struct ts_depth_edge *edge = ts_depth_edge(node, j);
-            const struct ts_bound *callee = &search->bounds[edge->callee];
+            const struct ts_bound *callee = &bounds[edge->callee];
             bound.bytes = MAX(bound.bytes, edge->depth + callee->bytes);
             for (unsigned k = 0; k < callee->cause_count; k++)
                 add_cause(&bound, callee->causes[k]);
         }
     }
-    for (guint i = 0; i < count; i++)
-        search->bounds[members[i]] = bound;
-}
-
-static void reach(struct component_search *search, GArray *path, uint32_t node)
-{
-    search->marks[node].order = search->marks[node].lowest = ++search->reached;
-    g_array_append_val(path, node);
-    g_array_append_val(search->open, node);
-}
-
-static void leave(struct component_search *search, uint32_t node)
-{
-    const struct search_mark *mark = &search->marks[node];
-    const uint32_t *open = (const uint32_t *)search->open->data;
-    guint first = search->open->len;
-    if (mark->lowest != mark->order)
-        return;
-    do
-        search->marks[open[--first]].component = mark->order;
-    while (open[first] != node);
-    complete(search, open + first, search->open->len - first);
-    g_array_set_size(search->open, first);
-}
-
-static void search_from(struct component_search *search, GArray *path, uint32_t start)
-{
-    for (reach(search, path, start); path->len;) {
-        uint32_t index = g_array_index(path, uint32_t, path->len - 1);
-        const struct ts_depth_node *node = ts_depth_node(search->graph, index);
-        struct search_mark *mark = &search->marks[index];
-        if (mark->next_edge == node->edges->len) {
-            leave(search, index);
-            g_array_set_size(path, path->len - 1);
-            continue;
-        }
-        uint32_t callee = ts_depth_edge(node, mark->next_edge)->callee;
-        if (!search->marks[callee].order) {
-            reach(search, path, callee);
-            continue;
-        }
-        if (!search->marks[callee].component)
-            mark->lowest = MIN(mark->lowest, search->marks[callee].lowest);
-        mark->next_edge++;
-    }
+    for (guint i = 0; i < component.count; i++)
+        bounds[component.members[i]] = bound;
 }
 
 struct reverse_edge {
@@ -165,16 +117,27 @@ static void find_paths(const struct ts_call_graph *graph, struct ts_bound *bound
     }
 }
 
+static uint32_t next_callee(const void *graph, uint32_t caller, uint32_t *edge)
+{
+    const struct ts_depth_node *node = ts_depth_node(graph, caller);
+    return *edge < node->edges->len ? ts_depth_edge(node, (*edge)++)->callee : TS_NONE;
+}
+
 struct ts_bound *ts_find_bounds(struct ts_call_graph *graph)
 {
     guint count = graph->nodes->len;
-    g_autofree struct search_mark *marks = g_new0(struct search_mark, count);
-    g_autoptr(GArray) open = g_array_new(false, false, sizeof(uint32_t));
-    g_autoptr(GArray) path = g_array_new(false, false, sizeof(uint32_t));
-    struct component_search search = {graph, g_new0(struct ts_bound, count), marks, open, 0};
+    g_auto(ts_components) components = ts_components_of(graph, count, next_callee);
     for (uint32_t i = 0; i < count; i++)
-        if (!marks[i].order)
-            search_from(&search, path, i);
-    find_paths(graph, search.bounds);
-    return search.bounds;
+        ts_components_search(&components, i);
+
+    struct ts_bound *bounds = g_new0(struct ts_bound, count);
+    const uint32_t *members = components.members, *numbers = components.numbers;
+    for (uint32_t first = 0, end = 0; first < count; first = end) {
+        while (end < count && numbers[members[end]] == numbers[members[first]])
+            end++;
+        bound_component(graph, (struct call_component){members + first, end - first, numbers},
+                        bounds);
+    }
+    find_paths(graph, bounds);
+    return bounds;
 }

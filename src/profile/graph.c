@@ -1,5 +1,6 @@
 #include "profile/graph.h"
 
+#include "base/components.h"
 #include "profile/preorder.h"
 
 typedef TS_INTERNED(struct ts_edge) edge_set;
@@ -11,7 +12,8 @@ static struct ts_edge *edge_between(edge_set *edges, uint32_t caller, uint32_t c
     return &edges->items[index];
 }
 
-static struct ts_graph_function *meet(struct ts_graph *graph, uint32_t index, uint32_t kind)
+static struct ts_graph_function *note_function(struct ts_graph *graph, uint32_t index,
+                                               uint32_t kind)
 {
     struct ts_graph_function *function = &graph->functions[index];
     if (!function->present || function->kind == TS_LOCATION_INLINED)
@@ -57,7 +59,7 @@ static void add_stacks(struct ts_graph *graph, edge_set *edges)
         graph->functions[frame->function].self += context->self;
         for (; frame; frame = ts_outer_frame(profile, frame)) {
             struct ts_graph_function *function =
-                meet(graph, frame->function, frame->depth ? TS_LOCATION_INLINED : kind);
+                note_function(graph, frame->function, frame->depth ? TS_LOCATION_INLINED : kind);
             if (ts_is_outermost(&tree, i, &seen_until[frame->function]))
                 function->inclusive += context->total;
             if (edges)
@@ -66,10 +68,10 @@ static void add_stacks(struct ts_graph *graph, edge_set *edges)
     }
 }
 
-static uint32_t meet_at(struct ts_graph *graph, uint32_t location)
+static uint32_t note_function_at(struct ts_graph *graph, uint32_t location)
 {
     uint32_t function = ts_location_function(graph->profile, location);
-    meet(graph, function, graph->profile->locations.items[location].kind);
+    note_function(graph, function, graph->profile->locations.items[location].kind);
     return function;
 }
 
@@ -81,8 +83,8 @@ static uint64_t add_up_to(uint64_t limit, uint64_t a, uint64_t b)
 static void add_arc(struct ts_graph *graph, const struct ts_arc *arc, uint64_t inclusive,
                     edge_set *edges)
 {
-    struct ts_edge *edge =
-        edge_between(edges, meet_at(graph, arc->site), meet_at(graph, arc->target));
+    struct ts_edge *edge = edge_between(edges, note_function_at(graph, arc->site),
+                                        note_function_at(graph, arc->target));
     struct ts_graph_function *callee = &graph->functions[edge->callee];
     edge->is_tail |= arc->is_tail;
     edge->is_plain |= !arc->is_tail;
@@ -100,7 +102,7 @@ static void add_rows(struct ts_graph *graph, const struct ts_metric *metric,
     for (uint32_t i = 0; i < (rows ? rows->cost_count : profile->costs.count); i++) {
         uint32_t row = rows ? rows->costs[i].index : i;
         uint64_t self = ts_column_at(&metric->costs, row);
-        graph->functions[meet_at(graph, profile->costs.items[row].location)].self += self;
+        graph->functions[note_function_at(graph, profile->costs.items[row].location)].self += self;
         graph->total += self;
     }
     for (uint32_t i = 0; i < (rows ? rows->arc_count : profile->arcs.count); i++) {
@@ -134,107 +136,63 @@ static void adopt_edges(struct ts_graph *graph, edge_set *edges)
     }
 }
 
-/* Tarjan's search for strongly connected components, with its own stack. */
-struct search {
-    const struct ts_graph *graph;
-    bool costly_edges_only;
-    struct visit {
-        uint32_t number, low; /* From 1. */
-        uint32_t edges_done, parent;
-        uint32_t component; /* The number of its first member, once that is known. */
-    } * visits;
-    uint32_t *open, open_count;
-    uint32_t *finished, finished_count;
-    uint32_t visit_count;
-};
-
-static void enter(struct search *search, uint32_t function, uint32_t parent)
+static const struct ts_edge *edge_from(const struct ts_graph *graph, uint32_t caller,
+                                       uint32_t number)
 {
-    search->visit_count++;
-    search->visits[function] =
-        (struct visit){.number = search->visit_count, .low = search->visit_count, .parent = parent};
-    search->open[search->open_count++] = function;
+    const struct ts_graph_function *function = &graph->functions[caller];
+    return number < function->edge_count ? &graph->edges[function->first_edge + number] : NULL;
 }
 
-static void leave(struct search *search, uint32_t function)
+static uint32_t next_callee(const void *graph, uint32_t caller, uint32_t *number)
 {
-    struct visit *visit = &search->visits[function];
-    search->finished[search->finished_count++] = function;
-    while (visit->low == visit->number && !visit->component)
-        search->visits[search->open[--search->open_count]].component = visit->number;
-    if (visit->parent != TS_NONE)
-        search->visits[visit->parent].low = MIN(search->visits[visit->parent].low, visit->low);
+    const struct ts_edge *edge = edge_from(graph, caller, (*number)++);
+    return edge ? edge->callee : TS_NONE;
 }
 
-static void search_from(struct search *search, uint32_t at)
+/* A caller's edges are in the order of their costs. */
+static uint32_t next_costly_callee(const void *graph, uint32_t caller, uint32_t *number)
 {
-    if (search->visits[at].number)
-        return;
-    for (enter(search, at, TS_NONE); at != TS_NONE;) {
-        struct visit *visit = &search->visits[at];
-        const struct ts_graph_function *function = &search->graph->functions[at];
-        if (visit->edges_done == function->edge_count) {
-            leave(search, at);
-            at = visit->parent;
-            continue;
-        }
-        const struct ts_edge *edge =
-            &search->graph->edges[function->first_edge + visit->edges_done++];
-        const struct visit *callee = &search->visits[edge->callee];
-        if (search->costly_edges_only && !edge->inclusive)
-            continue;
-        if (!callee->number) {
-            enter(search, edge->callee, at);
-            at = edge->callee;
-        } else if (!callee->component) {
-            visit->low = MIN(visit->low, callee->number);
-        }
-    }
+    const struct ts_edge *edge = edge_from(graph, caller, (*number)++);
+    return edge && edge->inclusive ? edge->callee : TS_NONE;
 }
 
-static struct search search_all(const struct ts_graph *graph, bool costly_edges_only)
+/* It starts from the roots, so that a cycle is entered where the program entered it. */
+static struct ts_components search_graph(const struct ts_graph *graph, ts_next_edge *next)
 {
     uint32_t count = graph->profile->functions.count;
-    g_autofree uint32_t *open = g_new(uint32_t, count);
     g_autofree bool *called = g_new0(bool, count);
-    struct search search = {graph, costly_edges_only, .visits = g_new0(struct visit, count),
-                            .open = open, .finished = g_new(uint32_t, count)};
+    struct ts_components components = ts_components_of(graph, count, next);
     for (uint32_t i = 0; i < graph->edge_count; i++)
         called[graph->edges[i].callee] |= graph->edges[i].inclusive > 0;
     for (int roots_only = 1; roots_only >= 0; roots_only--)
         for (uint32_t i = 0; i < count; i++)
             if (graph->functions[i].present && !(roots_only && called[i]))
-                search_from(&search, i);
-    search.open = NULL;
-    return search;
+                ts_components_search(&components, i);
+    return components;
 }
 
 static uint32_t number_cycles(struct ts_graph *graph)
 {
-    struct search search = search_all(graph, false);
-    g_autofree uint32_t *cycle_of_component = g_new0(uint32_t, search.visit_count + 1);
+    g_auto(ts_components) components = search_graph(graph, next_callee);
+    g_autofree uint32_t *cycle_of_component = g_new0(uint32_t, components.count + 1);
     uint32_t count = 0;
     for (uint32_t i = 0; i < graph->edge_count; i++) {
-        uint32_t component = search.visits[graph->edges[i].caller].component;
-        if (component != search.visits[graph->edges[i].callee].component)
+        uint32_t component = components.numbers[graph->edges[i].caller];
+        if (component != components.numbers[graph->edges[i].callee])
             continue;
         if (!cycle_of_component[component])
             cycle_of_component[component] = ++count;
         graph->functions[graph->edges[i].caller].cycle = cycle_of_component[component];
     }
-    g_free(search.visits);
-    g_free(search.finished);
     return count;
 }
 
 uint32_t *ts_graph_callers_first(const struct ts_graph *graph)
 {
-    struct search search = search_all(graph, true);
+    g_auto(ts_components) components = search_graph(graph, next_costly_callee);
     uint32_t *order = g_new(uint32_t, graph->count);
     for (uint32_t i = 0; i < graph->count; i++)
-        order[i] = search.finished[graph->count - 1 - i];
-    g_free(search.visits);
-    g_free(search.finished);
+        order[i] = components.postorder[graph->count - 1 - i];
     return order;
 }
 
