@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+enum { MAX_FILE_MIB = 8 };
+
 static void clear_statement(void *item)
 {
     struct ts_call_statement *statement = item;
@@ -53,9 +55,34 @@ static bool parse_line(char *line, struct ts_call_statement *out, GError **error
     return true;
 }
 
+/* Cuts off the first line of `*rest`, which becomes NULL after the last. */
+static char *take_line(char **rest)
+{
+    char *line = *rest, *end = line + strcspn(line, "\r\n");
+    *rest = *end ? end + 1 + (end[0] == '\r' && end[1] == '\n') : NULL;
+    *end = '\0';
+    return line;
+}
+
+/* A lambda's name has a # too, but with no space before it. */
+static char *without_comment(char *line)
+{
+    char *mark = strchr(line, '#');
+    while (mark && mark != line && !g_ascii_isspace(mark[-1]))
+        mark = strchr(mark + 1, '#');
+    if (mark)
+        *mark = '\0';
+    return g_strstrip(line);
+}
+
 GArray *ts_calls_file_parse(const char *path, const char *text, size_t size, GError **error)
 {
     static const char byte_order_mark[] = "\xef\xbb\xbf";
+    if (size > MAX_FILE_MIB << 20) {
+        (void)ts_fail(error, "%s: is over the limit of %d MiB; a pattern can stand for many names",
+                      path, MAX_FILE_MIB);
+        return NULL;
+    }
     if (size && memchr(text, 0, size)) {
         (void)ts_fail(error, "%s: is not plain text; save it as UTF-8", path);
         return NULL;
@@ -65,14 +92,8 @@ GArray *ts_calls_file_parse(const char *path, const char *text, size_t size, GEr
     g_array_set_clear_func(statements, clear_statement);
     char *rest = copy + (g_str_has_prefix(copy, byte_order_mark) ? strlen(byte_order_mark) : 0);
     for (unsigned number = 1; rest; number++) {
-        char *line = strsep(&rest, "\n");
-        /* A lambda's name has a # too. */
-        for (char *mark = line; (mark = strchr(mark, '#')); mark++)
-            if (mark == line || g_ascii_isspace(mark[-1])) {
-                *mark = '\0';
-                break;
-            }
-        if (!*g_strstrip(line))
+        char *line = without_comment(take_line(&rest));
+        if (!*line)
             continue;
         struct ts_call_statement statement = {.where = g_strdup_printf("%s:%u", path, number)};
         bool parsed = parse_line(line, &statement, error);

@@ -2,7 +2,9 @@
 
 #include "audit/functions.h"
 #include "base/mapped_file.h"
+#include "core/base/sort.h"
 #include "depth/calls_file.h"
+#include "symbols/demangle.h"
 #include "symbols/object.h"
 
 static bool matches(struct ts_depth_node *node, const char *wanted)
@@ -17,17 +19,80 @@ static bool matches(struct ts_depth_node *node, const char *wanted)
            (binary && ts_has_symbol_matching(&binary->image, node->entry.address, wanted));
 }
 
-/* Appends the indexes of the nodes that `wanted` matches. It is an error if there is none. */
-static bool find_nodes(const struct ts_call_graph *graph, const char *wanted, const char *where,
-                       GArray *out, GError **error)
+/* A file of calls may name each function of a large program, so names are looked up in a table. */
+struct node_finder {
+    const struct ts_call_graph *graph;
+    GHashTable
+        *by_name; /* An array of indexes for each name, and for each pattern once it is used. */
+};
+
+static GArray *add_list(GHashTable *by_name, const char *name)
 {
-    guint known = out->len;
-    for (uint32_t i = TS_ANY_FUNCTION + 1; i < graph->nodes->len; i++)
-        if (matches(ts_depth_node(graph, i), wanted))
-            g_array_append_val(out, i);
-    return out->len > known ||
-           ts_fail(error, "%s: there is no function %s; \"truestack functions\" lists them", where,
-                   wanted);
+    GArray *nodes = g_array_new(false, false, sizeof(uint32_t));
+    g_hash_table_insert(by_name, g_strdup(name), nodes);
+    return nodes;
+}
+
+static bool is_plain_name(const char *wanted)
+{
+    return !strpbrk(wanted, "*?") && !g_str_has_prefix(wanted, "0x");
+}
+
+static void add_name(GHashTable *by_name, const char *name, uint32_t index)
+{
+    if (!is_plain_name(name))
+        return;
+    GArray *nodes = g_hash_table_lookup(by_name, name) ?: add_list(by_name, name);
+    if (!nodes->len || g_array_index(nodes, uint32_t, nodes->len - 1) != index)
+        g_array_append_val(nodes, index);
+}
+
+static void add_symbols(GHashTable *by_name, const struct ts_depth_node *node, uint32_t index)
+{
+    const struct ts_image *image = node->file->subject->image;
+    const struct ts_symbol *symbols = image->symbols;
+    uint64_t address = node->entry.address;
+    for (size_t i = ts_count_up_to(symbols, image->symbol_count, sizeof *symbols, address);
+         i-- && symbols[i].address == address;) {
+        if (symbols[i].kind > TS_SYMBOL_LABEL)
+            continue;
+        g_autofree char *plain = ts_plain_name(symbols[i].name),
+                        *full = ts_full_name(symbols[i].name);
+        add_name(by_name, symbols[i].name, index);
+        add_name(by_name, plain, index);
+        add_name(by_name, full, index);
+    }
+}
+
+static GHashTable *index_names(const struct ts_call_graph *graph)
+{
+    GHashTable *by_name =
+        g_hash_table_new_full(g_str_hash, g_str_equal, g_free, (GDestroyNotify)g_array_unref);
+    for (uint32_t i = TS_ANY_FUNCTION + 1; i < graph->nodes->len; i++) {
+        struct ts_depth_node *node = ts_depth_node(graph, i);
+        add_name(by_name, ts_depth_node_name(node), i);
+        if (node->file)
+            add_symbols(by_name, node, i);
+    }
+    return by_name;
+}
+
+/* The indexes of the nodes that `wanted` matches, which the finder keeps. NULL if there is none. */
+static const GArray *find_nodes(const struct node_finder *finder, const char *wanted,
+                                const char *where, GError **error)
+{
+    GArray *nodes = g_hash_table_lookup(finder->by_name, wanted);
+    if (!nodes && !is_plain_name(wanted)) {
+        nodes = add_list(finder->by_name, wanted);
+        for (uint32_t i = TS_ANY_FUNCTION + 1; i < finder->graph->nodes->len; i++)
+            if (matches(ts_depth_node(finder->graph, i), wanted))
+                g_array_append_val(nodes, i);
+    }
+    if (nodes && nodes->len)
+        return nodes;
+    (void)ts_fail(error, "%s: there is no function %s; \"truestack functions\" lists them", where,
+                  wanted);
+    return NULL;
 }
 
 static bool is_own(const struct ts_call_graph *graph, const struct ts_depth_node *node)
@@ -40,9 +105,13 @@ GArray *ts_depth_roots(const struct ts_call_graph *graph, char **names, const ch
                        GError **error)
 {
     g_autoptr(GArray) roots = g_array_new(false, false, sizeof(uint32_t));
-    for (char **name = names; *name; name++)
-        if (!find_nodes(graph, *name, path, roots, error))
+    g_autoptr(GHashTable) by_name = *names ? index_names(graph) : NULL;
+    for (char **name = names; *name; name++) {
+        const GArray *nodes = find_nodes(&(struct node_finder){graph, by_name}, *name, path, error);
+        if (!nodes)
             return NULL;
+        g_array_append_vals(roots, nodes->data, nodes->len);
+    }
     for (uint32_t i = 0; !*names && i < graph->nodes->len; i++) {
         const struct ts_depth_node *node = ts_depth_node(graph, i);
         if (node->root > (node->is_called ? TS_ROOT_CALLBACK : TS_ROOT_NONE) && is_own(graph, node))
@@ -57,47 +126,57 @@ GArray *ts_depth_roots(const struct ts_call_graph *graph, char **names, const ch
     return g_steal_pointer(&roots);
 }
 
-/* Lines about one caller add up, so the edges that they replace go only when all are read. */
-static void add_targets(struct ts_depth_node *node, const GArray *targets)
+static bool calls_through_pointer(const struct ts_depth_node *node)
 {
-    for (guint i = 0, count = node->edges->len; i < count; i++) {
+    for (guint i = 0; i < node->edges->len; i++)
+        if (ts_depth_edge(node, i)->callee == TS_ANY_FUNCTION)
+            return true;
+    return false;
+}
+
+static void replace_unknown_targets(void *caller, void *callees, void *context G_GNUC_UNUSED)
+{
+    struct ts_depth_node *node = caller;
+    const GArray *targets = callees;
+    for (guint i = node->edges->len; i--;) {
         struct ts_depth_edge edge = *ts_depth_edge(node, i);
-        for (guint j = 0; edge.callee == TS_ANY_FUNCTION && j < targets->len; j++) {
-            struct ts_depth_edge narrowed = {g_array_index(targets, uint32_t, j), edge.depth,
-                                             edge.from, true};
-            g_array_append_val(node->edges, narrowed);
+        if (edge.callee != TS_ANY_FUNCTION)
+            continue;
+        g_array_remove_index_fast(node->edges, i);
+        for (guint j = 0; j < targets->len; j++) {
+            edge.callee = g_array_index(targets, uint32_t, j);
+            edge.through_pointer = true;
+            g_array_append_val(node->edges, edge);
         }
     }
 }
 
-static void drop_unknown_targets(void *node, void *value, void *context)
+/* Lines about one caller add up, so its targets are gathered in `targets_of` until all are read. */
+static bool apply(const struct node_finder *finder, const struct ts_call_statement *statement,
+                  GHashTable *targets_of, GError **error)
 {
-    GArray *edges = ((struct ts_depth_node *)node)->edges;
-    (void)value, (void)context;
-    for (guint i = edges->len; i--;)
-        if (ts_depth_edge(node, i)->callee == TS_ANY_FUNCTION)
-            g_array_remove_index_fast(edges, i);
-}
-
-static bool apply(struct ts_call_graph *graph, const struct ts_call_statement *statement,
-                  GHashTable *narrowed, GError **error)
-{
-    g_autoptr(GArray) functions = g_array_new(false, false, sizeof(uint32_t));
-    g_autoptr(GArray) targets = g_array_new(false, false, sizeof(uint32_t));
-    if (!find_nodes(graph, statement->function, statement->where, functions, error))
+    const GArray *functions = find_nodes(finder, statement->function, statement->where, error);
+    if (!functions)
         return false;
-    for (char **name = statement->targets; name && *name; name++)
-        if (!find_nodes(graph, *name, statement->where, targets, error))
-            return false;
     for (guint i = 0; i < functions->len; i++) {
-        struct ts_depth_node *node = ts_depth_node(graph, g_array_index(functions, uint32_t, i));
-        if (statement->targets) {
-            add_targets(node, targets);
-            g_hash_table_add(narrowed, node);
-        } else {
+        struct ts_depth_node *node =
+            ts_depth_node(finder->graph, g_array_index(functions, uint32_t, i));
+        if (!statement->targets) {
             node->usage.frame = statement->bytes;
             g_array_set_size(node->edges, 0);
             g_clear_pointer(&node->unbounded, g_free);
+            continue;
+        }
+        GArray *targets = g_hash_table_lookup(targets_of, node);
+        if (!targets)
+            g_hash_table_insert(targets_of, node,
+                                targets = g_array_new(false, false, sizeof(uint32_t)));
+        bool is_wanted = calls_through_pointer(node);
+        for (char **name = statement->targets; *name; name++) {
+            const GArray *found = find_nodes(finder, *name, statement->where, error);
+            if (!found)
+                return false;
+            g_array_append_vals(targets, found->data, is_wanted ? found->len : 0);
         }
     }
     return true;
@@ -109,10 +188,15 @@ bool ts_apply_calls_file(struct ts_call_graph *graph, const char *path, GError *
     g_autoptr(GArray) statements = text ? ts_calls_file_parse(path, g_bytes_get_data(text, NULL),
                                                               g_bytes_get_size(text), error)
                                         : NULL;
-    g_autoptr(GHashTable) narrowed = g_hash_table_new(NULL, NULL);
-    for (guint i = 0; statements && i < statements->len; i++)
-        if (!apply(graph, &g_array_index(statements, struct ts_call_statement, i), narrowed, error))
+    if (!statements)
+        return false;
+    g_autoptr(GHashTable) by_name = index_names(graph);
+    g_autoptr(GHashTable) targets_of =
+        g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)g_array_unref);
+    for (guint i = 0; i < statements->len; i++)
+        if (!apply(&(struct node_finder){graph, by_name},
+                   &g_array_index(statements, struct ts_call_statement, i), targets_of, error))
             return false;
-    g_hash_table_foreach(narrowed, drop_unknown_targets, NULL);
-    return statements;
+    g_hash_table_foreach(targets_of, replace_unknown_targets, NULL);
+    return true;
 }

@@ -132,13 +132,18 @@ class Assembly(Case):
     def test_a_file_of_calls_narrows_and_overrides(self) -> None:
         file, calls = self.pointers(), self.folder / "my calls é.txt"
         for text, expected in [("\ufeff# Only one.\r\n\r\ndispatch -> small  # Why.\r\n", 24), ("dis* ->", 16),
-                               ("dispatch -> small\ndispatch -> never_taken,", 8024), ("large = 100", 116)]:
+                               ("dispatch -> small\ndispatch -> never_taken,", 8024), ("large = 100", 116),
+                               ("# Only one.\rdispatch -> small\r", 24)]:
             calls.write_bytes(text.encode())
             self.assertEqual(depths(file, "dispatch", "--calls", calls)["dispatch"]["bytes"], expected, text)
-        for text, message in [("\ndispatch small", "txt:2: write"),
+        for text, message in [("\ndispatch small", "txt:2: write"), ("\r\n\rdispatch small", "txt:3: write"),
+                              ("#" * (8 << 20) + "\n", "limit of 8 MiB"),
                               ("dispatch -> smal", "txt:1: there is no function smal")]:
             calls.write_text(text)
             self.assertIn(message, truestack("depth", file, "--calls", calls, status=2).stderr)
+
+    def test_a_file_that_is_no_elf_is_taken_for_a_raw_image_only_when_asked(self) -> None:
+        self.assertIn("add --arch NAME", truestack("depth", __file__, status=2).stderr)
 
     def test_a_limit_gates_a_build(self) -> None:
         file = self.pointers()
