@@ -3,6 +3,8 @@
 #include "audit/raw_image.h"
 #include "core/isa/bare_metal.h"
 
+#include <errno.h>
+
 char *ts_option_arch, *ts_option_base;
 
 static const struct ts_abi *chosen_abi(GError **error)
@@ -19,19 +21,35 @@ static const struct ts_abi *chosen_abi(GError **error)
     return NULL;
 }
 
+bool ts_parse_number(const char *text, guint64 *out)
+{
+    bool is_hex = !g_ascii_strncasecmp(text, "0x", 2);
+    return g_ascii_string_to_unsigned(text + (is_hex ? 2 : 0), is_hex ? 16 : 10, 0, UINT64_MAX, out,
+                                      NULL);
+}
+
 static bool parse_base(guint64 *base, GError **error)
 {
-    const char *text = ts_option_base ? ts_option_base : "0";
-    bool is_hex = !g_ascii_strncasecmp(text, "0x", 2);
-    return g_ascii_string_to_unsigned(text + (is_hex ? 2 : 0), is_hex ? 16 : 10, 0, UINT64_MAX,
-                                      base, NULL) ||
-           ts_fail(error, "--base %s: give an address such as 0x08000000", text);
+    return ts_parse_number(ts_option_base ?: "0", base) ||
+           ts_fail(error, "--base %s: give an address such as 0x08000000", ts_option_base);
+}
+
+static GPtrArray *open_elf(const char *path, const struct ts_binary_options *options,
+                           GError **error)
+{
+    g_autoptr(GError) failure = NULL;
+    GPtrArray *binaries = ts_binary_open_all(path, options, &failure);
+    if (!binaries)
+        (void)ts_fail(error, "%s%s", failure->message,
+                      failure->code == ENOEXEC ? ". For a raw image, add --arch NAME --base ADDRESS"
+                                               : "");
+    return binaries;
 }
 
 GPtrArray *ts_open_code(const char *path, const struct ts_binary_options *options, GError **error)
 {
     if (!ts_option_arch && !ts_option_base)
-        return ts_binary_open_all(path, options, error);
+        return open_elf(path, options, error);
     guint64 base;
     const struct ts_abi *abi = chosen_abi(error);
     struct ts_binary *binary =

@@ -13,5 +13,8 @@ extern char *ts_option_arch, *ts_option_base;
      "The address of a raw image's first byte (default: 0)", "ADDRESS"}
 /* clang-format on */
 
+/* Decimal, or hexadecimal after 0x. */
+bool ts_parse_number(const char *text, guint64 *out);
+
 /* As ts_binary_open_all, or the one raw image that those options describe. */
 GPtrArray *ts_open_code(const char *path, const struct ts_binary_options *options, GError **error);

@@ -34,11 +34,7 @@ struct ts_binary *ts_profile_find_binary(const struct ts_profile *profile, uint3
                                          const char *sysroot, GError **error)
 {
     const struct ts_profile_module *wanted = &profile->modules.items[module];
-    struct ts_build_id id = {0};
-    for (const char *hex = wanted->build_id;
-         id.size < TS_MAX_BUILD_ID && g_ascii_isxdigit(hex[0]) && g_ascii_isxdigit(hex[1]);
-         hex += 2)
-        id.bytes[id.size++] = g_ascii_xdigit_value(hex[0]) << 4 | g_ascii_xdigit_value(hex[1]);
+    struct ts_build_id id = ts_build_id_parse(wanted->build_id);
     struct ts_binary_options options = {.sysroot = sysroot};
     return ts_binary_find(wanted->path, id.size ? &id : NULL, NULL, &options, error);
 }

@@ -50,16 +50,9 @@ static const char *text_at(const struct mapping_search *search, uint64_t address
 static struct ts_build_id build_id_at(const struct ts_core *core, uint64_t address)
 {
     struct ts_table page = ts_core_bytes_from(core, address);
-    struct ts_build_id id = {0};
     struct ts_elf elf;
-    size_t size;
-    const uint8_t *bytes =
-        ts_elf_open(page.bytes, page.size, &elf) ? ts_elf_build_id(&elf, &size) : NULL;
-    if (bytes && size <= TS_MAX_BUILD_ID) {
-        id.size = (uint8_t)size;
-        memcpy(id.bytes, bytes, size);
-    }
-    return id;
+    return ts_elf_open(page.bytes, page.size, &elf) ? ts_build_id_of(&elf)
+                                                    : (struct ts_build_id){0};
 }
 
 static const struct ts_core_mapping *mapping_at(const struct ts_core *core, uint64_t address)

@@ -167,12 +167,6 @@ struct ts_binary *ts_binary_open(const char *path, const struct ts_binary_option
     return ts_binary_open_bytes(ts_map_file(path, error), path, options, error);
 }
 
-struct ts_binary *ts_binary_open_descriptor(int descriptor, const char *path,
-                                            const struct ts_binary_options *options, GError **error)
-{
-    return ts_binary_open_bytes(ts_map_descriptor(descriptor, path, error), path, options, error);
-}
-
 struct ts_binary *ts_binary_open_memory(const void *bytes, size_t size, const char *path,
                                         const struct ts_binary_options *options, GError **error)
 {

@@ -30,12 +30,6 @@ struct ts_binary {
 struct ts_binary *ts_binary_open(const char *path, const struct ts_binary_options *options,
                                  GError **error);
 
-/* The caller keeps `descriptor` and may close it. `path` names the file and leads to its debug
- * files, but need not exist any more. */
-struct ts_binary *ts_binary_open_descriptor(int descriptor, const char *path,
-                                            const struct ts_binary_options *options,
-                                            GError **error);
-
 /* It takes over `bytes`. If they are NULL it gives NULL and leaves `error` alone. */
 struct ts_binary *ts_binary_open_bytes(GBytes *bytes, const char *path,
                                        const struct ts_binary_options *options, GError **error);
@@ -44,7 +38,8 @@ struct ts_binary *ts_binary_open_bytes(GBytes *bytes, const char *path,
 struct ts_binary *ts_binary_open_memory(const void *bytes, size_t size, const char *path,
                                         const struct ts_binary_options *options, GError **error);
 
-/* Each ELF member of an archive, or the one file that `path` is. The array destroys them. */
+/* Each ELF member of an archive, or the one file that `path` is. The array destroys them. For a
+ * file that is neither, the error's code is ENOEXEC. */
 GPtrArray *ts_binary_open_all(const char *path, const struct ts_binary_options *options,
                               GError **error);
 

@@ -11,6 +11,14 @@ struct ts_build_id {
     uint8_t bytes[TS_MAX_BUILD_ID];
 };
 
+struct ts_elf;
+
+/* One that is longer than TS_MAX_BUILD_ID counts as none. */
+struct ts_build_id ts_build_id_of(const struct ts_elf *elf);
+
+/* As much of `text` as is hexadecimal. */
+struct ts_build_id ts_build_id_parse(const char *text);
+
 /* In lower-case hexadecimal. Empty if there is none. */
 char *ts_build_id_text(const struct ts_build_id *id);
 

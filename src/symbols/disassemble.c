@@ -1,8 +1,8 @@
 #include "symbols/disassemble.h"
 
 #include "core/isa/assembler.h"
+#include "symbols/made_elf.h"
 
-#include <gelf.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -67,50 +67,33 @@ static GArray *parse_listing(char *listing)
     return all;
 }
 
-static bool add_section(Elf *elf, GElf_Shdr header, const void *bytes, size_t size)
-{
-    Elf_Scn *section = elf_newscn(elf);
-    Elf_Data *data = section ? elf_newdata(section) : NULL;
-    if (data)
-        *data = (Elf_Data){(void *)bytes, ELF_T_BYTE, EV_CURRENT, size, .d_align = 1};
-    return data && gelf_update_shdr(section, &header);
-}
-
 /* A file of no machine, with a section for each range, so that each is decoded from its start. */
-static bool write_sections(Elf *elf, const struct ts_image *image, const struct ts_range *ranges,
-                           unsigned count)
+static bool write_sections(int descriptor, const struct ts_image *image,
+                           const struct ts_range *ranges, unsigned count)
 {
-    static const char names[] = "\0.text";
-    GElf_Ehdr header;
-    if (!gelf_newehdr(elf, image->abi->word_size == 8 ? ELFCLASS64 : ELFCLASS32) ||
-        !gelf_getehdr(elf, &header))
-        return false;
-    header.e_ident[EI_DATA] = image->abi->big_endian ? ELFDATA2MSB : ELFDATA2LSB;
-    header.e_version = EV_CURRENT;
-    header.e_type = ET_EXEC;
-    header.e_shstrndx = 1;
-    bool added = gelf_update_ehdr(elf, &header) &&
-                 add_section(elf, (GElf_Shdr){.sh_type = SHT_STRTAB}, names, sizeof names);
-    for (const struct ts_range *range = ranges; added && range < ranges + count; range++) {
-        struct ts_table code = ts_image_bytes_from(image, range->start);
-        GElf_Shdr section = {1, SHT_PROGBITS, SHF_ALLOC | SHF_EXECINSTR, .sh_addr = range->start};
-        added = add_section(elf, section, code.bytes, MIN(code.size, range->end - range->start));
+    struct ts_elf like = {.word_size = image->abi->word_size, .big_endian = image->abi->big_endian};
+    Elf *elf = ts_made_elf_begin(descriptor, &like);
+    for (unsigned i = 0; elf && i < count; i++) {
+        struct ts_table code = ts_image_bytes_from(image, ranges[i].start);
+        ts_made_elf_add(elf, ".text",
+                        (struct ts_table){ranges[i].start,
+                                          MIN(code.size, ranges[i].end - ranges[i].start),
+                                          code.bytes});
     }
-    return added && elf_update(elf, ELF_C_WRITE) >= 0;
+    bool written = elf && elf_update(elf, ELF_C_WRITE) >= 0;
+    elf_end(elf);
+    return written;
 }
 
 GArray *ts_disassemble_ranges(const struct ts_image *image, uint16_t mode,
                               const struct ts_range *ranges, unsigned count, GError **error)
 {
     int descriptor = memfd_create("code", 0);
-    elf_version(EV_CURRENT);
-    Elf *elf = descriptor < 0 ? NULL : elf_begin(descriptor, ELF_C_WRITE, NULL);
     g_autofree char *listing = NULL;
-    if (!elf || !write_sections(elf, image, ranges, count))
+    if (descriptor < 0 || !write_sections(descriptor, image, ranges, count))
         ts_set_errno_error(error, "cannot pass code to objdump");
     else
         listing = run_objdump(image->abi, mode, descriptor, error);
-    elf_end(elf);
     if (descriptor >= 0)
         close(descriptor);
     return listing ? parse_listing(listing) : NULL;

@@ -4,6 +4,7 @@
 #include "symbols/parts.h"
 
 #include <elf.h>
+#include <errno.h>
 #include <lzma.h>
 #include <sys/mman.h>
 #include <zlib.h>
@@ -26,16 +27,12 @@ struct ts_elf_file *ts_elf_file_create(GBytes *bytes, const char *path, GError *
     file->prepared = g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)g_bytes_unref);
     g_mutex_init(&file->lock);
     if (!ts_elf_open(g_bytes_get_data(bytes, NULL), g_bytes_get_size(bytes), &file->elf)) {
-        (void)ts_fail(error, "%s: %s; name an executable, a library or an object file", path,
-                      g_bytes_get_size(bytes) ? "is not an ELF file" : "is empty");
+        g_set_error(error, ts_error_quark(), ENOEXEC,
+                    "%s: %s; name an executable, a library or an object file", path,
+                    g_bytes_get_size(bytes) ? "is not an ELF file" : "is empty");
         return NULL;
     }
-    size_t size;
-    const uint8_t *id = ts_elf_build_id(&file->elf, &size);
-    if (id && size <= TS_MAX_BUILD_ID) {
-        file->build_id.size = (uint8_t)size;
-        memcpy(file->build_id.bytes, id, size);
-    }
+    file->build_id = ts_build_id_of(&file->elf);
     return g_steal_pointer(&file);
 }
 

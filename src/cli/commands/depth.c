@@ -8,10 +8,7 @@ static char *limit_text, *calls_path, **other_paths;
 
 static bool parse_limit(guint64 *limit, GError **error)
 {
-    bool is_hex = limit_text && g_str_has_prefix(limit_text, "0x");
-    return !limit_text ||
-           g_ascii_string_to_unsigned(limit_text + (is_hex ? 2 : 0), is_hex ? 16 : 10, 0,
-                                      UINT64_MAX, limit, NULL) ||
+    return !limit_text || ts_parse_number(limit_text, limit) ||
            ts_fail(error, "depth: --limit %s: give a number of bytes, such as 2048", limit_text);
 }
 
