@@ -227,21 +227,19 @@ bool ts_write_annotate(const struct ts_profile *profile, const struct ts_write_o
     g_autoptr(GArray) lines = ts_spots_of(&graph, TS_BY_LINE);
     g_autoptr(GArray) code = ts_spots_of(&graph, TS_BY_ADDRESS);
     g_autoptr(ts_sources) sources = ts_sources_create(profile, options);
-    struct annotator annotator = {ts_printer_of(profile, out), .sources = sources, .graph = &graph,
-                                  .lines = lines, .code = code};
-    g_autoptr(GHashTable) short_names = options->full_names ? NULL : ts_short_names_of(profile);
-    annotator.printer.short_names = short_names;
+    g_auto(ts_printer) printer = ts_printer_of(profile, options->full_names, out);
+    struct annotator annotator = {printer, .sources = sources, .graph = &graph, .lines = lines,
+                                  .code = code};
     g_autoptr(GArray) chosen = choose_functions(&annotator, in_focus, options);
     g_autoptr(ts_listings) listings = listings_for(&annotator, chosen);
     annotator.listings = listings;
-    const struct ts_printer *printer = &annotator.printer;
-    ts_print_overview(printer);
-    fputs(printer->colours->bold, out);
-    ts_print_cost_heading(printer, "Self");
-    ts_print_cost_heading(printer, "Inclusive");
+    ts_print_overview(&printer);
+    fputs(printer.colours->bold, out);
+    ts_print_cost_heading(&printer, "Self");
+    ts_print_cost_heading(&printer, "Inclusive");
     fprintf(out, "%s with a self cost of %g%% or more%s\n",
             options->focus ? "The functions in focus, and then those" : "Functions",
-            options->min_percent, printer->colours->plain);
+            options->min_percent, printer.colours->plain);
     for (unsigned i = 0; i < chosen->len; i++)
         print_function(&annotator, g_array_index(chosen, uint32_t, i));
     return true;

@@ -1,7 +1,7 @@
 /* The names in a Callgrind file, which it gives numbers at their first use. */
 #pragma once
 
-#include "formats/input.h"
+#include "formats/building.h"
 
 struct ts_callgrind_function {
     uint32_t function, kind;

@@ -20,7 +20,7 @@ static const struct code_limits after_a_run = {32 << 10, 0.002}, in_a_report = {
 
 static const char heading[] = "// Source text for the truestack page beside this file.\n";
 
-struct gathering {
+struct companion_builder {
     const struct ts_profile *profile;
     const struct ts_page_contents *contents;
     struct ts_sources *sources;
@@ -67,13 +67,13 @@ static double *interest_by_function(const struct ts_profile *profile)
     return interest;
 }
 
-/* The page's locations that have a line or an instruction. If not all text fits, theirs does who
- * come first. */
-static GArray *locations_by_interest(struct gathering *gathering)
+/* The page's locations that have a line or an instruction. If not all text fits, that of the first
+ * ones is kept. */
+static GArray *locations_by_interest(struct companion_builder *builder)
 {
     static const double resolution = 1e9;
-    const struct ts_profile *profile = gathering->profile;
-    const struct ts_numbering *all = &gathering->contents->locations;
+    const struct ts_profile *profile = builder->profile;
+    const struct ts_numbering *all = &builder->contents->locations;
     g_autofree struct ts_keyed *order = g_new(struct ts_keyed, all->listed->len);
     uint32_t count = 0;
     for (uint32_t i = 0; i < all->listed->len; i++) {
@@ -90,8 +90,8 @@ static GArray *locations_by_interest(struct gathering *gathering)
     GArray *locations = g_array_sized_new(FALSE, FALSE, sizeof(uint32_t), count);
     while (count--) {
         g_array_append_val(locations, order[count].index);
-        gathering->listed_count +=
-            (double)order[count].key >= resolution * gathering->limits.least_interest;
+        builder->listed_count +=
+            (double)order[count].key >= resolution * builder->limits.least_interest;
     }
     return locations;
 }
@@ -108,34 +108,34 @@ static struct member_name name_of(uint32_t number)
 }
 
 /* Only the lines near one that has a cost. */
-static void add_excerpt(struct gathering *gathering, const struct ts_profile_frame *frame,
+static void add_excerpt(struct companion_builder *builder, const struct ts_profile_frame *frame,
                         uint32_t location)
 {
-    const struct ts_source_text *source = ts_source_of(gathering->sources, frame->file, location);
-    uint32_t number = ts_intern_find_bytes(&gathering->contents->files.table, &frame->file,
+    const struct ts_source_text *source = ts_source_of(builder->sources, frame->file, location);
+    uint32_t number = ts_intern_find_bytes(&builder->contents->files.table, &frame->file,
                                            sizeof frame->file, sizeof frame->file);
     if (!source->lines || number == TS_NONE)
         return;
     struct member_name file = name_of(number);
-    if (!json_object_get(gathering->files, file.text))
-        json_object_set_new(gathering->files, file.text,
+    if (!json_object_get(builder->files, file.text))
+        json_object_set_new(builder->files, file.text,
                             json_pack("{sb s{}}", "changed", source->is_newer, "lines"));
-    json_t *lines = json_object_get(json_object_get(gathering->files, file.text), "lines");
+    json_t *lines = json_object_get(json_object_get(builder->files, file.text), "lines");
     uint64_t last = MIN(source->lines->len, (uint64_t)frame->line + LINES_AROUND);
     for (uint32_t line = frame->line > LINES_AROUND ? frame->line - LINES_AROUND : 1;
-         line <= last && gathering->source_bytes < MAX_SOURCE_BYTES; line++) {
+         line <= last && builder->source_bytes < MAX_SOURCE_BYTES; line++) {
         struct member_name key = name_of(line);
         const char *text = source->lines->pdata[line - 1];
         if (json_object_get(lines, key.text))
             continue;
         json_object_set_new_nocheck(lines, key.text, json_string_nocheck(text));
-        gathering->source_bytes += strlen(text) + sizeof key;
+        builder->source_bytes += strlen(text) + sizeof key;
     }
 }
 
-static void add_lines(struct gathering *gathering, const GArray *locations)
+static void add_lines(struct companion_builder *builder, const GArray *locations)
 {
-    const struct ts_profile *profile = gathering->profile;
+    const struct ts_profile *profile = builder->profile;
     g_autofree bool *seen = g_new0(bool, profile->frames.count);
     for (unsigned i = 0; i < locations->len; i++) {
         uint32_t location = g_array_index(locations, uint32_t, i);
@@ -143,7 +143,7 @@ static void add_lines(struct gathering *gathering, const GArray *locations)
              at = ts_profile_has_graph(profile) ? TS_NONE : profile->frames.items[at].outer) {
             seen[at] = true;
             if (profile->frames.items[at].line)
-                add_excerpt(gathering, &profile->frames.items[at], location);
+                add_excerpt(builder, &profile->frames.items[at], location);
         }
     }
 }
@@ -161,11 +161,11 @@ static json_t *listing_json(const struct ts_listing *listing)
     return json_pack("{sf so}", "start", (double)first->address, "instructions", instructions);
 }
 
-static void add_code(struct gathering *gathering, const GArray *locations)
+static void add_code(struct companion_builder *builder, const GArray *locations)
 {
-    const struct ts_profile *profile = gathering->profile;
+    const struct ts_profile *profile = builder->profile;
     g_autoptr(ts_listings) listings =
-        ts_listings_create(profile, gathering->sources, locations, gathering->limits.bytes);
+        ts_listings_create(profile, builder->sources, locations, builder->limits.bytes);
     g_autoptr(GHashTable) added = g_hash_table_new(NULL, NULL);
     g_autofree bool *explained = g_new0(bool, profile->modules.count);
     for (unsigned i = 0; i < locations->len; i++) {
@@ -176,17 +176,16 @@ static void add_code(struct gathering *gathering, const GArray *locations)
         if (problem && !explained[module]) {
             g_autofree char *name = g_utf8_make_valid(profile->modules.items[module].name, -1);
             g_autofree char *text = ts_printable(problem);
-            json_object_set_new(gathering->problems, name, json_string(text));
+            json_object_set_new(builder->problems, name, json_string(text));
             explained[module] = true;
         }
         if (!listing || !g_hash_table_add(added, (void *)listing))
             continue;
         struct member_name function = name_of(
-            gathering->contents->functions.numbers[ts_location_function(profile, location)] - 1);
-        if (!json_object_get(gathering->code, function.text))
-            json_object_set_new(gathering->code, function.text, json_array());
-        json_array_append_new(json_object_get(gathering->code, function.text),
-                              listing_json(listing));
+            builder->contents->functions.numbers[ts_location_function(profile, location)] - 1);
+        if (!json_object_get(builder->code, function.text))
+            json_object_set_new(builder->code, function.text, json_array());
+        json_array_append_new(json_object_get(builder->code, function.text), listing_json(listing));
     }
 }
 
@@ -194,20 +193,20 @@ json_t *ts_companion_of(const struct ts_profile *profile, const struct ts_page_c
                         const struct ts_write_options *options)
 {
     g_autoptr(ts_sources) sources = ts_sources_create(profile, options);
-    struct gathering gathering = {profile,
-                                  contents,
-                                  sources,
-                                  json_object(),
-                                  json_object(),
-                                  json_object(),
-                                  .limits = options->input_paths ? in_a_report : after_a_run};
-    g_autoptr(json_t) companion = json_pack("{so so so}", "files", gathering.files, "code",
-                                            gathering.code, "problems", gathering.problems);
-    g_autoptr(GArray) locations = locations_by_interest(&gathering);
-    add_lines(&gathering, locations);
-    add_code(&gathering, g_array_set_size(locations, gathering.listed_count));
-    bool is_empty = !json_object_size(gathering.files) && !json_object_size(gathering.code) &&
-                    !json_object_size(gathering.problems);
+    struct companion_builder builder = {profile,
+                                        contents,
+                                        sources,
+                                        json_object(),
+                                        json_object(),
+                                        json_object(),
+                                        .limits = options->input_paths ? in_a_report : after_a_run};
+    g_autoptr(json_t) companion = json_pack("{so so so}", "files", builder.files, "code",
+                                            builder.code, "problems", builder.problems);
+    g_autoptr(GArray) locations = locations_by_interest(&builder);
+    add_lines(&builder, locations);
+    add_code(&builder, g_array_set_size(locations, builder.listed_count));
+    bool is_empty = !json_object_size(builder.files) && !json_object_size(builder.code) &&
+                    !json_object_size(builder.problems);
     return is_empty ? NULL : g_steal_pointer(&companion);
 }
 

@@ -73,10 +73,8 @@ static GHashTable *short_names_in(const struct ts_comparison *comparison)
 void ts_write_text_difference(const struct ts_comparison *comparison, double min_percent, FILE *out)
 {
     static const char widest_heading[] = "Inclusive";
-    struct ts_printer printer = ts_printer_of(comparison->both, out);
-
-    g_autoptr(GHashTable) names = short_names_in(comparison);
-    printer.short_names = names;
+    g_auto(ts_printer) printer = ts_printer_of(comparison->both, true, out);
+    printer.short_names = short_names_in(comparison);
     uint64_t greater = MAX(comparison->totals[TS_OLD], comparison->totals[TS_NEW]);
     int width = printer.count_width =
         (int)MAX(strlen(ts_grouped(greater).text) + 1, strlen(widest_heading));

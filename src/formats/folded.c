@@ -82,11 +82,11 @@ struct folded_reader {
     struct ts_input *input;
     struct ts_profile *profile;
     struct ts_frame_texts frames;
-    GArray *stack;
-    GString *latest; /* The text that `stack` was made from. */
-    GArray *ends;    /* Where each of its frames ends in that. */
-    uint64_t scale;  /* What the file's counts are multiplied by. 0 until a fraction is met. */
-    double fraction; /* What rounding has left over. */
+    ts_read_stack stack;
+    GString *latest;    /* The text that `stack` was made from. */
+    ts_read_stack ends; /* Where each of its frames ends in that. */
+    uint64_t scale;     /* What the file's counts are multiplied by. 0 until a fraction is met. */
+    double fraction;    /* What rounding has left over. */
 };
 
 struct folded_count {
@@ -110,14 +110,13 @@ static uint32_t new_location(struct folded_reader *reader, const char *text, siz
 /* Sorted lines mostly start as the one before does. Returns the text after the frames that stay. */
 static const char *keep_common_frames(struct folded_reader *reader, const char *text)
 {
-    const uint32_t *ends = (uint32_t *)reader->ends->data;
+    const uint32_t *ends = reader->ends.items;
     size_t length = strlen(text), kept = 0, at = 0;
-    for (; kept < reader->ends->len && ends[kept] < length && text[ends[kept]] == ';' &&
+    for (; kept < reader->ends.count && ends[kept] < length && text[ends[kept]] == ';' &&
            !memcmp(text + at, reader->latest->str + at, ends[kept] - at);
          kept++)
         at = ends[kept];
-    g_array_set_size(reader->stack, kept);
-    g_array_set_size(reader->ends, kept);
+    reader->stack.count = reader->ends.count = kept;
     g_string_append_len(g_string_truncate(reader->latest, at), text + at, (gssize)(length - at));
     return text + at;
 }
@@ -133,8 +132,8 @@ static bool parse_frames(struct folded_reader *reader, const char *line)
         uint32_t *location = ts_frame_of_text(&reader->frames, reader->input, text, length);
         if (*location == TS_NONE)
             *location = new_location(reader, text, length);
-        ts_input_push_frame(reader->input, reader->stack, *location);
-        g_array_append_vals(reader->ends, &(uint32_t){end - line}, 1);
+        ts_input_push_frame(reader->input, &reader->stack, *location);
+        ts_input_push_frame(reader->input, &reader->ends, (uint32_t)(end - line));
     }
     return !reader->input->error;
 }
@@ -238,10 +237,9 @@ static bool read_stacks(struct folded_reader *reader)
         all_have_two =
             all_have_two && last_word(line) != line && parse_count(last_word(line), &other);
         uint64_t weight = scale_count(reader, count);
-        uint32_t node =
-            parse_frames(reader, line) && ts_count_amount(&adder, 0, weight)
-                ? ts_add_stack(&adder, 0, (uint32_t *)reader->stack->data, reader->stack->len)
-                : TS_NONE;
+        uint32_t node = parse_frames(reader, line) && ts_count_amount(&adder, 0, weight)
+                            ? ts_add_stack(&adder, 0, reader->stack.items, reader->stack.count)
+                            : TS_NONE;
         if (node != TS_NONE)
             ts_column_add(&reader->profile->metrics.items->weights, node, weight);
     }
@@ -256,10 +254,8 @@ static bool read_stacks(struct folded_reader *reader)
 
 static void read_folded(struct ts_input *input, struct ts_profile *profile)
 {
-    g_autoptr(GArray) stack = g_array_new(FALSE, FALSE, sizeof(uint32_t));
-    g_autoptr(GArray) ends = g_array_new(FALSE, FALSE, sizeof(uint32_t));
     g_autoptr(GString) latest = g_string_new(NULL);
-    struct folded_reader reader = {input, profile, .stack = stack, .latest = latest, .ends = ends};
+    struct folded_reader reader = {input, profile, .latest = latest};
     profile->run.foreign = true;
     ts_profile_add_thread(profile, 0, 0, NULL, NULL);
     ts_profile_metric(profile, TS_SAMPLES, NULL, 0);
@@ -272,6 +268,8 @@ static void read_folded(struct ts_input *input, struct ts_profile *profile)
         read_stacks(&reader);
     }
     ts_frame_texts_deinit(&reader.frames);
+    g_free(reader.stack.items);
+    g_free(reader.ends.items);
 }
 
 /* Some line ends in a count, or the first is too long to tell. Reading says what else is wrong. */

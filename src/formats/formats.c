@@ -1,7 +1,7 @@
 #include "formats/formats.h"
 
 #include "base/progress.h"
-#include "formats/input.h"
+#include "formats/building.h"
 #include "profile/budget.h"
 #include "profile/convert.h"
 #include "profile/simplify.h"

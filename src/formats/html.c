@@ -24,15 +24,9 @@ static json_t *metrics_json(const struct ts_profile *profile)
 static json_t *threads_json(const struct ts_profile *profile, const struct ts_numbering *numbering)
 {
     json_t *threads = json_array();
-    for (uint32_t i = 0; i < numbering->listed->len; i++) {
-        const struct ts_profile_thread *thread =
-            ts_profile_thread(profile, ts_numbered(numbering, i));
-        json_array_append_new(threads,
-                              json_pack("{sI sI so so so}", "pid", (json_int_t)thread->pid, "tid",
-                                        (json_int_t)thread->tid, "name", ts_json_text(thread->name),
-                                        "process", ts_json_text(thread->process_name), "command",
-                                        ts_json_text(thread->command)));
-    }
+    for (uint32_t i = 0; i < numbering->listed->len; i++)
+        json_array_append_new(
+            threads, ts_json_thread(ts_profile_thread(profile, ts_numbered(numbering, i))));
     return threads;
 }
 

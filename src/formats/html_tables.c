@@ -2,6 +2,7 @@
 
 #include "base/progress.h"
 #include "base/sort.h"
+#include "profile/preorder.h"
 
 enum { MAX_VARINT_BYTES = 10 };
 
@@ -76,10 +77,7 @@ static void merge_stacks(struct tables *tables)
 {
     const struct ts_profile *profile = tables->profile;
     const struct ts_node *nodes = profile->nodes.items;
-    g_autofree bool *used = g_new0(bool, profile->nodes.count);
-    TS_EACH_METRIC (metric, profile)
-        for (uint32_t i = 0; i < MIN(metric->weights.count, profile->nodes.count); i++)
-            used[i] |= metric->weights.items[i] != 0;
+    g_autofree bool *used = ts_stack_ends(profile, NULL);
     for (uint32_t i = profile->nodes.count; i--;)
         if (used[i] && nodes[i].parent != TS_NONE)
             used[nodes[i].parent] = true;
@@ -100,18 +98,11 @@ static void merge_stacks(struct tables *tables)
 /* The place of each node in depth-first order. */
 static uint32_t *depth_first_places(const struct ts_profile *profile)
 {
-    const struct ts_node *nodes = profile->nodes.items;
+    g_autofree bool *all = memset(g_new(bool, profile->nodes.count), true, profile->nodes.count);
+    g_autofree uint32_t *order = ts_depth_first(profile, all);
     uint32_t *places = g_new0(uint32_t, profile->nodes.count);
-    /* How many descendants a node has, and once it is placed, how many of them are. */
-    g_autofree uint32_t *below = g_new0(uint32_t, profile->nodes.count);
-    for (uint32_t i = profile->nodes.count; --i;)
-        below[nodes[i].parent] += below[i] + 1;
-    below[0] = 0;
-    for (uint32_t i = 1; i < profile->nodes.count; i++) {
-        places[i] = places[nodes[i].parent] + below[nodes[i].parent] + 1;
-        below[nodes[i].parent] += below[i] + 1;
-        below[i] = 0;
-    }
+    for (uint32_t i = 0; i < profile->nodes.count; i++)
+        places[order[i]] = i;
     return places;
 }
 

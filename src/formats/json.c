@@ -38,19 +38,23 @@ static void add_wholeness(const struct ts_profile *profile, json_t *overview)
     json_object_set_new(overview, "cuts", cuts);
 }
 
+json_t *ts_json_thread(const struct ts_profile_thread *thread)
+{
+    return json_pack("{sI sI so so so}", "pid", (json_int_t)thread->pid, "tid",
+                     (json_int_t)thread->tid, "name", ts_json_text(thread->name), "process",
+                     ts_json_text(thread->process_name), "command", ts_json_text(thread->command));
+}
+
 static json_t *threads_of(const struct ts_profile *profile)
 {
     g_autofree uint64_t *totals = ts_thread_totals(profile);
     json_t *threads = json_array();
     for (uint32_t i = 0; i < profile->threads->len; i++) {
-        const struct ts_profile_thread *thread = ts_profile_thread(profile, i);
-        if (totals[i])
-            json_array_append_new(
-                threads, json_pack("{sI sI sI so so so sI}", "id", (json_int_t)i, "pid",
-                                   (json_int_t)thread->pid, "tid", (json_int_t)thread->tid, "name",
-                                   ts_json_text(thread->name), "process",
-                                   ts_json_text(thread->process_name), "command",
-                                   ts_json_text(thread->command), "total", (json_int_t)totals[i]));
+        if (!totals[i])
+            continue;
+        json_t *thread = json_pack("{sI sI}", "id", (json_int_t)i, "total", (json_int_t)totals[i]);
+        json_object_update_new(thread, ts_json_thread(ts_profile_thread(profile, i)));
+        json_array_append_new(threads, thread);
     }
     return threads;
 }
@@ -76,7 +80,7 @@ static json_t *event_of(const struct ts_metric *metric)
     return ts_json_text(g_str_equal(event, "cpu") ? event : metric->name);
 }
 
-json_t *ts_json_overview(const struct ts_profile *profile)
+static json_t *overview_of(const struct ts_profile *profile)
 {
     const struct ts_run *run = &profile->run;
     const struct ts_metric *metric = ts_shown_metric(profile);
@@ -179,7 +183,7 @@ bool ts_write_json(const struct ts_profile *profile, const struct ts_write_optio
                    FILE *out, GError **error G_GNUC_UNUSED)
 {
     g_auto(ts_graph) graph = ts_graph_of(profile, TS_WITH_EDGES);
-    g_autoptr(json_t) overview = ts_json_overview(profile);
+    g_autoptr(json_t) overview = overview_of(profile);
     g_autoptr(GPtrArray) names = g_ptr_array_new_with_free_func(free);
     g_ptr_array_set_size(names, (int)profile->functions.count);
     ts_progress_clear();

@@ -13,8 +13,8 @@ json_t *ts_json_text(const char *text);
 /* An array of strings. */
 json_t *ts_json_texts(const GPtrArray *texts);
 
-/* An object with the unit, the total, the run's facts, its threads, its cut stacks and notes. */
-json_t *ts_json_overview(const struct ts_profile *profile);
+/* An object with its ids, its names and its command line. */
+json_t *ts_json_thread(const struct ts_profile_thread *thread);
 
 /* What `diff -f json` writes. */
 json_t *ts_json_comparison(const struct ts_comparison *comparison, double min_percent);

@@ -322,7 +322,7 @@ static bool has_off_cpu_event(const struct ts_perf_reader *reader)
     return false;
 }
 
-static void use_news(struct ts_perf_reader *reader, const struct ts_perf_record *record)
+static void use_sideband_record(struct ts_perf_reader *reader, const struct ts_perf_record *record)
 {
     /* As it ends, perf adds up what each ring lost, which the rings have reported already. */
     bool is_sum = record->layout->read_format & PERF_FORMAT_LOST && !record->time;
@@ -347,7 +347,7 @@ void ts_perf_use_record(struct ts_perf_reader *reader, const struct ts_perf_reco
     else if (record->type == TS_PERF_RECORD_CALLCHAIN_DEFERRED)
         use_user_chain(reader, record);
     else
-        use_news(reader, record);
+        use_sideband_record(reader, record);
     ts_perf_block_release(block);
 }
 

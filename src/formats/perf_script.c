@@ -35,7 +35,7 @@ struct script_reader {
     /* The sample in hand. Its metric is TS_NONE if there is none. */
     uint32_t thread, metric;
     uint64_t time_ns, amount;
-    GArray *stack;
+    ts_read_stack stack;
     uint64_t address;   /* Of its latest frame. */
     unsigned inlined;   /* How many of its latest frames wait for the one that holds them. */
     uint32_t own_frame; /* The one in its heading, or TS_NONE. */
@@ -226,8 +226,7 @@ static void place_inlined(struct script_reader *reader, uint32_t holder)
     struct ts_profile *profile = reader->profile;
     uint32_t module = holder == TS_NONE ? TS_NONE : profile->locations.items[holder].module;
     for (; reader->inlined; reader->inlined--) {
-        uint32_t *location =
-            &g_array_index(reader->stack, uint32_t, reader->stack->len - reader->inlined);
+        uint32_t *location = &reader->stack.items[reader->stack.count - reader->inlined];
         *location = ts_profile_named_location(
             profile, module, 0,
             holder == TS_NONE && reader->inlined == 1 ? TS_LOCATION_NATIVE : TS_LOCATION_INLINED,
@@ -244,7 +243,7 @@ static void add_frame(struct script_reader *reader, const char *line, uint32_t l
         place_inlined(reader, TS_NONE);
     else if (!is_inlined)
         place_inlined(reader, location);
-    ts_input_push_frame(reader->input, reader->stack, location);
+    ts_input_push_frame(reader->input, &reader->stack, location);
     reader->address = address;
     reader->inlined += is_inlined;
 }
@@ -293,23 +292,23 @@ static void begin_sample(struct script_reader *reader, const struct heading *hea
 
 static void end_sample(struct script_reader *reader)
 {
-    GArray *stack = reader->stack;
+    ts_read_stack *stack = &reader->stack;
     place_inlined(reader, TS_NONE);
-    if (!stack->len && reader->own_frame != TS_NONE)
-        g_array_append_val(stack, reader->own_frame);
-    uint32_t *locations = (uint32_t *)stack->data;
-    for (unsigned i = 0; i < stack->len / 2; i++) {
+    if (!stack->count && reader->own_frame != TS_NONE)
+        ts_input_push_frame(reader->input, stack, reader->own_frame);
+    uint32_t *locations = stack->items;
+    for (unsigned i = 0; i < stack->count / 2; i++) {
         uint32_t leaf = locations[i];
-        locations[i] = locations[stack->len - 1 - i];
-        locations[stack->len - 1 - i] = leaf;
+        locations[i] = locations[stack->count - 1 - i];
+        locations[stack->count - 1 - i] = leaf;
     }
     if (reader->metric != TS_NONE) {
-        uint32_t node = ts_add_stack(&reader->adder, reader->thread, locations, stack->len);
+        uint32_t node = ts_add_stack(&reader->adder, reader->thread, locations, stack->count);
         if (node != TS_NONE && ts_count_amount(&reader->adder, reader->metric, reader->amount))
             ts_profile_add_sample(reader->profile, node, reader->metric, reader->time_ns,
                                   reader->amount);
     }
-    g_array_set_size(stack, 0);
+    stack->count = 0;
     reader->metric = reader->own_frame = TS_NONE;
 }
 
@@ -332,12 +331,8 @@ static void name_processes(struct ts_profile *profile)
 
 static void read_script(struct ts_input *input, struct ts_profile *profile)
 {
-    g_autoptr(GArray) stack = g_array_new(FALSE, FALSE, sizeof(uint32_t));
-    struct script_reader reader = {input,
-                                   profile,
-                                   .first_ns = TS_NO_TIME,
-                                   .metric = TS_NONE,
-                                   .stack = stack,
+    struct script_reader reader = {input, profile, .first_ns = TS_NO_TIME, .metric = TS_NONE,
+
                                    .own_frame = TS_NONE};
     ts_stack_adder_init(&reader.adder, profile, input);
     reader.adder.expects_repeats = true;
@@ -352,7 +347,7 @@ static void read_script(struct ts_input *input, struct ts_profile *profile)
             begin_sample(&reader, &heading);
             reader.has_heading = true;
         } else if ((location = parse_frame(&reader, line)) != TS_NONE) {
-            if ((input->follows_blank && stack->len && !reader.has_heading) ||
+            if ((input->follows_blank && reader.stack.count && !reader.has_heading) ||
                 !profile->metrics.count) {
                 end_sample(&reader);
                 begin_sample(&reader, &no_heading);
@@ -368,6 +363,7 @@ static void read_script(struct ts_input *input, struct ts_profile *profile)
         ts_input_fail(input, "it is the text of perf script, but has no samples");
     ts_stack_adder_deinit(&reader.adder);
     ts_frame_texts_deinit(&reader.frames);
+    g_free(reader.stack.items);
     ts_intern_deinit(&reader.threads.known.table);
 }
 

@@ -13,7 +13,7 @@
 enum {
     MAX_FIELD_HEADER = 20,
     MAX_TABLE_BYTES = 1 << 28,
-    MAX_UNPACKED_BYTES = 1 << 30,
+    MAX_UNPACKED_BYTES = 1 << 29,
     UNPACKED_PER_BYTE = 128, /* At worst, two bytes make a whole struct. */
     MAX_FIELDS = 1 << 24,
     MAX_SAMPLE_BYTES = 1 << 25,
@@ -114,8 +114,7 @@ static bool read_tables(struct reader *reader)
     }
     if (input->error)
         return false;
-    size_t size =
-        MIN((bytes->len + largest_sample + 16) * UNPACKED_PER_BYTE, MAX_UNPACKED_BYTES / 2);
+    size_t size = MIN((bytes->len + largest_sample + 16) * UNPACKED_PER_BYTE, MAX_UNPACKED_BYTES);
     ts_arena_init(&reader->arena, g_malloc(size), size);
     reader->allocator = (ProtobufCAllocator){take_from_arena, keep_in_arena, &reader->arena};
     reader->tables = pprof__profile__unpack(&reader->allocator, bytes->len, bytes->data);

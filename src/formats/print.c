@@ -30,13 +30,22 @@ struct ts_grouped ts_grouped(uint64_t number)
     return result;
 }
 
-struct ts_printer ts_printer_of(const struct ts_profile *profile, FILE *out)
+struct ts_printer ts_printer_of(const struct ts_profile *profile, bool full_names, FILE *out)
 {
     ts_progress_clear();
     uint64_t total = ts_profile_total(profile);
-    return (struct ts_printer){out, profile, ts_wants_colour(out) ? &colours : &no_colours, total,
+    return (struct ts_printer){out,
+                               profile,
+                               ts_wants_colour(out) ? &colours : &no_colours,
+                               total,
+                               full_names ? NULL : ts_short_names_of(profile),
                                .count_width =
                                    MAX((int)strlen(ts_grouped(total).text), LEAST_COUNT_WIDTH)};
+}
+
+void ts_printer_deinit(struct ts_printer *printer)
+{
+    g_clear_pointer(&printer->short_names, g_hash_table_unref);
 }
 
 char *ts_drawable(const char *text)

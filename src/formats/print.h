@@ -28,7 +28,10 @@ struct ts_printer {
 };
 
 /* Erases the progress line. */
-struct ts_printer ts_printer_of(const struct ts_profile *profile, FILE *out);
+struct ts_printer ts_printer_of(const struct ts_profile *profile, bool full_names, FILE *out);
+void ts_printer_deinit(struct ts_printer *printer);
+typedef struct ts_printer ts_printer;
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(ts_printer, ts_printer_deinit)
 
 /* Writes text from a profile, made printable. */
 void ts_print_text(const struct ts_printer *printer, const char *text);

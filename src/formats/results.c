@@ -14,7 +14,6 @@ struct ts_results {
         struct ts_output *output;
     } files[MAX_FILES];
     unsigned count;
-    struct ts_write_options options;
     FILE *log;
 };
 
@@ -31,7 +30,6 @@ static bool add_file(struct ts_results *results, const char *path, const char *o
 struct ts_results *ts_results_create(const char *path, unsigned parts, GError **error)
 {
     g_autoptr(ts_results) results = g_new0(struct ts_results, 1);
-    results->options = TS_DEFAULT_WRITE_OPTIONS;
     results->log = stderr;
     bool stacks = parts & TS_RESULT_STACKS, graph = parts & TS_RESULT_GRAPH;
     bool opened = path ? add_file(results, path, stacks ? "pprof" : "callgrind", error)
@@ -39,11 +37,6 @@ struct ts_results *ts_results_create(const char *path, unsigned parts, GError **
                              (!stacks || add_file(results, "truestack.pb.gz", NULL, error)) &&
                              add_file(results, "truestack.html", NULL, error);
     return opened ? g_steal_pointer(&results) : NULL;
-}
-
-struct ts_write_options *ts_results_options(struct ts_results *results)
-{
-    return &results->options;
 }
 
 void ts_results_set_log(struct ts_results *results, FILE *log)
@@ -86,7 +79,7 @@ static void say_written(const struct result_file *file, FILE *log)
 bool ts_results_write(struct ts_results *results, struct ts_profile *profile, const char *sysroot,
                       GError **error)
 {
-    struct ts_write_options options = results->options;
+    struct ts_write_options options = TS_DEFAULT_WRITE_OPTIONS;
     options.sysroot = sysroot;
     ts_profile_name_and_keep_binaries(profile, sysroot);
     g_autofree char *summary = results->log ? ts_summary_of(profile, results->log) : NULL;
@@ -104,7 +97,7 @@ bool ts_results_write(struct ts_results *results, struct ts_profile *profile, co
 
 bool ts_results_save(const struct ts_results *results, struct ts_profile *profile, GError **error)
 {
-    struct ts_write_options options = results->options;
+    struct ts_write_options options = TS_DEFAULT_WRITE_OPTIONS;
     options.no_source = true;
     for (const struct result_file *file = results->files; file < results->files + results->count;
          file++) {

@@ -18,9 +18,6 @@ struct ts_results;
  * Callgrind file if not. */
 struct ts_results *ts_results_create(const char *path, unsigned parts, GError **error);
 
-/* The options that the files are written with, which the caller may change. */
-struct ts_write_options *ts_results_options(struct ts_results *results);
-
 /* Where the summary goes: standard error unless this says otherwise. NULL is nowhere. */
 void ts_results_set_log(struct ts_results *results, FILE *log);
 

@@ -46,9 +46,7 @@ char *ts_summary_of(struct ts_profile *profile, FILE *terminal)
     ts_prepare_metrics(profile);
     g_auto(ts_graph) graph = ts_graph_of(profile, TS_FUNCTIONS_ONLY);
     g_autoptr(GArray) waits = ts_waits_of(profile);
-    struct ts_printer printer = ts_printer_of(profile, terminal);
-    g_autoptr(GHashTable) names = ts_short_names_of(profile);
-    printer.short_names = names;
+    g_auto(ts_printer) printer = ts_printer_of(profile, false, terminal);
     char *text;
     size_t size;
     printer.out = open_memstream(&text, &size);

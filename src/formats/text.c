@@ -52,9 +52,7 @@ static void print_groups(const struct ts_printer *printer, const struct ts_write
 bool ts_write_text(const struct ts_profile *profile, const struct ts_write_options *options,
                    FILE *out, GError **error G_GNUC_UNUSED)
 {
-    struct ts_printer printer = ts_printer_of(profile, out);
-    g_autoptr(GHashTable) names = options->full_names ? NULL : ts_short_names_of(profile);
-    printer.short_names = names;
+    g_auto(ts_printer) printer = ts_printer_of(profile, options->full_names, out);
     ts_print_overview(&printer);
     if (options->by) {
         print_groups(&printer, options);
@@ -162,9 +160,8 @@ bool ts_write_graph(const struct ts_profile *profile, const struct ts_write_opti
             numbers[graph.ranking[i]] = i + 1;
     g_autofree struct ts_keyed *incoming = sort_incoming(&graph, numbers);
 
-    struct graph_report report = {ts_printer_of(profile, out), &graph, numbers, NULL};
-    g_autoptr(GHashTable) names = options->full_names ? NULL : ts_short_names_of(profile);
-    report.printer.short_names = names;
+    g_auto(ts_printer) printer = ts_printer_of(profile, options->full_names, out);
+    struct graph_report report = {printer, &graph, numbers, NULL};
     g_autoptr(GPtrArray) labels = label_functions(&report);
     report.labels = (char **)labels->pdata;
     ts_print_overview(&report.printer);

@@ -120,18 +120,15 @@ bool ts_write_tree(const struct ts_profile *profile, const struct ts_write_optio
         ts_outline_of(profile, (struct ts_outline_options){.threads = options->threads});
     g_autofree uint32_t *ends = find_subtree_ends(&outline);
     g_autoptr(GArray) stack = g_array_new(FALSE, FALSE, sizeof(struct tree_item));
-    struct tree_report report = {ts_printer_of(profile, out), &outline, ends, options->min_percent,
-                                 .stack = stack};
-    const struct ts_printer *printer = &report.printer;
-    g_autoptr(GHashTable) names = options->full_names ? NULL : ts_short_names_of(profile);
-    report.printer.short_names = names;
+    g_auto(ts_printer) printer = ts_printer_of(profile, options->full_names, out);
+    struct tree_report report = {printer, &outline, ends, options->min_percent, .stack = stack};
     if (options->top && options->top < outline.count)
         keep_top(&report, options->top);
-    ts_print_overview(printer);
-    fputs(printer->colours->bold, out);
-    ts_print_cost_heading(printer, "Inclusive");
-    ts_print_cost_heading(printer, "Self");
-    fprintf(out, "Function%s\n", printer->colours->plain);
+    ts_print_overview(&printer);
+    fputs(printer.colours->bold, out);
+    ts_print_cost_heading(&printer, "Inclusive");
+    ts_print_cost_heading(&printer, "Self");
+    fprintf(out, "Function%s\n", printer.colours->plain);
     uint32_t shown = 0;
     for (push_siblings(&report, 0, outline.count, NULL); stack->len; shown++) {
         struct tree_item item = g_array_index(stack, struct tree_item, stack->len - 1);
@@ -139,6 +136,6 @@ bool ts_write_tree(const struct ts_profile *profile, const struct ts_write_optio
         print_tree_row(&report, item);
         push_siblings(&report, item.row + 1, ends[item.row], &item);
     }
-    ts_print_left_out(printer, outline.count, shown, "frames", options);
+    ts_print_left_out(&printer, outline.count, shown, "frames", options);
     return true;
 }
