@@ -3,6 +3,7 @@
 
 #include <locale.h>
 #include <stdio.h>
+#include <unistd.h>
 
 static void list_commands(FILE *out)
 {
@@ -12,6 +13,17 @@ static void list_commands(FILE *out)
     for (const struct ts_command *const *command = ts_commands; *command; command++)
         fprintf(out, "  %-10s %s\n", (*command)->name, (*command)->summary);
     fputs("\n\"truestack COMMAND --help\" shows a command's options and examples.\n", out);
+}
+
+/* GLib aborts after an error of this level, which it raises when it cannot get memory or a thread.
+ */
+static void exit_for_lack_of_memory(const char *domain G_GNUC_UNUSED,
+                                    GLogLevelFlags level G_GNUC_UNUSED, const char *message,
+                                    void *data G_GNUC_UNUSED)
+{
+    fprintf(stderr, "truestack: out of memory: the input is too large for this machine (%s)\n",
+            message);
+    _exit(TS_EXIT_BAD_INPUT);
 }
 
 static int run(const struct ts_command *command, int count, char **arguments, GError **error)
@@ -29,6 +41,9 @@ static int run(const struct ts_command *command, int count, char **arguments, GE
         g_prefix_error(error, "%s: ", command->name);
         return command->runs_program ? TS_EXIT_OWN_FAILURE : TS_EXIT_BAD_INPUT;
     }
+    if (!command->runs_program)
+        g_log_set_handler("GLib", G_LOG_LEVEL_ERROR | G_LOG_FLAG_FATAL, exit_for_lack_of_memory,
+                          NULL);
     int skip = count > 1 && g_str_equal(arguments[1], "--") ? 2 : 1;
     return command->run(count - skip, arguments + skip, error);
 }

@@ -5,7 +5,6 @@
 #include "formats/print.h"
 
 #include <math.h>
-#include <unistd.h>
 
 struct ts_report_options ts_report_options = {.write = TS_WRITE_DEFAULTS};
 
@@ -60,18 +59,8 @@ static bool check_paths(char *const *inputs, GError **error)
            ts_fail(error, "--sysroot takes a folder, and %s is not one", sysroot);
 }
 
-/* GLib ends the program with an error of this level when it cannot allocate. */
-static void exit_for_lack_of_memory(const char *domain G_GNUC_UNUSED,
-                                    GLogLevelFlags level G_GNUC_UNUSED, const char *message,
-                                    void *data G_GNUC_UNUSED)
-{
-    fprintf(stderr, "truestack: the profile is too large for this machine (%s)\n", message);
-    _exit(TS_EXIT_BAD_INPUT);
-}
-
 struct ts_output *ts_open_report(char *const *inputs, GError **error)
 {
-    g_log_set_handler("GLib", G_LOG_LEVEL_ERROR | G_LOG_FLAG_FATAL, exit_for_lack_of_memory, NULL);
     ts_report_options.write.sysroot = ts_report_options.read.sysroot;
     return check_paths(inputs, error) ? ts_output_create(ts_report_options.output, error) : NULL;
 }

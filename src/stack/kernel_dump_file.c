@@ -118,7 +118,7 @@ static void read_notes(struct ts_dump_file *file, const uint8_t *bytes, size_t s
             continue;
         if (!file->abi && (length == X86_STATUS_SIZE || length == ARM64_STATUS_SIZE))
             file->abi = ts_abi_named(length == X86_STATUS_SIZE ? "x86-64" : "aarch64");
-        if (file->abi && file->cpus->len < TS_MOST_CPUS) {
+        if (file->abi && file->cpus->len <= TS_MOST_CPUS) {
             struct ts_core_thread cpu = ts_core_thread_of(file->abi, note.content.at, length);
             g_array_append_val(file->cpus, cpu.registers);
         }
@@ -254,7 +254,9 @@ struct ts_dump_file *ts_dump_file_open(GBytes *bytes, const char *path, GError *
     bool opened =
         (ts_is_compressed_dump(bytes) ? open_compressed : open_elf)(file, path, error) &&
         (file->cpus->len ||
-         ts_fail(error, "%s: this kernel dump has no CPU's registers. Copy it again", path));
+         ts_fail(error, "%s: this kernel dump has no CPU's registers. Copy it again", path)) &&
+        (file->cpus->len <= TS_MOST_CPUS ||
+         ts_fail(error, "%s: has more than the limit of %d CPUs", path, TS_MOST_CPUS));
     return opened ? g_steal_pointer(&file) : NULL;
 }
 
