@@ -1,5 +1,5 @@
-/* One table for all threads, of compact rules by return address. The core's results are boiled
- * down into it, and the warm path reads it. Nobody waits: a writer claims an entry by its key. */
+/* One table for all threads, of compact rules by return address. The core's rules are packed into
+ * it, and the warm path reads it. Nobody waits: a writer claims an entry by its key. */
 #pragma once
 
 #include "core/isa/native.h"

@@ -25,7 +25,7 @@ static _Thread_local _Atomic uint16_t last_sizes[REMEMBERED]
     __attribute__((tls_model("initial-exec")));
 
 struct walk {
-    struct ts_trail *trail;
+    struct ts_frame_list *list;
     uintptr_t pc, sp;
     const struct ts_compact_step *step; /* Of the pc. */
     uintptr_t readable;                 /* The stack can be read up to here. */
@@ -65,18 +65,18 @@ static inline uintptr_t usual_distance(const struct ts_compact_step *step, uintp
     return TS_NATIVE_RETURN_SLOT ? size : (uintptr_t)TS_LOAD(step->usual_return) * TS_WORD;
 }
 
-/* Goes on until the trail is full or the remembered sizes wrap round, and stops before any frame
+/* Goes on until the list is full or the remembered sizes wrap round, and stops before any frame
  * that is not quite as guessed. */
 __attribute__((always_inline)) static inline void run_ahead(struct walk *walk, bool by_depth)
 {
     enum { BIAS = TS_NATIVE_RETURN_SLOT * TS_WORD };
-    struct ts_trail *trail = walk->trail;
-    size_t wrap = (trail->count | (REMEMBERED - 1)) + 1;
-    size_t limit = wrap < trail->capacity ? wrap : trail->capacity;
+    struct ts_frame_list *list = walk->list;
+    size_t wrap = (list->count | (REMEMBERED - 1)) + 1;
+    size_t limit = wrap < list->capacity ? wrap : list->capacity;
     /* Counting up to 0 saves a register and a comparison. */
-    ptrdiff_t index = (ptrdiff_t)(trail->count - limit);
-    void **frames = CONCEALED(trail->frames + limit);
-    _Atomic uint16_t *remembered = CONCEALED(last_sizes + trail->count % REMEMBERED - index);
+    ptrdiff_t index = (ptrdiff_t)(list->count - limit);
+    void **frames = CONCEALED(list->frames + limit);
+    _Atomic uint16_t *remembered = CONCEALED(last_sizes + list->count % REMEMBERED - index);
     const char *sizes = CONCEALED((const char *)ts_steps.sizes);
     const struct ts_compact_step *table = CONCEALED(&ts_steps.table[0]), *step = walk->step;
     uintptr_t pc = walk->pc, base = CONCEALED(walk->sp + BIAS), readable = walk->readable;
@@ -99,7 +99,7 @@ __attribute__((always_inline)) static inline void run_ahead(struct walk *walk, b
         step = caller;
         pc = next;
     }
-    trail->count = (unsigned)(limit + (size_t)index);
+    list->count = (unsigned)(limit + (size_t)index);
     walk->step = step;
     walk->pc = pc;
     walk->sp = base - BIAS;
@@ -125,10 +125,10 @@ static uintptr_t usual_slot(const struct ts_compact_step *step, uintptr_t sp, ui
 static const uintptr_t *find_frame_register(struct walk *walk)
 {
     uintptr_t sp = walk->sp;
-    for (unsigned count = walk->trail->count; count-- > walk->earlier_count;) {
+    for (unsigned count = walk->list->count; count-- > walk->earlier_count;) {
         const struct ts_compact_step *step =
             find(walk, count == walk->earlier_count ? walk->earlier_pc
-                                                    : (uintptr_t)walk->trail->frames[count - 1]);
+                                                    : (uintptr_t)walk->list->frames[count - 1]);
         uintptr_t size = TS_LOAD(step->usual_size);
         int frame_at = TS_LOAD(step->frame_at);
         sp -= size;
@@ -167,7 +167,7 @@ static bool step_once(struct walk *walk, unsigned form, enum ts_stack_end *end)
 {
     const struct ts_compact_step *step = walk->step;
     uintptr_t size = TS_LOAD(step->usual_size), slot;
-    bool follows_register = size == TS_UNUSUAL || walk->trail->last_only;
+    bool follows_register = size == TS_UNUSUAL || walk->list->last_only;
     if (follows_register)
         walk->frame_register = find_frame_register(walk);
     if (size == TS_UNUSUAL) {
@@ -175,7 +175,7 @@ static bool step_once(struct walk *walk, unsigned form, enum ts_stack_end *end)
     } else {
         slot = usual_slot(step, walk->sp, size);
         walk->sp += size;
-        TS_STORE(last_sizes[walk->trail->count % REMEMBERED], (uint16_t)size);
+        TS_STORE(last_sizes[walk->list->count % REMEMBERED], (uint16_t)size);
     }
     if (!slot || (slot >= walk->readable && !(walk->readable = ts_readable_until(slot))))
         return false;
@@ -186,17 +186,17 @@ static bool step_once(struct walk *walk, unsigned form, enum ts_stack_end *end)
         *end = form & TS_FORM_SURE ? TS_END_ROOT : TS_END_NOT_YET;
         return false;
     }
-    if (walk->trail->count == walk->trail->capacity)
+    if (walk->list->count == walk->list->capacity)
         *end = TS_CUT_DEPTH;
     if (*end || !calls(walk->step, TS_LOAD(step->function)))
         return false;
-    ts_trail_add(walk->trail, walk->pc);
+    ts_frame_list_add(walk->list, walk->pc);
     if (follows_register) {
         int frame_at = TS_LOAD(step->frame_at);
         if (frame_at || form & TS_FORM_LOSES_FRAME)
             walk->frame_register = frame_at ? (const uintptr_t *)slot + frame_at : NULL;
         walk->earlier_pc = walk->pc;
-        walk->earlier_count = walk->trail->count;
+        walk->earlier_count = walk->list->count;
     }
     return true;
 }
@@ -206,7 +206,7 @@ static inline enum ts_stack_end follow(struct walk *walk)
     walk->step = ts_step_way(walk->pc, 0);
     if (UNLIKELY(!ts_step_has_key(walk->step, walk->pc)))
         walk->step = find(walk, walk->pc);
-    bool runs_ahead = !walk->trail->last_only;
+    bool runs_ahead = !walk->list->last_only;
     if (runs_ahead)
         run_by_depth(walk);
     for (;;) {
@@ -219,16 +219,16 @@ static inline enum ts_stack_end follow(struct walk *walk)
     }
 }
 
-enum ts_stack_end ts_follow_warm(const struct ts_cursor *cursor, struct ts_trail *trail)
+enum ts_stack_end ts_follow_warm(const struct ts_cursor *cursor, struct ts_frame_list *list)
 {
     unsigned before = atomic_load_explicit(&ts_steps.replacements, memory_order_acquire);
-    struct walk walk = {.trail = trail,
+    struct walk walk = {.list = list,
                         .pc = cursor->pc,
                         .sp = cursor->sp,
                         .readable = ts_readable_until(cursor->sp),
                         .frame_register = cursor->frame_register,
                         .earlier_pc = cursor->pc,
-                        .earlier_count = trail->count};
+                        .earlier_count = list->count};
     enum ts_stack_end end = cursor->sp % TS_WORD ? TS_END_NOT_YET : follow(&walk);
     atomic_thread_fence(memory_order_acquire);
     return TS_LOAD(ts_steps.replacements) == before ? end : TS_END_NOT_YET;

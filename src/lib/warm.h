@@ -11,18 +11,18 @@ struct ts_cursor {
 };
 
 /* Where return addresses go, with their mode bits. */
-struct ts_trail {
+struct ts_frame_list {
     void **frames;
     unsigned count, capacity;
     bool last_only; /* Each overwrites the one before. */
 };
 
-static inline void ts_trail_add(struct ts_trail *trail, uintptr_t pointer)
+static inline void ts_frame_list_add(struct ts_frame_list *list, uintptr_t pointer)
 {
-    trail->frames[trail->last_only ? 0 : trail->count] = (void *)pointer;
-    trail->count++;
+    list->frames[list->last_only ? 0 : list->count] = (void *)pointer;
+    list->count++;
 }
 
-/* Adds the callers of the cursor's frame, as far as the root or until the trail is full. After
+/* Adds the callers of the cursor's frame, as far as the root or until the list is full. After
  * TS_END_NOT_YET, what it added is not to be trusted, and shows only how far it came. */
-enum ts_stack_end ts_follow_warm(const struct ts_cursor *cursor, struct ts_trail *trail);
+enum ts_stack_end ts_follow_warm(const struct ts_cursor *cursor, struct ts_frame_list *list);

@@ -10,36 +10,37 @@
 
 enum { FIRST_PAUSE_MICROSECONDS = 20, LONGEST_PAUSE_MICROSECONDS = 500000 };
 
-struct look {
+struct live_process {
     struct ts_stack_printer printer;
     struct ts_walk_target target;
     struct ts_sleeper_reader sleepers;
 };
 
-static void unwind(struct look *look, pid_t tid, const struct ts_registers *registers)
+static void unwind(struct live_process *process, pid_t tid, const struct ts_registers *registers)
 {
-    look->target.tid = tid;
-    ts_walker_unwind(look->printer.walker, &look->target, registers, &look->printer.stack);
+    process->target.tid = tid;
+    ts_walker_unwind(process->printer.walker, &process->target, registers, &process->printer.stack);
 }
 
-static bool is_whole(const struct look *look)
+static bool is_whole(const struct live_process *process)
 {
-    return look->printer.stack.end == TS_END_ROOT || look->printer.stack.end == TS_END_COROUTINE;
+    return process->printer.stack.end == TS_END_ROOT ||
+           process->printer.stack.end == TS_END_COROUTINE;
 }
 
 /* The kernel tells a waiting thread's sp and pc without waking it. Those are enough for most
  * stacks. False if the thread has run meanwhile. */
-static bool unwind_asleep(struct look *look, pid_t tid)
+static bool unwind_asleep(struct live_process *process, pid_t tid)
 {
     struct ts_task_wait wait, again;
     uint64_t runs, runs_after;
     struct ts_registers registers;
     if (!ts_task_runs(tid, &runs) || !ts_task_wait(tid, &wait) || !wait.pc)
         return false;
-    ts_sleeper_pc_and_sp(look->target.abi, &wait, &registers);
-    unwind(look, tid, &registers);
-    if (!is_whole(look) && ts_sleeper_complete(&look->sleepers, tid, &registers))
-        unwind(look, tid, &registers);
+    ts_sleeper_pc_and_sp(process->target.abi, &wait, &registers);
+    unwind(process, tid, &registers);
+    if (!is_whole(process) && ts_sleeper_complete(&process->sleepers, tid, &registers))
+        unwind(process, tid, &registers);
     return ts_task_wait(tid, &again) && ts_task_runs(tid, &runs_after) && runs == runs_after;
 }
 
@@ -56,7 +57,7 @@ static bool await_stop(pid_t tid, struct ts_event *out)
     return false;
 }
 
-static bool unwind_stopped(struct look *look, pid_t tid, GError **error)
+static bool unwind_stopped(struct live_process *process, pid_t tid, GError **error)
 {
     struct ts_event event;
     struct ts_registers registers;
@@ -65,9 +66,9 @@ static bool unwind_stopped(struct look *look, pid_t tid, GError **error)
     if (!ts_tracee_interrupt(tid) || !await_stop(tid, &event))
         return ts_fail(error, "thread %d did not stop: it has ended, or is busy in the kernel",
                        tid);
-    bool known = ts_tracee_registers(tid, &registers) == look->target.abi;
+    bool known = ts_tracee_registers(tid, &registers) == process->target.abi;
     if (known)
-        unwind(look, tid, &registers);
+        unwind(process, tid, &registers);
     ts_restart_release(&event);
     return known || ts_fail(error, "thread %d has ended or has started another program", tid);
 }
@@ -83,35 +84,35 @@ static const char *state_name(char state)
     return (size_t)state < G_N_ELEMENTS(names) ? names[(size_t)state] : NULL;
 }
 
-static bool print_thread(struct look *look, pid_t tid, GError **error)
+static bool print_thread(struct live_process *process, pid_t tid, GError **error)
 {
     struct ts_task_status status;
     if (!ts_task_status(tid, &status) || status.state == 'Z' || status.state == 'X')
         return ts_fail(error, "thread %d has ended", tid);
-    bool has_stack = unwind_asleep(look, tid);
+    bool has_stack = unwind_asleep(process, tid);
     struct ts_task_wait wait;
-    if (!has_stack || (!is_whole(look) && status.state != 'D')) {
+    if (!has_stack || (!is_whole(process) && status.state != 'D')) {
         if (has_stack && ts_task_wait(tid, &wait) && !ts_wait_survives_stop(tid, &wait))
             ts_warn("thread %d is not stopped, since that would disturb its system call. If its "
                     "stack lacks a register, run truestack as root",
                     tid);
         else
-            has_stack |= unwind_stopped(look, tid, has_stack ? NULL : error);
+            has_stack |= unwind_stopped(process, tid, has_stack ? NULL : error);
     }
     if (has_stack) {
-        ts_print_thread_heading(&look->printer, tid, status.name, state_name(status.state));
-        ts_print_walked_stack(&look->printer);
+        ts_print_thread_heading(&process->printer, tid, status.name, state_name(status.state));
+        ts_print_walked_stack(&process->printer);
     }
     return has_stack;
 }
 
 /* Fails only if no thread at all can be read. */
-static bool print_threads(struct look *look, const GArray *tids, GError **error)
+static bool print_threads(struct live_process *process, const GArray *tids, GError **error)
 {
     g_autoptr(GPtrArray) failures = g_ptr_array_new_with_free_func((GDestroyNotify)g_error_free);
     for (guint i = 0; i < tids->len; i++) {
         GError *failure = NULL;
-        if (!print_thread(look, g_array_index(tids, pid_t, i), &failure))
+        if (!print_thread(process, g_array_index(tids, pid_t, i), &failure))
             g_ptr_array_add(failures, failure);
     }
     if (failures->len && failures->len == tids->len) {
@@ -144,13 +145,13 @@ bool ts_print_process_stacks(int pid, const struct ts_stack_options *options, FI
     struct ts_mappings *mappings = ts_mappings_of_process(files, owner, maps);
     struct ts_jit_names *jit_names = ts_jit_names_live(pid);
     ts_jit_names_add_mapped(jit_names, maps);
-    struct look look = {.target = {.abi = ts_mappings_abi(mappings, ts_abi_native()),
-                                   .mappings = mappings,
-                                   .stands_still = true}};
-    ts_stack_printer_init(&look.printer, look.target.abi, jit_names, options, out);
-    bool done = print_threads(&look, tids, error);
-    ts_sleeper_reader_deinit(&look.sleepers);
-    ts_stack_printer_deinit(&look.printer);
+    struct live_process process = {.target = {.abi = ts_mappings_abi(mappings, ts_abi_native()),
+                                              .mappings = mappings,
+                                              .stands_still = true}};
+    ts_stack_printer_init(&process.printer, process.target.abi, jit_names, options, out);
+    bool done = print_threads(&process, tids, error);
+    ts_sleeper_reader_deinit(&process.sleepers);
+    ts_stack_printer_deinit(&process.printer);
     ts_mappings_release(mappings);
     ts_mapped_files_destroy(files);
     return done;
