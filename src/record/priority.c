@@ -20,12 +20,11 @@ struct scheduling {
 };
 
 /* From Linux 6.12, a thread that asks for short slices runs as soon as it wakes, where it would
- * wait for each of a crowd to have its turn. Anyone may ask. The threads that it starts do the slow
- * work, and get the usual slice and priority. */
-void ts_priority_init(struct ts_priority *priority)
+ * wait for each of a crowd to have its turn. Anyone may ask. */
+bool ts_priority_raise_thread(void)
 {
     enum { RESET_ON_FORK = 1, SLICE_US = 100 };
-    priority->privileged = setpriority(PRIO_PROCESS, (id_t)gettid(), HIGHEST) == 0;
+    bool privileged = setpriority(PRIO_PROCESS, (id_t)gettid(), HIGHEST) == 0;
     struct scheduling wish = {.size = sizeof wish,
                               .policy = SCHED_OTHER,
                               .flags = RESET_ON_FORK,
@@ -33,6 +32,7 @@ void ts_priority_init(struct ts_priority *priority)
                               .slice = SLICE_US * TS_NS_PER_US};
     if (sched_getscheduler(0) == SCHED_OTHER)
         syscall(SYS_sched_setattr, 0, &wish, 0);
+    return privileged;
 }
 
 static unsigned crowd_size(const struct ts_recorder *recorder)

@@ -4,14 +4,15 @@
 
 #include "record/recorder.h"
 
-/* Zero it to start. */
+/* Set `privileged`, and zero the rest. */
 struct ts_priority {
     bool privileged, raised;
     uint64_t next_look;
 };
 
-/* For the calling thread alone. Call it after starting the command, which must not inherit it. */
-void ts_priority_init(struct ts_priority *priority);
+/* For the calling thread alone, and not those that it starts. Returns whether it is `privileged`.
+ */
+bool ts_priority_raise_thread(void);
 
 /* Whether many threads now wait for each CPU. */
 bool ts_cpus_are_crowded(const struct ts_recorder *recorder);

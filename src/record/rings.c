@@ -1,25 +1,18 @@
 #include "record/rings.h"
 
+#include "record/priority.h"
+#include "record/ring.h"
 #include "samples/record_queue.h"
 
-#include <sys/epoll.h>
+#include <poll.h>
+#include <sys/eventfd.h>
 #include <sys/ioctl.h>
-#include <sys/mman.h>
 #include <unistd.h>
 
 /* Any user may lock the usual smallest size for each CPU, and more as far as RLIMIT_MEMLOCK goes.
  */
 enum { USUAL_SMALLEST = 512 << 10, SMALLEST_RING = 128 << 10, ALL_RINGS = 24 << 20 };
-enum { LONGEST_RECORD = UINT16_MAX + 1 };
-
-struct ring {
-    int owner; /* An idle event of our own, so that the ring outlives any thread of the program. */
-    size_t size;
-    struct perf_event_mmap_page *control;
-    uint8_t *data;
-    uint8_t *joined; /* Room for the one record that wraps around. */
-    uint64_t tail;
-};
+enum { MOST_COPIED = 48 << 20 }; /* In all, ahead of the main thread. */
 
 struct ring_writer {
     uint64_t id;
@@ -29,13 +22,14 @@ struct ring_writer {
 
 struct ts_rings {
     struct ts_perf_layout layout;
-    struct ring *rings; /* For each CPU, one of each kind. */
+    struct ts_ring *rings; /* For each CPU, one of each kind. */
     unsigned count, kinds;
     GHashTable *writers; /* By id. */
-    size_t page_size;
-    int poller;
     struct ts_record_queue *queue;
-    const struct ring *latest; /* That of the record which was given last. */
+    struct ts_record_copy *latest; /* That of the record which was given last. */
+
+    GThread *reader;
+    int copied, closing; /* Eventfds, from the reader and to it. */
 };
 
 static void close_writer(void *writer)
@@ -46,34 +40,8 @@ static void close_writer(void *writer)
 
 static void close_rings(struct ts_rings *rings)
 {
-    while (rings->count) {
-        struct ring *ring = &rings->rings[--rings->count];
-        munmap(ring->control, rings->page_size + ring->size);
-        close(ring->owner);
-        g_free(ring->joined);
-    }
-}
-
-/* Returns 0, or the errno. */
-static int open_ring(struct ts_rings *rings, int cpu, size_t size)
-{
-    struct perf_event_attr attr = ts_dummy_attr();
-    attr.disabled = attr.watermark = true;
-    attr.wakeup_watermark = size / 4;
-    /* An event on a thread costs a wait for all CPUs, which one on a CPU does not. */
-    int owner = ts_perf_open(&attr, -1, cpu, 0);
-    if (owner < 0 && (owner = ts_perf_open(&attr, 0, cpu, 0)) < 0)
-        return errno;
-    uint8_t *mapped =
-        mmap(NULL, rings->page_size + size, PROT_READ | PROT_WRITE, MAP_SHARED, owner, 0);
-    if (mapped == MAP_FAILED) {
-        close(owner);
-        return ENOMEM;
-    }
-    epoll_ctl(rings->poller, EPOLL_CTL_ADD, owner, &(struct epoll_event){.events = EPOLLIN});
-    rings->rings[rings->count++] = (struct ring){
-        owner, size, (void *)mapped, mapped + rings->page_size, g_malloc(LONGEST_RECORD), 0};
-    return 0;
+    while (rings->count)
+        ts_ring_close(&rings->rings[--rings->count]);
 }
 
 static int open_rings(struct ts_rings *rings, const struct ts_cpus *cpus, size_t news_size,
@@ -81,9 +49,11 @@ static int open_rings(struct ts_rings *rings, const struct ts_cpus *cpus, size_t
 {
     int cause = 0;
     rings->kinds = sample_size ? 2 : 1;
-    for (unsigned i = 0; i < cpus->online->len * rings->kinds && !cause; i++)
-        cause = open_ring(rings, ts_cpu_at(cpus, i / rings->kinds)->number,
-                          i % rings->kinds == TS_RING_NEWS ? news_size : sample_size);
+    for (unsigned i = 0; i < cpus->online->len * rings->kinds && !cause; i++) {
+        cause = ts_ring_open(&rings->rings[i], ts_cpu_at(cpus, i / rings->kinds)->number,
+                             i % rings->kinds == TS_RING_NEWS ? news_size : sample_size);
+        rings->count += !cause;
+    }
     if (cause)
         close_rings(rings);
     return cause;
@@ -105,20 +75,43 @@ static int open_largest_rings(struct ts_rings *rings, const struct ts_cpus *cpus
     }
 }
 
+/* A ring holds some 60 samples. The main thread may be busy for longer than that, or be owed no CPU
+ * time among a crowd. This thread uses so little that it always gets its turn. */
+static void *run_reader(void *argument)
+{
+    struct ts_rings *rings = argument;
+    g_autofree struct pollfd *waits = g_new(struct pollfd, rings->count + 1);
+    for (unsigned i = 0; i <= rings->count; i++)
+        waits[i] =
+            (struct pollfd){i < rings->count ? rings->rings[i].owner : rings->closing, POLLIN, 0};
+    ts_priority_raise_thread();
+    while (!waits[rings->count].revents) {
+        poll(waits, rings->count + 1, -1);
+        for (unsigned i = 0; i < rings->count; i++)
+            if (waits[i].revents)
+                ts_ring_empty(&rings->rings[i], &rings->layout,
+                              MOST_COPIED / (rings->count / rings->kinds));
+        eventfd_write(rings->copied, 1);
+    }
+    return NULL;
+}
+
 struct ts_rings *ts_rings_create(const struct ts_cpus *cpus, const struct perf_event_attr *attr,
                                  size_t news_size, size_t sample_size, GError **error)
 {
     struct ts_rings *rings = g_new(struct ts_rings, 1);
     *rings = (struct ts_rings){
         .layout = ts_perf_layout_of(attr),
-        .rings = g_new(struct ring, 2 * cpus->online->len),
+        .rings = g_new(struct ts_ring, 2 * cpus->online->len),
         .writers = g_hash_table_new_full(g_int64_hash, g_int64_equal, NULL, close_writer),
-        .page_size = (size_t)sysconf(_SC_PAGESIZE),
-        .poller = epoll_create1(EPOLL_CLOEXEC),
-        .queue = ts_record_queue_create()};
+        .queue = ts_record_queue_create(),
+        .copied = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK),
+        .closing = eventfd(0, EFD_CLOEXEC)};
     int cause = open_largest_rings(rings, cpus, news_size, sample_size);
-    if (!cause)
+    if (!cause) {
+        rings->reader = g_thread_try_new("ring reader", run_reader, rings, NULL);
         return rings;
+    }
     if (cause == ENOMEM)
         (void)ts_fail(error, "cannot lock memory for the samples; end other profilers, or raise "
                              "the limit with ulimit -l");
@@ -131,9 +124,13 @@ struct ts_rings *ts_rings_create(const struct ts_cpus *cpus, const struct perf_e
 
 void ts_rings_destroy(struct ts_rings *rings)
 {
+    eventfd_write(rings->closing, 1);
+    g_clear_pointer(&rings->reader, g_thread_join);
+    for (struct ts_perf_record unused; ts_rings_next(rings, UINT64_MAX, &unused);) {}
     g_hash_table_unref(rings->writers);
     close_rings(rings);
-    close(rings->poller);
+    close(rings->copied);
+    close(rings->closing);
     g_free(rings->rings);
     ts_record_queue_destroy(rings->queue);
     g_free(rings);
@@ -167,52 +164,33 @@ void ts_rings_disable(struct ts_rings *rings)
 
 int ts_rings_descriptor(const struct ts_rings *rings)
 {
-    return rings->poller;
+    return rings->copied;
 }
 
-/* Headers are aligned, so they never wrap. */
-static void gather(struct ts_rings *rings, struct ring *ring, uint64_t until)
+void ts_rings_gather(struct ts_rings *rings)
 {
-    uint64_t head = __atomic_load_n(&ring->control->data_head, __ATOMIC_ACQUIRE);
-    while (ring->tail != head) {
-        size_t at = ring->tail % ring->size, room = ring->size - at;
-        const uint8_t *bytes = ring->data + at;
-        size_t size = ((const struct perf_event_header *)bytes)->size;
-        if (size > room) {
-            memcpy(ring->joined, bytes, room);
-            memcpy(ring->joined + room, ring->data, size - room);
-            bytes = ring->joined;
+    eventfd_read(rings->copied, &(eventfd_t){0});
+    for (unsigned i = 0; i < rings->count; i++) {
+        ts_ring_empty(&rings->rings[i], &rings->layout, SIZE_MAX);
+        GQueue copies = ts_ring_take_copies(&rings->rings[i]);
+        for (GList *link; (link = g_queue_pop_head_link(&copies));) {
+            struct ts_record_copy *copy = link->data;
+            struct ts_perf_record record;
+            if (ts_perf_record_parse(&rings->layout, copy->bytes, copy->size, &record))
+                ts_record_queue_push(rings->queue, &record, copy);
+            else
+                g_free(copy);
         }
-        struct ts_perf_record record;
-        if (ts_perf_record_parse(&rings->layout, bytes, size, &record)) {
-            if (record.time > until)
-                break;
-            ts_record_queue_push(rings->queue, &record, ring);
-        }
-        ring->tail += size;
     }
 }
 
-void ts_rings_gather(struct ts_rings *rings, uint64_t until)
-{
-    for (unsigned i = 0; i < rings->count; i++)
-        gather(rings, &rings->rings[i], until);
-}
-
-/* The kernel may write over the records once none is left in the queue. */
 bool ts_rings_next(struct ts_rings *rings, uint64_t until, struct ts_perf_record *out)
 {
-    void *ring;
-    if (ts_record_queue_pop(rings->queue, until, out, &ring)) {
-        rings->latest = ring;
-        return true;
-    }
-    if (rings->latest && !ts_record_queue_length(rings->queue)) {
-        rings->latest = NULL;
-        for (struct ring *each = rings->rings; each < rings->rings + rings->count; each++)
-            __atomic_store_n(&each->control->data_tail, each->tail, __ATOMIC_RELEASE);
-    }
-    return false;
+    void *copy = NULL;
+    bool found = ts_record_queue_pop(rings->queue, until, out, &copy);
+    g_free(rings->latest);
+    rings->latest = copy;
+    return found;
 }
 
 unsigned ts_rings_tag(const struct ts_rings *rings, const struct ts_perf_record *record)
@@ -223,7 +201,7 @@ unsigned ts_rings_tag(const struct ts_rings *rings, const struct ts_perf_record 
 
 bool ts_rings_lost_news(const struct ts_rings *rings)
 {
-    return (rings->latest - rings->rings) % rings->kinds == TS_RING_NEWS;
+    return (rings->latest->ring - rings->rings) % rings->kinds == TS_RING_NEWS;
 }
 
 struct ts_ring_totals ts_rings_totals(const struct ts_rings *rings, unsigned tag)

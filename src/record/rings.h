@@ -13,7 +13,7 @@ enum ts_ring_kind { TS_RING_NEWS, TS_RING_SAMPLES };
 
 /* `attr` gives the form of the records. Each ring is as large as asked or, if we may not lock that
  * much, smaller. With a `sample_size` of 0, or with very little room, there is one for both kinds.
- */
+ * It starts a thread, so block the signals that end a recording first. */
 struct ts_rings *ts_rings_create(const struct ts_cpus *cpus, const struct perf_event_attr *attr,
                                  size_t news_size, size_t sample_size, GError **error);
 void ts_rings_destroy(struct ts_rings *rings);
@@ -26,11 +26,11 @@ bool ts_rings_add(struct ts_rings *rings, int descriptor, unsigned cpu, enum ts_
 /* No more records are written, but those in the rings can still be read. */
 void ts_rings_disable(struct ts_rings *rings);
 
-/* Readable when some ring is filling up. */
+/* Readable when many records are waiting. */
 int ts_rings_descriptor(const struct ts_rings *rings);
 
-/* Puts in time order the records that were written up to `until`. */
-void ts_rings_gather(struct ts_rings *rings, uint64_t until);
+/* Puts in time order the records that have been written by now. */
+void ts_rings_gather(struct ts_rings *rings);
 
 /* The next of those, if it is no later than `until`. It lasts until the next call. */
 bool ts_rings_next(struct ts_rings *rings, uint64_t until, struct ts_perf_record *out);

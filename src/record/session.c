@@ -261,7 +261,7 @@ bool ts_session_run(struct ts_profiles *profiles, int signals, GError **error)
                               .signals = signals,
                               .parent = getppid()};
     double seconds = recorder->options->seconds;
-    ts_priority_init(&session.priority);
+    session.priority.privileged = ts_priority_raise_thread();
     ts_profiles_start(profiles);
     if (!start_sources(recorder, error))
         return false;

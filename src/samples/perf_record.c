@@ -109,7 +109,6 @@ static void read_stack(struct ts_reader *reader, struct ts_perf_sample *out)
         return;
     struct ts_reader copy = ts_read_part(reader, size);
     uint64_t filled = ts_read(reader, WORD);
-    out->stack_asked = (uint32_t)size;
     out->stack = ts_read_part(&copy, filled < size ? filled : size);
 }
 

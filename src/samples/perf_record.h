@@ -30,7 +30,6 @@ struct ts_perf_sample {
     struct ts_reader chain;     /* 8-byte words, leaf first, among PERF_CONTEXT_* markers. */
     struct ts_reader registers; /* An 8-byte word for each bit of the layout's mask, or empty. */
     struct ts_reader stack;     /* The part of the copy that the kernel filled. */
-    uint32_t stack_asked;       /* The size of the whole copy. */
     uint8_t word_size;          /* Of the thread, or 0 if it has no user registers. */
 };
 

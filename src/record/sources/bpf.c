@@ -76,8 +76,10 @@ static void take_record(struct bpf_source *bpf, const struct ts_perf_record *rec
 
 static void read_news(struct bpf_source *bpf, uint64_t until)
 {
-    if (until > bpf->gathered)
-        ts_rings_gather(bpf->rings, bpf->gathered = until);
+    if (until > bpf->gathered) {
+        bpf->gathered = until;
+        ts_rings_gather(bpf->rings);
+    }
     for (struct ts_perf_record record; ts_rings_next(bpf->rings, until, &record);)
         take_record(bpf, &record);
 }
@@ -328,7 +330,8 @@ static bool drain(struct ts_source *source)
 {
     struct bpf_source *bpf = (struct bpf_source *)source;
     struct ts_recorder *recorder = bpf->sampler.recorder;
-    ts_rings_gather(bpf->rings, bpf->gathered = ts_now());
+    bpf->gathered = ts_now();
+    ts_rings_gather(bpf->rings);
     ring_buffer__consume(bpf->ring);
     read_news(bpf, bpf->gathered);
     recorder->now = bpf->gathered;

@@ -310,7 +310,7 @@ static bool drain(struct ts_source *source)
     struct copies_source *copies = (struct copies_source *)source;
     struct ts_recorder *recorder = copies->sampler.recorder;
     uint64_t now = ts_now();
-    ts_rings_gather(copies->events.rings, now);
+    ts_rings_gather(copies->events.rings);
     for (struct ts_perf_record record; ts_rings_next(copies->events.rings, now, &record);)
         take_record(copies, &record);
     recorder->now = now;
