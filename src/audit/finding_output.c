@@ -62,20 +62,44 @@ static struct ts_source_frame source_of(const struct ts_subject *subject,
     return frames[0].file && frames[0].line ? frames[0] : (struct ts_source_frame){0};
 }
 
+/* What both forms of output show of a finding. */
+typedef struct finding_fields {
+    uint64_t address;
+    const char *section; /* In an object file. Otherwise NULL. */
+    struct ts_source_frame source;
+    const char *kind;
+    char *function, *message;
+} finding_fields;
+
+static finding_fields fields_of(struct ts_subject *subject, const struct ts_finding *finding)
+{
+    finding_fields fields = {.source = source_of(subject, finding),
+                             .kind = kind_names[finding->kind],
+                             .function = ts_subject_name(subject, finding->function),
+                             .message = message_of(subject, finding)};
+    fields.address = ts_binary_shown_address(subject->binary, finding->address, &fields.section);
+    return fields;
+}
+
+static void clear_fields(finding_fields *fields)
+{
+    g_free(fields->function);
+    g_free(fields->message);
+}
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(finding_fields, clear_fields)
+
 void ts_finding_print(struct ts_subject *subject, const struct ts_finding *finding, FILE *out)
 {
-    const char *section;
-    uint64_t address = ts_binary_shown_address(subject->binary, finding->address, &section);
-    struct ts_source_frame source = source_of(subject, finding);
-    g_autofree char *name = ts_subject_name(subject, finding->function);
-    g_autofree char *message = message_of(subject, finding);
-    g_autofree char *place = g_strdup_printf("%s:%s%s0x%" PRIx64, subject->binary->path,
-                                             section ? section : "", section ? "+" : "", address);
-    const char *kind = kind_names[finding->kind];
-    g_autofree char *line = source.file
-                                ? g_strdup_printf("%s:%u: %s: in %s (%s): %s", source.file,
-                                                  source.line, kind, name, place, message)
-                                : g_strdup_printf("%s: %s: in %s: %s", place, kind, name, message);
+    g_auto(finding_fields) fields = fields_of(subject, finding);
+    g_autofree char *place =
+        g_strdup_printf("%s:%s%s0x%" PRIx64, subject->binary->path, fields.section ?: "",
+                        fields.section ? "+" : "", fields.address);
+    g_autofree char *line =
+        fields.source.file
+            ? g_strdup_printf("%s:%u: %s: in %s (%s): %s", fields.source.file, fields.source.line,
+                              fields.kind, fields.function, place, fields.message)
+            : g_strdup_printf("%s: %s: in %s: %s", place, fields.kind, fields.function,
+                              fields.message);
     g_autofree char *printable = ts_printable(line);
     fprintf(out, "%s\n", printable);
 }
@@ -90,23 +114,19 @@ static void set_text(json_t *object, const char *key, const char *text)
 /* A kernel's addresses do not fit the library's integers, which are signed. */
 void ts_finding_print_json(struct ts_subject *subject, const struct ts_finding *finding, FILE *out)
 {
-    const char *section;
-    uint64_t address = ts_binary_shown_address(subject->binary, finding->address, &section);
-    struct ts_source_frame source = source_of(subject, finding);
-    g_autofree char *name = ts_subject_name(subject, finding->function);
-    g_autofree char *message = message_of(subject, finding);
+    g_auto(finding_fields) fields = fields_of(subject, finding);
     json_auto_t *object = json_object();
     set_text(object, "file", subject->binary->path);
-    set_text(object, "function", name);
-    set_text(object, "kind", kind_names[finding->kind]);
-    set_text(object, "message", message);
-    set_text(object, "section", section);
-    set_text(object, "source", source.file);
-    if (source.file)
-        json_object_set_new(object, "line", json_integer(source.line));
+    set_text(object, "function", fields.function);
+    set_text(object, "kind", fields.kind);
+    set_text(object, "message", fields.message);
+    set_text(object, "section", fields.section);
+    set_text(object, "source", fields.source.file);
+    if (fields.source.file)
+        json_object_set_new(object, "line", json_integer(fields.source.line));
     fputc('{', out);
     json_dumpf(object, out, JSON_EMBED);
-    fprintf(out, ", \"address\": %" PRIu64 "}", address);
+    fprintf(out, ", \"address\": %" PRIu64 "}", fields.address);
 }
 
 static const char *plural(size_t count)
