@@ -14,7 +14,7 @@ struct ts_block_part {
 
 /* What a transfer from one block to another is, as far as that is the same every time. */
 enum ts_exit_kind {
-    TS_EXIT_PLAIN, /* Nothing that the model hears of. */
+    TS_EXIT_PLAIN, /* Nothing that concerns the model. */
     TS_EXIT_LOCAL, /* A direct jump that was taken, and is nothing either. */
     TS_EXIT_CALL,
     TS_EXIT_JUMP, /* A direct jump or a fall into another function's entry. */
@@ -37,7 +37,7 @@ enum { TS_CELL_BC = TS_COST_DW + 1, TS_CELL_BI, TS_CELL_KINDS };
 
 /* What the replay of a plain run of calls and returns needs comes first. */
 struct ts_traced_block {
-    /* Successors that need no more thought. */
+    /* Successors that are reached by a TS_EXIT_PLAIN or TS_EXIT_LOCAL. */
     struct ts_traced_block *plain[2];
     /* One that it calls, where that does no more than open a frame and count, and the cells of the
      * arc and of the function. */

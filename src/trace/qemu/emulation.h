@@ -13,7 +13,7 @@ struct ts_emulation {
 
     struct emulated_thread *threads[TS_MAX_STREAMS];
     GHashTable *processes; /* By pid. */
-    GHashTable *expected;  /* By origin, the threads of forks that have not yet been heard from. */
+    GHashTable *expected;  /* By origin, the threads of forks that have sent no event yet. */
     int64_t latest_fork;
     bool out_of_memory;
 };
