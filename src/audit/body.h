@@ -11,7 +11,7 @@ struct ts_body {
     GArray *visited;  /* Likewise, those that it reaches in other functions. */
     int32_t deepest;  /* The greatest known depth. */
     bool proved;      /* The entry is one, so the steps' rules are right. */
-    bool may_be_data; /* No symbol or table vouches for it, and nor does what it does. */
+    bool may_be_data; /* No symbol or table covers it, and it does not behave as a function. */
     bool switches;    /* It may leave on another stack. */
     bool incomplete;  /* A jump was not followed, so code between the steps may run too. */
     bool must_wait;   /* It runs code that it may have to adopt, and the subject defers that. */

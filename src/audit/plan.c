@@ -5,6 +5,7 @@
 #include "base/sort.h"
 #include "core/base/sort.h"
 #include "core/flow/passes.h"
+#include "core/isa/operations.h"
 
 /* The analysis says that a register is in its slot only once the function has changed it. People
  * say so from the store on, which also holds while a helper changes it. */
@@ -25,8 +26,7 @@ static void find_written(struct slot_finder *finder)
         if (!flow->nodes.items[i]->visit.leader || !instruction)
             continue;
         finder->written |= ts_registers_written(instruction);
-        for (const struct ts_op *op = instruction->ops;
-             op < instruction->ops + instruction->op_count; op++)
+        TS_EACH_OP (op, instruction)
             if (op->kind == TS_OP_LOAD && op->target < TS_MAX_REGISTERS)
                 finder->reloaded |= TS_BIT(op->target);
     }

@@ -1,6 +1,7 @@
 #include "audit/spilled_adjustment.h"
 
 #include "core/flow/passes.h"
+#include "core/isa/operations.h"
 #include "core/values/derive.h"
 
 struct adjustment_finder {
@@ -29,8 +30,7 @@ static void find_spill(void *context, struct ts_flow_node *node, const struct ts
         return;
     struct ts_instruction single = {.op_count = 1};
     ts_state_copy(machine, state, finder->state);
-    for (unsigned i = 0; i < node->instruction->op_count; i++) {
-        const struct ts_op *op = &node->instruction->ops[i];
+    TS_EACH_OP (op, node->instruction) {
         struct ts_value sp = ts_state_sp(machine, finder->state);
         const struct ts_value *adjustment = adjustment_of(machine, sp);
         int64_t offset = sp.offset + op->immediate;

@@ -1,6 +1,7 @@
 #include "audit/step_effects.h"
 
 #include "core/flow/passes.h"
+#include "core/isa/operations.h"
 
 enum { MOST_SLOTS_FOR_A_REGISTER = 8 };
 
@@ -145,9 +146,9 @@ static void note_copies(void *context, struct ts_flow_node *node, const struct t
     ts_state_copy(finder->machine, state, finder->state);
     find_vector_use(finder->body, node, &use);
     finder->copies.in_vector |= use.general_copied_out;
-    for (unsigned i = 0; i < node->instruction->op_count; i++) {
-        note_copy(finder, &node->instruction->ops[i]);
-        run_op(finder, &node->instruction->ops[i]);
+    TS_EACH_OP (op, node->instruction) {
+        note_copy(finder, op);
+        run_op(finder, op);
     }
 }
 
@@ -234,10 +235,9 @@ static void note_effect(void *context, struct ts_flow_node *node, const struct t
         ts_state_copy(finder->machine, state, finder->state);
     for (unsigned i = 0; i < instruction->op_count; i++) {
         const struct ts_op *op = &instruction->ops[i];
-        if (op->kind == TS_OP_STORE || op->kind == TS_OP_LOAD)
+        if (ts_op_is_access(op))
             note_vector_accesses(finder, &use, instruction, i, effect);
-        bool writes = op->kind != TS_OP_STORE && op->kind != TS_OP_COMPARE &&
-                      op->target < TS_MAX_REGISTERS && finder->followed & TS_BIT(op->target);
+        bool writes = ts_op_written(op) < TS_MAX_REGISTERS && finder->followed & TS_BIT(op->target);
         bool restores = writes && may_restore(finder, &node->step, op);
         run_op(finder, op);
         if (!writes)

@@ -1,6 +1,7 @@
 #include "firmware/tracker.h"
 
 #include "core/isa/bare_metal.h"
+#include "core/isa/operations.h"
 
 #include <string.h>
 
@@ -89,8 +90,11 @@ static expression second_operand(const struct ts_tracked *state, const struct ts
     return plus(b, (uint32_t)op->immediate);
 }
 
-static expression sum(const struct ts_image *image, expression a, expression x)
+/* The result of an addition, or the address of an access. */
+static expression sum(const struct ts_tracked *state, const struct ts_image *image,
+                      const struct ts_op *op)
 {
+    expression a = operand(state, op->a), x = second_operand(state, op);
     if (ts_expression_is_constant(&a))
         return plus(x, offset_of(a));
     if (!ts_expression_is_constant(&x))
@@ -141,24 +145,14 @@ static void store(struct ts_tracked *state, expression address, unsigned size, e
 static expression result_of(const struct ts_tracked *state, const struct ts_image *image,
                             const struct ts_op *op)
 {
-    expression a = operand(state, op->a), x = second_operand(state, op);
-    bool folds = ts_expression_is_constant(&a) && ts_expression_is_constant(&x);
-    switch (op->kind) {
-    case TS_OP_ADD:
-        return sum(image, a, x);
-    case TS_OP_LOAD:
-        return load(state, image, op, sum(image, a, x));
-    case TS_OP_AND:
-        return folds ? constant(offset_of(a) & offset_of(x)) : unknown;
-    case TS_OP_OR:
-        return folds ? constant(offset_of(a) | offset_of(x)) : unknown;
-    case TS_OP_EXTEND:
-        return folds && !(op->flags & TS_OP_SIGNED)
-                   ? constant((uint32_t)ts_zero_extend(offset_of(a), op->size * 8))
-                   : unknown;
-    default:
-        return unknown;
-    }
+    expression a = operand(state, op->a), b = operand(state, op->b);
+    if (op->kind == TS_OP_LOAD)
+        return load(state, image, op, sum(state, image, op));
+    if (op->kind == TS_OP_ADD)
+        return sum(state, image, op);
+    return ts_op_is_arithmetic(op) && ts_expression_is_constant(&a) && ts_expression_is_constant(&b)
+               ? constant((uint32_t)ts_op_compute(op, offset_of(a), offset_of(b), WORD * 8))
+               : unknown;
 }
 
 /* tst lr, #16 */
@@ -175,14 +169,13 @@ void ts_tracked_run(struct ts_tracked *state, const struct ts_image *image,
 {
     if (instruction->spoiled_flags)
         state->holds = TS_ALWAYS;
-    for (const struct ts_op *op = instruction->ops; op < instruction->ops + instruction->op_count;
-         op++) {
+    TS_EACH_OP (op, instruction) {
         if (instruction->spoiled_flags && tests_for_floats(state, image->abi, op))
             state->holds = state->has_floats ? TS_EQUAL : TS_NOT_EQUAL;
         if (op->kind == TS_OP_COMPARE)
             state->holds = TS_ALWAYS;
         else if (op->kind == TS_OP_STORE)
-            store(state, sum(image, operand(state, op->a), second_operand(state, op)), op->size,
+            store(state, sum(state, image, op), op->size,
                   op->target == TS_NO_REGISTER ? unknown : state->registers[op->target]);
         else if (op->target != TS_NO_REGISTER)
             state->registers[op->target] = result_of(state, image, op);

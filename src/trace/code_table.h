@@ -74,7 +74,7 @@ void ts_code_table_init(struct ts_code_table *table, const struct ts_count_layou
 void ts_code_table_init_copy(struct ts_code_table *table, const struct ts_code_table *parent);
 void ts_code_table_deinit(struct ts_code_table *table);
 
-/* New cells. If there is no room, those of the last function stand in. */
+/* New cells. If there is no room, those of the last function are used. */
 uint32_t ts_code_table_cells(struct ts_code_table *table, size_t size);
 
 const struct ts_counted_function *ts_code_table_find(const struct ts_code_table *table,

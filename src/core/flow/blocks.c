@@ -1,7 +1,9 @@
 #include "core/flow/blocks.h"
 
 #include "core/flow/joins.h"
+#include "core/flow/jumps.h"
 #include "core/flow/transfers.h"
+#include "core/isa/operations.h"
 
 enum { MAX_PADDING = 64 };
 
@@ -50,8 +52,8 @@ static void swap_paths(struct ts_flow *flow)
 
 static bool changes_flags(const struct ts_instruction *instruction, unsigned flag_set)
 {
-    for (unsigned i = 0; i < instruction->op_count; i++)
-        if (instruction->ops[i].kind == TS_OP_COMPARE && instruction->ops[i].target == flag_set)
+    TS_EACH_OP (op, instruction)
+        if (op->kind == TS_OP_COMPARE && op->target == flag_set)
             return true;
     return instruction->spoiled_flags & TS_BIT(flag_set);
 }

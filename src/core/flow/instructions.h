@@ -2,6 +2,7 @@
 #pragma once
 
 #include "core/isa/abi.h"
+#include "core/isa/operations.h"
 
 /* A key for maps. */
 static inline uint64_t ts_place_key(struct ts_place place)
@@ -30,9 +31,8 @@ static inline bool ts_is_call(const struct ts_instruction *instruction)
 static inline uint64_t ts_registers_written(const struct ts_instruction *instruction)
 {
     uint64_t written = 0;
-    for (const struct ts_op *op = instruction->ops; op < instruction->ops + instruction->op_count;
-         op++)
-        if (op->kind != TS_OP_STORE && op->kind != TS_OP_COMPARE && op->target < TS_TEMP0)
+    TS_EACH_OP (op, instruction)
+        if (ts_op_written(op) < TS_TEMP0)
             written |= TS_BIT(op->target);
     return written;
 }
@@ -41,8 +41,7 @@ static inline uint64_t ts_registers_written(const struct ts_instruction *instruc
 static inline uint64_t ts_registers_read(const struct ts_instruction *instruction)
 {
     uint64_t read = 0;
-    for (const struct ts_op *op = instruction->ops; op < instruction->ops + instruction->op_count;
-         op++) {
+    TS_EACH_OP (op, instruction) {
         const uint8_t operands[] = {op->a, op->b,
                                     op->kind == TS_OP_STORE ? op->target : TS_NO_REGISTER};
         for (unsigned i = 0; i < TS_COUNT(operands) && op->kind != TS_OP_UNKNOWN; i++)
@@ -56,8 +55,7 @@ static inline int64_t ts_pushed_by(const struct ts_abi *abi,
                                    const struct ts_instruction *instruction)
 {
     int64_t pushed = 0;
-    for (const struct ts_op *op = instruction->ops; op < instruction->ops + instruction->op_count;
-         op++)
+    TS_EACH_OP (op, instruction)
         if (op->kind == TS_OP_ADD && op->target == abi->sp && op->a == abi->sp)
             pushed -= op->immediate;
     return pushed;

@@ -3,9 +3,5 @@
 
 #include "core/flow/nodes.h"
 
-/* Whether going to `place` with no frame leaves for another function, and not for a shared
- * epilogue. */
-bool ts_flow_leaves_for(const struct ts_flow *flow, struct ts_place place);
-
 /* Runs a node that transfers control, as taken. True if `state` then goes on to the next node. */
 bool ts_flow_transfer(struct ts_flow *flow, struct ts_flow_node *node, struct ts_state *state);

@@ -2,6 +2,7 @@
 
 #include "core/functions/hints.h"
 #include "core/functions/padding.h"
+#include "core/isa/operations.h"
 
 enum {
     LITERAL = 4,       /* The unit of a pool. */
@@ -45,8 +46,7 @@ static uint64_t mark_strays(const struct ts_trial *trial, struct ts_place place,
             place.mode = trial->start.mode;
             continue;
         }
-        for (const struct ts_op *op = instruction.ops; op < instruction.ops + instruction.op_count;
-             op++) {
+        TS_EACH_OP (op, &instruction) {
             uint64_t word = ((uint64_t)op->immediate - end) / LITERAL;
             if (op->kind == TS_OP_LOAD && op->flags & TS_OP_PC_RELATIVE &&
                 op->a == TS_NO_REGISTER && word < MAX_STRAYS - 1)

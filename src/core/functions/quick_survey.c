@@ -1,6 +1,7 @@
 /* A survey in one pass over a function's bytes, for the plain compiled code that big files are made
  * of. It gives up on anything that would need dataflow, and never says that a function can move. */
 #include "core/functions/survey.h"
+#include "core/isa/operations.h"
 #include "core/isa/skim.h"
 
 /* What is known of the place at each byte of the body. Otherwise it is the depth there, plus DEPTH.
@@ -49,10 +50,8 @@ static bool decode(struct pass *pass, uint64_t address, struct step *out)
         return false;
     *out = (struct step){.skimmed = {instruction->destination, 0, 0, instruction->length,
                                      instruction->transfer, instruction->condition != TS_ALWAYS}};
-    for (const struct ts_op *op = instruction->ops; op < instruction->ops + instruction->op_count;
-         op++) {
-        if (op->target != abi->sp || op->kind == TS_OP_STORE || op->kind == TS_OP_COMPARE ||
-            instruction->transfer)
+    TS_EACH_OP (op, instruction) {
+        if (ts_op_written(op) != abi->sp || instruction->transfer)
             continue;
         if (op->kind != TS_OP_ADD || op->b != TS_NO_REGISTER ||
             (op->a != abi->sp && op->a != abi->frame_pointer))
@@ -163,8 +162,7 @@ static bool transfer(struct pass *pass, uint64_t address, const struct ts_skimme
 static bool refer(struct pass *pass, uint64_t address)
 {
     const struct ts_instruction *instruction = &pass->instruction;
-    for (const struct ts_op *op = instruction->ops; op < instruction->ops + instruction->op_count;
-         op++) {
+    TS_EACH_OP (op, instruction) {
         uint64_t target = (uint64_t)op->immediate;
         if (op->flags & TS_OP_PC_RELATIVE && !(op->flags & TS_OP_LINK))
             return !ts_range_holds(pass->function->body, target) &&

@@ -6,6 +6,7 @@
 #include "core/functions/hints.h"
 #include "core/functions/linear.h"
 #include "core/isa/linkage.h"
+#include "core/isa/operations.h"
 
 enum { CALL_ALIGNMENT = 16, MAX_LEAF_SCAN = 96, FAR = 1 << 15 };
 
@@ -36,8 +37,7 @@ static bool stops_walk(void *context, uint64_t address)
 
 static bool moves_stack(const struct ts_abi *abi, const struct ts_instruction *instruction)
 {
-    for (const struct ts_op *op = instruction->ops; op < instruction->ops + instruction->op_count;
-         op++)
+    TS_EACH_OP (op, instruction)
         if (op->kind == TS_OP_ADD && op->target == abi->sp)
             return true;
     return false;

@@ -3,6 +3,7 @@
 #include "core/base/sort.h"
 #include "core/flow/entry_flow.h"
 #include "core/functions/padding.h"
+#include "core/isa/operations.h"
 
 enum {
     WIDEST_PADDING = 16,
@@ -201,8 +202,7 @@ static void judge_operations(struct surveyor *surveyor, const struct ts_step *st
                              const struct ts_instruction *instruction)
 {
     const struct ts_abi *abi = surveyor->code->image->abi;
-    for (const struct ts_op *op = instruction->ops; op < instruction->ops + instruction->op_count;
-         op++) {
+    TS_EACH_OP (op, instruction) {
         if (op->flags & TS_OP_LINK)
             surveyor->reads_pc |= step->kind == TS_STEP_PLAIN || step->flags & TS_STEP_IN_PLACE;
         else if (uses_table_pointer(abi, op))

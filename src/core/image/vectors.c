@@ -1,5 +1,7 @@
 #include "core/image/vectors.h"
 
+#include "core/isa/operations.h"
+
 #include <elf.h>
 
 enum { WORD = 4, TABLE_ALIGNMENT = 128, MAX_VECTORS = 512 };
@@ -96,31 +98,24 @@ static void read_table(const struct vector_search *search)
 static bool constant_at(const struct ts_image *image, uint64_t start, uint64_t end, unsigned reg,
                         uint32_t *out)
 {
-    uint32_t values[TS_REGISTERS_AND_TEMPS];
-    uint64_t known = 0;
+    struct ts_known_registers known = {0};
+    uint64_t value = 0;
     struct ts_instruction instruction;
     for (; start < end; start += instruction.length) {
         if (!ts_image_decode(image, (struct ts_place){start, 0}, &instruction) ||
             instruction.transfer)
             return false;
-        for (const struct ts_op *op = instruction.ops; op < instruction.ops + instruction.op_count;
-             op++) {
-            if (op->kind == TS_OP_STORE || op->kind == TS_OP_COMPARE ||
-                op->target == TS_NO_REGISTER)
-                continue;
-            bool has_a = op->a == TS_NO_REGISTER || known & TS_BIT(op->a);
-            uint32_t a = has_a && op->a != TS_NO_REGISTER ? values[op->a] : 0;
-            uint32_t x = (uint32_t)op->immediate;
-            values[op->target] = op->kind == TS_OP_AND  ? a & x
-                                 : op->kind == TS_OP_OR ? a | x
-                                                        : a + x;
-            known &= ~TS_BIT(op->target);
-            if (has_a && op->b == TS_NO_REGISTER && op->kind <= TS_OP_OR)
-                known |= TS_BIT(op->target);
+        TS_EACH_OP (op, &instruction) {
+            bool is_known =
+                ts_op_is_arithmetic(op) && ts_known_compute(&known, op, WORD * 8, &value);
+            if (ts_op_written(op) != TS_NO_REGISTER)
+                ts_known_set(&known, op->target, is_known, value);
         }
     }
-    *out = known & TS_BIT(reg) ? values[reg] : 0;
-    return start == end && known & TS_BIT(reg);
+    if (start != end || reg == TS_NO_REGISTER || !ts_known_get(&known, reg, &value))
+        return false;
+    *out = (uint32_t)value;
+    return true;
 }
 
 /* In vectored mode, interrupt N goes to the Nth word, which is a jump. */

@@ -1,6 +1,7 @@
 #include "core/rules/interrupt_frame.h"
 
 #include "core/flow/instructions.h"
+#include "core/isa/operations.h"
 #include "core/rules/entry_frames.h"
 
 /* No C function saves this many registers in the order of struct pt_regs. */
@@ -67,9 +68,8 @@ static bool shows_frame(struct interrupt_search *search, struct frame_path path,
 /* `mov %rax, %rsp` goes on in the struct pt_regs that was just returned, or in its copy. */
 static bool loses_sp(const struct ts_abi *abi, const struct ts_instruction *instruction)
 {
-    for (const struct ts_op *op = instruction->ops; op < instruction->ops + instruction->op_count;
-         op++)
-        if (op->target == abi->sp && op->kind != TS_OP_STORE &&
+    TS_EACH_OP (op, instruction)
+        if (ts_op_written(op) == abi->sp &&
             (op->kind != TS_OP_ADD || op->b != TS_NO_REGISTER ||
              (op->a != abi->sp && op->a != abi->system_calls.result_register)))
             return true;

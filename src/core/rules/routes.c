@@ -6,19 +6,19 @@
 
 enum { MAX_FUNCTIONS = 24 };
 
-/* The functions that tail calls reach, in the order found. Bit masks index `stops`. */
+/* The functions that tail calls reach, in the order found. Bit masks index `nodes`. */
 struct graph {
-    struct stop {
+    struct node {
         uint64_t entry;
         uint32_t next;
         bool arrives; /* It jumps to the goal, or holds it. */
         bool escapes; /* It jumps somewhere unknown. */
-    } stops[MAX_FUNCTIONS];
+    } nodes[MAX_FUNCTIONS];
     struct ts_place places[MAX_FUNCTIONS];
     unsigned count;
 };
 
-static void add_edge(struct graph *graph, struct stop *from, struct ts_place to)
+static void add_edge(struct graph *graph, struct node *from, struct ts_place to)
 {
     unsigned index = 0;
     while (index < graph->count && graph->places[index].address != to.address)
@@ -35,30 +35,30 @@ static void add_edge(struct graph *graph, struct stop *from, struct ts_place to)
 static bool visit(struct ts_code *code, struct graph *graph, unsigned index, uint64_t goal,
                   uint64_t address)
 {
-    struct stop *stop = &graph->stops[index];
+    struct node *node = &graph->nodes[index];
     struct ts_function function;
     if (!ts_function_at(code, graph->places[index].address, &function) || function.stub ||
         !ts_enters_at(code->image->abi, function.entry.address, graph->places[index].address)) {
-        stop->escapes = true;
+        node->escapes = true;
         return true;
     }
-    stop->entry = function.entry.address;
+    node->entry = function.entry.address;
     const struct ts_walked *walked = ts_walked(code, &function);
     if (!walked)
         return false;
-    stop->arrives = goal && ts_walked_row(walked, address);
-    stop->escapes = walked->jumps_away || walked->may_miss_cases || walked->switches ||
+    node->arrives = goal && ts_walked_row(walked, address);
+    node->escapes = walked->jumps_away || walked->may_miss_cases || walked->switches ||
                     !ts_walked_row(walked, graph->places[index].address);
     for (uint32_t i = 0; i < walked->tail_callee_count; i++) {
         struct ts_place to = walked->tail_callees[i];
         uint64_t slot;
         if (to.address == goal ||
             (goal && ts_function_at(code, to.address, &function) && function.entry.address == goal))
-            stop->arrives = true;
+            node->arrives = true;
         else if (ts_stub_slot(code, to, &slot))
-            stop->escapes = true;
+            node->escapes = true;
         else
-            add_edge(graph, stop, to);
+            add_edge(graph, node, to);
     }
     return true;
 }
@@ -70,8 +70,8 @@ static uint32_t leading_there(const struct graph *graph)
     do {
         before = leading;
         for (unsigned i = 0; i < graph->count; i++)
-            if (graph->stops[i].arrives || graph->stops[i].escapes ||
-                graph->stops[i].next & leading)
+            if (graph->nodes[i].arrives || graph->nodes[i].escapes ||
+                graph->nodes[i].next & leading)
                 leading |= TS_BIT(i);
     } while (leading != before);
     return leading;
@@ -82,15 +82,15 @@ static void choose(const struct graph *graph, struct ts_route *route)
     uint32_t leading = leading_there(graph), passed = 0;
     route->possible = leading & 1;
     for (unsigned i = 0; i < graph->count; i++)
-        route->found |= graph->stops[i].arrives;
+        route->found |= graph->nodes[i].arrives;
     for (unsigned index = 0; route->possible;) {
-        const struct stop *stop = &graph->stops[index];
+        const struct node *node = &graph->nodes[index];
         passed |= TS_BIT(index);
-        if (stop->entry)
-            route->hops[route->hop_count++] = stop->entry;
-        if (stop->arrives || stop->escapes)
+        if (node->entry)
+            route->hops[route->hop_count++] = node->entry;
+        if (node->arrives || node->escapes)
             return;
-        uint32_t next = stop->next & leading & ~passed;
+        uint32_t next = node->next & leading & ~passed;
         if (!next || next & (next - 1) || route->hop_count == TS_MAX_HOPS) {
             route->has_unnamed_hops = true;
             return;

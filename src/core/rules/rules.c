@@ -1,9 +1,9 @@
 #include "core/rules/rules.h"
 
 #include "core/flow/callees.h"
-#include "core/rules/claims.h"
 #include "core/rules/entry_frames.h"
 #include "core/rules/from_returns.h"
+#include "core/rules/from_tables.h"
 #include "core/rules/interrupt_frame.h"
 #include "core/rules/one_path.h"
 #include "core/rules/trampolines.h"
@@ -57,7 +57,7 @@ static void look_up(struct candidates *at)
             at->place.address++;
         }
     }
-    at->has_table = ts_claimed_rule(at->code, ts_pc_inside(at->pc), &at->table);
+    at->has_table = ts_rule_from_tables(at->code, ts_pc_inside(at->pc), &at->table);
 }
 
 static void find_function(struct candidates *at)
@@ -370,7 +370,7 @@ static bool follows_switch(const struct candidates *at)
 static bool starts_in_frame(struct candidates *at)
 {
     return !at->function.certain &&
-           ts_claimed_rule(at->code, at->function.entry.address, &at->other) &&
+           ts_rule_from_tables(at->code, at->function.entry.address, &at->other) &&
            has_frame(at->code->image->abi, &at->other.rule);
 }
 

@@ -2,6 +2,7 @@
 
 #include "core/flow/entry_flow.h"
 #include "core/functions/extents.h"
+#include "core/isa/operations.h"
 #include "core/rules/entry_frames.h"
 
 enum { MAX_SIGNAL_INSTRUCTIONS = 4, MAX_SIGNAL_BYTES = 8, MAX_COROUTINE_INSTRUCTIONS = 24 };
@@ -20,7 +21,7 @@ static bool links_to(const struct ts_image *image, struct ts_place place, unsign
     if (!decode_before(image, (struct ts_place){place.address - length, place.mode}, length,
                        buffer))
         return false;
-    for (const struct ts_op *op = buffer->ops; op < buffer->ops + buffer->op_count; op++)
+    TS_EACH_OP (op, buffer)
         if (op->kind == TS_OP_ADD && op->target == image->abi->link &&
             op->flags & TS_OP_PC_RELATIVE &&
             ts_place_of_pointer(image->abi, (uint64_t)op->immediate).address == place.address)

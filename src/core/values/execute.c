@@ -1,5 +1,7 @@
 #include "core/values/execute.h"
 
+#include "core/isa/operations.h"
+
 enum { MAX_COMPARED_BOUND = 1 << 16 };
 
 static struct ts_value get(const struct ts_machine *machine, const struct ts_state *state,
@@ -241,8 +243,7 @@ void ts_state_run(struct ts_machine *machine, struct ts_state *state,
     struct ts_value address, *source = NULL;
     if (instruction->spoiled_flags & TS_BIT(state->facts.comparison.flag_set))
         state->facts.comparison.valid = false;
-    for (const struct ts_op *op = instruction->ops; op < instruction->ops + instruction->op_count;
-         op++) {
+    TS_EACH_OP (op, instruction) {
         struct ts_value result = ts_opaque(machine->site, TS_CAUSE_COMPUTED, op->target);
         struct ts_value spare = ts_opaque(machine->site, TS_CAUSE_COMPUTED, TS_REGISTERS_AND_TEMPS);
         if (op->flags & TS_OP_LINK && !link)

@@ -1,5 +1,7 @@
 #include "core/values/values.h"
 
+#include "core/isa/operations.h"
+
 enum { MAX_HEIGHT = 8, MAX_BOUND = 1 << 16 };
 
 void ts_terms_init(struct ts_terms *terms, const struct ts_image *image, struct ts_arena *arena)
@@ -103,14 +105,11 @@ struct ts_value ts_sum(struct ts_terms *terms, struct ts_value a, struct ts_valu
 
 uint64_t ts_term_compute(const struct ts_terms *terms, const struct ts_term *term, uint64_t number)
 {
-    if (term->kind == TS_OP_AND)
-        return number & (uint64_t)term->scale;
-    if (term->kind == TS_OP_OR)
-        return number | (uint64_t)term->scale;
-    unsigned bits = term->kind == TS_OP_SHIFT_RIGHT ? terms->word_bits : term->size * 8U;
-    unsigned shift = term->kind == TS_OP_SHIFT_RIGHT ? term->scale % 64 : 0;
-    return term->is_signed ? (uint64_t)(ts_sign_extend(number, bits) >> shift)
-                           : ts_zero_extend(number, bits) >> shift;
+    struct ts_op op = {.kind = term->kind == TS_OP_LOAD ? TS_OP_EXTEND : term->kind,
+                       .flags = term->is_signed ? TS_OP_SIGNED : 0,
+                       .size = term->size,
+                       .immediate = term->scale};
+    return ts_op_compute(&op, number, 0, terms->word_bits);
 }
 
 static struct ts_value loosely_below(struct ts_value value, uint64_t bound)

@@ -25,7 +25,7 @@ struct supervisor {
     int64_t announce_at; /* When to say that we wait for orphans, or 0. */
     int64_t save_at;     /* When to see whether the files should be brought up to date. */
     unsigned events;
-    bool ending; /* Every thread is killed as soon as we hear of it. */
+    bool ending; /* Every thread is killed at its next event. */
 };
 
 /* What a child counts before an exec that is not followed is no part of the profile. */

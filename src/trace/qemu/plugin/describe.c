@@ -3,6 +3,7 @@
 #include "trace/qemu/plugin/describe.h"
 
 #include "core/isa/emit.h"
+#include "core/isa/operations.h"
 
 #include <glib.h>
 
@@ -56,27 +57,14 @@ static bool is_on_stack(const struct tracker *tracker, struct value value)
 static struct value compute(struct tracker *tracker, const struct ts_op *op)
 {
     struct value a = value_of(tracker, op->a), b = value_of(tracker, op->b);
-    uint64_t x = b.offset * (uint64_t)op->scale + (uint64_t)op->immediate;
-    bool adds = op->kind == TS_OP_ADD || op->kind == TS_OP_LOAD || op->kind == TS_OP_STORE;
-    if (b.symbol == CONSTANT && adds)
-        return (struct value){a.symbol, a.offset + x,
-                              a.is_address || (op->flags & TS_OP_PC_RELATIVE)};
-    if (a.symbol == CONSTANT && b.symbol == CONSTANT && op->kind == TS_OP_OR)
-        return (struct value){CONSTANT, a.offset | x, false};
-    if (a.symbol == CONSTANT && op->kind == TS_OP_EXTEND && op->size < sizeof x)
-        return (struct value){CONSTANT,
-                              op->flags & TS_OP_SIGNED
-                                  ? (uint64_t)ts_sign_extend(a.offset, op->size * 8)
-                                  : ts_zero_extend(a.offset, op->size * 8),
-                              false};
+    bool adds = op->kind == TS_OP_ADD || ts_op_is_access(op);
+    if (b.symbol == CONSTANT && (adds || a.symbol == CONSTANT))
+        return (struct value){a.symbol,
+                              ts_op_compute(op, a.offset, b.offset, tracker->abi->word_size * 8U),
+                              adds && (a.is_address || (op->flags & TS_OP_PC_RELATIVE))};
     /* Adding a variable may go up the stack, as the end of a throw does. */
     bool resizes = is_on_stack(tracker, a) && (op->kind == TS_OP_AND || op->scale < 0);
     return new_value(tracker, resizes ? TS_SP_RESIZED : TS_SP_LOADED);
-}
-
-static bool is_access(const struct ts_op *op)
-{
-    return op->kind == TS_OP_LOAD || op->kind == TS_OP_STORE;
 }
 
 /* An instruction's accesses, as far as they are plain words in a row, which QEMU makes in order. */
@@ -109,7 +97,7 @@ static void note_access(struct tracker *tracker, const struct ts_op *op, struct 
     if (op->kind == TS_OP_STORE && address.symbol >= accesses->first_symbol &&
         is_on_stack(tracker, address))
         tracker->symbols[address.symbol].change = TS_SP_RESIZED;
-    if (op->kind == TS_OP_STORE || op->target == TS_NO_REGISTER)
+    if (ts_op_written(op) == TS_NO_REGISTER)
         return;
     tracker->values[op->target] = new_value(tracker, TS_SP_LOADED);
     if (op->size == tracker->abi->word_size) {
@@ -134,9 +122,8 @@ static void apply(struct tracker *tracker, const struct ts_instruction *instruct
     accesses.first_symbol = tracker->symbol_count;
     accesses.in_a_row = false;
     accesses.lowest = (struct value){0};
-    for (const struct ts_op *op = instruction->ops; op < instruction->ops + instruction->op_count;
-         op++) {
-        if (is_access(op))
+    TS_EACH_OP (op, instruction) {
+        if (ts_op_is_access(op))
             note_access(tracker, op, &accesses);
         else if (op->kind == TS_OP_UNKNOWN)
             tracker->values[op->target] = new_value(tracker, TS_SP_LOADED);
@@ -163,8 +150,8 @@ static void lose_sp(struct tracker *tracker)
 
 static bool changes_flags(const struct ts_instruction *instruction)
 {
-    for (unsigned i = 0; i < instruction->op_count; i++)
-        if (instruction->ops[i].kind == TS_OP_COMPARE)
+    TS_EACH_OP (op, instruction)
+        if (op->kind == TS_OP_COMPARE)
             return true;
     return instruction->spoiled_flags;
 }
@@ -175,10 +162,9 @@ static void apply_if(struct tracker *tracker, const struct ts_instruction *instr
     struct value before = tracker->values[sp];
     apply(tracker, instruction);
     struct value after = tracker->values[sp];
-    for (const struct ts_op *op = instruction->ops; op < instruction->ops + instruction->op_count;
-         op++)
-        if (op->kind != TS_OP_STORE && op->kind != TS_OP_COMPARE && op->target != sp &&
-            op->target != TS_NO_REGISTER && !(op->flags & TS_OP_PC_RELATIVE))
+    TS_EACH_OP (op, instruction)
+        if (ts_op_written(op) != sp && ts_op_written(op) != TS_NO_REGISTER &&
+            !(op->flags & TS_OP_PC_RELATIVE))
             tracker->values[op->target] = new_value(tracker, TS_SP_LOADED);
     if (after.symbol != before.symbol) {
         tracker->values[sp] = new_value(tracker, tracker->symbols[after.symbol].change);
@@ -272,12 +258,9 @@ static void record_transfer(struct tracker *tracker, const struct ts_instruction
 
 static bool replaces_sp(const struct ts_abi *abi, const struct ts_instruction *instruction)
 {
-    for (const struct ts_op *op = instruction->ops; op < instruction->ops + instruction->op_count;
-         op++) {
-        bool steps = op->kind == TS_OP_ADD && op->a == abi->sp && op->b == TS_NO_REGISTER;
-        if (op->target == abi->sp && op->kind != TS_OP_STORE && op->kind != TS_OP_COMPARE && !steps)
+    TS_EACH_OP (op, instruction)
+        if (ts_op_written(op) == abi->sp && !ts_op_steps(op, abi->sp))
             return true;
-    }
     return false;
 }
 

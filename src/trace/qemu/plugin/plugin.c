@@ -38,7 +38,7 @@ static uint64_t watch_length = 2 * TS_MAX_BACKLOG, watch_left = 2 * TS_MAX_BACKL
 
 static TS_THREAD_LOCAL bool sp_wanted = true, starting_sp_wanted;
 
-/* Another thread may resume the stack that this one is leaving, so the reader must hear of it
+/* Another thread may resume the stack that this one is leaving, so the reader must get that event
  * first: the events are submitted as soon as they show where the thread has landed, and with what
  * sp. */
 static TS_THREAD_LOCAL enum { STAYING, LEAVING, JUMPING, LANDED } switch_phase;

@@ -1,4 +1,4 @@
-#include "core/rules/claims.h"
+#include "core/rules/from_tables.h"
 
 #include "core/flow/callees.h"
 #include "core/image/tables.h"
@@ -13,7 +13,7 @@ static void copy(const struct ts_rule_buffer *from, struct ts_rule_buffer *to)
     to->row = from->row;
 }
 
-bool ts_claimed_rule(struct ts_code *code, uint64_t address, struct ts_rule_buffer *out)
+bool ts_rule_from_tables(struct ts_code *code, uint64_t address, struct ts_rule_buffer *out)
 {
     if (code->latest_row && ts_range_holds(code->latest_row->row, address)) {
         copy(code->latest_row, out);
