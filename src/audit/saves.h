@@ -37,8 +37,8 @@ struct ts_saves {
     struct ts_step_effect *effects;
     bool uses_second_key;
 
-    struct ts_register_set left_changed; /* At some way out. */
-    size_t first_exit;                   /* The first such way out, in body->walk. */
+    struct ts_register_set left_changed; /* At some exit. */
+    size_t first_exit;                   /* The first such exit, in body->walk. */
 };
 
 /* `body` must have a flow, and outlive the result. With no `callees`, all keep what the ABI says.

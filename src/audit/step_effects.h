@@ -10,8 +10,8 @@ struct ts_step_effect {
 
     /* Vector registers, as in ts_vector_use. */
     uint32_t written, copied_out, copied_in;
-    struct ts_vector_slots
-        placed;                 /* Those that it loads or stores at a known place in the frame. */
+    /* Those that it loads or stores at a known place in the frame. */
+    struct ts_vector_slots placed;
     uint32_t loaded_from_stack; /* At a place that is not known. */
     bool stores;                /* It stores those in `placed`, and does not load them. */
 

@@ -57,7 +57,8 @@ void ts_start_up_init(struct ts_start_up *start_up, struct ts_subject *subject)
     struct ts_table init = {0}, fini = {0};
     ts_binary_section(binary, ".init", &init);
     ts_binary_section(binary, ".fini", &fini);
-    for (const struct ts_function *function = functions; function < functions + count; function++)
+    for (const struct ts_function *function = functions; count && function < functions + count;
+         function++)
         if (function->entry.address - init.address < init.size ||
             function->entry.address - fini.address < fini.size)
             add_start_up(start_up, subject, function->entry.address, 1);

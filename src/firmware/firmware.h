@@ -13,8 +13,8 @@ struct ts_firmware {
     struct ts_arenas arenas;
     struct ts_code code;
     struct ts_module module;
-    struct ts_range
-        vector_table;     /* Often in a section of code, at the address of a null pointer. */
+    /* Often in a section of code, at the address of a null pointer. */
+    struct ts_range vector_table;
     GHashTable *calls;    /* For ts_is_called. */
     GArray *handler_rows; /* struct ts_handler_row */
 };

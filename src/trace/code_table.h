@@ -31,7 +31,7 @@ struct ts_counted_block {
     uint32_t function, cell;
     uint32_t first_instruction, count;
     /* An older block that ran before each run of this one, or 0. Readers add this one's runs to
-     * that one's, so a block whose every way out is counted needs no counting itself. */
+     * that one's, so a block whose every exit is counted needs no counting itself. */
     uint32_t before;
     uint32_t whole_call; /* An arc that each run is a whole call along, or 0. */
 };
@@ -51,8 +51,8 @@ struct ts_miss_site {
     uint32_t function, cell;
     uint32_t kind;       /* enum ts_cost_kind */
     uint32_t whole_call; /* As its block's. */
-    bool counts_itself;  /* No block counts the access or the branch: the cell's word TS_SITE_RUNS
-                            does. */
+    /* No block counts the access or the branch: the cell's word TS_SITE_RUNS does. */
+    bool counts_itself;
 };
 
 struct ts_counted_jump {

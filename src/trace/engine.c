@@ -39,7 +39,7 @@ struct ts_count_layout ts_trace_layout(bool simulates, uint32_t max_contexts, ui
 bool ts_trace_launch_init(struct ts_trace_launch *launch, const struct ts_trace_request *request,
                           char *const *command, GError **error)
 {
-    launch->stand_in = getpid();
+    launch->shield = getpid();
     if (!ts_launch_shield(SIGCHLD, error))
         return false;
     int persona = personality(UINT32_MAX);
@@ -55,11 +55,11 @@ bool ts_trace_launch_init(struct ts_trace_launch *launch, const struct ts_trace_
 
 bool ts_trace_was_killed(struct ts_trace_launch *launch, const struct ts_trace_request *request)
 {
-    if (!launch->stand_in || getppid() == launch->stand_in)
+    if (!launch->shield || getppid() == launch->shield)
         return false;
     GError *error = NULL;
     (void)ts_fail(&error, "truestack was killed before the program ended");
     ts_outputs_fail(request->outputs, error);
-    launch->stand_in = 0;
+    launch->shield = 0;
     return true;
 }

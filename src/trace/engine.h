@@ -51,11 +51,11 @@ struct ts_count_layout ts_trace_layout(bool simulates, uint32_t max_contexts, ui
 /* How much of an engine's usual reservation fits under that limit: all, or this fraction of it. */
 unsigned ts_trace_space_divisor(void);
 
-/* The command, and the process that the user knows as ours. That one only stands in for us, so the
- * counts are written even if it is killed. */
+/* The command, and the shield: the parent process that the user started. If that is killed, this
+ * one still writes the counts. */
 struct ts_trace_launch {
     struct ts_launch command;
-    pid_t stand_in;
+    pid_t shield;
 };
 
 /* Forks, and readies the command. If it succeeds, call ts_launch_deinit. */

@@ -25,8 +25,8 @@ struct ts_trace_outputs {
     struct ts_output *opened; /* The one Callgrind file, if its name is known at the start. */
     GPtrArray *written;       /* Paths. */
 
-    GPtrArray
-        *pending; /* The profiles of Callgrind files to come. Their runs say whose they are. */
+    /* The profiles of Callgrind files to come. Their runs say whose they are. */
+    GPtrArray *pending;
     GPtrArray *unsaved; /* During a save, those same profiles without the running processes. */
     struct ts_profile *whole; /* The sum of the files that were written, or NULL. */
     GHashTable *parts;        /* How many each process has written. */

@@ -169,7 +169,8 @@ static bool resume_closest(const struct landing *landing)
     return true;
 }
 
-/* A return from the first frame that we know of, on a stack that we met in mid-flight. */
+/* A return from the first frame that we know of, on a stack that already had frames when it was
+ * first seen. */
 static bool return_past_root(const struct landing *landing)
 {
     struct ts_calls_thread *thread = landing->thread;

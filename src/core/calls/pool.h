@@ -4,10 +4,6 @@
 #include "core/calls/calls.h"
 
 void *ts_pool_take(struct ts_calls *calls, size_t size);
-void ts_pool_give(struct ts_calls *calls, void *piece, size_t size);
-
-/* A piece of `room` bytes that starts with a copy of `size`. */
-void *ts_pool_copy(struct ts_calls *calls, const void *items, size_t size, size_t room);
 
 /* Moves a full array to a piece of twice its capacity. */
 __attribute__((noinline, cold)) void *ts_pool_double(struct ts_calls *calls, void *items,

@@ -177,7 +177,7 @@ static bool run_node(struct ts_flow *flow, struct ts_flow_node *node, struct for
 static bool falls_out(struct ts_flow *flow, struct ts_flow_node *node)
 {
     struct ts_machine *machine = &flow->machine;
-    if (flow->outward || node->step.depth == TS_DEPTH_UNKNOWN ||
+    if (flow->mid_function || node->step.depth == TS_DEPTH_UNKNOWN ||
         !ts_state_is_frameless(machine, flow->state))
         return false;
     node->step.flags |= node->instruction->transfer == TS_TRANSFER_NONE ? TS_STEP_FRAMELESS : 0;

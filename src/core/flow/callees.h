@@ -6,10 +6,10 @@
 
 enum ts_routine_kind {
     TS_ROUTINE_ORDINARY,
-    TS_ROUTINE_STUB,    /* Only jumps through `slot`. */
-    TS_ROUTINE_INLINE,  /* Straight code that bends the convention: _savegpr0_N, get_pc_thunk. */
-    TS_ROUTINE_NO_CALL, /* Straight code that drops its return address: a retpoline's middle,
-                           _restgpr0_N. */
+    TS_ROUTINE_STUB,   /* Only jumps through `slot`. */
+    TS_ROUTINE_INLINE, /* Straight code that bends the convention: _savegpr0_N, get_pc_thunk. */
+    /* Straight code that drops its return address: a retpoline's middle, _restgpr0_N. */
+    TS_ROUTINE_NO_CALL,
     /* Straight code that returns to one of the cases of a table that follows the call:
      * __gnu_thumb1_case_uqi. */
     TS_ROUTINE_SWITCH,
@@ -17,8 +17,8 @@ enum ts_routine_kind {
 
 struct ts_routine {
     uint64_t slot;
-    uint64_t
-        kept; /* The ABI's preserved registers, and for a small leaf all that it never writes. */
+    /* The ABI's preserved registers, and for a small leaf all that it never writes. */
+    uint64_t kept;
     int32_t pops; /* Set once `searched`, but only if that `saw_return`. */
     uint8_t kind; /* enum ts_routine_kind */
     bool searched, saw_return, never_returns;

@@ -13,7 +13,7 @@ enum { NEAR = 1 << 12 };
 static bool relies_on_scratch(const struct ts_flow *flow, const struct ts_state *state)
 {
     const struct ts_machine *machine = &flow->machine;
-    return flow->outward || flow->code->walk_nesting ||
+    return flow->mid_function || flow->code->walk_nesting ||
            !ts_state_holds_return_address(machine, state, machine->abi->preserved) ||
            !ts_is_in_first_frame(machine, ts_state_sp(machine, state));
 }
@@ -91,7 +91,7 @@ static bool run_inline(struct ts_flow *flow, struct ts_flow_node *node, struct t
 static bool is_own_frame(const struct ts_flow *flow, const struct ts_state *state, int32_t pops)
 {
     struct ts_value sp = ts_state_sp(&flow->machine, state);
-    return flow->outward
+    return flow->mid_function
                ? pops > 0
                : ts_is_in_first_frame(&flow->machine, sp) &&
                      sp.offset == (int64_t)ts_abi_pushed_by_call(flow->machine.abi) - pops;
@@ -211,14 +211,14 @@ bool ts_flow_call(struct ts_flow *flow, struct ts_flow_node *node, struct ts_sta
         check_alignment(flow, node, state);
         summary.pops = node->pops_word ? machine->abi->word_size : 0;
     }
-    if (!flow->outward && ts_has_link_register(machine->abi) && holds_context(machine, state))
+    if (!flow->mid_function && ts_has_link_register(machine->abi) && holds_context(machine, state))
         node->step.flags |= TS_STEP_EXPOSED;
     if (node->no_return || !summary.returns || flow->calls == TS_CALLS_END_PATHS)
         node->step.flags |= TS_STEP_NO_RETURN;
     if (node->step.flags & TS_STEP_NO_RETURN)
         return false;
 
-    if (!flow->outward && ts_has_link_register(machine->abi))
+    if (!flow->mid_function && ts_has_link_register(machine->abi))
         node->visit.doubtful =
             !ts_state_holds_return_address(machine, state, summary.kept) &&
             ts_state_holds_return_address(machine, state, ~link_registers(node->instruction));

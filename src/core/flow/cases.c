@@ -31,7 +31,7 @@ bool ts_flow_is_likely_case(const struct ts_flow *flow, const struct ts_flow_nod
     struct ts_range part = known_part(flow, at);
     if (!part.end) {
         part = (struct ts_range){at - (at < LIKELY_BEFORE ? at : LIKELY_BEFORE), at + LIKELY_SIZE};
-        if (at - entry < LIKELY_SIZE && !flow->outward)
+        if (at - entry < LIKELY_SIZE && !flow->mid_function)
             part.start = entry;
     }
     return (ts_range_holds(part, address) || ts_range_holds(flow->request.bounds, address)) &&
@@ -88,7 +88,7 @@ static bool is_worth_following(const struct ts_flow *flow, const struct ts_jump_
         return true;
     /* The return analysis has no frame to check a doubtful entry against. And pointers with no
      * frame and no extent to go by are more likely `return handlers[i]()`. */
-    return !flow->outward && !(table->of_pointers && frameless);
+    return !flow->mid_function && !(table->of_pointers && frameless);
 }
 
 /* An interpreter jumps through one table of labels from hundreds of places. Most of those have

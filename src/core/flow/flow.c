@@ -111,7 +111,7 @@ static struct ts_callee walk_callee(struct ts_code *code, struct ts_place entry)
 }
 
 struct ts_flow *ts_flow_create(struct ts_code *code, const struct ts_walk_request *request,
-                               bool outward, uint32_t node_limit)
+                               bool mid_function, uint32_t node_limit)
 {
     struct ts_flow *flow =
         ts_spend(code, EFFORT_OF_A_FLOW) ? TS_NEW(code->scratch, struct ts_flow, 1) : NULL;
@@ -119,10 +119,10 @@ struct ts_flow *ts_flow_create(struct ts_code *code, const struct ts_walk_reques
         return NULL;
     flow->code = code;
     flow->request = *request;
-    flow->outward = outward;
+    flow->mid_function = mid_function;
     flow->node_limit = node_limit;
     flow->walk_callee = walk_callee;
-    ts_machine_init(&flow->machine, code, outward);
+    ts_machine_init(&flow->machine, code, mid_function);
     flow->state = ts_state_create(&flow->machine);
     flow->taken = ts_state_create(&flow->machine);
     flow->merged = ts_state_create(&flow->machine);

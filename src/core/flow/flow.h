@@ -6,7 +6,7 @@
 
 /* In code->scratch, like all that it makes. NULL if that is full. */
 struct ts_flow *ts_flow_create(struct ts_code *code, const struct ts_walk_request *request,
-                               bool outward, uint32_t node_limit);
+                               bool mid_function, uint32_t node_limit);
 
 /* A request that stops at the functions that are known to start. */
 struct ts_walk_request ts_request_for(struct ts_code *code, struct ts_place entry,

@@ -52,7 +52,8 @@ static bool is_false_return(struct ts_flow *flow, const struct ts_state *suspect
         return false;
     struct ts_value ours = ts_state_sp(machine, suspect), theirs = ts_state_sp(machine, other);
     if (ts_same(ours, theirs))
-        return !flow->outward && !ts_state_holds_return_address(machine, suspect, UINT64_MAX) &&
+        return !flow->mid_function &&
+               !ts_state_holds_return_address(machine, suspect, UINT64_MAX) &&
                ts_state_holds_return_address(machine, other, UINT64_MAX);
     return (ours.term == theirs.term && !other->facts.just_called &&
             !share_frame_register(machine, suspect, other)) ||
@@ -65,7 +66,7 @@ static bool only_blurs_frame(struct ts_flow *flow, const struct ts_state *old,
                              const struct ts_state *state)
 {
     struct ts_machine *machine = &flow->machine;
-    if (flow->outward || !ts_is_blurred(ts_state_sp(machine, state)) ||
+    if (flow->mid_function || !ts_is_blurred(ts_state_sp(machine, state)) ||
         ts_is_blurred(ts_state_sp(machine, old)) || !ts_finds_frame(machine, old))
         return false;
     ts_state_copy(machine, old, flow->merged);
@@ -82,7 +83,7 @@ void ts_flow_mark_no_return(struct ts_flow *flow, struct ts_flow_node *call, boo
 
 bool ts_flow_infer_pop(struct ts_flow *flow, const struct ts_state *state)
 {
-    uint32_t number = flow->machine.abi->callee_may_pop && !flow->outward && !flow->observer
+    uint32_t number = flow->machine.abi->callee_may_pop && !flow->mid_function && !flow->observer
                           ? state->facts.last_call
                           : 0;
     for (unsigned i = 0;

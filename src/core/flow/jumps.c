@@ -33,7 +33,7 @@ void ts_flow_tail_call(struct ts_flow *flow, struct ts_flow_node *node, struct t
 bool ts_flow_mark_if_frameless(struct ts_flow *flow, struct ts_flow_node *node,
                                const struct ts_state *state)
 {
-    if (flow->outward || !ts_state_is_frameless(&flow->machine, state))
+    if (flow->mid_function || !ts_state_is_frameless(&flow->machine, state))
         return false;
     node->step.flags |= TS_STEP_FRAMELESS;
     return true;

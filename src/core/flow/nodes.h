@@ -11,12 +11,12 @@ struct ts_flow_node {
     struct ts_flow_node *next;                /* The one that follows in memory, once needed. */
     struct ts_value table; /* The destination by which a jump's table was found. */
     uint32_t number;       /* From 1. */
-    bool no_return;        /* A call that is known, or inferred, not to. */
+    bool no_return;        /* A call that is known, or inferred, not to return. */
     bool pops_word;        /* A call of unseen code that must have popped an argument. */
     bool guesses_cases;    /* A jump through a table whose length is not proved. */
     bool is_no_case;       /* Such a table only seemed to lead here. */
 
-    bool is_jump;      /* A call that is none. */
+    bool is_jump;      /* A call instruction that is used as a jump. */
     bool awaits_table; /* A constant index came here first, by a path that cannot be taken. */
 
     /* Set afresh by each pass. */
@@ -26,13 +26,13 @@ struct ts_flow_node {
         struct ts_flow_node *previous;   /* The first to run on into it. */
         struct ts_flow_node *only_edge;  /* Where `state` came from, if from one node alone. */
         struct ts_reference *references; /* The data accessed and the address formed, or NULL. */
-        uint64_t kept;        /* At a way out or a call: the registers that are left unchanged. */
+        uint64_t kept;        /* At an exit or a call: the registers that are left unchanged. */
         uint32_t call_before; /* At a call: ts_facts.last_call before it. */
         uint32_t return_call; /* At a return that contradicts: likewise. */
         int32_t sp_after;     /* At a return: relative to the CFA. */
         bool unseen;          /* A call through a pointer or a stub. */
-        bool goes_elsewhere;  /* A return, with no frame, to where a scratch register said on entry.
-                               */
+        /* A return, with no frame, to the address that a scratch register held on entry. */
+        bool goes_elsewhere;
         bool queued, confirms, contradicts, doubtful;
     } visit;
 };
@@ -48,7 +48,7 @@ enum ts_calls_policy {
 struct ts_observer {
     void *context;
     void (*before)(void *context, struct ts_flow_node *node, const struct ts_state *state);
-    /* At a way out of the function, after the instruction's operations. */
+    /* At an exit from the function, after the instruction's operations. */
     void (*leaving)(void *context, struct ts_flow_node *node, const struct ts_state *state,
                     struct ts_value destination);
 };
@@ -62,10 +62,10 @@ struct ts_callee {
 struct ts_flow {
     struct ts_code *code;
     struct ts_walk_request request;
-    bool outward;           /* It starts in mid-function, where nothing is known of the frame. */
-    bool starts_at_return;  /* Outward: a call has just returned to the start. */
-    uint64_t tail_jump;     /* Outward: an indirect jump that is known to be a tail call. */
-    struct ts_map landings; /* For a lost jump, how far ahead it is taken to path. */
+    bool mid_function; /* It is a return analysis: nothing is known of the frame at its start. */
+    bool starts_at_return;  /* With that: a call has just returned to the start. */
+    uint64_t tail_jump;     /* With that: an indirect jump that is known to be a tail call. */
+    struct ts_map landings; /* For a lost jump, how far ahead it is taken to land. */
     enum ts_calls_policy calls;
     uint32_t node_limit;
     /* Walks a callee. This is how the analysis recurses. */
@@ -74,15 +74,15 @@ struct ts_flow {
     struct ts_machine machine;
     TS_LIST(struct ts_flow_node *) nodes; /* Those with a leader were reached. */
     uint32_t overwriting_call; /* The number of a call that overwrites this frame, or 0. */
-    uint64_t
-        returns_through; /* Scratch registers that it returns by after calls, which so keep them. */
+    /* Scratch registers that it returns through after calls, so that its callees must keep them. */
+    uint64_t returns_through;
     bool over_limit, failed;
     bool convention_in_doubt; /* Something suggests that a call broke the convention. */
 
     /* Private to this folder. */
     struct ts_map by_place, data;
-    struct ts_map swept,
-        swept_to; /* Instructions found by decoding in a row; how far, for each start. */
+    struct ts_map swept;    /* Instructions found by decoding in a row. */
+    struct ts_map swept_to; /* How far that has gone, for each start. */
     TS_LIST(struct ts_flow_node *) queue;
     struct ts_state *state, *taken, *merged;
     struct ts_instruction buffer;
@@ -96,7 +96,7 @@ struct ts_flow {
     uint64_t runs; /* Of instructions and table entries, in all passes: this bounds the time. */
     uint64_t goal; /* Of a search, or 0. */
     bool must_restart, arrived;
-    bool has_wrong_sp; /* A wrong sp has spread, and going on would make other calls suspect. */
+    bool has_wrong_sp; /* A wrong sp has spread, so going on would blame the wrong calls. */
 };
 
 static inline void *ts_flow_fail(struct ts_flow *flow)
@@ -114,7 +114,7 @@ static inline struct ts_flow_node *ts_flow_numbered(const struct ts_flow *flow, 
 struct ts_flow_node *ts_flow_node_at(struct ts_flow *flow, struct ts_place place);
 struct ts_flow_node *ts_flow_node_after(struct ts_flow *flow, struct ts_flow_node *node);
 
-/* Has a node with a state run, or run again. */
+/* Queues a node that has a state, to run or to run again. */
 void ts_flow_enqueue(struct ts_flow *flow, struct ts_flow_node *node);
 
 /* The queued node that should run next. */

@@ -41,7 +41,7 @@ static void review(struct ts_flow *flow)
         flow->convention_in_doubt |=
             !node->instruction || node->visit.contradicts || node->visit.doubtful;
         if (node->visit.contradicts && flow->calls >= TS_CALLS_SEARCHED &&
-            (flow->outward || flow->calls == TS_CALLS_SUMMARISED))
+            (flow->mid_function || flow->calls == TS_CALLS_SUMMARISED))
             explain_contradiction(flow, node);
         flow->must_restart |= node->guesses_cases && overran(flow, node);
         /* A literal pool that was found only after the call before it had been passed. */
@@ -61,8 +61,8 @@ static void begin_pass(struct ts_flow *flow)
     flow->queue.count = 0;
     flow->dispatch.table.address = 0;
     flow->must_restart = flow->convention_in_doubt = flow->has_wrong_sp = false;
-    ts_state_reset(machine, flow->state, !flow->outward);
-    if (!flow->outward && ts_has_global_entries(machine->abi))
+    ts_state_reset(machine, flow->state, !flow->mid_function);
+    if (!flow->mid_function && ts_has_global_entries(machine->abi))
         flow->state->registers[machine->abi->entry_pointer] = (struct ts_value){
             .term = TS_TERM_ADDRESS, .offset = (int64_t)flow->request.entry.address};
     struct ts_flow_node *start = ts_flow_node_at(flow, flow->request.entry);

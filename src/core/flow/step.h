@@ -25,7 +25,7 @@ enum ts_step_kind {
     TS_STEP_CALL,       /* Of `destination`, or of something unknown if that is 0. */
     TS_STEP_TAIL_CALL,  /* Likewise. An indirect one may also be a table that was not found. */
     TS_STEP_RETURN,
-    TS_STEP_LOST_JUMP, /* Indirect, with a frame, and to who knows where. */
+    TS_STEP_LOST_JUMP, /* Indirect, with a frame, and to an unknown destination. */
     TS_STEP_SWITCH,    /* Leaves on another stack: longjmp, swapcontext. */
     TS_STEP_STOP,      /* A trap, or a system call that does not return. */
 };

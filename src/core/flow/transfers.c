@@ -30,7 +30,7 @@ static void infer_scratch_link(struct ts_flow *flow, const struct ts_flow_node *
     enum { RESULT_REGISTERS = 4 };
     struct ts_machine *machine = &flow->machine;
     const struct ts_abi *abi = machine->abi;
-    if (flow->outward || ts_call_pushes_return(abi) || destination.offset ||
+    if (flow->mid_function || ts_call_pushes_return(abi) || destination.offset ||
         !ts_same(ts_state_sp(machine, state), ts_initial(abi->sp)) ||
         ts_state_holds_return_address(machine, state, UINT64_MAX))
         return;
@@ -54,12 +54,13 @@ static bool is_return_address(struct ts_flow *flow, struct ts_value destination)
 {
     struct ts_machine *machine = &flow->machine;
     uint8_t second = machine->abi->second_link;
-    if (!flow->outward && second != TS_NO_REGISTER && ts_same(destination, ts_initial(second)) &&
+    if (!flow->mid_function && second != TS_NO_REGISTER &&
+        ts_same(destination, ts_initial(second)) &&
         !ts_same(destination, machine->return_address)) {
         machine->return_address = destination; /* It is a save routine. */
         flow->must_restart = true;
     }
-    return !flow->outward && ts_same(destination, machine->return_address);
+    return !flow->mid_function && ts_same(destination, machine->return_address);
 }
 
 /* A throw ends by moving sp up by what a callee returned. That callee has by then overwritten the
@@ -68,7 +69,7 @@ static void note_throw(struct ts_flow *flow, const struct ts_state *state)
 {
     const struct ts_term *sum =
         ts_compound(&flow->machine.terms, ts_state_sp(&flow->machine, state).term);
-    if (!flow->outward && sum && sum->kind == TS_OP_ADD && sum->scale == 1 &&
+    if (!flow->mid_function && sum && sum->kind == TS_OP_ADD && sum->scale == 1 &&
         sum->base == ts_initial(flow->machine.abi->sp).term && ts_left_by_call(sum->operand))
         flow->overwriting_call = ts_left_by_call(sum->operand);
 }
@@ -88,10 +89,10 @@ static void note_return(struct ts_flow *flow, struct ts_flow_node *node,
     const struct ts_abi *abi = machine->abi;
     struct ts_value sp = ts_state_sp(machine, state);
     bool to_caller = ts_same(destination, machine->return_address) ||
-                     (!flow->outward && is_switch_routine(flow));
+                     (!flow->mid_function && is_switch_routine(flow));
     node->step.kind = TS_STEP_RETURN;
     ts_flow_exit(flow, node, state, destination);
-    if (flow->outward)
+    if (flow->mid_function)
         return;
     if (!ts_is_in_first_frame(machine, sp) || sp.offset != (int32_t)sp.offset) {
         node->visit.doubtful = ts_is_blurred(sp);
@@ -107,7 +108,7 @@ static void note_return(struct ts_flow *flow, struct ts_flow_node *node,
     node->visit.sp_after = (int32_t)surplus;
     node->visit.confirms =
         to_caller && (!surplus || by_second_link || (surplus > 0 && ts_abi_pushed_by_call(abi)));
-    /* A helper with several ways on, beside its plain return: `cbz w0, 1f; ret; 1: ret x14`. */
+    /* A helper with several exits, beside its plain return: `cbz w0, 1f; ret; 1: ret x14`. */
     node->visit.goes_elsewhere = !node->visit.confirms && ts_has_link_register(abi) && !surplus &&
                                  ts_is_initial(destination) &&
                                  ts_same(state->registers[abi->link], machine->return_address);
@@ -176,7 +177,7 @@ static void jump_indirectly(struct ts_flow *flow, struct ts_flow_node *node, str
         return;
     }
     uint64_t slot, label;
-    if (!frameless && !flow->outward && ts_value_slot(&machine->terms, destination, &slot) &&
+    if (!frameless && !flow->mid_function && ts_value_slot(&machine->terms, destination, &slot) &&
         ts_image_pointer(flow->code->image, slot, &label) &&
         ts_flow_is_likely_case(flow, node, label) &&
         ts_flow_is_code(flow, ts_flow_pointed_place(flow, node, label).address)) {
@@ -197,13 +198,13 @@ static void jump_indirectly(struct ts_flow *flow, struct ts_flow_node *node, str
         return;
     note_slot(flow, destination, &has_slot);
     bool is_return = node->instruction->transfer == TS_TRANSFER_RETURN;
-    if (flow->outward ? is_known_tail_call(flow, node, state, destination, has_slot)
-                      : frameless && (!is_return || was_put_there(machine, destination))) {
+    if (flow->mid_function ? is_known_tail_call(flow, node, state, destination, has_slot)
+                           : frameless && (!is_return || was_put_there(machine, destination))) {
         ts_flow_tail_call(flow, node, state, (struct ts_place){0}, has_slot);
-    } else if (!flow->outward && pops_and_passes_on(machine, state, destination, is_return)) {
+    } else if (!flow->mid_function && pops_and_passes_on(machine, state, destination, is_return)) {
         ts_flow_tail_call(flow, node, state, (struct ts_place){0}, false);
         node->visit.contradicts = true;
-    } else if (is_return || (flow->outward && ts_same(destination, machine->return_address))) {
+    } else if (is_return || (flow->mid_function && ts_same(destination, machine->return_address))) {
         note_return(flow, node, state, destination);
     } else {
         node->step.kind = keeps_frame(machine, state) ? TS_STEP_LOST_JUMP : TS_STEP_SWITCH;

@@ -19,7 +19,7 @@ static void index_names(struct ts_code *code)
     const struct ts_image *image = code->image;
     struct ts_map *by_name = &code->extents->by_name;
     for (const struct ts_symbol *symbol = image->symbols;
-         symbol < image->symbols + image->symbol_count; symbol++) {
+         symbol && symbol < image->symbols + image->symbol_count; symbol++) {
         if (symbol->kind != TS_SYMBOL_FUNCTION)
             continue;
         uint64_t key = hash_name(symbol->name, SIZE_MAX);

@@ -16,7 +16,7 @@ struct ts_function_bounds {
     bool ends_in_pool; /* Nothing of a function follows its last literals. */
     bool rejoins;      /* It jumps into the middle of the function before. */
     bool jumps_inside; /* As in ts_piece. */
-    bool loses_track;  /* It has a frame and jumps to who knows where. */
+    bool loses_track;  /* It has a frame and jumps to an unknown destination. */
 };
 
 /* The code that starts at `start`, as far as `limit` at most. `before` is the function that it

@@ -23,8 +23,8 @@ enum ts_piece_kind {
 struct ts_piece {
     struct ts_range range;
     const struct ts_piece *parent; /* Once `placed`: its function's body, or NULL for itself. */
-    uint32_t since_data; /* How far back data began that only doubtful code has followed, from its
-                            end. */
+    /* How far back data began that only doubtful code has followed, from its end. */
+    uint32_t since_data;
     uint16_t mode;
     uint8_t kind;   /* enum ts_piece_kind */
     uint8_t source; /* enum ts_function_source */

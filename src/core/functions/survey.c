@@ -22,8 +22,8 @@ struct surveyor {
     uint32_t reference;    /* The first one that is not from before the current step. */
     uint64_t far_transfer; /* The jalr of the latest auipc and jalr. */
     bool reads_pc;         /* By a call, so that what is made of it shows only in references. */
-    bool entered_another;  /* Its start was found only afterwards, so a second walk will stop there.
-                            */
+    /* Its start was found only afterwards, so a second walk will stop there. */
+    bool entered_another;
     bool failed;
 };
 

@@ -38,8 +38,8 @@ struct sweep {
     uint16_t mode;  /* Of the latest code. */
     bool after_data, among_data;
     uint64_t data_start; /* Of data that nothing but doubtful code has followed. Or 0. */
-    struct candidate
-        next; /* If its place is `at`, past any padding, it need not be walked again. */
+    /* If its place is `at`, past any padding, it need not be walked again. */
+    struct candidate next;
 };
 
 static void go_past(struct sweep *sweep, const struct ts_piece *piece)

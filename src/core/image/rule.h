@@ -40,8 +40,8 @@ struct ts_rule {
     struct ts_expression cfa; /* The caller's sp before its call. Never based on TS_CFA. */
     struct ts_expression return_address;
     uint64_t same; /* A bit for each register that is unchanged. Never sp. */
-    const struct ts_expression
-        *saved; /* In register order. May hold sp, if it is not the CFA, and last TS_SLOT_STATUS. */
+    /* In register order. May hold sp, if it is not the CFA, and last TS_SLOT_STATUS. */
+    const struct ts_expression *saved;
     uint8_t saved_count;
     uint8_t kind;   /* enum ts_rule_kind */
     uint8_t source; /* enum ts_rule_source */

@@ -6,8 +6,8 @@
 enum { TS_MAX_HOPS = 6 };
 
 struct ts_route {
-    uint64_t
-        hops[TS_MAX_HOPS]; /* The entries of those certain to be on it, the called one first. */
+    /* The entries of those certain to be on it, the called one first. */
+    uint64_t hops[TS_MAX_HOPS];
     uint8_t hop_count;     /* 0 if the code is the called function's own. */
     bool found;            /* Some route is in the code. */
     bool possible;         /* If not, there is proof that there is none. */

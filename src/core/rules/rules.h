@@ -11,5 +11,5 @@ const struct ts_site *ts_site_at(struct ts_code *code, struct ts_pc pc, uint16_t
 /* The entry analysis's own rule, which may need other registers than a table's. Or NULL. */
 const struct ts_rule *ts_entry_rule(struct ts_code *code, uint64_t address);
 
-/* A word or two, such as "entry" or "shared-epilogue". docs/unwinding.md lists them. */
+/* A word or two, such as "known-entry" or "shared-epilogue". docs/unwinding.md lists them. */
 const char *ts_rule_case_name(const struct ts_site *site);

@@ -201,12 +201,12 @@ static void note_execs(const struct ts_channel *channel, struct ts_trace_outputs
 {
     g_autofree char *path = g_strndup(channel->exec_path, sizeof channel->exec_path);
     if (channel->execs == 1)
-        ts_outputs_note(outputs,
-                        "An exec of %s left tracing, since that is no program for this emulator.",
-                        path);
+        ts_outputs_note(
+            outputs, "An exec of %s left tracing, since that is not a program for this emulator.",
+            path);
     else if (channel->execs)
         ts_outputs_note(outputs,
-                        "%u execs, the last of %s, left tracing, since those are no programs for "
+                        "%u execs, the last of %s, left tracing, since those are not programs for "
                         "this emulator.",
                         channel->execs, path);
 }

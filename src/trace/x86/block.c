@@ -57,9 +57,8 @@ void ts_emit_block(struct ts_region *region, struct ts_x86_step *first, unsigned
     region->state = TS_CLOCKED;
 
     /* A call's arc counts its block, and so does the routine for returns. */
-    const struct ts_x86_step *counting = ending.arc || ending.counts_ways_out || ending.returns
-                                             ? NULL
-                                             : place_to_count(first, count);
+    const struct ts_x86_step *counting =
+        ending.arc || ending.counts_edges || ending.returns ? NULL : place_to_count(first, count);
     unsigned written = 0;
     for (const struct ts_x86_step *step = first; step < end; step++) {
         last_with_r11 = step->instruction.registers & TS_BIT(R11) ? step : last_with_r11;

@@ -33,7 +33,7 @@ uint32_t ts_begin_block(struct ts_region *region, struct ts_x86_step *first, uns
             first->flags_live || !region->module->traced.file || region->module->changeable,
         .unmapped = region->module == &space->nowhere,
     };
-    if (!first->before) { /* Any other way in needs a copy of its own. */
+    if (!first->before) { /* Any other entry needs a copy of its own. */
         ts_table_put(space->blocks_by_address, block.address, space->blocks->len);
         g_array_append_val(region->module->blocks, space->blocks->len);
     }

@@ -63,9 +63,9 @@ static struct ts_x86_step *own_successor(const struct ts_region *region,
                : NULL;
 }
 
-/* Counts are the dearest thing that we add. A branch's block needs none if both ways out have one.
- * The way that is taken must lead to a block of its own; on the other there is room for a count. */
-static bool counts_ways_out(const struct ts_region *region, const struct ts_x86_step *last)
+/* Counting is the costliest code that we add. A branch's block needs none if both its edges are
+ * counted. The taken edge must lead to a block of its own; the other has room for a count. */
+static bool counts_edges(const struct ts_region *region, const struct ts_x86_step *last)
 {
     return last->instruction.form == TS_FORM_BRANCH && !region->module->changeable &&
            own_successor(region, last, last->taken);
@@ -81,7 +81,7 @@ struct ts_ending ts_plan_ending(const struct ts_region *region, const struct ts_
             (calls || instruction->form == TS_FORM_INDIRECT_CALL) && starts_stack(region, last),
         .returns = instruction->form == TS_FORM_RETURN ||
                    (instruction->form == TS_FORM_INDIRECT_JUMP && last->sp_loaded),
-        .counts_ways_out = counts_ways_out(region, last)};
+        .counts_edges = counts_edges(region, last)};
     if (ending.starts_stack ||
         !(calls || (instruction->form == TS_FORM_JUMP &&
                     !ts_range_holds(region->function.part, instruction->target))))
@@ -302,7 +302,7 @@ static void continue_in(const struct ts_region *region, struct ts_x86_step *step
     step->scratch[1] = region->probes.second;
 }
 
-static void count_ways_out(struct ts_region *region, const struct ts_x86_step *branch)
+static void count_edges(struct ts_region *region, const struct ts_x86_step *branch)
 {
     struct ts_code_table *code = &region->space->code;
     struct ts_counted_block way = {.function = region->function.id,
@@ -329,11 +329,11 @@ static void emit_conditional(struct ts_region *region, const struct ts_x86_step 
         condition = ts_simulate_branch_step(region, step);
     else
         ts_add_mark(region, 0);
-    if (!ending->counts_ways_out || !ts_simulates(request))
+    if (!ending->counts_edges || !ts_simulates(request))
         ts_probes_give_back(&region->probes);
     ts_emit_branch(region, condition, step, step->instruction.target, step->taken);
-    if (ending->counts_ways_out)
-        count_ways_out(region, step);
+    if (ending->counts_edges)
+        count_edges(region, step);
 }
 
 void ts_emit_ending(struct ts_region *region, const struct ts_x86_step *step,

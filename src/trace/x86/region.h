@@ -100,7 +100,7 @@ void ts_simulate_step(struct ts_region *region, const struct ts_x86_step *step,
  * which the branch is then to be taken. The probes may keep their registers. */
 unsigned ts_simulate_branch_step(struct ts_region *region, const struct ts_x86_step *step);
 
-/* On one way out of a branch, where it is known which. */
+/* On one edge of a branch, where it is known which. */
 void ts_simulate_outcome(struct ts_region *region, const struct ts_x86_step *step, bool taken);
 
 /* With --collect-jumps, notes a direct jump that ends the current block, and gives the cell of how
@@ -122,7 +122,7 @@ struct ts_ending {
     uint64_t slot; /* If it goes to a PLT stub that can be folded into it. */
     bool starts_stack;
     bool returns; /* Or jumps after loading sp, which is likely to be a return on another stack. */
-    bool counts_ways_out; /* It is a conditional branch, and they count the block. */
+    bool counts_edges; /* It is a conditional branch, whose two edges count the block. */
 };
 
 struct ts_ending ts_plan_ending(const struct ts_region *region, const struct ts_x86_step *last);

@@ -1,6 +1,6 @@
 /* Restartable sequences. The kernel restarts only the range of addresses that a thread's descriptor
  * gives, so a critical section is copied whole, with a descriptor of its own and nothing added
- * inside it. Its instructions are counted on each way out. An attempt that is aborted counts none.
+ * inside it. Its instructions are counted at each exit. An attempt that is aborted counts none.
  */
 #include "trace/x86/region.h"
 
@@ -71,7 +71,7 @@ static bool read_section(struct ts_region *region, const struct ts_critical_sect
 }
 
 /* Counts the section's first `count` instructions, and goes on to `target`. */
-static void emit_way_out(struct ts_region *region, unsigned count, uint64_t target)
+static void emit_section_exit(struct ts_region *region, unsigned count, uint64_t target)
 {
     struct ts_x86_space *space = region->space;
     ts_emit_reclaim_r11(region, true);
@@ -128,17 +128,17 @@ void ts_emit_critical_section(struct ts_region *region, const struct ts_critical
     copy.post_commit_offset = a->at - start;
     g_array_set_size(space->marks, marks);
 
-    emit_way_out(region, region->step_count, section->start_ip + section->post_commit_offset);
+    emit_section_exit(region, region->step_count, section->start_ip + section->post_commit_offset);
     for (unsigned i = 0; i < region->step_count; i++)
         if (exits[i]) {
             aim(a, exits[i], a->at);
-            emit_way_out(region, i + 1, region->steps[i].instruction.target);
+            emit_section_exit(region, i + 1, region->steps[i].instruction.target);
         }
     ts_read_code(space, section->abort_ip - SIGNATURE_SIZE, a->code + a->at, SIGNATURE_SIZE);
     a->at += SIGNATURE_SIZE;
     copy.abort_ip = ts_remote_code(space, a->at);
     load(a, R10, gs(TS_GS_R10));
     load(a, R11, gs(TS_GS_R11));
-    emit_way_out(region, 0, section->abort_ip);
+    emit_section_exit(region, 0, section->abort_ip);
     memcpy(a->code + descriptor, &copy, sizeof copy);
 }

@@ -73,7 +73,7 @@ enum ts_site_flag {
     TS_SITE_REDIRECT = 8, /* It is no instruction, but the way from dead blocks to a live one. */
 };
 
-/* A way out of translated code that has to be looked into when it is first taken. */
+/* An exit from translated code that is resolved when it is first taken. */
 struct ts_x86_site {
     uint64_t address;
     /* For an indirect site, the PLT stub that was folded into it, or 0. For a system call, the

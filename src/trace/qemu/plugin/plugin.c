@@ -32,8 +32,9 @@ static struct qemu_plugin_u64 progress;
 static bool has_threads;
 
 static bool watching = true;
-/* In chunks. The first outlasts the backlog, so that the reader's word comes in time. Each is twice
- * the last, so that changing over, which makes QEMU translate everything again, stays rare. */
+/* In chunks. The first outlasts the backlog, so that the reader can ask for sp in time. Each is
+ * twice the last, so that changing over, which makes QEMU translate everything again, stays rare.
+ */
 static uint64_t watch_length = 2 * TS_MAX_BACKLOG, watch_left = 2 * TS_MAX_BACKLOG;
 
 static TS_THREAD_LOCAL bool sp_wanted = true, starting_sp_wanted;

@@ -39,7 +39,7 @@ routines:
         .endm
 
 /* Calls `handler(thread, context)` on the runtime's stack, and goes where it says. Each use has its
- * own copy of the way in, so that nothing needs to be told apart at run time. */
+ * own copy of the entry code, so that nothing needs to be told apart at run time. */
         .macro  enter handler
         put     %r11, TS_GS_CLOCK
         mov     %rsp, %r11

@@ -188,7 +188,7 @@ enum ts_runtime_command {
 
 /* Its stack is below it, and its banks above. */
 struct ts_runtime_thread {
-    uint32_t stop_wanted; /* Trap on the way out of the runtime. */
+    uint32_t stop_wanted; /* Trap on leaving the runtime. */
     uint32_t request, command;
     uint64_t arguments[2];
     struct ts_link link;
