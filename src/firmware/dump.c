@@ -188,7 +188,7 @@ bool ts_dump_add_registers(struct ts_dump *dump, const char *text, size_t size, 
                            GError **error)
 {
     if (size > TS_MAX_REGISTER_FILE)
-        return ts_fail(error, "%s: is over %d bytes, and so no list of registers", path,
+        return ts_fail(error, "%s: is over %d bytes, too large for a list of registers", path,
                        TS_MAX_REGISTER_FILE);
     for (const char *at = text, *end = size ? text + size : text; at < end;) {
         size_t length = word_length(at, end);

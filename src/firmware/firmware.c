@@ -1,7 +1,9 @@
 #include "firmware/firmware.h"
 
+#include "core/flow/callees.h"
 #include "core/image/elf.h"
 #include "core/image/vectors.h"
+#include "symbols/names.h"
 
 #include <elf.h>
 #include <string.h>
@@ -56,6 +58,23 @@ void ts_firmware_destroy(struct ts_firmware *firmware)
     ts_arenas_deinit(&firmware->arenas);
     ts_binary_destroy(firmware->binary);
     g_free(firmware);
+}
+
+bool ts_may_start_task(struct ts_firmware *firmware, uint64_t function)
+{
+    const struct ts_image *image = firmware->code.image;
+    struct ts_place entry = {function, firmware->abi->has_modes};
+    const struct ts_routine *routine = ts_routine_searched(&firmware->code, entry);
+    if (function == image->entry.address || (routine && routine->never_returns))
+        return true;
+    g_autoptr(GArray) steps = ts_steps_around(&firmware->code, function, &entry);
+    for (guint i = 0; i < steps->len; i++) {
+        uint64_t destination = g_array_index(steps, struct ts_step, i).destination;
+        const struct ts_symbol *callee = destination ? ts_symbol_at(image, destination) : NULL;
+        if (callee && !strcmp(callee->name, "vTaskDelete"))
+            return true;
+    }
+    return false;
 }
 
 /* Link-time optimisation adds a suffix to a static variable's name: NAME.lto_priv.0. */

@@ -34,5 +34,9 @@ static inline bool ts_is_cortex_m(const struct ts_abi *abi)
     return abi->has_modes;
 }
 
+/* Whether a function may be a task's own, to which a scheduler gives the return address 0. A task
+ * must not return: it loops, or deletes itself. This does not ask whether anything calls it. */
+bool ts_may_start_task(struct ts_firmware *firmware, uint64_t function);
+
 /* Where a variable is. Empty if no symbol has that name. */
 struct ts_range ts_firmware_variable(const struct ts_firmware *firmware, const char *name);

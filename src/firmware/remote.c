@@ -268,7 +268,7 @@ static bool read_description(struct ts_remote *remote)
         offset += reg->size;
     }
     return (remote->registers[abi->link].exists && remote->registers[TS_TARGET_PC].exists) ||
-           ts_stub_fail(&remote->stub, "the target is no %s, which the firmware is for", abi->name);
+           ts_stub_fail(&remote->stub, "the firmware is for %s, and the target is not", abi->name);
 }
 
 /* The numbers that gdb takes when a stub describes nothing. */

@@ -165,6 +165,9 @@ static void print_report(struct ts_firmware *firmware, const struct firmware_rep
     if (report->lacks_tasks)
         ts_warn("some tasks may be missing: FreeRTOS's lists are damaged, being changed, or not in "
                 "the dump");
+    if (ts_firmware_variable(firmware, "pxCurrentTCBs").start)
+        ts_warn("only one core's stack is shown: the task lists of FreeRTOS with several cores are "
+                "not read");
 }
 
 bool ts_print_firmware_stacks(const struct ts_firmware_inputs *inputs,

@@ -21,6 +21,7 @@ struct table_survey {
     GHashTable *literals; /* The halfwords of pools and tables. */
     GHashTable *entries;  /* Of functions. The value says whether it returns. */
     GHashTable *called, *pointed_to;
+    GHashTable *tasks; /* The entries for which ts_may_start_task holds. */
 };
 
 static void note_pointer(struct table_survey *survey, uint64_t pointer)
@@ -70,6 +71,8 @@ static void survey_function(struct table_survey *survey, const struct ts_functio
             note_reference(survey, &walk.references[i]);
     }
     code->scratch->used = mark;
+    if (ts_may_start_task(survey->firmware, function->entry.address))
+        g_hash_table_add(survey->tasks, GUINT_TO_POINTER(function->entry.address));
 }
 
 static int compare_instructions(const void *a, const void *b)
@@ -234,13 +237,11 @@ static void add_instruction(struct ts_table_rows *out, const struct table_survey
     }
 }
 
-/* A task's entry, to which a scheduler may give the return address 0. On Cortex-M few do, so the
- * table spends no rows on functions that return. */
+/* A task's entry, to which a scheduler may give the return address 0. */
 static bool may_be_first(const struct table_survey *survey, uint64_t function)
 {
     return !g_hash_table_contains(survey->called, GUINT_TO_POINTER(function)) &&
-           !(ts_is_cortex_m(survey->firmware->abi) &&
-             g_hash_table_lookup(survey->entries, GUINT_TO_POINTER(function)));
+           g_hash_table_contains(survey->tasks, GUINT_TO_POINTER(function));
 }
 
 static void find_rows(struct ts_table_rows *out, const struct table_survey *survey)
@@ -292,7 +293,9 @@ void ts_table_rows_init(struct ts_table_rows *out, struct ts_firmware *firmware)
     g_autoptr(GHashTable) entries = g_hash_table_new(NULL, NULL);
     g_autoptr(GHashTable) called = g_hash_table_new(NULL, NULL);
     g_autoptr(GHashTable) pointed_to = g_hash_table_new(NULL, NULL);
-    struct table_survey survey = {firmware, instructions, literals, entries, called, pointed_to};
+    g_autoptr(GHashTable) tasks = g_hash_table_new(NULL, NULL);
+    struct table_survey survey = {firmware, instructions, literals, entries,
+                                  called,   pointed_to,   tasks};
     out->rows = g_array_new(false, false, sizeof(struct ts_table_row));
     out->exits = g_array_new(false, false, sizeof(uint32_t));
     survey_all(&survey);

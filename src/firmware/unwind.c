@@ -213,16 +213,18 @@ static enum ts_stack_end leave_handler(struct firmware_walk *walk, const struct 
 }
 
 /* A task starts with a return address of 0, or of the function that catches its return. In a
- * function that others call, such a word is more likely an overwritten stack's. `last` may be NULL.
- */
+ * function that others call, such a word is more likely an overwritten stack's. So is 0 in one that
+ * returns, such as a callback. `last` may be NULL. */
 static enum ts_stack_end end_after(struct ts_firmware *firmware, const struct ts_site *last,
-                                   enum ts_stack_end end)
+                                   const struct ts_unwinder *unwinder)
 {
-    if (end != TS_END_ROOT && end != TS_END_COROUTINE)
-        return end;
-    bool has_callers = last && last->rule && last->rule->kind == TS_RULE_CALLED &&
-                       ts_is_called(&firmware->code, firmware->calls, last->function);
-    return has_callers ? TS_CUT_BAD_RETURN : TS_END_ROOT;
+    if (unwinder->end != TS_END_ROOT && unwinder->end != TS_END_COROUTINE)
+        return unwinder->end;
+    if (!last || !last->rule || last->rule->kind != TS_RULE_CALLED)
+        return TS_END_ROOT;
+    bool is_overwritten = ts_is_called(&firmware->code, firmware->calls, last->function) ||
+                          (!unwinder->pc.address && !ts_may_start_task(firmware, last->function));
+    return is_overwritten ? TS_CUT_BAD_RETURN : TS_END_ROOT;
 }
 
 /* Follows the general rules until they end, or come to code that has a handler's. */
@@ -252,7 +254,7 @@ static const struct ts_handler_row *unwind_functions(struct firmware_walk *walk,
             return row;
         }
     }
-    walk->out->end = end_after(walk->firmware, last, unwinder.end);
+    walk->out->end = end_after(walk->firmware, last, &unwinder);
     return NULL;
 }
 

@@ -139,6 +139,16 @@ class Scenes(Case):
         frames, end = walked(printed)
         self.assertEqual((frames[frames.index(0) :], end), (addresses(output)[len(handler) - 1 :], "root"))
 
+    def test_a_callback_whose_frame_was_overwritten_with_zeroes_is_not_a_root(self):
+        for name in "m3", "rv32":
+            with self.subTest(name):
+                firmware = build_scene(BOARDS[name], self.folder / f"{name}-callback.elf", "overrun_in_callback")
+                with running(BOARDS[name], firmware) as qemu:
+                    end = walked(qemu.read_line())[1]
+                    output = truestack("stack", "--remote", qemu.stub, "--exe", firmware).stdout
+                self.assertEqual(frame_names(output)[-3:], ["overrun", "callback", "[cut: bad return address]"])
+                self.assertEqual(end, "cut")
+
     def test_a_null_call_on_a_cortex_m0_whose_code_starts_at_zero(self):
         self.check_null_call("m0", "HardFault", HARD_FAULT, IN_INTERRUPT)
 

@@ -119,7 +119,7 @@ class Stubs(Case):
             (but("?", b"+" + packet("W00")), 'answered "?"'),
             (but("qXfer", b"+" + packet("l<target><reg")), "description is damaged"),
             (but("qXfer", b"+" + packet('l<xi:include href="target.xml"/>')), "over 32 files"),
-            (but("qXfer", b"+" + packet('l<reg name="rip" bitsize="64"/>')), "is no cortex-m"),
+            (but("qXfer", b"+" + packet('l<reg name="rip" bitsize="64"/>')), "is for cortex-m, and the"),
             (but("g", b"+$" + b"0*~" * 1000), "over 65536 bytes"),
             (lambda request: b"+$OK#00", "checksums"),
             (lambda request: b"-", "rejects every request"),

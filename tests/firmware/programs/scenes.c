@@ -24,6 +24,19 @@ KEPT_APART static void overrun(void)
     counter = *(volatile unsigned *)NO_DEVICE;
 }
 
+KEPT_APART static void callback(void)
+{
+    overrun();
+    counter++;
+}
+
+KEPT_APART static void overrun_in_callback(void)
+{
+    void (*volatile pointer)(void) = callback;
+    pointer();
+    counter++;
+}
+
 KEPT_APART static void null_call(void)
 {
     no_callback();
@@ -131,7 +144,7 @@ static void logger(void *unused)
 int main(void)
 {
     static void (*const tasks[])(void *) = {logger, sensor};
-    (void)bus_error, (void)overrun, (void)null_call, (void)spin;
+    (void)bus_error, (void)overrun_in_callback, (void)null_call, (void)spin;
     start_tasks(tasks, 2);
     return 0;
 }
