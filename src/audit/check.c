@@ -6,6 +6,7 @@
 #include "audit/toolchain.h"
 #include "audit/visit.h"
 #include "base/sort.h"
+#include "core/isa/assembler.h"
 
 /* Of one function. */
 struct check_result {
@@ -28,6 +29,7 @@ void ts_check_counts_add(struct ts_check_counts *to, const struct ts_check_count
     to->unproved_functions += more->unproved_functions;
     to->unproved_instructions += more->unproved_instructions;
     to->toolchain_functions += more->toolchain_functions;
+    to->unfollowed_registers = to->unfollowed_registers ?: more->unfollowed_registers;
 }
 
 static void *check_function(void *context, struct ts_body *body)
@@ -77,6 +79,9 @@ GArray *ts_check(struct ts_subject *subject, struct ts_check_counts *counts)
     g_autoptr(GPtrArray) abi_facts = g_ptr_array_new_with_free_func(g_free);
     struct checker checker = {
         .findings = ts_findings_create(), .counts = counts, .abi_facts = abi_facts};
+    ts_check_counts_add(counts,
+                        &(struct ts_check_counts){
+                            .unfollowed_registers = subject->abi->assembler->unfollowed_registers});
     ts_start_up_init(&checker.start_up, subject);
     ts_subject_visit(subject, &(struct ts_visitor){&checker, check_function, .take = take_result});
     ts_start_up_deinit(&checker.start_up);

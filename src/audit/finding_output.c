@@ -145,6 +145,8 @@ void ts_check_counts_print(const struct ts_check_counts *counts, size_t findings
                 "Not proved, so not judged: %zu function%s, and %zu instruction%s in others.\n",
                 counts->unproved_functions, plural(counts->unproved_functions),
                 counts->unproved_instructions, plural(counts->unproved_instructions));
+    if (counts->unfollowed_registers)
+        fprintf(out, "Not judged: %s.\n", counts->unfollowed_registers);
     if (counts->toolchain_functions)
         fprintf(out, "Left out: %zu start-up function%s and linker stubs.\n",
                 counts->toolchain_functions, plural(counts->toolchain_functions));

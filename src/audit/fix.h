@@ -26,5 +26,8 @@ bool ts_fix_object(const char *path, GBytes *file, struct ts_fix_result *out, GE
 bool ts_fix_binary(const char *path, GBytes *file, const char *destination,
                    struct ts_fix_result *out, GError **error);
 
+/* Names the callee-saved registers, if any, that new tables leave out. */
+void ts_fix_report_unfollowed(GString *report, const struct ts_abi *abi);
+
 /* Appends one line to a report. */
 void ts_fix_report(GString *report, const char *format, ...) G_GNUC_PRINTF(2, 3);

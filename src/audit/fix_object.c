@@ -78,6 +78,7 @@ static void find_faults(struct object_fixer *fixer, struct ts_subject *subject, 
 {
     fixer->has_faults = false;
     g_string_truncate(fixer->notes, 0);
+    ts_fix_report_unfollowed(fixer->notes, subject->abi);
     for (unsigned i = 0; i < repairs->len; i++) {
         struct ts_repair *repair = repairs->pdata[i];
         const struct ts_function *function = repair->function;

@@ -80,6 +80,7 @@ static GString *write_report(const struct ts_draft_request *request, const struc
         report,
         "%s: functions given unwind tables: %zu; given .type or .size: %zu. The code is the same.",
         path, draft->described, draft->sized);
+    ts_fix_report_unfollowed(report, request->subject->abi);
     if (findings)
         ts_fix_report(report,
                       "Findings that remain: %zu. Macros are no obstacle to fixing the object "

@@ -334,7 +334,7 @@ void ts_repair_perf_notes(const struct ts_repair *repair, const struct ts_abi *a
              "use --call-graph dwarf,65528, which is the most that it can");
     if (repair->below_sp)
         note(context, repair->below_sp,
-             "the way to the caller is kept below the stack pointer, which perf does not copy");
+             "what leads to the caller is saved below the stack pointer, which perf does not copy");
     if (!repair->in_scratch)
         return;
     g_autofree char *text = g_strdup_printf(

@@ -48,6 +48,11 @@ class Abi(Case):
         findings = json.loads(truestack("check", "--json", unlinked, status=None).stdout)
         return {finding["function"]: finding["message"] for finding in findings if finding["kind"] == kind}
 
+    def test_the_registers_that_are_not_judged_are_named(self):
+        self.assertEqual(self.findings(function("f", "vxor 20, 20, 20; blr"), TARGETS["ppc64le"]), {})
+        for command in ["check"], ["fix", "-o", self.folder / "fixed.o"]:
+            self.assertIn("v20 to v31", truestack(*command, self.folder / "code.o", status=None).stderr)
+
     def changed(self, text, target=NATIVE):
         found = self.findings(text, target).items()
         return {name: re.findall("callee-saved (.*), and leaves", message)[0].split(", ") for name, message in found}

@@ -96,6 +96,7 @@ const struct ts_assembler ts_assembler_arm = {
     .comment = "#", .function_type = "@function", .save_routines = "_save",                        \
     .preserved_vectors = TS_BITS(14, 31), .first_vector_column = 32, .vector_letter = 'f',         \
     .find_vector_use = ts_ppc_vector_use, .call_alignment = 16,                                    \
+    .unfollowed_registers = "PowerPC's v20 to v31 and cr2 to cr4",                                 \
     .distance_relocation = R_PPC_REL32, .has_addends = true,                                       \
     .frame_pointer_caveat = "perf follows the back chain and adds the link register, so it loses " \
                             "a return address that is kept in any other register."

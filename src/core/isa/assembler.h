@@ -25,6 +25,8 @@ struct ts_assembler {
     uint16_t first_half_column; /* Where the halves of those have columns too, as ARM's s0. Or 0. */
     char vector_letter;         /* What comes before the number in such a register's name. */
     void (*find_vector_use)(const struct ts_encoded_instruction *in, struct ts_vector_use *out);
+    const char
+        *unfollowed_registers; /* Callee-saved ones that nothing follows, in words. Or NULL. */
     const struct ts_signing *signings; /* Ends with a 0 instruction. May be NULL. */
 
     /* What the caller's sp is a multiple of at a call from one file to another. */
