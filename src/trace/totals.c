@@ -403,6 +403,18 @@ static uint32_t thread_for(struct ts_profile *profile, const struct ts_counted_p
     return thread;
 }
 
+static void note_guesses(uint32_t guesses, struct ts_profile *profile)
+{
+    if (guesses & TS_GUESSED_LANDING)
+        ts_profile_note(profile,
+                        "A longjmp or a throw came while sp was not known. If it landed in a "
+                        "recursive function, stacks and inclusive costs after it may be wrong.");
+    if (guesses & TS_GUESSED_COPY)
+        ts_profile_note(profile,
+                        "Coroutines that share a stack were too many or too deep to tell apart, so "
+                        "their stacks and inclusive costs may be wrong.");
+}
+
 bool ts_totals_to_profile(const struct ts_totals *totals, const struct ts_counted_process *process,
                           const uint8_t *kinds, bool skips_stubs, struct ts_profile *profile,
                           GError **error)
@@ -422,6 +434,7 @@ bool ts_totals_to_profile(const struct ts_totals *totals, const struct ts_counte
                                     .modules = modules};
 
     convert(&conversion);
+    note_guesses(totals->table->guesses, profile);
     g_clear_pointer(&conversion.jit_names, ts_jit_names_release);
     if (conversion.damaged)
         return ts_fail(error, "%s overwrote its counts; it writes to memory that is not its own",

@@ -111,6 +111,7 @@ class ControlCase(QemuCase):
         self.assertEqual(trace.stacks_of("on_user"), {"main signals on_user"})
         self.assertEqual(trace.stacks_of("worker"), {"worker"})
         self.assertEqual(trace.function("on_user")["calls"], 6)
+        self.assertNotRegex(trace.result.stderr, "may be (wrong|counted)")
 
 
 class EveryTarget(ControlCase):
@@ -269,6 +270,16 @@ class OneTarget(ControlCase):
         program = self.compile("faults", "-O2", "-static", PROGRAMS / "faults.c", target=AARCH64)
         trace = self.trace(AARCH64, (), "--qemu", emulator, program, status=-signal.SIGSEGV)
         self.assertEqual((trace.function("crash")["calls"], trace.function("crash")["self"]), (4, 4 * 2))
+        self.assertNotIn("may be counted", trace.result.stderr)
+
+    def test_a_fault_whose_place_is_not_known_is_mentioned(self) -> None:
+        program = self.compile("faults", "-O2", "-static", PROGRAMS / "faults.c", target=AARCH64)
+        trace = self.trace(AARCH64, (), program, status=-signal.SIGSEGV)
+        is_exact = trace.function("crash")["self"] == 4 * 2
+        self.assertNotEqual("may be counted although they did not run" in trace.result.stderr, is_exact)
+
+    def test_a_longjmp_that_is_matched_by_address_is_mentioned(self) -> None:
+        self.assertIn("came while sp was not known", self.control("late_escape").result.stderr)
 
     def test_a_faulting_instruction_counts_once(self) -> None:
         faulting, clean = self.control("signals"), self.control("no_fault")

@@ -169,6 +169,13 @@ class Counts(TraceCase):
         for name, share in ("first_way", 1), ("second_way", 10), ("third_way", 100):
             self.assertAlmostEqual(graph.inclusive[name] / spent / 20, share, delta=0.5)
 
+    def test_greenlets_that_are_too_deep_to_tell_apart_are_mentioned(self) -> None:
+        helper = self.compile("helper.so", "-O2", "-shared", "-fPIC", PROGRAMS / "x86_callbacks.c")
+        for depth, is_mentioned in (0, False), (200, True):
+            command = "/usr/bin/python3", PROGRAMS / "x86_greenlets.py", helper, depth
+            summary = truestack("trace", "-o", self.folder / "deep.callgrind", "--", *command).stderr
+            self.assertEqual("too deep to tell apart" in summary, is_mentioned)
+
     def test_a_coroutine_keeps_its_stack_on_another_thread(self) -> None:
         graph = self.trace(self.control, "migration")
         self.assertEqual(graph.callers("heavy_body"), {"[coroutine]": 1})

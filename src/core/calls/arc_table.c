@@ -31,7 +31,7 @@ void ts_arc_table_copy(struct ts_arc_table *table, const struct ts_arc_table *pa
 {
     const struct ts_entry *entries = ts_arc_table_entries(parent, layout);
     uint32_t count = ts_arc_table_count(parent, layout);
-    *table = (struct ts_arc_table){count, parent->contexts, parent->overflowed};
+    *table = (struct ts_arc_table){count, parent->contexts, parent->overflowed, parent->guesses};
     for (uint32_t i = 0; i < count; i++)
         if (__atomic_load_n(&entries[i].kind, __ATOMIC_ACQUIRE) != TS_ENTRY_UNFINISHED)
             put(table, layout, i, entries[i]);

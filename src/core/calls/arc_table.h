@@ -24,11 +24,18 @@ struct ts_entry {
     uint32_t next;  /* 1 + the index of another in its bucket, or 0. */
 };
 
+/* Where the model could not tell which frames were live, so that arcs and contexts may be wrong. */
+enum ts_guess {
+    TS_GUESSED_LANDING = 1, /* Frames were closed by a jump whose sp was not known. */
+    TS_GUESSED_COPY = 2,    /* A coroutine was copied back in whose frames had not been kept. */
+};
+
 /* The head of ts_arc_table_size bytes, which start as zeroes. The entries follow the buckets. */
 struct ts_arc_table {
     uint32_t count;
     uint32_t contexts;
-    uint64_t overflowed; /* The counts are not to be trusted. */
+    uint32_t overflowed; /* The counts are not to be trusted. */
+    uint32_t guesses;    /* enum ts_guess */
     uint32_t buckets[];
 };
 

@@ -71,6 +71,7 @@ struct ts_calls {
     bool alone;  /* Until it is cleared, only one thread runs at a time, so no lock is needed. */
 
     bool locked;
+    bool lost_a_copy;             /* One was too deep to keep, or has been dropped. */
     struct ts_call_stack *stacks; /* A search tree. */
     struct ts_call_stack *copies[TS_COPY_BUCKETS];
     void *unused[TS_CALLS_SIZE_CLASSES];

@@ -26,8 +26,12 @@ static uint64_t digest_of(const struct ts_call_stack *stack)
 /* Each bucket is a list through `lower`, from the latest used to the one that is dropped next. */
 void ts_stack_save_copy(struct ts_calls *calls, const struct ts_call_stack *stack)
 {
-    if (!calls->can_read || stack->top - stack->frames > MOST_FRAMES)
+    if (!calls->can_read)
         return;
+    if (stack->top - stack->frames > MOST_FRAMES) {
+        calls->lost_a_copy = true;
+        return;
+    }
     uint64_t digest = digest_of(stack);
     struct ts_call_stack **bucket = bucket_of(calls, stack->top->sp), **link = bucket;
     for (unsigned count = 1; *link && (*link)->digest != digest && count < MOST_IN_A_BUCKET;
@@ -38,6 +42,7 @@ void ts_stack_save_copy(struct ts_calls *calls, const struct ts_call_stack *stac
         *link = copy->lower;
     if (copy && copy->digest != digest) {
         ts_stack_release(calls, copy);
+        calls->lost_a_copy = true;
         copy = NULL;
     }
     copy = copy ?: ts_stack_copy(calls, stack);
@@ -76,6 +81,9 @@ void ts_stack_restore_copy(struct ts_calls *calls, struct ts_call_stack *stack, 
         best = frames > most ? copy : best;
         most = frames > most ? frames : most;
     }
+    /* On a stack that is used again, no agreement at all is usual: a new coroutine starts. */
+    if (most != SIZE_MAX && calls->lost_a_copy && (most || !stack->shared))
+        calls->table->guesses |= TS_GUESSED_COPY;
     if (!best)
         return;
     struct ts_call_stack *taken = ts_stack_copy(calls, best), former = *stack;

@@ -12,6 +12,7 @@
 #include <errno.h>
 #include <linux/futex.h>
 #include <pthread.h>
+#include <signal.h>
 
 enum {
     TS_CHUNK_WORDS = 1 << 12,
@@ -139,6 +140,9 @@ struct ts_channel {
     uint32_t reader_gone;
     uint32_t overflow; /* enum ts_overflow */
     uint32_t forks;
+    /* Faults that a handler has not resumed, and whose place in their block is not known. */
+    uint32_t unplaced_faults;
+    uint32_t placed_last_fault;        /* The program died of a fault whose place is known. */
     uint32_t execs;                    /* That were not followed. */
     char exec_path[TS_EXEC_PATH_SIZE]; /* Of the latest. */
 
@@ -155,6 +159,12 @@ struct ts_channel {
     uint32_t chunks[TS_MAX_CHUNKS][TS_CHUNK_WORDS] __attribute__((aligned(128)));
     uint8_t records[TS_MAX_RECORDS][TS_RECORD_UNIT];
 };
+
+/* These have the same numbers on every machine that is emulated. */
+static inline bool ts_is_fault_signal(int number)
+{
+    return number == SIGSEGV || number == SIGBUS || number == SIGILL || number == SIGFPE;
+}
 
 /* A robust mutex is a sign of life: the kernel marks it when its thread ends or execs. */
 static inline void ts_life_begin(pthread_mutex_t *alive)

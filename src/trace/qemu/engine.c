@@ -6,7 +6,6 @@
 #include "trace/qemu/reader.h"
 
 #include <poll.h>
-
 #include <sys/signalfd.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -114,8 +113,10 @@ bool ts_trace_qemu(const struct ts_trace_request *request, struct ts_trace_outco
     bool done = !launch->ended ||
                 (ts_launch_check(launch, error) &&
                  check_start(request, command, ts_qemu_reader_progress(reader), outcome, error));
-    if (done)
+    if (done) {
         ts_qemu_reader_finish(reader);
+        ts_qemu_reader_note_faults(reader, launch->status);
+    }
     ts_launch_deinit(launch);
     return done;
 }

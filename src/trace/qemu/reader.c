@@ -3,6 +3,7 @@
 #include "trace/qemu/emulation.h"
 
 #include <sys/mman.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 /* How long a child has to show itself after its parent's fork or its own exec, which may have
@@ -209,6 +210,16 @@ static void note_execs(const struct ts_channel *channel, struct ts_trace_outputs
                         "%u execs, the last of %s, left tracing, since those are not programs for "
                         "this emulator.",
                         channel->execs, path);
+}
+
+void ts_qemu_reader_note_faults(const struct ts_qemu_reader *reader, int status)
+{
+    const struct ts_channel *channel = reader->channel;
+    bool died = WIFSIGNALED(status) && ts_is_fault_signal(WTERMSIG(status));
+    if (channel->unplaced_faults || (died && !channel->placed_last_fault))
+        ts_outputs_note(reader->request->outputs,
+                        "QEMU did not show where a fault stopped the program, so a few "
+                        "instructions after it may be counted although they did not run.");
 }
 
 void ts_qemu_reader_save(struct ts_qemu_reader *reader)

@@ -37,3 +37,6 @@ void ts_qemu_reader_save(struct ts_qemu_reader *reader);
 
 /* Hands all that has been counted to the outputs, with notes on what was not. */
 void ts_qemu_reader_finish(struct ts_qemu_reader *reader);
+
+/* Says so if a fault may have left the counts a little high. `status` is as from wait(2). */
+void ts_qemu_reader_note_faults(const struct ts_qemu_reader *reader, int status);

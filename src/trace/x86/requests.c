@@ -61,10 +61,11 @@ void ts_serve_request(struct ts_x86_space *space, struct ts_runtime_thread *thre
         ts_outputs_trigger(outputs, &space->counts, (uint32_t)first, second);
         break;
     case TS_REQUEST_UNDUMPABLE:
-        ts_outputs_note(outputs,
-                        "%s was kept dumpable, against its wish, so that its code could be read; "
-                        "trace it as root to avoid that.",
-                        space->name);
+        ts_outputs_note(
+            outputs,
+            "%s asked to be undumpable, but was kept dumpable so that its code could be read; "
+            "trace it as root to avoid that.",
+            space->name);
         break;
     case TS_REQUEST_RECHECK:
         recheck_threads(space);

@@ -112,6 +112,23 @@ KEEP void jumps(void)
     sink = room[0];
 }
 
+KEEP void under_array(int jump)
+{
+    volatile unsigned char room[sink + 3000];
+    room[0] = 0;
+    if (jump)
+        descend(5);
+    sink = room[0];
+}
+
+/* By the second call its code is not new, so the plugin does not see where the array leaves sp. */
+KEEP void late_escape(void)
+{
+    under_array(0);
+    warm_up(20000000);
+    under_array(1);
+}
+
 static ucontext_t home, contexts[2];
 
 KEEP void pause_in(int index)
@@ -348,7 +365,7 @@ int main(int count, char **arguments)
         {"no_fault", no_fault},     {"forks", forks},
         {"crashes", crashes},       {"forks_with_coroutine", forks_with_coroutine},
         {"execs", execs},           {"migrates", migrates},
-        {"outlives", outlives},
+        {"outlives", outlives},     {"late_escape", late_escape},
     };
     warm_up(count > 2 ? atol(arguments[2]) : 0);
     for (size_t i = 0; i < sizeof scenarios / sizeof *scenarios; i++)

@@ -1,4 +1,6 @@
-"""Three greenlets, each under a C function of its own, take 20 turns of 1, 10 and 100 units of work."""
+"""Three greenlets, each under a C function of its own, take 20 turns of 1, 10 and 100 units of work.
+
+A second argument puts each under that many more calls through C."""
 
 import ctypes
 import sys
@@ -15,7 +17,10 @@ def start(way, units):
             helper.spend(units * 100_000)
         return 0
 
-    started = greenlet.greenlet(lambda: way(ctypes.PYFUNCTYPE(ctypes.c_int)(body)))
+    def nest(depth):
+        return way(ctypes.PYFUNCTYPE(ctypes.c_int)(lambda: nest(depth - 1) if depth else body()))
+
+    started = greenlet.greenlet(lambda: nest(int(sys.argv[2]) if sys.argv[2:] else 0))
     started.switch()
     return started
 

@@ -46,8 +46,12 @@ static TS_THREAD_LOCAL enum { STAYING, LEAVING, JUMPING, LANDED } switch_phase;
 
 static TS_THREAD_LOCAL uint64_t context_sp; /* That the system call in hand is switching to. */
 
-static uint64_t handlers[MAX_HANDLERS];
+static struct signal_handler {
+    uint64_t address;
+    bool takes_faults;
+} handlers[MAX_HANDLERS];
 static unsigned handler_count;
+static TS_THREAD_LOCAL bool handles_unplaced_fault;
 
 /* Only translation uses these, and QEMU translates one block at a time. */
 static GArray *maps;
@@ -125,24 +129,51 @@ static void on_watched_block(unsigned cpu G_GNUC_UNUSED, void *id)
         advance_switch_phase(record_of(id));
 }
 
-/* Only a fault leaves a block before its last instruction. */
-static void report_fault(unsigned cpu)
+static struct signal_handler *handler_at(uint64_t address)
+{
+    unsigned count = MIN(__atomic_load_n(&handler_count, __ATOMIC_RELAXED), MAX_HANDLERS);
+    for (unsigned i = 0; i < count; i++)
+        if (handlers[i].address == address)
+            return &handlers[i];
+    return NULL;
+}
+
+/* Only a fault leaves a block before its last instruction. False if none is seen to have. */
+static bool report_fault(unsigned cpu)
 {
     uint64_t place = progress.scoreboard ? qemu_plugin_u64_get(progress, cpu) : 0;
     if (place >> 32)
         ts_write_value(TS_EVENT_FAULT, (uint32_t)place);
+    return place >> 32;
+}
+
+static void enter_handler(unsigned cpu, void *id)
+{
+    const struct signal_handler *handler = handler_at(record_of(id)->address);
+    handles_unplaced_fault = !report_fault(cpu) && handler && handler->takes_faults;
+    if (handles_unplaced_fault)
+        __atomic_fetch_add(&ts_shared->unplaced_faults, 1, __ATOMIC_RELAXED);
+}
+
+/* Where the program resumes shows the reader where the fault was. */
+static void leave_handler(void)
+{
+    if (handles_unplaced_fault)
+        __atomic_fetch_sub(&ts_shared->unplaced_faults, 1, __ATOMIC_RELAXED);
+    handles_unplaced_fault = false;
+    ts_write_value(TS_EVENT_SIGNAL_RETURN, 0);
 }
 
 static void on_unwatched_handler(unsigned cpu, void *id)
 {
-    report_fault(cpu);
+    enter_handler(cpu, id);
     on_threaded_block(cpu, id);
 }
 
 static void on_exit_of_program(void)
 {
-    if (!has_threads)
-        report_fault(0);
+    if (!has_threads && report_fault(0))
+        ts_shared->placed_last_fault = true;
 }
 
 static void on_access(unsigned cpu G_GNUC_UNUSED, uint32_t info, uint64_t address, void *event)
@@ -155,7 +186,7 @@ static void on_access(unsigned cpu G_GNUC_UNUSED, uint32_t info, uint64_t addres
 
 static void on_handler_block(unsigned cpu, void *id)
 {
-    report_fault(cpu);
+    enter_handler(cpu, id);
     on_watched_block(cpu, id);
     starting_sp_wanted = true;
 }
@@ -230,15 +261,6 @@ static uint32_t record_mapping(const uint8_t *code, struct ts_range *range)
     return latest_id;
 }
 
-static bool is_handler(uint64_t address)
-{
-    unsigned count = MIN(__atomic_load_n(&handler_count, __ATOMIC_RELAXED), MAX_HANDLERS);
-    for (unsigned i = 0; i < count; i++)
-        if (handlers[i] == address)
-            return true;
-    return false;
-}
-
 static uint32_t record_block(const struct qemu_plugin_tb *block, bool *is_new)
 {
     const struct qemu_plugin_insn *first = qemu_plugin_tb_get_insn(block, 0);
@@ -296,13 +318,13 @@ static void on_translation(struct qemu_plugin_tb *block)
     if (is_new && record->sp_change > TS_SP_RESTORED)
         watch_for_a_while();
     watch_instructions(block, record);
-    qemu_block_callback *callback = is_handler(record->address) ? on_unwatched_handler
+    qemu_block_callback *callback = handler_at(record->address) ? on_unwatched_handler
                                     : has_threads               ? on_threaded_block
                                                                 : on_block;
     if (watching) {
         watch(block, &record->start, on_start_access);
         watch(block, &record->end, on_end_access);
-        if (is_handler(record->address))
+        if (handler_at(record->address))
             callback = on_handler_block;
         else if (record->sp_change != TS_SP_STEPPED)
             callback = on_watched_block;
@@ -311,7 +333,7 @@ static void on_translation(struct qemu_plugin_tb *block)
                                          GUINT_TO_POINTER(number));
 }
 
-static void note_handler(uint64_t action)
+static void note_handler(int number, uint64_t action)
 {
     enum { IGNORE = 1 };
     uint64_t pointer = action ? ts_guest_word(action) : 0;
@@ -321,9 +343,13 @@ static void note_handler(uint64_t action)
         ts_place_of_pointer(ts_guest_abi,
                             ts_guest_abi->has_descriptors ? ts_guest_word(pointer) : pointer)
             .address;
-    if (is_handler(address))
+    struct signal_handler *known = handler_at(address);
+    if (known) {
+        known->takes_faults |= ts_is_fault_signal(number);
         return;
-    handlers[__atomic_fetch_add(&handler_count, 1, __ATOMIC_RELAXED) % MAX_HANDLERS] = address;
+    }
+    handlers[__atomic_fetch_add(&handler_count, 1, __ATOMIC_RELAXED) % MAX_HANDLERS] =
+        (struct signal_handler){address, ts_is_fault_signal(number)};
     /* Any thread may be the first to run it. */
     ts_write_value(TS_EVENT_HANDLER, address);
     ts_writer_submit();
@@ -352,7 +378,7 @@ static void on_system_call(unsigned cpu G_GNUC_UNUSED, int64_t number, uint64_t 
     met_new_file = false;
     if (number == ts_guest_abi->system_calls.rt_sigaction ||
         (number && number == ts_guest_abi->system_calls.sigaction)) {
-        note_handler(a2);
+        note_handler((int)a1, a2);
     } else if (number && number == ts_guest_abi->system_calls.swapcontext) {
         context_sp = a2 ? sp_of_context(a2) : 0;
     } else if (is_exec(number)) {
@@ -393,7 +419,7 @@ static void on_system_call_return(unsigned cpu G_GNUC_UNUSED, int64_t number, in
     if (is_exec(number))
         __atomic_fetch_sub(&ts_shared->execs, 1, __ATOMIC_RELAXED);
     else if (is_signal_return(number) && result != RESTARTED)
-        ts_write_value(TS_EVENT_SIGNAL_RETURN, 0);
+        leave_handler();
     else if (number == ts_guest_abi->system_calls.swapcontext && result == REGISTERS_REPLACED)
         note_context_switch();
     /* Each call that maps memory returns the address of a page. */
