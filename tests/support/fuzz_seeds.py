@@ -3,6 +3,7 @@
 Nothing is recorded, so they are the same each time. The fuzzers must run in this folder, where some find `tiny`."""
 
 import gzip
+import random
 import struct
 import zipfile
 from pathlib import Path
@@ -234,6 +235,7 @@ def add_saved_profiles() -> None:
 def main() -> None:
     for fuzzer, texts in TEXTS.items():
         add(fuzzer, *texts)
+    add("qemu_channel trace_totals", *(random.Random(seed).randbytes(400) for seed in range(4)))
     run(NATIVE.tool("gcc"), "-c", SOURCE / "tests/samples/programs/tiny.S")
     run(NATIVE.tool("gcc"), "-nostdlib", "-static-pie", f"-Wl,--build-id=0x{BUILD_ID.hex()}", "-o", "tiny", "tiny.o")
     symbols = map(str.split, run("nm", "--defined-only", "tiny").stdout.splitlines())
