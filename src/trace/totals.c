@@ -406,9 +406,8 @@ static uint32_t thread_for(struct ts_profile *profile, const struct ts_counted_p
 static void note_guesses(uint32_t guesses, struct ts_profile *profile)
 {
     if (guesses & TS_GUESSED_LANDING)
-        ts_profile_note(profile,
-                        "A longjmp or a throw came while sp was not known. If it landed in a "
-                        "recursive function, stacks and inclusive costs after it may be wrong.");
+        ts_profile_note(profile, "A longjmp or a throw landed in a recursive function while sp was "
+                                 "not known, so stacks and inclusive costs after it may be wrong.");
     if (guesses & TS_GUESSED_COPY)
         ts_profile_note(profile,
                         "Coroutines that share a stack were too many or too deep to tell apart, so "

@@ -279,7 +279,7 @@ class OneTarget(ControlCase):
         self.assertNotEqual("may be counted although they did not run" in trace.result.stderr, is_exact)
 
     def test_a_longjmp_that_is_matched_by_address_is_mentioned(self) -> None:
-        self.assertIn("came while sp was not known", self.control("late_escape").result.stderr)
+        self.assertIn("while sp was not known", self.control("late_escape").result.stderr)
 
     def test_a_faulting_instruction_counts_once(self) -> None:
         faulting, clean = self.control("signals"), self.control("no_fault")

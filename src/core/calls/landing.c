@@ -234,7 +234,6 @@ static void land_without_sp(const struct landing *landing)
         if (opened == cell &&
             (cell != thread->counters->top->newest || thread->counters->newest == cell))
             return;
-        thread->calls->table->guesses |= TS_GUESSED_LANDING;
         ts_calls_unwind(thread, thread->counters->top);
     }
 }

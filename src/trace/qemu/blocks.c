@@ -2,11 +2,12 @@
 
 #include "core/base/map.h"
 
-/* The blocks that start at one address, for the day when it turns out to be a handler's. */
+/* What is known of one address. It may turn out to be a handler's after its blocks are made. */
 struct address {
     uint64_t value;
     bool is_handler;
-    GSList *blocks;
+    uint32_t caller; /* The function of the call that returns here, or 0. */
+    GSList *blocks;  /* That start here. */
 };
 
 struct exit_entry {
@@ -229,6 +230,8 @@ struct ts_traced_block *ts_traced_block_create(struct ts_traced_blocks *blocks, 
     block->is_simple = !block->first.next && block->sp_change == TS_SP_STEPPED;
     block->may_return =
         block->transfer == TS_TRANSFER_RETURN || block->transfer == TS_TRANSFER_INDIRECT_JUMP;
+    if (is_call(block->transfer))
+        address_of(blocks, block->return_address)->caller = block->last_function;
     address->blocks = g_slist_prepend(address->blocks, block);
     return blocks->by_id[id] = block;
 }
@@ -245,6 +248,12 @@ bool ts_traced_blocks_is_handler(const struct ts_traced_blocks *blocks, uint64_t
 {
     const struct address *entry = g_hash_table_lookup(blocks->addresses, &address);
     return entry && entry->is_handler;
+}
+
+uint32_t ts_traced_blocks_caller(const struct ts_traced_blocks *blocks, uint64_t return_address)
+{
+    const struct address *entry = g_hash_table_lookup(blocks->addresses, &return_address);
+    return entry ? entry->caller : 0;
 }
 
 struct ts_block_part *ts_block_tail(struct ts_traced_blocks *blocks,

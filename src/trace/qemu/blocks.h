@@ -100,6 +100,9 @@ struct ts_traced_block *ts_traced_block_create(struct ts_traced_blocks *blocks, 
 void ts_traced_blocks_add_handler(struct ts_traced_blocks *blocks, uint64_t address);
 bool ts_traced_blocks_is_handler(const struct ts_traced_blocks *blocks, uint64_t address);
 
+/* The function whose call returns to this address, or 0. */
+uint32_t ts_traced_blocks_caller(const struct ts_traced_blocks *blocks, uint64_t return_address);
+
 /* Finds or makes the exit, and leaves it as from->latest_exit. */
 struct ts_block_exit *ts_block_exit(struct ts_traced_blocks *blocks, struct ts_traced_block *from,
                                     struct ts_traced_block *to);
