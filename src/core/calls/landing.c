@@ -225,7 +225,7 @@ static void land_without_sp(const struct landing *landing)
         }
     if (!is_active(landing, stack))
         return;
-    /* Go back to the frame in which the target's function became active. */
+    /* Go back to the newest frame that the target's function runs in. */
     uint32_t cell = ts_function_cell(landing->edge->to);
     while (thread->counters->top > stack->frames) {
         uint32_t opened = thread->counters->newest;

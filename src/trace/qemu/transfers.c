@@ -1,5 +1,7 @@
 #include "trace/qemu/transfers.h"
 
+#include "core/calls/stacks.h"
+
 /* A signal frame's `resume` has room above the model's 32 bits, for the block that ran before it.
  */
 enum { FAULTED_SHIFT = 32, INTERRUPTED_BLOCK_SHIFT };
@@ -72,13 +74,14 @@ static inline bool try_return(struct ts_replay_thread *thread, const struct ts_t
     return true;
 }
 
-/* With no sp, the model takes a jump to land in the outermost activation of `function`. That is a
- * guess if it closed calls, up to `old_top`, that several activations had made. */
+/* With no sp, the model takes a jump to land in the innermost activation of `function`. That is a
+ * guess if several had made the calls up to `old_top`. */
 static void note_if_guessed(const struct ts_replay *replay, const struct ts_replay_thread *thread,
                             const struct ts_call_frame *old_top, uint32_t function)
 {
     unsigned activations = 0;
-    for (const struct ts_call_frame *frame = old_top; frame > thread->model.counters->top; frame--)
+    for (const struct ts_call_frame *frame = old_top;
+         frame > thread->model.stack->frames && activations < 2; frame--)
         activations += ts_traced_blocks_caller(&replay->blocks, frame->return_address &
                                                                     ~TS_WATCHED_MARK) == function;
     if (activations > 1)
@@ -100,7 +103,8 @@ static void jump(struct ts_replay *replay, struct ts_replay_thread *thread,
         edge->flags |= TS_EDGE_KEEPS_STACK;
     const struct ts_call_stack *stack = thread->model.stack;
     ts_calls_jump(&thread->model, edge, sp);
-    if (sp == TS_UNKNOWN_SP && !enters && thread->model.stack == stack)
+    if (sp == TS_UNKNOWN_SP && !enters && thread->model.stack == stack &&
+        thread->model.counters->top < top)
         note_if_guessed(replay, thread, top, edge->to);
     if (!(edge->flags & TS_EDGE_KEEPS_STACK) && !replay->channel->needs_sp &&
         (thread->model.stack != stack || thread->model.counters->top < top))
