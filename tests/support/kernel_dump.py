@@ -90,7 +90,7 @@ class Machine:
         blocks = [zlib.compress(self.memory[at:at + size].ljust(size, b"\0"))
                   for at in range(0, len(self.memory), size)]
         bitmap_size = -(-(RAM // size + len(blocks)) // (8 * size)) * size
-        bitmap = ((2 ** len(blocks) - 1) << RAM // size).to_bytes(bitmap_size, "little")
+        bitmap = (((1 << len(blocks)) - 1) << RAM // size).to_bytes(bitmap_size, "little")
         header = struct.pack("<8sI260x152sIIII", b"KDUMP   ", 6, b"x86_64" if self.is_x86 else b"Unknown", 1, size, 1,
                              2 * bitmap_size // size)
         sub_header = struct.pack("<48xQQ40x", size + 104, len(notes)) + notes
