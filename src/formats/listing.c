@@ -180,7 +180,7 @@ static void fill_listings(struct ts_listings *all, uint64_t bytes)
     unsigned threads = ts_analysis_threads(SIZE_MAX);
     g_autoptr(GArray) runs = g_array_new(FALSE, FALSE, sizeof(struct objdump_run));
     for (uint32_t i = 0; i < all->profile->modules.count; i++)
-        for (uint16_t mode = 0; mode <= TS_MODE_POINTER_BIT; mode++)
+        for (unsigned mode = 0; mode <= TS_MODE_POINTER_BIT; mode++)
             add_runs(runs, &all->modules[i], mode, MAX(bytes / threads, SMALLEST_RUN));
     ts_run_jobs(
         &(struct ts_jobs){runs, runs->len, 1, threads, .run = disassemble, .take = take_lines});

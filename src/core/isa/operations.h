@@ -5,7 +5,7 @@
 
 /* Runs the statement that follows with `op` pointing to each operation in turn. */
 #define TS_EACH_OP(op, instruction)                                                                \
-    for (const struct ts_op *op = (instruction)->ops;                                              \
+    for (const struct ts_op *(op) = (instruction)->ops;                                            \
          (op) < (instruction)->ops + (instruction)->op_count; (op)++)
 
 static inline bool ts_op_is_access(const struct ts_op *op)
