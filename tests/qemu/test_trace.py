@@ -91,6 +91,7 @@ CONTROL_ARCS = arcs_of(
     worker>leaf:400000 forks>split:3 forks>mark:3 forks>leaf:1
     """
 )
+QEMU_10 = "qemu-aarch64-10"
 EVERYTHING = "plain,jumps,coroutines,signals,threads,forks"
 
 
@@ -256,17 +257,18 @@ class OneTarget(ControlCase):
             tracer.wait()
             self.assertEqual(tracer.communicate("\n", timeout=120)[0], "done\n")
 
+    def qemu_10(self) -> str:
+        if not shutil.which(QEMU_10):
+            self.skip(f"{QEMU_10} is not in PATH; scripts/build-qemu-10 makes it")
+        return QEMU_10
+
     def test_the_same_plugin_works_in_qemu_10(self) -> None:
-        emulator = shutil.which("qemu-execve-aarch64")
-        if not emulator:
-            self.skip("conda-forge's qemu-execve-aarch64 is not in PATH")
+        emulator = self.qemu_10()
         program = self.build_control(AARCH64)
         self.check_control(self.trace(AARCH64, CONTROL, "--qemu", emulator, program, EVERYTHING, LONG_WARM_UP))
 
     def test_in_qemu_10_a_block_counts_only_as_far_as_its_fault(self) -> None:
-        emulator = shutil.which("qemu-execve-aarch64")
-        if not emulator:
-            self.skip("conda-forge's qemu-execve-aarch64 is not in PATH")
+        emulator = self.qemu_10()
         program = self.compile("faults", "-O2", "-static", PROGRAMS / "faults.c", target=AARCH64)
         trace = self.trace(AARCH64, (), "--qemu", emulator, program, status=-signal.SIGSEGV)
         self.assertEqual((trace.function("crash")["calls"], trace.function("crash")["self"]), (4, 4 * 2))
