@@ -19,6 +19,8 @@ struct session {
     int signals; /* Those that end the recording, and SIGCHLD where nothing was launched. */
     pid_t parent;
     uint64_t next_round, deadline, next_life_check;
+    unsigned missed_files;
+    uint64_t hurry_until;
     bool asked_to_end, saved;
     GError *failure; /* Of the last save. */
 };
@@ -68,6 +70,19 @@ static void drain_sources(struct ts_recorder *recorder)
             recorder->sources[kind]->source.type->drain(&recorder->sources[kind]->source);
 }
 
+/* A configure script or a test suite deletes each program as soon as it has run. Once we have been
+ * too late to open one, more are likely to follow. */
+static bool files_are_short_lived(struct session *session)
+{
+    enum { HURRY_SECONDS = 10 };
+    const struct ts_recorder *recorder = session->recorder;
+    unsigned missed = ts_samples_missed_files(recorder->samples);
+    if (missed != session->missed_files)
+        session->hurry_until = recorder->now + HURRY_SECONDS * TS_NS_PER_SECOND;
+    session->missed_files = missed;
+    return recorder->now < session->hurry_until;
+}
+
 /* Returns how long the next round can wait. */
 static uint64_t run_round(struct session *session)
 {
@@ -84,7 +99,8 @@ static uint64_t run_round(struct session *session)
         uint64_t patience = sampler->hooks->patience(sampler);
         rest = MIN(rest, patience);
     }
-    return CLAMP(rest, SHORTEST_REST, LONGEST_REST);
+    return files_are_short_lived(session) ? SHORTEST_REST
+                                          : CLAMP(rest, SHORTEST_REST, LONGEST_REST);
 }
 
 static void serve_children(struct session *session)

@@ -87,8 +87,10 @@ uint32_t ts_samples_kernel_location(struct ts_samples *samples, uint64_t address
     return named->location;
 }
 
-static uint32_t add_module(struct ts_profile *profile, const struct ts_mapped_file *file)
+static uint32_t add_module(struct ts_samples *samples, const struct ts_mapped_file *file)
 {
+    enum { MOST_NOTED = 12 };
+    struct ts_profile *profile = samples->profile;
     const char *path = file->member_path ?: file->path;
     g_autofree char *build_id = ts_build_id_text(&file->build_id);
     uint32_t module = ts_profile_module(profile, path, build_id);
@@ -100,8 +102,11 @@ static uint32_t add_module(struct ts_profile *profile, const struct ts_mapped_fi
     if (file->binary) {
         profile->modules.items[module].binary = file->binary;
         ts_source_prepare(file->binary);
-    } else {
+    } else if (++samples->unread_files <= MOST_NOTED) {
         ts_profile_note(profile, "%s", file->problem);
+    } else {
+        ts_profile_note(profile, "Other files could not be read either. \"truestack report --by "
+                                 "module\" lists every file with its share.");
     }
     return module;
 }
@@ -113,7 +118,7 @@ static uint32_t module_of_file(struct ts_samples *samples, const struct ts_mappe
     struct ts_file_module *known =
         &g_array_index(samples->file_modules, struct ts_file_module, file->index);
     if (!known->file)
-        *known = (struct ts_file_module){file, add_module(samples->profile, file)};
+        *known = (struct ts_file_module){file, add_module(samples, file)};
     return known->module;
 }
 

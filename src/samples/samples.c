@@ -56,12 +56,18 @@ void ts_samples_destroy(struct ts_samples *samples)
     g_free(samples);
 }
 
+unsigned ts_samples_missed_files(const struct ts_samples *samples)
+{
+    return ts_mapped_files_missed(samples->files);
+}
+
 void ts_samples_switch_profile(struct ts_samples *samples, struct ts_profile *profile)
 {
     ts_samples_lock_profile(samples);
     samples->profile = profile;
     samples->generation++;
     g_array_set_size(samples->file_modules, 0);
+    samples->unread_files = 0;
     g_array_set_size(samples->unnamed, 0);
     ts_intern_deinit(&samples->named.table);
     memset(&samples->named, 0, sizeof samples->named);

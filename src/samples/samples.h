@@ -61,6 +61,9 @@ void ts_samples_name_thread(struct ts_samples *samples, int pid, int tid, const 
  * records, and where there are no records at all. */
 bool ts_samples_adopt(struct ts_samples *samples, int pid, GError **error);
 
+/* As ts_mapped_files_missed. */
+unsigned ts_samples_missed_files(const struct ts_samples *samples);
+
 /* Never NULL. Release it, from any thread, before `samples` is destroyed. */
 struct ts_task *ts_samples_task(struct ts_samples *samples, int pid, int tid);
 void ts_task_release(struct ts_task *task);

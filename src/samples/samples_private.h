@@ -72,6 +72,7 @@ struct ts_samples {
     uint64_t origin;
     struct ts_mappings *kernel_modules; /* Of a recording. Each has a file, for its path. */
     GArray *file_modules;               /* struct ts_file_module, by the file's index */
+    unsigned unread_files;              /* Those of them that have no binary. */
     TS_INTERNED(struct ts_named_address) named;
     GArray *unnamed; /* struct ts_unnamed_code */
 };

@@ -32,6 +32,7 @@ struct ts_mapped_files {
     bool offline;
     int64_t recorded_us; /* Or 0. */
     gint descriptors, copied_bytes;
+    unsigned missed;
 };
 
 static void close_descriptor(struct ts_mapped_file *file)
@@ -79,6 +80,11 @@ void ts_mapped_files_stay_offline(struct ts_mapped_files *files)
 void ts_mapped_files_recorded_by(struct ts_mapped_files *files, int64_t time_us)
 {
     files->recorded_us = time_us;
+}
+
+unsigned ts_mapped_files_missed(const struct ts_mapped_files *files)
+{
+    return files->missed;
 }
 
 static bool is_vdso(const char *path)
@@ -257,10 +263,11 @@ struct ts_mapped_file *ts_mapped_files_live_since(struct ts_mapped_files *files,
         g_strdup_printf("live %" PRIx64 " %" PRIx64 " %" PRIx64 " %" PRIx64 " %" PRIx64 " %s",
                         (uint64_t)status.st_dev, mapping->inode, (uint64_t)modified,
                         (uint64_t)status.st_size, is_zip ? mapping->offset : 0, mapping->path);
-    struct ts_mapped_file *file =
-        modified > now - age_us && modified <= now && !ts_path_may_be_generated(mapping->path)
-            ? overwritten_file(files, mapping->path)
-            : g_hash_table_lookup(files->by_identity, identity);
+    bool is_news = age_us && !ts_path_may_be_generated(mapping->path);
+    bool overwritten = is_news && modified > now - age_us && modified <= now;
+    struct ts_mapped_file *file = overwritten ? overwritten_file(files, mapping->path)
+                                              : g_hash_table_lookup(files->by_identity, identity);
+    files->missed += overwritten || (is_news && !file && descriptor < 0);
     if (!file) {
         file = add_file(files, identity, mapping->path);
         file->pid = pid;

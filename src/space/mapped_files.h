@@ -73,6 +73,9 @@ struct ts_mapped_file *ts_mapped_files_live_since(struct ts_mapped_files *files,
                                                   const struct ts_process_mapping *mapping,
                                                   int64_t age_us);
 
+/* How often a file had been deleted or written over by the time that we heard of its mapping. */
+unsigned ts_mapped_files_missed(const struct ts_mapped_files *files);
+
 /* A file that the caller has opened, and now gives up. */
 struct ts_mapped_file *ts_mapped_files_adopt(struct ts_mapped_files *files, const char *path,
                                              struct ts_binary *binary);

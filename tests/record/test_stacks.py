@@ -89,6 +89,20 @@ class Stacks(RecordCase):
                 self.assert_mostly("plugins", "first", "burn", share=0.35)
                 self.assert_mostly("plugins", "other", "burn", share=0.35)
 
+    def test_programs_that_are_deleted_as_they_end_have_their_names(self) -> None:
+        one = f"cp {self.subject} once$i; ./once$i shallow 0.008; rm once$i"
+        self.record("sh", "-c", f"cd {self.folder}; for i in $(seq 120); do {one}; done")
+        stacks = all_stacks(self.profile)
+        self.assertGreater(weight_under(stacks, "burn"), 4 * weight_under(stacks, "[cut: code not available]"))
+
+    def test_only_some_of_many_missing_files_are_named(self) -> None:
+        one = f"cp {self.subject} gone$i; ./gone$i shallow 0.01; rm gone$i"
+        script = f"cd {self.folder}; kill -STOP $PPID; for i in $(seq 30); do {one}; done; kill -CONT $PPID"
+        self.need_root()
+        summary = self.record("sh", "-c", script).stderr
+        self.assertEqual(summary.count("cannot open the file"), 12)
+        self.assertIn("Other files could not be read", summary)
+
     def test_a_static_program_is_whole(self) -> None:
         self.record(build("subject", self.folder, "-static", output="static"), "deep", 0.2)
         self.assert_mostly("_start", "main", "deep", "burn")
