@@ -1,7 +1,7 @@
 """How far the rules from a kernel's code alone agree with its ORC, and what `check` finds there.
 
 check_orc.py FILE...: each is an x86-64 vmlinux or module, such as those that `dpkg-deb -x` unpacks from Debian's
-linux-image-*-cloud-amd64-dbg. Without arguments it takes those in $TRUESTACK_KERNELS, or says that it has none.
+linux-image-*-cloud-amd64-dbg. Without arguments it fetches that package's vmlinux.
 """
 
 import collections
@@ -9,6 +9,7 @@ import json
 import os
 import sys
 
+import foreign
 from harness import BUILD, run, truestack
 
 OUTCOMES = {
@@ -20,9 +21,7 @@ OUTCOMES = {
 
 
 def main() -> None:
-    files = sys.argv[1:] or os.environ.get("TRUESTACK_KERNELS", "").split()
-    if not files:
-        print("No kernel is named, so nothing is measured.")
+    files = sys.argv[1:] or [str(next(foreign.kernel("amd64").glob("usr/lib/debug/boot/vmlinux-*")))]
     for file in files:
         runs = [line.split("\t") for line in run(BUILD / "tests/tool_audit_orc", file).stdout.splitlines()]
         total = sum(int(each[1]) for each in runs if each[0] in OUTCOMES)

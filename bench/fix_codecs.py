@@ -19,6 +19,7 @@ import tempfile
 from pathlib import Path
 
 import debugger
+import foreign
 from fix_codecs_builds import CODECS, FAMILIES, HOURS, Codec, assembly_objects, build
 from harness import TARGETS, Target, run, truestack
 
@@ -161,7 +162,7 @@ def main() -> None:
     parts = (words & {"tests", "gdb", "perf"} or {"tests", "gdb", "perf"}) | (words & {"plain"})
     for codec in [codec for codec in CODECS if codec.name in words] or CODECS:
         if not any(sources.glob(f"{codec.name}-*")):
-            run("apt-get", "source", codec.name, cwd=sources)
+            foreign.fetch_source(codec.name, sources)
         for name in [name for name in FAMILIES if name in words] or list(FAMILIES):
             measure(codec, TARGETS[name], sources, parts)
 

@@ -13,9 +13,10 @@ from concurrent.futures import ThreadPoolExecutor
 from itertools import product
 from pathlib import Path
 
+import foreign
 from firmware_targets import ARM, CORES
 from harness import SOURCE, TARGETS, TRUESTACK, run, truestack
-from kernel_dumps import MACHINES, unpacked_kernel
+from kernel_dumps import MACHINES
 from timing import measure
 from true_extents import Score, score, strip, true_sizes
 
@@ -82,7 +83,7 @@ def main() -> None:
         else:
             report_kernel(Path(name))
     for arch in [] if sys.argv[1:] else MACHINES:
-        report_kernel(next(unpacked_kernel(arch).glob("usr/lib/debug/boot/vmlinux-*")))
+        report_kernel(next(foreign.kernel(arch).glob("usr/lib/debug/boot/vmlinux-*")))
 
 
 if __name__ == "__main__":

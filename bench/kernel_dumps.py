@@ -46,19 +46,6 @@ MACHINES = {
 }
 
 
-def unpacked_kernel(arch: str) -> Path:
-    folder = foreign.CACHE / f"kernel-{arch}" / "root"
-    if not (folder / "done").exists():
-        folder.mkdir(parents=True, exist_ok=True)
-        script = ('die() { echo "$*" >&2; exit 1; }; . "$0"; fetch_lists; '
-                  'image=$(guest_apt apt-cache depends "linux-image-cloud-$arch" | awk \'/Depends:/ { print $2 }\'); '
-                  'unpack "$cache/root" "$image" "$image-dbg"')
-        run("env", f"arch={arch}", f"cache={folder.parent}", "bash", "-ec", script, SOURCE / "scripts/foreign-apt.sh",
-            timeout=3600)
-        (folder / "done").touch()
-    return folder
-
-
 def faulty_module(machine: Machine, module: Path) -> bytes:
     """dummy.ko, unsigned, with a fault early in a function that its init function reaches through the kernel."""
     data = bytearray(module.read_bytes().removesuffix(SIGNATURE))
@@ -173,7 +160,7 @@ def main() -> None:
     print("| kernel | crash in | dump | frames as printed | truestack | drgn | crash |\n|---|---|---|---|---|---|---|")
     for arch in options.arches:
         machine, folder = MACHINES[arch], options.dumps / arch
-        kernel = options.kernels / arch if options.kernels else unpacked_kernel(arch)
+        kernel = options.kernels / arch if options.kernels else foreign.kernel(arch)
         full, stripped = next(kernel.glob("usr/lib/debug/boot/vmlinux*")), folder / "vmlinux"
         folder.mkdir(parents=True, exist_ok=True)
         if not stripped.exists():
