@@ -8,8 +8,8 @@
 struct bpf_object;
 
 struct ts_bpf_image {
-    uint64_t size; /* 0 on machines that have no such program. */
-    uint8_t bytes[];
+    uint32_t size; /* 0 on machines that have no such program. */
+    _Alignas(uint64_t) uint8_t bytes[];
 };
 
 #define TS_BPF_NEEDS_PRIVILEGE "BPF needs root, or CAP_BPF and CAP_PERFMON"
