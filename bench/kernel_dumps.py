@@ -126,6 +126,21 @@ def symbols_of(vmlinux: Path) -> list[tuple[str, int]]:
     return [(name, int(address, 16)) for address, name in listed]
 
 
+def less_the_caller_in_lr(frames: list[tuple[int, str]], vmlinux: Path, moved: int) -> list[tuple[int, str]]:
+    """arm64's kernel follows frame records, so it omits the caller of a function that was interrupted without one.
+
+    Ours is left out of the comparison, provided that objdump shows it calling that function.
+    """
+    for number in range(2, len(frames)):
+        entry, (_, interrupted), (address, _) = frames[number - 2][1], frames[number - 1], frames[number]
+        if entry == "el1h_64_irq":
+            call = run(TARGETS["aarch64"].tool("objdump"), "-d", f"--start-address={address - moved - 4}",
+                       f"--stop-address={address - moved}", vmlinux).stdout
+            if re.search(rf"\tbl\t\w+ <{re.escape(interrupted)}>", call):
+                return frames[:number] + frames[number + 1:]
+    return frames
+
+
 def check(dump: Path, vmlinux: Path, log: str) -> str:
     """Every stack must be whole, and the panicked CPU's must end with the very addresses that the kernel printed."""
     text = truestack("stack", dump, "--exe", vmlinux, "--no-fold").stdout
@@ -134,9 +149,10 @@ def check(dump: Path, vmlinux: Path, log: str) -> str:
     symbols = {(name, address + moved) for name, address in symbols_of(vmlinux)}
     panicked = next((part for part in text.split("\n\n") if "panicked" in part), "")
     printed = printed_stack(log)
-    found = re.findall(r"^#\d+ +(0x\w+) (\S+)", panicked, re.M)[-len(printed):]
-    same = sum((name, int(address, 16) - offset) in symbols or place == f"{name}+{offset:#x}"
-               for (name, offset), (address, place) in zip(printed, found))
+    found = [(int(address, 16), place) for address, place in re.findall(r"^#\d+ +(0x\w+) (\S+)", panicked, re.M)]
+    same = max(sum((name, address - offset) in symbols or place == f"{name}+{offset:#x}"
+                   for (name, offset), (address, place) in zip(printed, frames[-len(printed):]))
+               for frames in (found, less_the_caller_in_lr(found, vmlinux, moved)))
     verdict = f"{same} of {len(printed)}"
     return verdict if same == len(printed) and "[cut" not in text else f"WRONG: {verdict}\n{printed}\n{text}"
 
