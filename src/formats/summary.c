@@ -15,7 +15,10 @@ static void print_waits(const struct ts_printer *printer, const GArray *waits)
     for (unsigned i = 0; i < MIN(waits->len, WAIT_ROWS); i++) {
         const struct ts_wait *wait = &g_array_index(waits, struct ts_wait, i);
         ts_print_cost(printer, wait->weight);
-        ts_print_name(printer, profile->functions.items[wait->function].name);
+        if (wait->function == TS_NONE)
+            fputs("a kernel thread", printer->out);
+        else
+            ts_print_name(printer, profile->functions.items[wait->function].name);
         if (wait->is_runnable) {
             fputs(" waits for a CPU", printer->out);
         } else if (wait->callee != TS_NONE) {

@@ -24,10 +24,10 @@ static bool is_library(const struct ts_profile *profile, uint32_t function)
 }
 
 /* If all the stack is a library's, the last function outside the kernel stands for it. */
-static struct ts_wait waiter_at(const struct ts_profile *profile, uint32_t node, uint32_t last)
+static struct ts_wait waiter_at(const struct ts_profile *profile, uint32_t node)
 {
     enum { MOST_FRAMES = 100 };
-    uint32_t callee = TS_NONE;
+    uint32_t callee = TS_NONE, last = TS_NONE;
     for (unsigned i = 0; i < MOST_FRAMES && profile->nodes.items[node].parent != TS_NONE;
          i++, node = profile->nodes.items[node].parent) {
         uint32_t location = profile->nodes.items[node].location;
@@ -62,8 +62,7 @@ GArray *ts_waits_of(const struct ts_profile *profile)
         if (!weight || node->parent == TS_NONE ||
             (node->location != waiting && node->location != runnable))
             continue;
-        struct ts_wait wait =
-            waiter_at(profile, node->parent, ts_location_function(profile, node->location));
+        struct ts_wait wait = waiter_at(profile, node->parent);
         wait.is_runnable = node->location == runnable;
         if (wait.is_runnable)
             wait.callee = TS_NONE;

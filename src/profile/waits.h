@@ -4,8 +4,9 @@
 #include "profile/profile.h"
 
 struct ts_wait {
-    uint32_t function; /* The last one that is not the kernel's or a standard library's. */
-    uint32_t callee;   /* What it called, or TS_NONE. */
+    /* The last one that is not the kernel's or a standard library's. TS_NONE in a kernel thread. */
+    uint32_t function;
+    uint32_t callee; /* What it called, or TS_NONE. */
     uint32_t is_runnable;
 
     uint64_t weight;
