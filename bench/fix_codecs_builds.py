@@ -44,7 +44,7 @@ def configure_libjpeg_turbo(source: Path, folder: Path, target: Target) -> None:
         "WITH_TURBOJPEG": "0",
     }
     options = [f"-D{name}={value}" for name, value in settings.items()]
-    run("cmake", "-GNinja", "-S", source, "-B", folder, *options, timeout=HOURS)
+    run("cmake", "-GNinja", source, *options, cwd=folder, timeout=HOURS)  # It writes gastest.o where it is run.
 
 
 @dataclass(frozen=True)
