@@ -58,6 +58,14 @@ static void raise_all_threads(void)
         setpriority(PRIO_PROCESS, (id_t)g_array_index(threads, pid_t, i), HIGHEST);
 }
 
+/* A process that descends from init with no setsid on the way is in none. Each of its threads has a
+ * share of the CPUs, where a new autogroup would get one share for them all. */
+static bool is_in_autogroup(void)
+{
+    g_autofree char *name = NULL;
+    return g_file_get_contents("/proc/self/autogroup", &name, NULL, NULL) && *name;
+}
+
 /* Without privilege there is the scheduler's autogroup, which shares a CPU among sessions before it
  * does among their threads. Only behind a shield can we leave ours: see ts_launch_shield. */
 void ts_priority_review(struct ts_priority *priority, const struct ts_recorder *recorder)
@@ -65,7 +73,8 @@ void ts_priority_review(struct ts_priority *priority, const struct ts_recorder *
     if (g_hash_table_size(recorder->threads) < crowd_size(recorder))
         return;
     if (!priority->privileged && !priority->raised && recorder->plan.needs_shield) {
-        setsid();
+        if (is_in_autogroup())
+            setsid();
         priority->raised = true;
     }
     if (!priority->privileged || recorder->now < priority->next_look)
