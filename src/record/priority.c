@@ -58,23 +58,18 @@ static void raise_all_threads(void)
         setpriority(PRIO_PROCESS, (id_t)g_array_index(threads, pid_t, i), HIGHEST);
 }
 
-/* A process that descends from init with no setsid on the way is in none. Each of its threads has a
- * share of the CPUs, where a new autogroup would get one share for them all. */
-static bool is_in_autogroup(void)
+bool ts_priority_leave_autogroup(void)
 {
     g_autofree char *name = NULL;
-    return g_file_get_contents("/proc/self/autogroup", &name, NULL, NULL) && *name;
+    return g_file_get_contents("/proc/self/autogroup", &name, NULL, NULL) && *name && setsid() > 0;
 }
 
-/* Without privilege there is the scheduler's autogroup, which shares a CPU among sessions before it
- * does among their threads. Only behind a shield can we leave ours: see ts_launch_shield. */
 void ts_priority_review(struct ts_priority *priority, const struct ts_recorder *recorder)
 {
     if (g_hash_table_size(recorder->threads) < crowd_size(recorder))
         return;
     if (!priority->privileged && !priority->raised && recorder->plan.needs_shield) {
-        if (is_in_autogroup())
-            setsid();
+        ts_priority_leave_autogroup();
         priority->raised = true;
     }
     if (!priority->privileged || recorder->now < priority->next_look)

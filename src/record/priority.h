@@ -14,6 +14,12 @@ struct ts_priority {
  */
 bool ts_priority_raise_thread(void);
 
+/* Autogroups share a CPU among sessions before their threads, so this starts a session. Call it
+ * only behind a shield: see ts_launch_shield. It does nothing, and returns false, where we are in
+ * no autogroup, as in init's session. There each of our threads has a share, and a session only
+ * one. */
+bool ts_priority_leave_autogroup(void);
+
 /* Whether many threads now wait for each CPU. */
 bool ts_cpus_are_crowded(const struct ts_recorder *recorder);
 

@@ -2,6 +2,7 @@
 #include "record/record.h"
 
 #include "process/bpf_object.h"
+#include "record/priority.h"
 #include "record/session.h"
 #include "record/sources/bpf.h"
 #include "record/sources/copies.h"
@@ -64,14 +65,15 @@ static bool make_plan(struct setup *setup, GError **error)
 }
 
 /* The work moves to a child, which outlives a SIGKILL of this process and then ends the recording
- * in good order. It has another name, so that `killall -9 truestack` spares it too. */
+ * in good order. It has another name, so that `killall -9 truestack` spares it too, and with no
+ * command another process group. */
 static bool shield(const struct ts_record_options *options, GError **error)
 {
     if (!ts_launch_shield(TS_FAREWELL, error))
         return false;
     prctl(PR_SET_NAME, "ts-recorder");
-    if (!options->command)
-        setsid();
+    if (!options->command && !ts_priority_leave_autogroup())
+        setpgid(0, 0);
     return true;
 }
 
