@@ -40,9 +40,14 @@ static unsigned crowd_size(const struct ts_recorder *recorder)
     return CROWD_FOR_A_CPU * recorder->cpus.online->len;
 }
 
+bool ts_threads_are_many(const struct ts_recorder *recorder)
+{
+    return g_hash_table_size(recorder->threads) >= crowd_size(recorder);
+}
+
 bool ts_cpus_are_crowded(const struct ts_recorder *recorder)
 {
-    if (g_hash_table_size(recorder->threads) < crowd_size(recorder))
+    if (!ts_threads_are_many(recorder))
         return false;
     g_autofree char *text = NULL;
     unsigned count = 0;
@@ -66,7 +71,7 @@ bool ts_priority_leave_autogroup(void)
 
 void ts_priority_review(struct ts_priority *priority, const struct ts_recorder *recorder)
 {
-    if (g_hash_table_size(recorder->threads) < crowd_size(recorder))
+    if (!ts_threads_are_many(recorder))
         return;
     if (!priority->privileged && !priority->raised && recorder->plan.needs_shield) {
         ts_priority_leave_autogroup();

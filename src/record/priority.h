@@ -20,6 +20,9 @@ bool ts_priority_raise_thread(void);
  * one. */
 bool ts_priority_leave_autogroup(void);
 
+/* Whether we follow enough threads to crowd the CPUs, were they all busy. */
+bool ts_threads_are_many(const struct ts_recorder *recorder);
+
 /* Whether many threads now wait for each CPU. */
 bool ts_cpus_are_crowded(const struct ts_recorder *recorder);
 

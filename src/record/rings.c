@@ -13,6 +13,7 @@
  */
 enum { USUAL_SMALLEST = 512 << 10, SMALLEST_RING = 128 << 10, ALL_RINGS = 24 << 20 };
 enum { MOST_COPIED = 48 << 20 }; /* In all, ahead of the main thread. */
+enum { MOST_READERS = 8 };
 
 struct ring_writer {
     uint64_t id;
@@ -28,8 +29,9 @@ struct ts_rings {
     struct ts_record_queue *queue;
     struct ts_record_copy *latest; /* That of the record which was given last. */
 
-    GThread *reader;
-    int copied, closing; /* Eventfds, from the reader and to it. */
+    GThread *readers[MOST_READERS]; /* NULL where one could not be started. */
+    unsigned reader_count;
+    int copied, closing; /* Eventfds, from the readers and to them. */
 };
 
 static void close_writer(void *writer)
@@ -76,7 +78,7 @@ static int open_largest_rings(struct ts_rings *rings, const struct ts_cpus *cpus
 }
 
 /* A ring holds some 60 samples. The main thread may be busy for longer than that, or be owed no CPU
- * time among a crowd. This thread uses so little that it always gets its turn. */
+ * time among a crowd. This thread uses so little that it soon gets its turn. */
 static void *run_reader(void *argument)
 {
     struct ts_rings *rings = argument;
@@ -96,6 +98,18 @@ static void *run_reader(void *argument)
     return NULL;
 }
 
+static void start_reader(struct ts_rings *rings)
+{
+    rings->readers[rings->reader_count++] =
+        g_thread_try_new("ring reader", run_reader, rings, NULL);
+}
+
+void ts_rings_add_readers(struct ts_rings *rings)
+{
+    while (rings->reader_count < MOST_READERS)
+        start_reader(rings);
+}
+
 struct ts_rings *ts_rings_create(const struct ts_cpus *cpus, const struct perf_event_attr *attr,
                                  size_t news_size, size_t sample_size, GError **error)
 {
@@ -109,7 +123,7 @@ struct ts_rings *ts_rings_create(const struct ts_cpus *cpus, const struct perf_e
         .closing = eventfd(0, EFD_CLOEXEC)};
     int cause = open_largest_rings(rings, cpus, news_size, sample_size);
     if (!cause) {
-        rings->reader = g_thread_try_new("ring reader", run_reader, rings, NULL);
+        start_reader(rings);
         return rings;
     }
     if (cause == ENOMEM)
@@ -125,7 +139,8 @@ struct ts_rings *ts_rings_create(const struct ts_cpus *cpus, const struct perf_e
 void ts_rings_destroy(struct ts_rings *rings)
 {
     eventfd_write(rings->closing, 1);
-    g_clear_pointer(&rings->reader, g_thread_join);
+    for (unsigned i = 0; i < rings->reader_count; i++)
+        g_clear_pointer(&rings->readers[i], g_thread_join);
     for (struct ts_perf_record unused; ts_rings_next(rings, UINT64_MAX, &unused);) {}
     g_hash_table_unref(rings->writers);
     close_rings(rings);

@@ -18,6 +18,10 @@ struct ts_rings *ts_rings_create(const struct ts_cpus *cpus, const struct perf_e
                                  size_t news_size, size_t sample_size, GError **error);
 void ts_rings_destroy(struct ts_rings *rings);
 
+/* For a crowd of busy threads, among which each reader has only one thread's share of a CPU.
+ * Whichever runs first empties a ring. Calling it again does nothing. */
+void ts_rings_add_readers(struct ts_rings *rings);
+
 /* Has an event, which is on the CPU at `cpu` in the list, write to a ring. Takes over `descriptor`,
  * even on failure. Its records come back with `tag`. Keeps errno. */
 bool ts_rings_add(struct ts_rings *rings, int descriptor, unsigned cpu, enum ts_ring_kind kind,

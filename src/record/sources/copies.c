@@ -3,6 +3,7 @@
 #include "process/memory.h"
 #include "profile/profile.h"
 #include "record/news.h"
+#include "record/priority.h"
 #include "record/red_zone.h"
 #include "record/sources/copy_events.h"
 #include "record/sources/stops.h"
@@ -314,6 +315,8 @@ static bool drain(struct ts_source *source)
     for (struct ts_perf_record record; ts_rings_next(copies->events.rings, now, &record);)
         take_record(copies, &record);
     recorder->now = now;
+    if (ts_threads_are_many(recorder))
+        ts_rings_add_readers(copies->events.rings);
     note_hidden_processes(copies);
     ts_news_recover(&copies->news, recorder);
     return true;
