@@ -8,9 +8,9 @@ import shutil
 import signal
 import subprocess
 import time
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, Callable
+from typing import Any, Callable, Iterator
 
 from harness import SANITIZED, SOURCE, TRUESTACK, Case, folded, run, truestack
 
@@ -137,21 +137,29 @@ class Server:
         return int(line) if line else None
 
 
+@contextmanager
+def recorder_to_kill(*command: object) -> Iterator["subprocess.Popen[bytes]"]:
+    """Ends by waiting for the recorder's child too, which outlives a kill and saves the profile."""
+    with subprocess.Popen([*map(str, command)], stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as recorder:
+        yield recorder
+        recorder.communicate(timeout=60)
+
+
 def survives_killed_attach(server: Server, prefix: list[object], output: Path, chance: random.Random) -> bool:
     """Attaches to the server, kills the recorder at a random moment, and asks for an answer."""
-    command = [*prefix, TRUESTACK, "record", "-o", output, "-p", server.pid]
-    with subprocess.Popen([str(word) for word in command], stderr=subprocess.DEVNULL) as recorder:
+    with recorder_to_kill(*prefix, TRUESTACK, "record", "-o", output, "-p", server.pid) as recorder:
         if chance.random() < 0.8:
             wait_until(lambda: is_traced(server.pid) if prefix else is_recording(recorder.pid))
         time.sleep(chance.uniform(0, 0.012))
         recorder.kill()
-    return wait_until(lambda: not is_traced(server.pid)) and server.ask() is not None
+        recorder.wait()
+        return wait_until(lambda: not is_traced(server.pid)) and server.ask() is not None
 
 
 def survives_killed_launch(subject: Path, output: Path, chance: random.Random) -> bool:
     """Records a program on frequent stops, kills the recorder, and sees whether the program runs."""
     command = [TRUESTACK, "record", "-F", 10000, "--capture", "stop", "-o", output, subject, "forever", "shallow"]
-    with subprocess.Popen([*map(str, command)], stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as recorder:
+    with recorder_to_kill(*command) as recorder:
         assert recorder.stdout
         pid = int(recorder.stdout.readline())
         try:
